@@ -1,0 +1,31 @@
+"""Backpropagation. Read `primitive`, then `graph`, then `tensor`; the rest supports them."""
+
+from .cotangents import Part, Selected
+from .graph import Node, backpropagate, topological_order
+from .interface import UnsupportedError, implements
+from .modes import Observer, current_mode, enable_grad, is_grad_enabled, no_grad, observing
+from .primitive import Primitive
+from .tensor import Tensor, as_operand, astensor, tensor, to_plain, wrap
+
+__all__ = [
+    "Node",
+    "Observer",
+    "Part",
+    "Primitive",
+    "Selected",
+    "Tensor",
+    "UnsupportedError",
+    "as_operand",
+    "astensor",
+    "backpropagate",
+    "current_mode",
+    "enable_grad",
+    "implements",
+    "is_grad_enabled",
+    "no_grad",
+    "observing",
+    "tensor",
+    "to_plain",
+    "topological_order",
+    "wrap",
+]

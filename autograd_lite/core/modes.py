@@ -1,0 +1,94 @@
+"""What is switched on in this thread: graph building, and observers of every operation."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+
+class Observer:
+    """Watches the engine at work. `jit`, `vmap` and `detect_anomaly` are observers.
+
+    While one is active, backward runs its rules on Tensors, so it sees those operations too.
+    Every result holds a new array object, which can therefore stand for the value.
+    """
+
+    def operation(
+        self, primitive: Any, args: Sequence[Any], params: dict[str, Any], result: Any
+    ) -> None:
+        """`primitive(*args, **params)` made the Tensor `result`."""
+
+    def created(self, tensor: Any) -> None:
+        """`tensor` was made from plain data."""
+
+    def pulled_back(self, node: Any, cotangent: Any, shares: Sequence[Any]) -> None:
+        """Backward turned the cotangent of `node` into `shares`, one for each input."""
+
+    def read(self, tensor: Any, how: str) -> None:
+        """The values of `tensor` are leaving for Python, where nobody can follow them."""
+
+    def accessed(self, tensor: Any, what: str) -> None:
+        """State is about to be used: `what` is "set value", "get grad" or "set grad"."""
+
+    def plain(self, tensor: Any) -> Any:
+        """A stand-in for `tensor` as a plain array, or None if it need not be followed."""
+
+
+class Mode(NamedTuple):
+    grad_enabled: bool
+    observers: tuple[Observer, ...]  # outermost first
+
+
+_mode = ContextVar("autograd_lite.mode", default=Mode(True, ()))  # noqa: B039 (immutable)
+current_mode = _mode.get
+
+
+@contextmanager
+def switched(mode: Mode) -> Iterator[None]:
+    token = _mode.set(mode)
+    try:
+        yield
+    finally:
+        _mode.reset(token)
+
+
+@contextmanager
+def enable_grad(enabled: bool = True) -> Iterator[None]:
+    """Build graphs again inside `no_grad`. A context manager and a decorator."""
+    token = _mode.set(Mode(enabled, current_mode().observers))
+    try:
+        yield
+    finally:
+        _mode.reset(token)
+
+
+def no_grad() -> Any:
+    """Build no graph in this thread. A context manager and a decorator.
+
+    >>> x = ag.tensor(2.0, requires_grad=True)
+    >>> with ag.no_grad():
+    ...     (x * x).requires_grad
+    False
+    """
+    return enable_grad(False)
+
+
+def is_grad_enabled() -> bool:
+    """False inside `no_grad`."""
+    return current_mode().grad_enabled
+
+
+def observing(observer: Observer) -> AbstractContextManager[None]:
+    grad_enabled, observers = current_mode()
+    return switched(Mode(grad_enabled, (*observers, observer)))
+
+
+def notify(event: str, *details: Any) -> None:
+    """Tell each observer. What it computes in turn is seen only by those outside it."""
+    grad_enabled, observers = current_mode()
+    for depth, observer in enumerate(observers):
+        token = _mode.set(Mode(grad_enabled, observers[:depth]))
+        try:
+            getattr(observer, event)(*details)
+        finally:
+            _mode.reset(token)

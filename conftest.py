@@ -1,0 +1,19 @@
+import os
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+import autograd_lite as ag
+import nn
+
+_UNTIMED = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+settings.register_profile("quick", max_examples=20, derandomize=True, **_UNTIMED)
+settings.register_profile("thorough", max_examples=int(os.getenv("EXAMPLES", "1000")), **_UNTIMED)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def _seeded(doctest_namespace):
+    ag.random.seed(0)
+    doctest_namespace.update(np=np, ag=ag, nn=nn)
