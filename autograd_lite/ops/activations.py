@@ -1,12 +1,33 @@
 """Functions that NumPy lacks. Each takes arrays or Tensors."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ..core import Primitive, as_operand
-from .elementwise import keep
-from .reductions import as_axes
+from ..core.cotangents import keep
+from .elementwise import detach
+from .reductions import as_axes, reduce_max, reduce_sum
+
+# erf(x) = tanh(x P(x²) / Q(x²)), by a weighted minimax fit; highest power first. The tanh damps
+# the error of the fit as x grows, so one formula serves the whole line, to 4 ulp.
+# fmt: off
+_ERF_SINGLE = (
+    1.4231721235859697e-07, -5.67566933983118e-06, 8.767502254590198e-05, -0.0006198661679001962,
+    -0.00019176028317107705, 0.10276903630810046, 1.128379275082046,
+)
+_ERF_NUMERATOR = (
+    2.7172765658664294e-09, 4.351130013859434e-07, 1.4568244294883195e-05, 0.00025632944646006615,
+    0.003015070550910315, 0.023958535577301023, 0.1371841436080772, 0.48740122511373496,
+    1.1283791670955123,
+)
+_ERF_DENOMINATOR = (
+    1.4515521197458867e-10, 8.867099556482872e-08, 5.4221248710452284e-06, 0.00011106933149315847,
+    0.001575218686732308, 0.013556527917548938, 0.09071544807678597, 0.34086824094937423, 1.0,
+)
+# fmt: on
 
 
 def as_float(x: Any) -> Any:
@@ -14,62 +35,151 @@ def as_float(x: Any) -> Any:
     return x if x.dtype.kind == "f" else x.astype(np.float64)
 
 
+def horner(coefficients: Sequence[float], x: Any) -> Any:
+    total = coefficients[0] * x + coefficients[1]
+    for coefficient in coefficients[2:]:
+        total = total * x + coefficient
+    return total
+
+
+def _bounded(x: Any, bound: float) -> Any:
+    return np.minimum(np.maximum(x, -bound), bound)
+
+
+def _relu_forward(x: Any) -> Any:
+    if type(x) is np.ndarray and x.size > 4096 and x.dtype.kind == "f":
+        return x.clip(0, np.inf)  # NumPy vectorises this, but not a maximum with a scalar
+    return np.maximum(x, 0)
+
+
 def _sigmoid_forward(x: Any) -> Any:
     with np.errstate(over="ignore"):
         return 1 / (1 + np.exp(-x))
 
 
+def _erf_forward(x: Any) -> Any:
+    x = _bounded(x, 6.5)
+    square = x * x
+    if x.dtype.itemsize <= 4:
+        return np.tanh(x * horner(_ERF_SINGLE, square))
+    return np.tanh(x * (horner(_ERF_NUMERATOR, square) / horner(_ERF_DENOMINATOR, square)))
+
+
+def _erf_rule(g: Any, y: Any, x: Any) -> Any:
+    x = _bounded(x, 30.0)  # the slope is 0 from here on, and the square cannot overflow
+    return g * (2 / math.sqrt(math.pi)) * np.exp(-(x * x))
+
+
 def _log_softmax_forward(x: Any, axis: tuple[int, ...]) -> Any:
-    shifted = x - x.max(axis, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+    shifted = x - reduce_max(x, axis=axis, keepdims=True)
+    return shifted - np.log(reduce_sum(np.exp(shifted), axis=axis, keepdims=True))
 
 
 def _softmax_forward(x: Any, axis: tuple[int, ...]) -> Any:
-    weights = np.exp(x - x.max(axis, keepdims=True))
-    return weights / weights.sum(axis, keepdims=True)
+    weights = np.exp(x - reduce_max(x, axis=axis, keepdims=True))
+    return weights / reduce_sum(weights, axis=axis, keepdims=True)
 
 
-_relu = Primitive(
-    "relu",
-    lambda x: np.maximum(x, 0),
-    lambda g, y, x: keep(g, y > 0),
-    elementwise=True,
-    composite=True,
+def _below_peak_forward(x: Any, peak: Any) -> Any:
+    """x - peak, where an infinite peak gives no NaN."""
+    with np.errstate(over="ignore"):
+        return np.minimum(x - _bounded(peak, np.finfo(x.dtype).max), 0)
+
+
+def _fused(name: str, forward: Any, rule: Any) -> Primitive:
+    return Primitive(name, forward, rule, elementwise=True, composite=True)
+
+
+_relu = _fused("relu", _relu_forward, lambda g, y, x: keep(g, y > 0))
+_sigmoid = _fused("sigmoid", _sigmoid_forward, lambda g, y, x: g * ((1 - y) * y))
+_softplus = _fused(
+    "softplus",
+    lambda x: _relu_forward(x) + np.log1p(np.exp(-np.abs(x))),
+    lambda g, y, x: g * _sigmoid(x),
 )
-_sigmoid = Primitive(
-    "sigmoid", _sigmoid_forward, lambda g, y, x: g * (y * (1 - y)), elementwise=True, composite=True
-)
+_erf = _fused("erf", _erf_forward, _erf_rule)
+_below_peak = _fused("below_peak", _below_peak_forward, lambda g, y, x, peak: g)
 _log_softmax = Primitive(
     "log_softmax",
     _log_softmax_forward,
-    lambda g, y, x, axis: g - np.exp(y) * g.sum(axis, keepdims=True),
+    lambda g, y, x, axis: g - np.exp(y) * reduce_sum(g, axis=axis, keepdims=True),
     composite=True,
 )
 _softmax = Primitive(
     "softmax",
     _softmax_forward,
-    lambda g, y, x, axis: y * (g - (g * y).sum(axis, keepdims=True)),
+    lambda g, y, x, axis: y * (g - reduce_sum(g * y, axis=axis, keepdims=True)),
     composite=True,
 )
 
 
 def relu(x: Any) -> Any:
-    """max(x, 0), with slope 0 at 0."""
+    """max(x, 0) for each element, with slope 0 at 0.
+
+    >>> ag.relu(ag.tensor([-1.0, 2.0]))
+    tensor([0., 2.])
+    """
     return _relu(x)
 
 
 def sigmoid(x: Any) -> Any:
-    """1 / (1 + exp(-x))."""
+    """1 / (1 + exp(-x)) for each element.
+
+    >>> ag.sigmoid(ag.tensor([-800.0, 0.0]))
+    tensor([0. , 0.5])
+    """
     return _sigmoid(as_float(x))
 
 
-def log_softmax(x: Any, axis: Any = -1) -> Any:
-    """The logarithm of `softmax`, which cannot overflow."""
-    x = as_float(x)
-    return _log_softmax(x, axis=as_axes(axis, x.ndim))
+def softplus(x: Any) -> Any:
+    """log(1 + exp(x)) for each element, with no overflow.
+
+    >>> ag.softplus(ag.tensor([-800.0, 800.0]))
+    tensor([  0., 800.])
+    """
+    return _softplus(as_float(x))
+
+
+def erf(x: Any) -> Any:
+    """The error function of each element.
+
+    >>> ag.erf(ag.tensor([0.0, np.inf]))
+    tensor([0., 1.])
+    """
+    return _erf(as_float(x))
 
 
 def softmax(x: Any, axis: Any = -1) -> Any:
-    """exp(x), scaled to sum to 1 along `axis`."""
+    """exp(x), scaled to sum to 1 along `axis`.
+
+    >>> ag.softmax(ag.tensor([3.0, -np.inf, 3.0]))
+    tensor([0.5, 0. , 0.5])
+    """
     x = as_float(x)
-    return _softmax(x, axis=as_axes(axis, x.ndim))
+    return _softmax(x, axis=as_axes(axis, x.ndim) if x.size else ())
+
+
+def log_softmax(x: Any, axis: Any = -1) -> Any:
+    """The logarithm of `softmax`, which cannot overflow.
+
+    >>> ag.log_softmax(ag.tensor([0.0, 900.0]))
+    tensor([-900.,    0.])
+    """
+    x = as_float(x)
+    return _log_softmax(x, axis=as_axes(axis, x.ndim) if x.size else ())
+
+
+def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
+    """log(sum(exp(x), axis)), with no overflow. A row of -inf gives -inf, with gradient 0.
+
+    >>> ag.logsumexp(ag.tensor([[0.0, 900.0], [-np.inf, -np.inf]]), axis=1)
+    tensor([900., -inf])
+    """
+    x = as_float(x)
+    axes, keepdims = as_axes(axis, x.ndim), bool(keepdims)
+    if x.size == 0:
+        return reduce_sum(x, axis=axes, keepdims=keepdims) - np.inf
+    peak = reduce_max(detach(x), axis=axes, keepdims=True)
+    total = reduce_sum(np.exp(_below_peak(x, peak)), axis=axes, keepdims=keepdims)
+    # The total is at least 1, except in a row of -inf.
+    return np.log(total + (total == 0)) + peak.reshape(total.shape)
