@@ -1,1 +1,191 @@
-"""np.linalg."""
+"""Linear systems, inverses, powers, and the Cholesky and QR factorisations."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.linalg._linalg import QRResult
+
+from ..core import Primitive, implements
+from . import determinants, einsum, norms  # noqa: F401 (the rest of np.linalg)
+from .activations import as_float
+from .matrices import as_matrices, lower_half, mirrored, onto_triangle, pack, unpack
+from .products import matmul, owned
+from .spectral import through_complement
+from .values import check
+
+
+def _solve_forward(a: Any, b: Any) -> Any:
+    if math.prod(a.shape[:-2]) != 1 or b.ndim < a.ndim or b.ndim == 2:
+        return np.linalg.solve(a, b)
+    # NumPy would factorise the one matrix again for each item of the stack.
+    columns = np.moveaxis(b, -2, 0)
+    flat = columns.reshape(len(columns), math.prod(columns.shape[1:]))
+    return np.moveaxis(np.linalg.solve(a.reshape(a.shape[-2:]), flat).reshape(columns.shape), 0, -2)
+
+
+def _solve_rule(g: Any, y: Any, inputs: Any, wanted: list[bool]) -> list[Any]:
+    g_b = _solve(inputs[0].mT, g)
+    return [matmul(-g_b, y.mT) if wanted[0] else None, g_b if wanted[1] else None]
+
+
+def _pinv_rule(g: Any, y: Any, a: Any, cutoff: Any) -> Any:
+    """The derivative among matrices of the same rank: across ranks, pinv jumps."""
+    if a.shape[-2] < a.shape[-1]:  # so that every square intermediate is the small one
+        return _pinv_rule(g.mT, y.mT, a.mT, cutoff).mT
+    columns, rows = g.mT @ (y @ y.mT), y @ g.mT
+    return columns - a @ (y @ columns) + y.mT @ (rows - rows.mT - rows @ (y @ a))
+
+
+def _cholesky_rule(g: Any, y: Any, a: Any) -> Any:
+    inverse = _inv(y)
+    return onto_triangle(inverse.mT @ ((y.mT @ g) * lower_half(y)) @ inverse, upper=False)
+
+
+def _qr_shapes(a: Any, complete: bool) -> list[tuple[int, ...]]:
+    m, n = a.shape[-2:]
+    k = m if complete else min(m, n)
+    return [(m, k), (k, n)]
+
+
+def _qr_rule(g: Any, y: Any, a: Any, complete: bool) -> Any:
+    if a.size == 0:
+        return np.zeros(a.shape, a.dtype)
+    (q, r), (g_q, g_r) = unpack(y, *_qr_shapes(a, complete)), unpack(g, *_qr_shapes(a, complete))
+    (m, n), k = a.shape[-2:], min(a.shape[-2:])
+    if q.shape[-1] > k:
+        q, extra = q[..., :k], q[..., k:]
+        g_q = g_q[..., :k] + through_complement("qr", q, extra, g_q[..., k:], "mode='reduced'")
+    if n > m:  # the later columns of r are q.T times those of a
+        g_later = g_r[..., k:]
+        g_q = g_q + a[..., k:] @ g_later.mT
+    r, g_r = r[..., :k, :k], g_r[..., :k, :k]
+    check(
+        ~(abs(np.diagonal(r, 0, -2, -1)) <= 4 * np.finfo(r.dtype).eps * abs(r).max(-2)),
+        "qr has no derivative at a matrix whose column {} depends on the earlier ones. Remove "
+        "that column, or use svd or lstsq.",
+        np.arange(k),
+    )
+    share = (g_q + q @ mirrored(r @ g_r.mT - g_q.mT @ q)) @ _inv(r).mT
+    return np.concatenate([share, q @ g_later], -1) if n > m else share
+
+
+_solve: Primitive = Primitive("solve", _solve_forward, joint=_solve_rule)
+_inv = Primitive("inv", np.linalg.inv, lambda g, y, a: -(y.mT @ g @ y.mT))
+_pinv = Primitive("pinv", lambda a, cutoff: np.linalg.pinv(a, cutoff[..., 0, 0]), _pinv_rule)
+_cholesky = Primitive("cholesky", np.linalg.cholesky, _cholesky_rule)
+_qr = Primitive(
+    "qr",
+    lambda a, complete: pack(*np.linalg.qr(a, "complete" if complete else "reduced")),
+    _qr_rule,
+)
+
+
+@implements(np.linalg.solve)
+def _numpy_solve(a: Any, b: Any) -> Any:
+    a, b = as_matrices("solve", a, square=True), as_float(b)
+    if b.ndim == 0 or b.shape[-min(b.ndim, 2)] != a.shape[-1]:
+        n = a.shape[-1]
+        raise ValueError(
+            f"solve with a of shape {a.shape} needs b of shape ({n},) or (..., {n}, k), not "
+            f"{b.shape}. For a stack of vectors, pass b[..., None]."
+        )
+    if b.ndim > 1:
+        return _solve(a, b)
+    return owned(_solve(a, b.reshape((b.size, 1))).reshape(a.shape[:-1]))
+
+
+@implements(np.linalg.inv)
+def _numpy_inv(a: Any) -> Any:
+    return _inv(as_matrices("inv", a, square=True))
+
+
+@implements(np.linalg.pinv)
+def _numpy_pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ...) -> Any:
+    a = as_matrices("pinv", a, square=hermitian)
+    a = mirrored(a) if hermitian else a
+    rounding = max(a.shape[-2:]) * float(np.finfo(a.dtype).eps)
+    if rtol is not ...:
+        if rcond is not None:
+            raise ValueError("pinv takes rcond or rtol, but not both.")
+        rcond = rounding if rtol is None else rtol
+    rcond = 1e-15 if rcond is None else rcond
+    cutoff = as_float(rcond)[..., None, None]
+    if a.size and not (isinstance(rcond, int | float) and rcond <= 16 * rounding):
+        # The rule takes the dropped singular values for zeros. Here they need not be: make them so.
+        _, values, vt = np.linalg.svd(a, full_matrices=False)
+        kept = vt * (values[..., None] > cutoff * values[..., :1, None])
+        a = (a @ kept.mT) @ kept
+    return _pinv(a, cutoff)
+
+
+@implements(np.linalg.lstsq)
+def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
+    """As NumPy's, except that a tall `a` always has residuals: no shape may depend on values."""
+    a, b = as_float(a), as_float(b)
+    if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):
+        raise np.linalg.LinAlgError(
+            f"lstsq needs shapes (m, n) and (m,) or (m, k), not {a.shape} and {b.shape}. For a "
+            "stack, use np.linalg.pinv(a) @ b."
+        )
+    dtype, eps = np.result_type(a.dtype, b.dtype), float(np.finfo(np.float64).eps)
+    a = a if a.dtype == dtype else a.astype(dtype)
+    rcond = eps * max(a.shape) if rcond is None else float(rcond) if 0 < rcond < 1 else eps / 2
+    solution = _numpy_pinv(a, rcond) @ b
+    residuals = np.zeros(0, dtype)
+    if a.shape[0] > a.shape[1]:
+        residuals = owned(np.square(b - a @ solution).sum(0).reshape((math.prod(b.shape[1:]),)))
+    values = np.linalg.svdvals(a)
+    return solution, residuals, (values > rcond * values[:1]).sum().astype(np.int32), values
+
+
+@implements(np.linalg.cholesky)
+def _numpy_cholesky(a: Any, *, upper: bool = False) -> Any:
+    a = as_matrices("cholesky", a, square=True)
+    return owned(_cholesky(a.mT).mT) if upper else _cholesky(a)
+
+
+@implements(np.linalg.qr)
+def _numpy_qr(a: Any, mode: str = "reduced") -> Any:
+    if mode not in ("reduced", "complete", "r"):
+        raise ValueError(
+            f"qr has no derivative for mode={mode!r}. Use 'reduced', 'complete' or 'r'."
+        )
+    a, complete = as_matrices("qr", a), mode == "complete"
+    q, r = unpack(_qr(a, complete=complete), *_qr_shapes(a, complete))
+    return r if mode == "r" else QRResult(q, r)
+
+
+@implements(np.linalg.matrix_power)
+def _matrix_power(a: Any, n: int) -> Any:
+    floats, n = as_matrices("matrix_power", a, square=True), operator.index(n)
+    if n == 0:
+        return np.where(False, a, np.eye(a.shape[-1], dtype=a.dtype))  # with a gradient of zero
+    square, n, result = a if n > 0 else _inv(floats), abs(n), None
+    while n:
+        if n % 2:
+            result = square if result is None else result @ square
+        n //= 2
+        square = square @ square if n else square
+    return result
+
+
+@implements(np.linalg.tensorinv)
+def _tensorinv(a: Any, ind: int = 2) -> Any:
+    if ind <= 0:
+        raise ValueError(f"tensorinv needs a positive ind, not {ind}.")
+    rows, columns = a.shape[:ind], a.shape[ind:]
+    return owned(_numpy_inv(a.reshape((math.prod(rows), -1))).reshape(columns + rows))
+
+
+@implements(np.linalg.tensorsolve)
+def _tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
+    a, b = as_float(a), as_float(b)
+    a = a if axes is None else np.moveaxis(a, axes, range(-len(axes), 0))
+    return owned(_numpy_solve(a.reshape((b.size, -1)), b.ravel()).reshape(a.shape[b.ndim :]))
+
+
+implements(np.linalg.matrix_transpose)(lambda x: x.mT)
+implements(np.linalg.diagonal)(lambda x, *, offset=0: np.diagonal(x, offset, -2, -1))
+implements(np.linalg.trace)(lambda x, *, offset=0, dtype=None: np.trace(x, offset, -2, -1, dtype))

@@ -1,24 +1,254 @@
-"""Products. The one primitive multiplies matrices, or stacks of them that broadcast."""
+"""Products. All of them come down to `matmul`, which multiplies stacks of matrices."""
 
+import math
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
-from ..core import Primitive, as_operand, implements
-
-matmul = Primitive("matmul", np.matmul, lambda g, y, a, b: g @ b.mT, lambda g, y, a, b: a.mT @ g)
+from ..core import Primitive, Tensor, as_operand, implements
 
 
-@implements(np.matmul)
+def owned(result: Any) -> Any:
+    """Allow `+=` on a reshaped or sliced temporary: NumPy would return a new array here."""
+    if isinstance(result, Tensor):
+        result._is_view = False
+    return result
+
+
+def _rows(x: Any) -> Any:
+    """All the rows of `x` as one matrix."""
+    return x if x.ndim == 2 else x.reshape((math.prod(x.shape[:-1]), x.shape[-1]))
+
+
+def _dense(x: Any) -> Any:
+    """BLAS cannot read a broadcast matrix, such as the cotangent of a sum."""
+    return np.ascontiguousarray(x) if 0 in x.strides[-2:] else x
+
+
+def _matmul_forward(a: Any, b: Any) -> Any:
+    if a.ndim > 2 and b.ndim == 2:
+        return _matmul_forward(_rows(a), b).reshape((*a.shape[:-1], b.shape[1]))
+    if a.ndim == 2 and b.ndim > 2 and b.shape[-1] == 1:
+        return _matmul_forward(b.mT, a.T).mT
+    if a.shape[-1] == 1 == b.shape[-2]:  # np.matmul has no fast loop for an outer product
+        return np.dot(a, b) if a.ndim == 2 == b.ndim else a * b
+    return _dense(a) @ _dense(b)
+
+
+def _times(a: Any, b: Any) -> Any:
+    """`matmul`, without the cost of its entry point when a rule runs on plain arrays."""
+    return _matmul_forward(a, b) if type(a) is type(b) is np.ndarray else matmul(a, b)
+
+
+def _matmul_left(g: Any, y: Any, a: Any, b: Any) -> Any:
+    if a.ndim == 2 and b.ndim > 2:  # one product also adds up over the stack
+        return _times(_rows(g.mT).T, _rows(b.mT))
+    return _times(g, b.mT)
+
+
+def _matmul_right(g: Any, y: Any, a: Any, b: Any) -> Any:
+    if a.ndim > 2 and b.ndim == 2:
+        return _times(_rows(a).T, _rows(g))
+    return _times(a.mT, g)
+
+
+def _dot_forward(a: Any, b: Any) -> Any:
+    if a.ndim <= 2 and type(a) is type(b) is np.ndarray:
+        return _dense(a) @ _dense(b)
+    product = _times(_rows(a), b if b.ndim == 2 else b.reshape((b.size, 1)))
+    return product.reshape(a.shape[:-1] + b.shape[1:])
+
+
+def _dot_left(g: Any, y: Any, a: Any, b: Any) -> Any:
+    if b.ndim == 2:
+        return _dot(g, b.T)
+    return g * b if a.ndim == 1 else _dot(g.reshape((*g.shape, 1)), b.reshape((1, b.size)))
+
+
+def _dot_right(g: Any, y: Any, a: Any, b: Any) -> Any:
+    if b.ndim == 2:
+        return _times(_rows(a).T, _rows(g))
+    return g * a if a.ndim == 1 else _dot(g if g.ndim == 1 else g.reshape((g.size,)), _rows(a))
+
+
+# Both operands have at least two axes.
+matmul = Primitive("matmul", _matmul_forward, _matmul_left, _matmul_right)
+# Anything times one vector or matrix: a 2-D `matmul` and its reshapes, as a single node.
+_dot = Primitive("dot", _dot_forward, _dot_left, _dot_right, composite=True)
+
+
+def _mismatch(name: str, a: Any, b: Any, need: str) -> ValueError:
+    return ValueError(f"{name} cannot multiply shapes {a.shape} and {b.shape}: {need}.")
+
+
+@implements(np.matmul, np.linalg.matmul)
 def _matmul(a: Any, b: Any) -> Any:
+    if type(a) is not Tensor and type(a) is not np.ndarray:
+        a = as_operand(a)
+    if type(b) is not Tensor and type(b) is not np.ndarray:
+        b = as_operand(b)
+    left, right = a.shape, b.shape
+    if not left or not right or left[-1] != right[-2 if len(right) > 1 else 0]:
+        need = "the last axis of the first must be as long as a column of the second"
+        raise _mismatch("matmul", a, b, f"{need}. Transpose one, or use * for a scalar")
+    if len(right) <= 2:
+        return matmul(a, b) if len(left) == 2 == len(right) else _dot(a, b)
+    if len(left) == 1:
+        return _dot(b.mT, a)
+    if any(m != n and 1 not in (m, n) for m, n in zip(left[-3::-1], right[-3::-1], strict=False)):
+        raise _mismatch("matmul", a, b, "the axes before the last two must broadcast")
+    return matmul(a, b)
+
+
+def arranged(x: Any, order: list[int], shape: tuple[int, ...] | None = None) -> Any:
+    """`x.transpose(order).reshape(shape)`, leaving out a step that would change nothing."""
+    if order != sorted(order):
+        x = x.transpose(tuple(order))
+    return x if shape is None or x.shape == shape else x.reshape(shape)
+
+
+def _contract(name: str, a: Any, b: Any, of_a: Any, of_b: Any) -> Any:
+    """Multiply, and sum over axes `of_a` paired with axes `of_b`."""
+    of_a, of_b = normalize_axis_tuple(of_a, a.ndim), normalize_axis_tuple(of_b, b.ndim)
+    summed = [a.shape[i] for i in of_a]
+    if summed != [b.shape[i] for i in of_b]:
+        need = f"axes {of_a} of the first must be as long as axes {of_b} of the second"
+        raise _mismatch(name, a, b, need)
+    free_a = [i for i in range(a.ndim) if i not in of_a]
+    free_b = [i for i in range(b.ndim) if i not in of_b]
+    rows, columns = [a.shape[i] for i in free_a], [b.shape[i] for i in free_b]
+    size, width = math.prod(summed), [math.prod(columns)] if columns else []
+    left = arranged(a, [*free_a, *of_a], (*rows, size))
+    right = arranged(b, [*of_b, *free_b], (size, *width))
+    return owned(arranged(_dot(left, right), [], (*rows, *columns)))
+
+
+@implements(np.tensordot, np.linalg.tensordot)
+def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
+    of_a, of_b = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
+    return _contract("tensordot", as_operand(a), as_operand(b), of_a, of_b)
+
+
+@implements(np.dot)
+def _numpy_dot(a: Any, b: Any) -> Any:
     a, b = as_operand(a), as_operand(b)
-    if a.ndim == 0 or b.ndim == 0 or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
-        raise ValueError(
-            f"matmul cannot multiply shapes {a.shape} and {b.shape}: the last axis of the first "
-            "must be as long as the rows of the second. Transpose one, or use * for a scalar."
-        )
-    if a.ndim > 1 and b.ndim > 1:
-        return matmul(a, b)
-    product = matmul(a if a.ndim > 1 else a.reshape(1, a.size), b if b.ndim > 1 else b[:, None])
-    *stack, rows, columns = product.shape
-    return product.reshape((*stack, *[rows][: a.ndim - 1], *[columns][: b.ndim - 1])).copy()
+    if a.ndim == 0 or b.ndim == 0:
+        return a * b
+    if b.ndim <= 2 and a.shape[-1] == b.shape[0]:
+        return _matmul(a, b)
+    return _contract("dot", a, b, -1, max(b.ndim - 2, 0))
+
+
+@implements(np.inner)
+def _inner(a: Any, b: Any) -> Any:
+    a, b = as_operand(a), as_operand(b)
+    return a * b if a.ndim == 0 or b.ndim == 0 else _contract("inner", a, b, -1, -1)
+
+
+@implements(np.vdot)
+def _vdot(a: Any, b: Any) -> Any:
+    a, b = as_operand(a), as_operand(b)
+    if a.size != b.size:
+        raise _mismatch("vdot", a, b, "they must have the same number of elements")
+    return _dot(arranged(a, [], (a.size,)), arranged(b, [], (b.size,)))
+
+
+@implements(np.outer)
+def _outer(a: Any, b: Any) -> Any:
+    a, b = as_operand(a), as_operand(b)
+    return matmul(a.reshape((a.size, 1)), b.reshape((1, b.size)))
+
+
+@implements(np.linalg.outer)
+def _outer_of_vectors(a: Any, b: Any) -> Any:
+    a, b = as_operand(a), as_operand(b)
+    if a.ndim != 1 or b.ndim != 1:
+        raise _mismatch("linalg.outer", a, b, "both must be vectors. np.outer flattens others")
+    return _outer(a, b)
+
+
+def _to_end(x: Any, axis: int) -> Any:
+    (axis,) = normalize_axis_tuple(axis, x.ndim)
+    return arranged(x, [*range(axis), *range(axis + 1, x.ndim), axis])
+
+
+@implements(np.vecdot, np.linalg.vecdot)
+def _vecdot(a: Any, b: Any, *, axis: int = -1) -> Any:
+    a, b = as_operand(a), as_operand(b)
+    left, right = _to_end(a, axis), _to_end(b, axis)
+    if left.shape[-1] != right.shape[-1]:
+        raise _mismatch("vecdot", a, b, f"axis {axis} must have the same length in both")
+    if left.ndim == 1 or right.ndim == 1:
+        return _dot(left, right) if right.ndim == 1 else _dot(right, left)
+    return owned(_matmul(left[..., None, :], right[..., None])[..., 0, 0])
+
+
+def _matvec(a: Any, b: Any) -> Any:
+    a, b = as_operand(a), as_operand(b)
+    if a.ndim < 2 or a.shape[-1:] != b.shape[-1:]:
+        raise _mismatch("matvec", a, b, "it takes shapes (..., m, n) and (..., n)")
+    return _dot(a, b) if b.ndim == 1 else owned(_matmul(a, b[..., None])[..., 0])
+
+
+def _vecmat(a: Any, b: Any) -> Any:
+    a, b = as_operand(a), as_operand(b)
+    if b.ndim < 2 or a.shape[-1:] != b.shape[-2:-1]:
+        raise _mismatch("vecmat", a, b, "it takes shapes (..., m) and (..., m, n)")
+    return _matvec(b.mT, a)
+
+
+if hasattr(np, "matvec"):  # new in NumPy 2.2
+    implements(np.matvec)(_matvec)
+    implements(np.vecmat)(_vecmat)
+
+
+@implements(np.kron)
+def _kron(a: Any, b: Any) -> Any:
+    a, b = as_operand(a), as_operand(b)
+    left, right = (1,) * (b.ndim - a.ndim) + a.shape, (1,) * (a.ndim - b.ndim) + b.shape
+    blocks = a.reshape([size for n in left for size in (n, 1)])
+    within = b.reshape([size for n in right for size in (1, n)])
+    return owned((blocks * within).reshape([m * n for m, n in zip(left, right, strict=True)]))
+
+
+def _cross_forward(a: Any, b: Any) -> Any:
+    (a0, a1, a2), (b0, b1, b2) = ([x[..., i : i + 1] for i in range(3)] for x in (a, b))
+    return np.concatenate([a1 * b2 - a2 * b1, a2 * b0 - a0 * b2, a0 * b1 - a1 * b0], -1)
+
+
+_cross: Primitive = Primitive(
+    "cross",
+    _cross_forward,
+    lambda g, y, a, b: _cross(b, g),
+    lambda g, y, a, b: _cross(g, a),
+    composite=True,
+)
+
+
+@implements(np.cross)
+def _numpy_cross(
+    a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
+) -> Any:
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    a, b = as_operand(a), as_operand(b)
+    left, right = _to_end(a, axisa), _to_end(b, axisb)
+    if not {left.shape[-1], right.shape[-1]} <= {2, 3}:
+        raise _mismatch("cross", a, b, "the vectors must have 2 or 3 components")
+    if left.shape[-1] == 2 == right.shape[-1]:
+        return left[..., 0] * right[..., 1] - left[..., 1] * right[..., 0]
+    left, right = (
+        x if x.shape[-1] == 3 else np.concatenate([x, np.zeros((*x.shape[:-1], 1), x.dtype)], -1)
+        for x in (left, right)
+    )
+    product = _cross(left, right)
+    return product if axisc == -1 else owned(np.moveaxis(product, -1, axisc))
+
+
+@implements(np.linalg.cross)
+def _cross_in_space(a: Any, b: Any, *, axis: int = -1) -> Any:
+    a, b = as_operand(a), as_operand(b)
+    if a.shape[axis] != 3 or b.shape[axis] != 3:
+        raise _mismatch("linalg.cross", a, b, "the vectors must have 3 components")
+    return _numpy_cross(a, b, axis=axis)

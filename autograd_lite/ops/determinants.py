@@ -1,0 +1,96 @@
+"""Determinants. `det` is a polynomial, so all its derivatives exist at singular matrices too."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.linalg._linalg import SlogdetResult
+
+from ..core import Primitive, implements
+from .matrices import as_matrices
+from .products import owned
+from .values import check
+
+
+def _products_of_others(x: Any) -> Any:
+    """For each element, the product of the others along the last axis, with no division."""
+    before, after = np.ones_like(x), np.ones_like(x)
+    before[..., 1:] = np.cumprod(x[..., :-1], -1)
+    after[..., :-1] = np.cumprod(x[..., :0:-1], -1)[..., ::-1]
+    return before * after
+
+
+def _cofactors_by_svd(a: Any, direction: Any = None) -> Any:
+    """The cofactors of `a`, or their derivative along `direction`. Both are simple for diag(s)."""
+    finite = np.isfinite(a).all((-2, -1), keepdims=True)
+    u, s, vt = np.linalg.svd(np.where(finite, a, 0))
+    sign = np.where(finite, np.sign(np.linalg.det(u @ vt))[..., None, None], np.nan)
+    if direction is None:
+        return sign * (u * _products_of_others(s)[..., None, :]) @ vt
+    eye = np.eye(s.shape[-1], dtype=bool)
+    without_pair = np.where(eye, 0, _products_of_others(np.where(eye, 1, s[..., None, :])))
+    turned = u.mT @ direction @ vt.mT
+    diagonal = without_pair @ np.diagonal(turned, 0, -2, -1)[..., None]
+    return sign * u @ (eye * diagonal - without_pair * turned.mT) @ vt
+
+
+def _cofactors_along(a: Any, first: Any, *others: Any) -> Any:
+    if not others:
+        return _cofactors_by_svd(a, first)
+    # A determinant is linear in each row, so its derivative replaces one row after another.
+    total = np.zeros(np.broadcast_shapes(*[x.shape for x in (a, first, *others)]), a.dtype)
+    for row in np.eye(a.shape[-1], dtype=bool)[..., None]:
+        remaining = [np.where(row, 0, other) for other in others]
+        total += np.where(row, 0, _cofactors_along(np.where(row, first, a), *remaining))
+    return total
+
+
+def _cofactors_forward(determinant: Any, a: Any, *directions: Any) -> Any:
+    if directions:
+        return _cofactors_along(a, *directions)
+    # Accurate even near singularity, because both factors come from the same LU decomposition.
+    if (abs(determinant) >= np.finfo(a.dtype).tiny).all():
+        with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+            cofactors = determinant * np.linalg.inv(a).mT
+            if np.isfinite(cofactors).all():
+                return cofactors
+    return _cofactors_by_svd(a)
+
+
+def _cofactors_rule(g: Any, y: Any, inputs: Any, wanted: list[bool]) -> list[Any]:
+    """A derivative of `det` is linear in each direction, and symmetric in all of them."""
+    shares = [None, _cofactors(*inputs, g) if wanted[1] else None]
+    for i in range(2, len(inputs)):
+        shares.append(_cofactors(*inputs[:i], g, *inputs[i + 1 :]) if wanted[i] else None)
+    return shares
+
+
+def _slogdet_rule(g: Any, y: Any, a: Any) -> Any:
+    check(
+        y[..., 0] != 0,
+        "slogdet is -inf at a singular matrix, and has no derivative there. Use det, or add a "
+        "small multiple of the identity.",
+    )
+    return g[..., 1:] * np.linalg.inv(a).mT
+
+
+# The gradient of det(a), differentiated along any further inputs. The first only saves time.
+_cofactors = Primitive("cofactors", _cofactors_forward, joint=_cofactors_rule)
+_det = Primitive(
+    "det", lambda a: np.linalg.det(a)[..., None, None], lambda g, y, a: g * _cofactors(y, a)
+)
+_slogdet = Primitive(
+    "slogdet", lambda a: np.stack(np.linalg.slogdet(a), -1)[..., None, :], _slogdet_rule
+)
+
+
+@implements(np.linalg.det)
+def _numpy_det(a: Any) -> Any:
+    a = as_matrices("det", a, square=True)
+    return owned(_det(a).reshape(a.shape[:-2]))
+
+
+@implements(np.linalg.slogdet)
+def _numpy_slogdet(a: Any) -> Any:
+    packed = _slogdet(as_matrices("slogdet", a, square=True))
+    return SlogdetResult(packed.detach()[..., 0, 0].copy(), owned(packed[..., 0, 1]))

@@ -1,0 +1,118 @@
+"""Norms of vectors and matrices. Each has gradient 0 where it is 0, and none overflows early."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from ..core import Primitive, implements
+from .activations import as_float
+from .products import owned
+
+
+def _kept(shape: tuple[int, ...], axis: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple([1 if i in axis else n for i, n in enumerate(shape)])
+
+
+def _quick_length(x: Any, axis: tuple[int, ...]) -> Any:
+    """The Euclidean norm of a plain array, or None if its squares left the range of its dtype."""
+    limits = np.finfo(x.dtype)
+    if len(axis) == x.ndim:
+        flat = x.ravel("K")
+        low = high = squares = np.vdot(flat, flat)  # unlike dot, it does not warn of overflow
+    else:
+        with np.errstate(over="ignore", under="ignore"):
+            squares = (x * x).sum(axis)
+        low, high = squares.min(initial=1), squares.max(initial=1)
+    return np.sqrt(squares) if limits.tiny / limits.eps < low and high < np.inf else None
+
+
+def _norm_forward(x: Any, axis: tuple[int, ...], power: float) -> Any:
+    if power == 2 and type(x) is np.ndarray and (length := _quick_length(x, axis)) is not None:
+        return length
+    sizes = abs(x)
+    scale = (sizes.max if power > 0 else sizes.min)(axis, keepdims=True)
+    scale = np.where((scale > 0) & (scale < np.inf), scale, 1)
+    with np.errstate(all="ignore"):
+        total = ((sizes / scale) ** power).sum(axis)
+        return scale.reshape(total.shape) * (np.sqrt(total) if power == 2 else total ** (1 / power))
+
+
+def _norm_rule(g: Any, y: Any, x: Any, axis: tuple[int, ...], power: float) -> Any:
+    if y.ndim:
+        g, y = g.reshape(_kept(x.shape, axis)), y.reshape(_kept(x.shape, axis))
+    ratio = x / np.where(y == 0, np.inf, y)
+    if power == 2:
+        return ratio * g
+    return g * np.sign(ratio) * np.where(ratio == 0, 1, abs(ratio)) ** (power - 1)
+
+
+_norm = Primitive("norm", _norm_forward, _norm_rule, composite=True)
+
+
+def _greatest(sizes: Any, axis: tuple[int, ...]) -> Any:
+    """The maximum of magnitudes, which is 0 if there are none."""
+    return sizes.max(axis) if all(sizes.shape[i] for i in axis) else sizes.sum(axis)
+
+
+def _of_vectors(x: Any, order: Any, axis: tuple[int, ...]) -> Any:
+    if isinstance(order, str):
+        raise ValueError(f"ord={order!r} is not a norm of vectors. Give a number, or two axes.")
+    if order == np.inf:
+        return _greatest(abs(x), axis)
+    if order == -np.inf:
+        return abs(x).min(axis)
+    if order == 0:
+        return (x != 0).astype(x.dtype).sum(axis)
+    if order == 1 or (order > 0 and x.size == 0):
+        return abs(x).sum(axis)
+    return _norm(x, axis=tuple(sorted(axis)), power=float(order))
+
+
+def _of_matrices(x: Any, order: Any, axis: tuple[int, ...]) -> Any:
+    if order in ("fro", "f"):
+        return _of_vectors(x, 2, axis)
+    if order not in (1, -1, 2, -2, np.inf, -np.inf, "nuc"):
+        raise ValueError(
+            f"ord={order!r} is not a norm of matrices. Use 'fro', 'nuc', ±1, ±2 or ±np.inf, or "
+            "np.linalg.vector_norm for a norm of the elements."
+        )
+    x = x if axis == (x.ndim - 2, x.ndim - 1) else np.moveaxis(x, axis, (-2, -1))
+    if order in (2, -2, "nuc"):
+        sizes = np.linalg.svdvals(x)
+    else:
+        sizes = abs(x).sum(-1 if math.isinf(order) else -2)
+    if order == "nuc":
+        return sizes.sum(-1)
+    return _greatest(sizes, (-1,)) if order > 0 else sizes.min(-1)
+
+
+def _measure(norm: Any, x: Any, order: Any, axis: Any, keepdims: bool) -> Any:
+    axis = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
+    result = norm(x, order, axis)
+    return owned(result.reshape(_kept(x.shape, axis))) if keepdims else result
+
+
+@implements(np.linalg.vector_norm)
+def _vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
+    return _measure(_of_vectors, as_float(x), 2 if ord is None else ord, axis, keepdims)
+
+
+@implements(np.linalg.matrix_norm)
+def _matrix_norm(x: Any, *, keepdims: bool = False, ord: Any = "fro") -> Any:
+    return _numpy_norm(x, ord, (-2, -1), keepdims)
+
+
+@implements(np.linalg.norm)
+def _numpy_norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    x = as_float(x)
+    count = x.ndim if axis is None else len(normalize_axis_tuple(axis, x.ndim))
+    if count not in (1, 2) and (ord is not None or axis is not None):
+        raise ValueError(
+            f"norm works over one or two axes, but got shape {x.shape} and axis={axis}. "
+            "np.linalg.vector_norm takes any number."
+        )
+    if ord is None:
+        return _measure(_of_vectors, x, 2, axis, keepdims)
+    return _measure(_of_vectors if count == 1 else _of_matrices, x, ord, axis, keepdims)

@@ -1,0 +1,237 @@
+"""Eigenvalues and singular values, with their vectors.
+
+Vectors turn at a rate of 1 / (the gap between two values), so repeated values need care. The
+rules accept a loss that is indifferent to the basis chosen for them, and refuse the others.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.linalg._linalg import EighResult, SVDResult
+
+from ..core import Primitive, Tensor, implements
+from .matrices import as_matrices, largest, mirrored, onto_triangle, pack, possibly, unpack
+from .values import check
+
+_REPEATED = (
+    "eigh or svd met the repeated or vanishing value {}. Its vectors are not unique, so they give "
+    "no derivative here. Use eigvalsh or svdvals with a first derivative, use only the vectors of "
+    "distinct values, or separate the values by adding a small, uneven diagonal."
+)
+
+
+def _noise(values: Any) -> float:
+    """The relative gap below which two computed values may well be the same."""
+    return float(8 * math.sqrt(values.shape[-1]) * np.finfo(values.dtype).eps)
+
+
+def _matters(x: Any, scale: Any) -> Any:
+    return abs(x) > math.sqrt(np.finfo(x.dtype).eps) * scale
+
+
+def _refuse(failed: Any, values: Any) -> None:
+    check(~failed, _REPEATED, values)
+
+
+def _tripwire_rule(g: Any, y: Any, x: Any, tied: Any, values: Any) -> Any:
+    _refuse(tied & _matters(g, largest(g)), values)
+    return g
+
+
+# Forward mode and higher derivatives differentiate the rules below. This identity stops them
+# if they come to depend on a 0 / 0 that was left out.
+_tripwire = Primitive("tripwire", lambda x, tied, values: x, _tripwire_rule, elementwise=True)
+
+
+def _over_gaps(numerator: Any, gaps: Any, tied: Any, scale: Any, values: Any) -> Any:
+    """`numerator / gaps`. Where `tied`, the numerator must vanish, and the result is zero."""
+    if not possibly(tied):
+        return numerator / gaps
+    _refuse(tied & _matters(numerator, scale), values)
+    return _tripwire(numerator / np.where(tied, np.inf, gaps), tied, values)
+
+
+def _mark_rule(g: Any, y: Any, x: Any) -> Any:
+    return g + np.finfo(g.dtype).tiny
+
+
+# A cotangent of 0 may mean "unused" or "used, but flat here", and at a tie that matters. Backward
+# zeroes this identity's share for the elements that the loss never selected, so only those stay 0.
+_mark = Primitive("mark", lambda x: x, _mark_rule, elementwise=True)
+
+
+def _unmarked(g: Any) -> tuple[Any, Any]:
+    """The cotangent from before `_mark`, and which elements are in use."""
+    used = g != 0
+    return g - used * np.finfo(g.dtype).tiny, used
+
+
+def _shared_by_ties(g: Any, values: Any) -> Any:
+    """Values that agree to their last digits share evenly, as in `max`."""
+    tied = abs(values - values.mT) <= _noise(values) * abs(values)
+    if not possibly(tied.sum(-1) > 1):
+        return g
+    weights = tied.astype(g.dtype)
+    return (g @ weights) / np.maximum(weights.sum(-2, keepdims=True), 1)
+
+
+def _in_own_basis(overlap: Any, g: Any, values: Any, pull: Any, joint: Any, strict: bool) -> Any:
+    """The cotangent of a symmetric matrix, in the basis of its vectors V.
+
+    `overlap` is V.T @ (the cotangent of V). The others are rows: the `values`, their cotangent
+    `g`, the size of the `pull` on each vector, and whether the loss uses value and vector jointly.
+    """
+    eye = np.eye(values.shape[-1], dtype=bool)
+    gaps, scale = np.where(eye, np.inf, values - values.mT), largest(pull)
+    tied = abs(gaps) <= _noise(values) * largest(values)
+    if possibly(tied):
+        # A function of the matrix, V f(values) V.T, has a derivative here, but it is the limit of
+        # a 0 / 0. The cotangents determine it only if they show the loss to treat the pair alike.
+        unlike = _matters(g - g.mT, largest(g)) | _matters(overlap, scale) | ~_matters(pull, scale)
+        _refuse(tied if strict else tied & joint & unlike, values)
+        g = _shared_by_ties(g, values)
+    return g * eye + _over_gaps((overlap - overlap.mT) * 0.5, gaps, tied, scale, values)
+
+
+def _varies(g: Any) -> bool:
+    """Whether the next derivative would be that of a function of the matrix."""
+    return isinstance(g, Tensor) and g.requires_grad
+
+
+def _eigh_forward(a: Any, upper: bool, strict: bool) -> Any:
+    values, vectors = np.linalg.eigh(a, "U" if upper else "L")
+    return np.concatenate([values[..., None, :], vectors], -2)
+
+
+def _eigh_rule(g: Any, y: Any, a: Any, upper: bool, strict: bool) -> Any:
+    if a.size == 0:
+        return np.zeros(a.shape, a.dtype)
+    blocks = [(x[..., :1, :], x[..., 1:, :]) for x in (y, *_unmarked(g))]
+    (values, vectors), (g_values, g_vectors), (uses_values, uses_vectors) = blocks
+    if possibly(uses_vectors):
+        pull = abs(g_vectors).max(-2, keepdims=True)
+        joint = uses_values & uses_vectors.any(-2, keepdims=True)
+        overlap = vectors.mT @ g_vectors
+        left = vectors @ _in_own_basis(overlap, g_values, values, pull, joint, strict)
+    else:
+        left = vectors * _shared_by_ties(g_values, values)
+    return onto_triangle(left @ vectors.mT, upper)
+
+
+def _eigvalsh_rule(g: Any, y: Any, a: Any, upper: bool) -> Any:
+    vectors = _mark(_eigh(a, upper=upper, strict=_varies(g)))[..., 1:, :]
+    return onto_triangle((vectors * _shared_by_ties(g, y)) @ vectors.mT, upper)
+
+
+def _svd_shapes(a: Any, full: bool) -> list[tuple[int, ...]]:
+    m, n = a.shape[-2:]
+    k = min(m, n)
+    return [(m, m if full else k), (k,), (n if full else k, n)]
+
+
+def _svd_forward(a: Any, full: bool, hermitian: bool, strict: bool) -> Any:
+    u, values, vt = np.linalg.svd(a, full, hermitian=hermitian)
+    return pack(u, values[..., None, :], vt)
+
+
+def _as_if_tall(packed: Any, a: Any, full: bool) -> tuple[Any, Any, Any]:
+    """U, the values as a row, and V: of `a`, or of its transpose if it is wide."""
+    u, values, vt = unpack(packed, *_svd_shapes(a, full))
+    u, v = (u, vt.mT) if a.shape[-2] >= a.shape[-1] else (vt.mT, u)
+    return u, values[..., None, :], v
+
+
+def _svd_rule(g: Any, y: Any, a: Any, full: bool, hermitian: bool, strict: bool) -> Any:
+    if a.size == 0:
+        return np.zeros(a.shape, a.dtype)
+    blocks = [_as_if_tall(x, a, full) for x in (y, *_unmarked(g))]
+    (u, s, v), (g_u, g_s, g_v), (uses_u, uses_s, uses_v) = blocks
+    n, tall = s.shape[-1], u.shape[-2] > s.shape[-1]
+    if not (possibly(uses_u) or possibly(uses_v)):
+        left = u[..., :n] * _shared_by_ties(g_s, s)
+    else:
+        extra, g_extra, u, g_u = u[..., n:], g_u[..., n:], u[..., :n], g_u[..., :n]
+        pull = abs(g_u).max(-2, keepdims=True) + abs(g_v).max(-2, keepdims=True)
+        joint = uses_s & (uses_u[..., :n].any(-2, keepdims=True) | uses_v.any(-2, keepdims=True))
+        # A zero value is tied with the negatives of other zeros, and with the rest of a tall space.
+        eye, null = np.eye(n, dtype=bool), s <= _noise(s) * s[..., :1]
+        both_null = null & null.mT & ~eye
+        if possibly(null):
+            _refuse((null if tall else both_null) & (strict or joint), s)
+
+        of_u, of_v, scale = u.mT @ g_u, v.mT @ g_v, largest(pull)
+        apart, sums = (of_u - of_v) * 0.5, np.where(eye, np.inf, s + s.mT)
+        inner = _in_own_basis(of_u + of_v, g_s, s, pull, joint, strict)
+        left = u @ (inner + _over_gaps(apart - apart.mT, sums, both_null, scale, s))
+        if tall:
+            rest = through_complement("svd", u, extra, g_extra, "full_matrices=False")
+            left = left + _over_gaps(g_u - u @ of_u + rest, s, null, scale, s)
+    return left @ v.mT if a.shape[-2] >= a.shape[-1] else v @ left.mT
+
+
+def through_complement(name: str, basis: Any, extra: Any, g_extra: Any, fix: str) -> Any:
+    """The cotangent that reaches `basis` from the `extra` columns which complete it."""
+    if g_extra.size == 0 or not possibly(g_extra != 0):
+        return 0
+    overlap = extra.mT @ g_extra
+    check(
+        ~_matters(overlap - overlap.mT, largest(g_extra)),
+        f"The vectors with which {name} completes a basis are not unique, and have no "
+        f"derivative. Use only the subspace that they span, or pass {fix}.",
+    )
+    return -(extra @ (g_extra.mT @ basis))
+
+
+def _svdvals_rule(g: Any, y: Any, a: Any) -> Any:
+    packed = _svd(a, full=False, hermitian=False, strict=_varies(g))
+    u, _, vt = unpack(_mark(packed), *_svd_shapes(a, False))
+    return (u * np.where(y == 0, 0, _shared_by_ties(g, y))) @ vt  # 0 is a kink, as for abs
+
+
+# `strict` refuses every tie: the vectors are there for a second derivative of the values.
+_eigh = Primitive("eigh", _eigh_forward, _eigh_rule)
+_svd = Primitive("svd", _svd_forward, _svd_rule)
+_eigvalsh = Primitive(
+    "eigvalsh",
+    lambda a, upper: np.linalg.eigvalsh(a, "U" if upper else "L")[..., None, :],
+    _eigvalsh_rule,
+)
+_svdvals = Primitive("svdvals", lambda a: np.linalg.svdvals(a)[..., None, :], _svdvals_rule)
+
+
+def _is_upper(triangle: str) -> bool:
+    if triangle.upper() not in ("L", "U"):
+        raise ValueError(f"UPLO must be 'L' or 'U', not {triangle!r}.")
+    return triangle.upper() == "U"
+
+
+@implements(np.linalg.eigh)
+def _numpy_eigh(a: Any, UPLO: str = "L") -> Any:
+    a = as_matrices("eigh", a, square=True)
+    packed = _eigh(a, upper=_is_upper(UPLO), strict=False)
+    return EighResult(*unpack(_mark(packed), a.shape[-1:], a.shape[-2:]))
+
+
+@implements(np.linalg.eigvalsh)
+def _numpy_eigvalsh(a: Any, UPLO: str = "L") -> Any:
+    a = as_matrices("eigvalsh", a, square=True)
+    return unpack(_eigvalsh(a, upper=_is_upper(UPLO)), a.shape[-1:])[0]
+
+
+@implements(np.linalg.svdvals)
+def _numpy_svdvals(x: Any) -> Any:
+    x = as_matrices("svdvals", x)
+    return unpack(_svdvals(x), (min(x.shape[-2:]),))[0]
+
+
+@implements(np.linalg.svd)
+def _numpy_svd(
+    a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
+) -> Any:
+    a = as_matrices("svd", a, square=hermitian)
+    a = mirrored(a) if hermitian else a
+    if not compute_uv:
+        return _numpy_svdvals(a)
+    packed = _svd(a, full=bool(full_matrices), hermitian=bool(hermitian), strict=False)
+    return SVDResult(*unpack(_mark(packed), *_svd_shapes(a, full_matrices)))
