@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from .core import Primitive, Tensor
-from .ops.shapes import as_shape
+from .ops.arguments import as_shape
+from .ops.values import check
 
 _STEP = 0x9E3779B97F4A7C15  # 2**64 / golden ratio: an odd step visits every count
 _state = Tensor(np.zeros(1, np.uint64))
@@ -66,6 +67,7 @@ def _draw(size: Any, dtype: Any, *parameters: Any) -> Any:
 
 
 def _scaled(values: Any, offset: Any, scale: Any) -> Tensor:
+    scale = scale.item() if type(scale) in (np.int64, np.float64) else scale  # keeps float32
     result = values if type(scale) is float and scale == 1 else values * scale
     result = result if type(offset) is float and offset == 0 else result + offset
     return result if result.dtype == values.dtype else result.astype(values.dtype)  # type: ignore[no-any-return]
@@ -78,11 +80,8 @@ def uniform(low: Any = 0.0, high: Any = 1.0, size: Any = None, dtype: Any = np.f
     (2, 3)
     """
     _refuse_shape_as_parameter(low, "uniform")
-    return _scaled(
-        _draw(size, dtype, low, high),
-        low,
-        np.subtract(high, low) if np.ndim(low) or np.ndim(high) else high - low,
-    )
+    width = high - low if type(low) is type(high) is float else np.subtract(high, low)
+    return _scaled(_draw(size, dtype, low, high), low, width)
 
 
 def normal(loc: Any = 0.0, scale: Any = 1.0, size: Any = None, dtype: Any = np.float64) -> Tensor:
@@ -92,6 +91,7 @@ def normal(loc: Any = 0.0, scale: Any = 1.0, size: Any = None, dtype: Any = np.f
     dtype('float32')
     """
     _refuse_shape_as_parameter(loc, "normal")
+    check(np.greater_equal(scale, 0), "scale must not be negative, but is {}.", scale)
     radius = np.sqrt(-2 * np.log(1 - _draw(size, dtype, loc, scale)))
     return _scaled(radius * np.cos(2 * math.pi * _draw(size, dtype, loc, scale)), loc, scale)
 
@@ -119,7 +119,7 @@ def get_state() -> np.ndarray[Any, Any]:
 
 def set_state(state: Any) -> None:
     """Go back to a state from `get_state`, so that the same draws follow."""
-    _state.assign(state)
+    _state.assign(np.array(state, np.uint64) if isinstance(state, list) else state)
 
 
 seed()

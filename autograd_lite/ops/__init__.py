@@ -2,24 +2,36 @@
 
 from . import (
     activations,
+    building,
     elementwise,
     indexing,
+    joining,
     linalg,
     numerical,
+    piecewise,
     products,
     reductions,
+    scans,
     shapes,
+    sorting,
+    statistics,
     values,
 )
 
 __all__ = [
     "activations",
+    "building",
     "elementwise",
     "indexing",
+    "joining",
     "linalg",
     "numerical",
+    "piecewise",
     "products",
     "reductions",
+    "scans",
     "shapes",
+    "sorting",
+    "statistics",
     "values",
 ]

@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Primitive, as_operand
+from ..core import Primitive
 from ..core.cotangents import keep
-from .elementwise import detach
-from .reductions import as_axes, reduce_max, reduce_sum
+from .arguments import as_axes
+from .arguments import as_float as as_float
+from .elementwise import bounded, detach, fused, logistic
+from .reductions import reduce_max, reduce_sum, reduces
 
 # erf(x) = tanh(x P(x²) / Q(x²)), by a weighted minimax fit; highest power first. The tanh damps
-# the error of the fit as x grows, so one formula serves the whole line, to 4 ulp.
+# the error of the fit as x grows, so one formula serves the whole line, to a few ulp.
 # fmt: off
 _ERF_SINGLE = (
     1.4231721235859697e-07, -5.67566933983118e-06, 8.767502254590198e-05, -0.0006198661679001962,
@@ -30,20 +32,11 @@ _ERF_DENOMINATOR = (
 # fmt: on
 
 
-def as_float(x: Any) -> Any:
-    x = as_operand(x)
-    return x if x.dtype.kind == "f" else x.astype(np.float64)
-
-
 def horner(coefficients: Sequence[float], x: Any) -> Any:
     total = coefficients[0] * x + coefficients[1]
     for coefficient in coefficients[2:]:
         total = total * x + coefficient
     return total
-
-
-def _bounded(x: Any, bound: float) -> Any:
-    return np.minimum(np.maximum(x, -bound), bound)
 
 
 def _relu_forward(x: Any) -> Any:
@@ -52,13 +45,8 @@ def _relu_forward(x: Any) -> Any:
     return np.maximum(x, 0)
 
 
-def _sigmoid_forward(x: Any) -> Any:
-    with np.errstate(over="ignore"):
-        return 1 / (1 + np.exp(-x))
-
-
 def _erf_forward(x: Any) -> Any:
-    x = _bounded(x, 6.5)
+    x = bounded(x, 6.5)
     square = x * x
     if x.dtype.itemsize <= 4:
         return np.tanh(x * horner(_ERF_SINGLE, square))
@@ -66,7 +54,7 @@ def _erf_forward(x: Any) -> Any:
 
 
 def _erf_rule(g: Any, y: Any, x: Any) -> Any:
-    x = _bounded(x, 30.0)  # the slope is 0 from here on, and the square cannot overflow
+    x = bounded(x, 30.0)  # the slope is 0 from here on, and the square cannot overflow
     return g * (2 / math.sqrt(math.pi)) * np.exp(-(x * x))
 
 
@@ -83,22 +71,17 @@ def _softmax_forward(x: Any, axis: tuple[int, ...]) -> Any:
 def _below_peak_forward(x: Any, peak: Any) -> Any:
     """x - peak, where an infinite peak gives no NaN."""
     with np.errstate(over="ignore"):
-        return np.minimum(x - _bounded(peak, np.finfo(x.dtype).max), 0)
+        return np.minimum(x - bounded(peak, np.finfo(x.dtype).max), 0)
 
 
-def _fused(name: str, forward: Any, rule: Any) -> Primitive:
-    return Primitive(name, forward, rule, elementwise=True, composite=True)
-
-
-_relu = _fused("relu", _relu_forward, lambda g, y, x: keep(g, y > 0))
-_sigmoid = _fused("sigmoid", _sigmoid_forward, lambda g, y, x: g * ((1 - y) * y))
-_softplus = _fused(
+_relu = fused("relu", _relu_forward, lambda g, y, x: keep(g, y > 0))
+_softplus = fused(
     "softplus",
     lambda x: _relu_forward(x) + np.log1p(np.exp(-np.abs(x))),
-    lambda g, y, x: g * _sigmoid(x),
+    lambda g, y, x: g * logistic(x),
 )
-_erf = _fused("erf", _erf_forward, _erf_rule)
-_below_peak = _fused("below_peak", _below_peak_forward, lambda g, y, x, peak: g)
+_erf = fused("erf", _erf_forward, _erf_rule)
+_below_peak = fused("below_peak", _below_peak_forward, lambda g, y, x, peak: g)
 _log_softmax = Primitive(
     "log_softmax",
     _log_softmax_forward,
@@ -128,7 +111,7 @@ def sigmoid(x: Any) -> Any:
     >>> ag.sigmoid(ag.tensor([-800.0, 0.0]))
     tensor([0. , 0.5])
     """
-    return _sigmoid(as_float(x))
+    return logistic(as_float(x))
 
 
 def softplus(x: Any) -> Any:
@@ -183,3 +166,6 @@ def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
     total = reduce_sum(np.exp(_below_peak(x, peak)), axis=axes, keepdims=keepdims)
     # The total is at least 1, except in a row of -inf.
     return np.log(total + (total == 0)) + peak.reshape(total.shape)
+
+
+reduces(np.logaddexp, logsumexp)

@@ -1,62 +1,166 @@
 """Ufuncs, `where` and casts. In a rule, g is the cotangent and y the result."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..core import Primitive, Selected, as_operand, implements
-from ..core.cotangents import keep
+from .arguments import as_dtype, as_mask, covers, require_option
 
 
 def ufunc(function: np.ufunc, *rules: Callable[..., Any] | None, **traits: bool) -> Primitive:
     primitive = Primitive(function.__name__, function, *rules, elementwise=True, **traits)
     implements(function)(primitive.__call__)
+    if function.nin == 2:
+        implements(function.outer)(lambda a, b: primitive(*_crossed(as_operand(a), as_operand(b))))
     return primitive
 
 
-def _share(g: Any, y: Any, mine: Any, other: Any) -> Any:
+def _crossed(a: Any, b: Any) -> tuple[Any, Any]:
+    return a.reshape(a.shape + (1,) * b.ndim), b
+
+
+def fused(name: str, forward: Callable[..., Any], *rules: Callable[..., Any]) -> Primitive:
+    """An elementwise operation made of others, for the sake of a shorter or safer rule."""
+    return Primitive(name, forward, *rules, elementwise=True, composite=True)
+
+
+def _flat(g: Any, *_: Any) -> Selected:
+    """The rule of a piecewise-constant function: zero, whatever slope came before it."""
+    return Selected(g, np.False_)
+
+
+def _share(g: Any, mine: Any, other: Any, chosen: Any) -> Selected:
     """The cotangent for one side of a maximum or minimum. Ties share evenly."""
-    return Selected(np.where(mine == other, g * 0.5, g), (mine == y) | (mine != mine))
+    ties = mine == other
+    if type(g) is type(ties) is np.ndarray and not ties.any():
+        return Selected(g, chosen)
+    return Selected(np.where(ties, g * 0.5, g), chosen)
 
 
 def _power_base(g: Any, y: Any, x: Any, p: Any) -> Any:
     if isinstance(p, int | float):
-        return np.zeros_like(g) if p == 0 else g * p * (x if p == 2 else x ** (p - 1))
-    p = p.astype(y.dtype)
-    return g * p * x ** np.where((p == 0) & (x == 0), 1, p - 1)  # x**0 is flat, even at 0
+        p = float(p)
+        return _flat(g) if p == 0 else g * p * (x if p == 2 else x ** (p - 1))
+    # x**0 is flat, even where x**-1 is infinite. But its slope does change with p.
+    flat = (p == 0) & (x == 0) if getattr(p, "requires_grad", False) else p == 0
+    p = as_dtype(p, y.dtype)
+    return g * p * x ** np.where(flat, 1, p - 1)
 
 
 def _power_exponent(g: Any, y: Any, x: Any, p: Any) -> Any:
-    return g * y * np.log(np.where(x == 0, 1, x).astype(y.dtype))
+    return g * y * np.log(np.where((x == 0) | (y == 0), 1, as_dtype(x, y.dtype)))
 
+
+def bounded(x: Any, bound: Any) -> Any:
+    return np.minimum(np.maximum(x, -bound), bound)
+
+
+def _over(x: Any, length: Any) -> Any:
+    """x / length, but 0 for a length of 0, and ±1 if both are infinite."""
+    largest = np.finfo(length.dtype).max
+    return np.clip(x, -largest, largest) / np.where(length == 0, np.inf, length.clip(0, largest))
+
+
+def _angle_rule(g: Any, leg: Any, other: Any) -> Any:
+    length = np.hypot(leg, other)
+    return g * _over(leg, length) / np.where(length == 0, np.inf, length)
+
+
+def _arctan_rule(g: Any, y: Any, x: Any) -> Any:
+    with np.errstate(over="ignore"):
+        return g / (1 + x * x)
+
+
+def _sigmoid_forward(x: Any) -> Any:
+    with np.errstate(over="ignore"):
+        return 1 / (1 + np.exp(-x))
+
+
+def _weight(y: Any, mine: Any, other: Any, scale: float) -> Any:
+    """The part of a logaddexp that is due to `mine`. exp(mine - y) would fail for huge values."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        lead = mine - other if scale == 1 else (mine - other) * scale
+    return logistic(np.where((mine == other) & np.isinf(y), np.minimum(y, 0), lead))
+
+
+logistic = fused("sigmoid", _sigmoid_forward, lambda g, y, x: g * ((1 - y) * y))
+_LN2, _LN10, _DEGREE = math.log(2), math.log(10), math.pi / 180
 
 ufunc(np.add, lambda g, y, a, b: g, lambda g, y, a, b: g, reads_inputs=False)
 ufunc(np.subtract, lambda g, y, a, b: g, lambda g, y, a, b: -g, reads_inputs=False)
 ufunc(np.multiply, lambda g, y, a, b: g * b, lambda g, y, a, b: g * a)
 ufunc(np.divide, lambda g, y, a, b: g / b, lambda g, y, a, b: -(g / b) * y)
+ufunc(np.remainder, lambda g, y, a, b: g, lambda g, y, a, b: -g * (a // b))
+ufunc(np.fmod, lambda g, y, a, b: g, lambda g, y, a, b: g * np.rint((y - a) / b))
 ufunc(np.power, _power_base, _power_exponent)
 ufunc(np.negative, lambda g, y, x: -g)
 ufunc(np.positive, lambda g, y, x: g)
-ufunc(np.absolute, lambda g, y, x: g * np.sign(x))
+ufunc(np.conjugate, lambda g, y, x: g)
+ufunc(np.absolute, lambda g, y, x: g * np.sign(detach(x)))
+ufunc(np.fabs, lambda g, y, x: g * np.sign(detach(x)))
+ufunc(np.copysign, lambda g, y, a, b: g * np.sign(a) * np.sign(y), _flat)
+ufunc(np.nextafter, lambda g, y, a, b: g, _flat)
+ufunc(np.heaviside, _flat, lambda g, y, a, b: Selected(g, as_operand(a) == 0))
+ufunc(np.ldexp, lambda g, y, x, n: np.ldexp(g, n), None)
+ufunc(np.reciprocal, lambda g, y, x: -g * y * y)
 ufunc(np.square, lambda g, y, x: g * 2 * x)
-ufunc(np.sqrt, lambda g, y, x: g / (2 * y))
+ufunc(np.sqrt, lambda g, y, x: g / (2 * y + 0.0))  # the sum makes -0.0 into 0.0
+ufunc(np.cbrt, lambda g, y, x: g / (3 * y * y))
+ufunc(np.hypot, lambda g, y, a, b: g * _over(a, y), lambda g, y, a, b: g * _over(b, y))
 ufunc(np.exp, lambda g, y, x: g * y)
+ufunc(np.exp2, lambda g, y, x: g * _LN2 * y)
+ufunc(np.expm1, lambda g, y, x: g * np.exp(x))
 ufunc(np.log, lambda g, y, x: g / x)
+ufunc(np.log2, lambda g, y, x: g / _LN2 / x)
+ufunc(np.log10, lambda g, y, x: g / _LN10 / x)
 ufunc(np.log1p, lambda g, y, x: g / (1 + x))
 ufunc(np.sin, lambda g, y, x: g * np.cos(x))
-ufunc(np.cos, lambda g, y, x: -g * np.sin(x))
+ufunc(np.cos, lambda g, y, x: -np.sin(x) * g)
+ufunc(np.tan, lambda g, y, x: g * (1 + y * y))
+ufunc(np.arcsin, lambda g, y, x: g / np.sqrt((1 - x) * (1 + x)))
+ufunc(np.arccos, lambda g, y, x: -g / np.sqrt((1 - x) * (1 + x)))
+ufunc(np.arctan, _arctan_rule)
+ufunc(np.arctan2, lambda g, y, a, b: _angle_rule(g, b, a), lambda g, y, a, b: _angle_rule(-g, a, b))
+ufunc(np.sinh, lambda g, y, x: g * np.cosh(x))
+ufunc(np.cosh, lambda g, y, x: g * np.sinh(x))
 ufunc(np.tanh, lambda g, y, x: g * (1 - y * y))
-for _extreme in (np.maximum, np.minimum):
-    ufunc(_extreme, lambda g, y, a, b: _share(g, y, a, b), lambda g, y, a, b: _share(g, y, b, a))
-
-for _flat in (
+ufunc(np.arcsinh, lambda g, y, x: g / np.cosh(y))
+ufunc(np.arccosh, lambda g, y, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)))
+ufunc(np.arctanh, lambda g, y, x: g / ((1 - x) * (1 + x)))
+for _function in (np.deg2rad, np.radians):
+    ufunc(_function, lambda g, y, x: g * _DEGREE)
+for _function in (np.rad2deg, np.degrees):
+    ufunc(_function, lambda g, y, x: g / _DEGREE)
+for _function, _scale in ((np.logaddexp, 1.0), (np.logaddexp2, _LN2)):
+    ufunc(
+        _function,
+        lambda g, y, a, b, scale=_scale: g * _weight(y, a, b, scale),
+        lambda g, y, a, b, scale=_scale: g * _weight(y, b, a, scale),
+    )
+for _extreme in (np.maximum, np.minimum):  # a NaN wins
+    ufunc(
+        _extreme,
+        lambda g, y, a, b: _share(g, a, b, (a == y) | (a != a)),
+        lambda g, y, a, b: _share(g, b, a, (b == y) | (b != b)),
+    )
+for _extreme in (np.fmax, np.fmin):  # a NaN loses
+    ufunc(
+        _extreme,
+        lambda g, y, a, b: _share(g, a, b, a == y),
+        lambda g, y, a, b: _share(g, b, a, b == y),
+    )
+for _steps in (np.floor, np.ceil, np.rint, np.trunc, np.sign, np.spacing, np.floor_divide):
+    ufunc(_steps, *[_flat] * _steps.nin)
+for _discrete in (
     *(np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal),
     *(np.logical_and, np.logical_or, np.logical_xor, np.logical_not),
     *(np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert, np.left_shift, np.right_shift),
-    *(np.isnan, np.isinf, np.isfinite, np.sign),
+    *(np.isnan, np.isinf, np.isfinite, np.signbit, np.gcd, np.lcm, np.bitwise_count),
 ):
-    ufunc(_flat)
+    ufunc(_discrete)
 
 where = Primitive(
     "where",
@@ -74,19 +178,25 @@ implements("detach")(detach)
 
 
 @implements(np.where)
-def _where(condition: Any, x: Any, y: Any) -> Any:
-    condition = as_operand(condition)
-    return where(condition if condition.dtype == bool else condition != 0, x, y)
+def _where(condition: Any, *branches: Any) -> Any:
+    if len(branches) == 1:
+        raise ValueError("np.where takes a condition with two branches or with none, not one.")
+    return where(as_mask(condition), *branches) if branches else np.nonzero(condition)
 
 
 @implements(np.astype)
-def astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
-    return cast(x, dtype=np.dtype(dtype))
+def astype(x: Any, dtype: Any, *, copy: bool = True, casting: Any = "unsafe") -> Any:
+    if casting != "unsafe" and not np.can_cast(x.dtype, dtype, casting):
+        raise TypeError(f"Cannot cast {x.dtype} to {np.dtype(dtype)} with casting={casting!r}.")
+    return cast(x, dtype=np.dtype(dtype)) if copy else as_dtype(x, np.dtype(dtype))
 
 
-@implements(np.copy)
+@covers(np.copy)
 def _copy(a: Any, order: str = "K") -> Any:
+    require_option("copy", "order", order, "K", "C", "F", "A")  # the values are the same in each
     return cast(a, dtype=a.dtype)
 
 
-__all__ = ["astype", "cast", "detach", "keep", "ufunc", "where"]
+@implements(np.float_power)
+def _float_power(a: Any, b: Any) -> Any:
+    return np.power(as_dtype(a, np.float64), b)

@@ -5,13 +5,16 @@ index as a tuple, with `ARRAY` where each array goes.
 """
 
 import itertools
+import math
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..core import Part, Primitive, Tensor, as_operand, implements
+from ..core import Part, Primitive, Selected, Tensor, as_operand, implements
+from .arguments import along, as_dtype, as_mask, covers, one_axis, owned, require_option
+from .values import check
 
 ARRAY = "array"
 Template = tuple[Any, ...]
@@ -89,10 +92,25 @@ def _scatter_add(*inputs: Any, templates: tuple[Template, ...], shape: tuple[int
     arrays = iter(inputs[len(templates) :])
     for values, template in zip(inputs, templates, strict=False):
         if ARRAY in template:
-            np.add.at(total, fill(template, arrays), values)
+            _add_at(total, fill(template, arrays), values)
+        elif len(templates) == 1:
+            total[template] = values
         else:
             total[template] += values
     return total
+
+
+def _add_at(total: Any, index: tuple[Any, ...], values: Any) -> None:
+    if values is np.True_:  # a mask of the places
+        total[index] = True
+    elif total.ndim > 1 and np.size(values) > max(512, total.size // 8):
+        # np.add.at is several times faster on flat positions, which pays for finding them.
+        positions = np.arange(total.size).reshape(total.shape)[index]
+        copies = np.empty(positions.shape, total.dtype)
+        copies[...] = values
+        np.add.at(total.reshape(-1), positions.reshape(-1), copies.reshape(-1))
+    else:
+        np.add.at(total, index, values)
 
 
 def _scatter_add_rule(
@@ -110,6 +128,10 @@ def _scatter_set(x: Any, values: Any, *arrays: Any, template: Template) -> Any:
     return result
 
 
+def _set_base_rule(g: Any, y: Any, x: Any, values: Any, *arrays: Any, template: Template) -> Any:
+    return Selected(g, scatter_set(np.ones(x.shape, bool), False, *arrays, template=template))
+
+
 def _set_values_rule(g: Any, y: Any, x: Any, values: Any, *arrays: Any, template: Template) -> Any:
     share = g[fill(template, arrays)]
     if not arrays:
@@ -117,7 +139,7 @@ def _set_values_rule(g: Any, y: Any, x: Any, values: Any, *arrays: Any, template
     # Of several values written to one slot, only the last is left.
     writer = np.arange(share.size).reshape(share.shape)
     last = scatter_set(np.zeros(x.shape, np.intp), writer, *arrays, template=template)
-    return np.where(gather(last, *arrays, template=template) == writer, share, 0)
+    return Selected(share, gather(last, *arrays, template=template) == writer)
 
 
 def _gather_rule(g: Any, y: Any, x: Any, *arrays: Any, template: Template) -> Part:
@@ -131,25 +153,22 @@ gather = Primitive(
     "gather", lambda x, *arrays, template: x[fill(template, arrays)], _gather_rule, moves=True
 )
 scatter_add = Primitive("scatter_add", _scatter_add, joint=_scatter_add_rule)
-scatter_set = Primitive(
-    "scatter_set",
-    _scatter_set,
-    lambda g, y, x, values, *arrays, template: scatter_set(g, 0, *arrays, template=template),
-    _set_values_rule,
-)
+scatter_set = Primitive("scatter_set", _scatter_set, _set_base_rule, _set_values_rule)
 
 
 @implements(operator.getitem)
 def getitem(x: Any, index: Any) -> Any:
-    template, arrays = split_index(index, x.shape)
+    template, arrays = ((index,), []) if type(index) is int else split_index(index, x.shape)
     if arrays:
         return gather(x, *arrays, template=template)
     result = subscript(x, template=template)
-    if isinstance(result, Tensor) and result.ndim == 0 and ... not in template:
-        result._is_view = (
-            False  # NumPy gives a scalar here, so `total = x[0]; total += ...` is fine
-        )
-    return result
+    # NumPy gives a scalar for one element, so `total = x[0]; total += ...` is fine.
+    return owned(result) if result.ndim == 0 and ... not in template else result
+
+
+def placed(values: Any, index: Any, shape: tuple[int, ...]) -> Any:
+    """Zeros of this shape, plus `values` at `index`."""
+    return _scatter([values], [split_index(index, shape)], shape)
 
 
 @implements("at")
@@ -173,8 +192,7 @@ class At:
 
     def add(self, values: Any) -> Any:
         """Where an index repeats, every value is added."""
-        place = split_index(self._index, self._x.shape)
-        return self._x + _scatter([self._fitted(values)], [place], self._x.shape)
+        return self._x + placed(self._fitted(values), self._index, self._x.shape)
 
     def _fitted(self, values: Any) -> Any:
         values, dtype = as_operand(values), self._x.dtype
@@ -183,4 +201,64 @@ class At:
                 f"Values of {values.dtype} do not fit a tensor of {dtype}. "
                 "Make the tensor with dtype=float."
             )
-        return values if values.dtype == dtype else values.astype(dtype)
+        return as_dtype(values, dtype)
+
+
+def wrapped(function: str, indices: Any, length: int, mode: str) -> Any:
+    require_option(function, "mode", mode, "raise", "wrap", "clip")
+    if mode == "raise":
+        return indices
+    return indices % length if mode == "wrap" else np.clip(indices, 0, length - 1)
+
+
+@covers(np.take)
+def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Any:
+    a, axis = one_axis(a, axis)
+    indices = as_operand(_entry(indices))
+    indices = indices.astype(np.intp) if indices.dtype == bool else indices  # 0 and 1, no mask
+    return getitem(a, along(axis, wrapped("take", indices, a.shape[axis], mode)))
+
+
+@covers(np.take_along_axis)
+def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
+    (arr, axis), indices = one_axis(arr, axis), as_operand(indices)
+    if indices.ndim != arr.ndim or indices.dtype.kind not in "iu":
+        raise ValueError(
+            f"take_along_axis needs integer indices with as many axes as shape {arr.shape}, "
+            f"not {indices.dtype} of shape {indices.shape}."
+        )
+    index = [
+        indices if i == axis else np.arange(length).reshape(length, *[1] * (arr.ndim - 1 - i))
+        for i, length in enumerate(arr.shape)
+    ]
+    return gather(arr, *index, template=(ARRAY,) * arr.ndim)
+
+
+@covers(np.compress)
+def _compress(condition: Any, a: Any, axis: int | None = None) -> Any:
+    (positions,) = np.nonzero(as_mask(condition))
+    return take(a, positions, axis)
+
+
+@covers(np.extract)
+def _extract(condition: Any, arr: Any) -> Any:
+    return _compress(as_operand(condition).ravel(), arr)
+
+
+@implements(np.bincount)
+def _bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Any:
+    x = as_operand(x)
+    weights = np.ones(x.shape, np.intp) if weights is None else as_dtype(weights, np.float64)
+    if x.ndim != 1 or x.shape != weights.shape or x.dtype == bool:
+        raise ValueError(
+            "np.bincount needs a vector of integers and weights of the same shape, "
+            f"not {x.dtype} of shape {x.shape} and shape {weights.shape}."
+        )
+    check(x >= 0, "np.bincount takes no negative numbers, but one is {}.", x)
+    return placed(weights, x, (max(minlength, int(x.max()) + 1 if x.size else 0),))
+
+
+@covers(np.lib.stride_tricks.sliding_window_view)
+def _sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Any:
+    positions = np.arange(math.prod(x.shape)).reshape(x.shape)
+    return take(x, np.lib.stride_tricks.sliding_window_view(positions, window_shape, axis))[...]

@@ -1,10 +1,14 @@
-"""Checks on values, and functions that use no more of an array than its shape and dtype."""
+"""Checks on values, and functions whose results have no derivative."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..core import Primitive, Tensor, as_operand, implements
+from ..core.tree import map_leaves
+from .arguments import as_dtype, as_mask, covers
 
 
 def _verify(condition: Any, *values: Any, message: str) -> Any:
@@ -28,21 +32,42 @@ def check(condition: Any, message: str, *values: Any) -> None:
     Traceback (most recent call last):
     ValueError: x must be positive, not -2.0
     """
-    condition = as_operand(condition)
-    verify(condition if condition.dtype == bool else condition != 0, *values, message=message)
+    verify(as_mask(condition), *values, message=message)
 
 
-def _of_shape_and_dtype(function: Any) -> None:
-    def call(a: Any, *args: Any, **kwargs: Any) -> Any:
-        return function(np.broadcast_to(a.dtype.type(0), a.shape), *args, **kwargs)
-
-    implements(function)(call)
+def blank(a: Any) -> np.ndarray[Any, Any]:
+    """Zeros with the shape and dtype of `a`, which take no memory."""
+    return np.ndarray(a.shape, a.dtype, bytes(a.dtype.itemsize), strides=(0,) * a.ndim)
 
 
-for _function in (np.shape, np.ndim, np.size, np.zeros_like, np.ones_like, np.empty_like):
-    _of_shape_and_dtype(_function)
+def _run_on(convert: Callable[[Tensor], Any], *functions: Any) -> None:
+    """Let NumPy's own `functions` run, on each Tensor converted to an ndarray."""
+
+    def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        args, kwargs = map_leaves(
+            lambda x: convert(x) if isinstance(x, Tensor) else x, (args, kwargs)
+        )
+        return function(*args, **kwargs)
+
+    for function in functions:
+        implements(function)(functools.partial(call, function))
 
 
-@implements(np.result_type)
-def _result_type(*operands: Any) -> Any:
-    return np.result_type(*[x.dtype if isinstance(x, Tensor) else x for x in operands])
+_run_on(
+    blank,
+    *(np.shape, np.ndim, np.size, np.zeros_like, np.ones_like, np.empty_like, np.result_type),
+    *(np.isreal, np.iscomplex, np.isrealobj, np.iscomplexobj),
+    *(np.diag_indices_from, np.tril_indices_from, np.triu_indices_from),
+)
+_run_on(
+    lambda tensor: tensor.numpy(),
+    *(np.nonzero, np.flatnonzero, np.argwhere, np.digitize, np.isin, np.lexsort),
+    *(np.allclose, np.array_equal, np.array_equiv, np.array2string, np.array_str, np.array_repr),
+)
+covers(np.imag)(lambda val: np.zeros(val.shape, val.dtype))
+
+
+@covers(np.full_like)
+def _full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
+    fill = as_dtype(as_operand(fill_value), a.dtype if dtype is None else dtype)
+    return np.broadcast_to(fill, a.shape if shape is None else shape).copy()

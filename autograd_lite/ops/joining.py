@@ -1,0 +1,203 @@
+"""Joining, splitting and repeating arrays."""
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from ..core import as_operand, implements
+from .arguments import along, as_dtype, as_shape, covers, one_axis, owned
+from .indexing import take
+from .shapes import broadcast, concatenate, reshape
+
+
+@implements(np.concatenate)
+def join(
+    arrays: Sequence[Any],
+    axis: int | None = 0,
+    out: None = None,
+    *,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+) -> Any:
+    arrays = [as_operand(array) for array in arrays]
+    if out is not None:
+        raise TypeError("Joining Tensors does not support out=. Use the result instead.")
+    if dtype is not None or casting != "same_kind":
+        dtype = np.result_type(*arrays) if dtype is None else dtype
+        arrays = [array.astype(dtype, casting=casting, copy=False) for array in arrays]
+    if axis is None:
+        arrays, axis = [array.ravel() for array in arrays], 0
+    return concatenate(*arrays, axis=normalize_axis_index(axis, arrays[0].ndim))
+
+
+@covers(np.stack)
+def stack(
+    arrays: Sequence[Any], axis: int = 0, *, dtype: Any = None, casting: Any = "same_kind"
+) -> Any:
+    arrays = [as_operand(array) for array in arrays]
+    shapes = list(dict.fromkeys([array.shape for array in arrays]))
+    if len(shapes) != 1:
+        raise ValueError(f"To be stacked, arrays must have one shape, but these have {shapes}.")
+    (shape,), axis = shapes, normalize_axis_index(axis, len(shapes[0]) + 1)
+    if axis < len(shape):  # one reshape in all, instead of one for each array
+        joined = join(arrays, axis, dtype=dtype, casting=casting)
+        return owned(reshape(joined, shape=(*shape[:axis], len(arrays), *shape[axis:])))
+    columns = [reshape(array, shape=(*shape, 1)) for array in arrays]
+    return join(columns, axis, dtype=dtype, casting=casting)
+
+
+@covers(np.vstack)
+def _vstack(tup: Sequence[Any], *, dtype: Any = None, casting: Any = "same_kind") -> Any:
+    return join([np.atleast_2d(as_operand(a)) for a in tup], 0, dtype=dtype, casting=casting)
+
+
+@covers(np.hstack)
+def _hstack(tup: Sequence[Any], *, dtype: Any = None, casting: Any = "same_kind") -> Any:
+    arrays = [np.atleast_1d(as_operand(a)) for a in tup]
+    return join(arrays, int(arrays[0].ndim > 1), dtype=dtype, casting=casting)
+
+
+@covers(np.dstack)
+def _dstack(tup: Sequence[Any]) -> Any:
+    return join([np.atleast_3d(as_operand(a)) for a in tup], 2)
+
+
+@covers(np.column_stack)
+def _column_stack(tup: Sequence[Any]) -> Any:
+    return join([a if a.ndim > 1 else a.reshape(a.size, 1) for a in map(as_operand, tup)], 1)
+
+
+@covers(np.block)
+def _block(arrays: Any) -> Any:
+    def assemble(item: Any) -> tuple[Any, int]:
+        """The joined array, and how deep its lists were."""
+        if not isinstance(item, list):
+            return as_operand(item), 0
+        parts, depths = zip(*map(assemble, item), strict=True)
+        if len(set(depths)) != 1:
+            raise ValueError(f"np.block needs lists of one depth, not of depths {depths}.")
+        ndim = max(depths[0] + 1, *[part.ndim for part in parts])
+        parts = tuple([part.reshape((1,) * (ndim - part.ndim) + part.shape) for part in parts])
+        return join(parts, -depths[0] - 1), depths[0] + 1
+
+    return assemble(arrays if isinstance(arrays, list) else arrays.copy())[0]
+
+
+@covers(np.append)
+def _append(arr: Any, values: Any, axis: int | None = None) -> Any:
+    return join([arr, values], axis)
+
+
+def _splitter(function: Any) -> Callable[..., list[Any]]:
+    def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
+        ary = as_operand(ary)
+        axis = normalize_axis_index(axis, ary.ndim)
+        if np.ndim(indices_or_sections):
+            edges = [0, *indices_or_sections, None]
+        else:  # NumPy finds the lengths, on an array that holds nothing
+            parts = function(np.empty((ary.shape[axis], 0)), int(indices_or_sections))
+            edges = list(itertools.accumulate(map(len, parts), initial=0))
+        return [ary[along(axis, slice(*bounds))] for bounds in itertools.pairwise(edges)]
+
+    return covers(function)(split)
+
+
+_split, _ = _splitter(np.split), _splitter(np.array_split)
+covers(np.vsplit)(lambda ary, indices_or_sections: _split(ary, indices_or_sections, 0))
+covers(np.dsplit)(lambda ary, indices_or_sections: _split(ary, indices_or_sections, 2))
+
+
+@covers(np.hsplit)
+def _hsplit(ary: Any, indices_or_sections: Any) -> list[Any]:
+    return _split(ary, indices_or_sections, int(ary.ndim > 1))
+
+
+@covers(np.unstack)
+def _unstack(x: Any, *, axis: int = 0) -> tuple[Any, ...]:
+    axis = normalize_axis_index(axis, x.ndim)
+    return tuple([x[along(axis, i)] for i in range(x.shape[axis])])
+
+
+@covers(np.roll)
+def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
+    if axis is None:
+        return owned(_roll(a.ravel(), shift, 0).reshape(a.shape))
+    axes = normalize_axis_tuple(axis, a.ndim, allow_duplicate=True)
+    for step, i in np.broadcast(np.asarray(shift), axes):
+        cut = -int(step) % max(a.shape[i], 1)
+        a = concatenate(a[along(i, slice(cut, None))], a[along(i, slice(cut))], axis=int(i))
+    return a
+
+
+def _copies(a: Any, outer: Sequence[int], inner: Sequence[int]) -> Any:
+    """Each axis repeated `outer` times as a whole, and `inner` times element by element."""
+    axes = list(zip(outer, a.shape, inner, strict=True))
+    spaced = reshape(a, shape=tuple([n for _, length, _ in axes for n in (1, length, 1)]))
+    copies = broadcast(spaced, shape=tuple(itertools.chain.from_iterable(axes)))
+    return owned(reshape(copies, shape=tuple(map(math.prod, axes))))
+
+
+@covers(np.tile)
+def _tile(A: Any, reps: Any) -> Any:
+    a, reps = as_operand(A), as_shape(reps)
+    a = a.reshape((1,) * (len(reps) - a.ndim) + a.shape) if len(reps) > a.ndim else a
+    return _copies(a, (1,) * (a.ndim - len(reps)) + reps, (1,) * a.ndim)
+
+
+@covers(np.repeat)
+def _repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
+    a, axis = one_axis(a, axis)
+    if np.ndim(repeats):
+        return take(a, np.repeat(np.arange(a.shape[axis]), np.asarray(repeats)), axis)
+    inner = [operator.index(repeats) if i == axis else 1 for i in range(a.ndim)]
+    return _copies(a, (1,) * a.ndim, inner)
+
+
+@covers(np.resize)
+def _resize(a: Any, new_shape: Any) -> Any:
+    return take(
+        a if a.size else _append(a, np.zeros(1, a.dtype)), np.resize(np.arange(a.size), new_shape)
+    )
+
+
+def _positions(obj: Any) -> Any:
+    return obj if isinstance(obj, slice | int | list) else np.asarray(obj)
+
+
+@covers(np.delete)
+def _delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
+    arr, axis = one_axis(arr, axis)
+    return take(arr, np.delete(np.arange(arr.shape[axis]), _positions(obj)), axis)
+
+
+@covers(np.insert)
+def _insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
+    arr, axis = one_axis(arr, axis)
+    if arr.dtype.kind != "f" and getattr(values, "requires_grad", False):
+        raise TypeError(f"Inserting into {arr.dtype} would drop a gradient. Use .astype(float).")
+    values, length, obj = as_dtype(values, arr.dtype), arr.shape[axis], _positions(obj)
+    places = np.arange(length)[obj] if isinstance(obj, slice) else np.asarray(obj)
+    places = np.flatnonzero(places) if places.dtype == bool else places.astype(np.intp)
+    count = places.size
+    if count == 1:  # any number of values can go in one place
+        values = values.reshape((1,) * (arr.ndim - values.ndim) + values.shape)
+        values = np.moveaxis(values, 0, axis) if places.ndim == 0 else values
+        count = values.shape[axis]
+    values = np.broadcast_to(values, (*arr.shape[:axis], count, *arr.shape[axis + 1 :]))
+    order = np.insert(np.arange(length), places, np.arange(length, length + count))
+    return take(join([arr, values], axis), order, axis)
+
+
+@implements(np.apply_along_axis)
+def _apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
+    axis = normalize_axis_index(axis, arr.ndim)
+    rows = np.moveaxis(arr, axis, -1)
+    results = stack([func1d(rows[i], *args, **kwargs) for i in np.ndindex(rows.shape[:-1])])
+    results = results.reshape(rows.shape[:-1] + results.shape[1:])
+    new = range(arr.ndim - 1, results.ndim)
+    return owned(np.moveaxis(results, new, range(axis, axis + len(new))))
