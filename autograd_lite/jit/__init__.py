@@ -1,20 +1,6 @@
-"""The compiler."""
+"""The compiler: record a call, simplify its program, and replay it in NumPy or as native code."""
 
-from typing import Any
+from .jitted import JitError, Jitted, JitWarning, jit
+from .threads import get_num_threads, set_num_threads
 
-import numpy as np
-
-
-class Jitted:
-    def __init__(self, function: Any) -> None:
-        self.function = function
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.function(*args, **kwargs)
-
-    def scan(self, *sequences: Any, shared: tuple[Any, ...] = ()) -> Any:
-        return np.stack([self(*items, *shared) for items in zip(*sequences, strict=True)])
-
-
-def jit(function: Any, backend: str = "native", strict: bool = False) -> Jitted:
-    return Jitted(function)
+__all__ = ["JitError", "JitWarning", "Jitted", "get_num_threads", "jit", "set_num_threads"]

@@ -1,0 +1,211 @@
+"""`jit`: decides, call by call, whether to replay, to record or just to run the function."""
+
+import functools
+import sys
+import types
+import warnings
+from collections.abc import Callable
+from typing import Any, Literal, overload
+
+from ..core import current_mode, tree
+from .entry import MISS, Entry
+from .recording import Recording
+from .runner import FAILED, Runner
+from .scan import scan
+from .watch import user_stack_level
+
+MOST_ENTRIES = 64
+MOST_ARGUMENTS = 10_000
+_ATTEMPTS = 3  # recordings that may disagree before the function is given up
+# A function whose arguments never repeat must not spend its time recording and compiling. Those
+# cost credit, about in proportion to their time, and calls earn it back.
+_FULL_CREDIT, _RECORDING, _COMPILING, _UNCOMPILED_CALL = 8000.0, 10, 200, -0.25
+
+
+class JitError(RuntimeError):
+    """With `strict=True`: the function cannot be compiled, for the reason given."""
+
+
+class JitWarning(UserWarning):
+    """A jitted function is running uncompiled, for the reason given."""
+
+
+class Jitted:
+    """A function compiled by `jit`."""
+
+    def __init__(self, function: Callable[..., Any], backend: str, strict: bool) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._backend, self._strict = function, backend, strict
+        self._ready: tuple[tuple[Any, Any], ...] = ()  # the compiled entries, unpacked for speed
+        self._entries: tuple[Entry, ...] = ()  # the most recently found first
+        self._credit = _FULL_CREDIT
+        self._recordings = 0
+        self._last_change: str | None = None
+        self._refusal: str | None = None
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        for dispatch, run in self._ready:
+            result = dispatch(args, kwargs, run)
+            if result is not MISS:
+                self._credit += 1
+                # A failed check has changed nothing, so the function can now raise for itself.
+                return self._function(*args, **kwargs) if result is FAILED else result
+        return self._call_slowly(args, kwargs)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        found: Any = sys.modules.get(self.__module__)
+        for part in getattr(self, "__qualname__", "?").split("."):
+            found = getattr(found, part, None)
+        return (
+            self.__qualname__
+            if found is self
+            else (Jitted, (self._function, self._backend, self._strict))
+        )
+
+    def scan(self, *sequences: Any, shared: tuple[Any, ...] = ()) -> Any:
+        """Call this on each row of `sequences`, followed by `shared`, and stack the results.
+
+        Once compiled, many steps run in one native call. The results carry no graph.
+
+        >>> total = ag.tensor(0.0)
+        >>> add = ag.jit(lambda x, scale: total.assign(total + scale * x) * 1)
+        >>> add.scan(np.arange(5.0), shared=(2,))
+        tensor([ 0.,  2.,  6., 12., 20.])
+        """
+        return scan(self, self._find, sequences, tuple(shared))
+
+    def explain(self) -> str:
+        """How the function runs: its program, what was fused, and why it last recorded again."""
+        compiled = [entry.runner for entry in self._entries if entry.runner is not None]
+        lines = [f"{self._name()}: {self._recordings} recordings, {len(compiled)} compiled."]
+        if self._last_change:
+            lines.append(f"Last recorded again because {self._last_change}.")
+        if self._refusal:
+            lines.append(f"Ran uncompiled because {self._refusal}.")
+        return "\n".join([*lines, *[str(runner.executable) for runner in compiled[:1]]])
+
+    def _name(self) -> str:
+        return getattr(self, "__qualname__", type(self._function).__name__)
+
+    def _find(self, args: Any, kwargs: Any) -> Entry | None:
+        return next((x for x in self._entries if x.arrays(args, kwargs) is not MISS), None)
+
+    def _call_slowly(self, args: Any, kwargs: Any) -> Any:
+        if current_mode().observers:  # an outer jit or vmap needs to see each operation
+            return self._function(*args, **kwargs)
+        earlier = self._find(args, kwargs)
+        self._credit = min(self._credit, _FULL_CREDIT)
+        if earlier is not None and earlier.refusal:
+            self._give_up(earlier.refusal)
+        elif self._credit < (_RECORDING if earlier else _COMPILING):
+            self._give_up(f"it keeps having to record again: {self._last_change}")
+        elif len(tree.flatten((args, kwargs))[0]) > MOST_ARGUMENTS:
+            self._give_up(f"its arguments hold over {MOST_ARGUMENTS:,} values; pass data as arrays")
+        else:
+            return self._record(args, kwargs, earlier)
+        self._credit -= _UNCOMPILED_CALL
+        return self._function(*args, **kwargs)
+
+    def _record(self, args: Any, kwargs: Any, earlier: Entry | None) -> Any:
+        if earlier is None and self._entries:
+            self._last_change = f"{self._entries[0].changed(args, kwargs)} changed"
+        self._credit -= _RECORDING
+        self._recordings += 1
+        recording = Recording(self._function, args, kwargs)
+        entry = self._judge(recording, earlier)
+        if entry.refusal:
+            self._remember(entry, earlier)
+            if self._strict:
+                recording.undo()
+            self._give_up(entry.refusal)
+            return recording.returned
+
+        agreed = earlier is not None and entry.attempts == 0
+        # A step that updates tensors takes its numbers from compiled code even now, so that
+        # training gives the same bits wherever it was resumed.
+        exact = bool(recording.writes or recording.grads) and self._backend == "native"
+        runner = None
+        if agreed or (exact and self._credit > _FULL_CREDIT / 2):
+            self._credit -= _COMPILING if agreed else _COMPILING / 2
+            runner = Runner(recording, self._backend, functools.partial(jit, backend=self._backend))
+        if agreed:
+            entry.runner = runner
+        self._remember(entry, earlier)
+        if runner is None or not exact:
+            return recording.returned
+        return recording.redo(runner.run, FAILED)
+
+    def _judge(self, recording: Recording, earlier: Entry | None) -> Entry:
+        """An entry that is refused, still waiting, or agreed (it needs no more attempts)."""
+        # The earlier guards held before this call, so only the function can have broken one.
+        changed = earlier.changed_state() if earlier else None
+        entry = Entry(recording, [] if changed else recording.guards)
+        entry.refusal = recording.refusal
+        if changed and not entry.refusal:
+            entry.refusal = (
+                f"it changes Python state (`{changed}`); keep state in Tensors, or return it"
+            )
+        if entry.refusal:
+            return entry
+        entry.fingerprint = recording.fingerprint()
+        if earlier and earlier.fingerprint == entry.fingerprint and entry.code <= earlier.code:
+            entry.attempts = 0
+        elif earlier:
+            entry.attempts = earlier.attempts + 1
+            if entry.attempts >= _ATTEMPTS:
+                entry.refusal = f"it differs from call to call, at {recording.first_difference(earlier.fingerprint)}"
+        return entry
+
+    def _remember(self, entry: Entry, replaced: Entry | None) -> None:
+        # New tuples, so that a call in another thread sees either the old ones or the new.
+        self._entries = (entry, *[x for x in self._entries if x is not replaced])[:MOST_ENTRIES]
+        self._ready = tuple([(x.dispatch, x.runner.run) for x in self._entries if x.runner])
+
+    def _give_up(self, reason: str) -> None:
+        if self._strict:
+            raise JitError(f"{self._name()} cannot be compiled, because {reason}.")
+        warned, self._refusal = self._refusal, reason
+        if not warned:
+            message = f"{self._name()} runs uncompiled, because {reason}."
+            warnings.warn(message, JitWarning, stacklevel=user_stack_level())
+
+
+Backend = Literal["native", "numpy"]
+
+
+@overload
+def jit(function: Callable[..., Any], backend: Backend = ..., strict: bool = ...) -> Jitted: ...
+@overload
+def jit(
+    *, backend: Backend = ..., strict: bool = ...
+) -> Callable[[Callable[..., Any]], Jitted]: ...
+def jit(function: Any = None, backend: Backend = "native", strict: bool = False) -> Any:
+    """Compile `function`. It returns, changes and raises just what it did before, to rounding.
+
+    The first two calls with arguments of given shapes are recorded, and later ones run native
+    code, or replay the recording if `backend="numpy"`. A function that cannot be replayed keeps
+    running uncompiled, with one warning; `strict=True` raises `JitError` instead.
+
+    >>> w = ag.tensor([4.0], requires_grad=True)
+    >>> @ag.jit
+    ... def step(rate):
+    ...     w.grad = None
+    ...     np.sum(w * w).backward()
+    ...     w.assign(w - rate * w.grad)
+    >>> for _ in range(4):
+    ...     step(0.25)
+    >>> w
+    tensor([0.25], requires_grad=True)
+    """
+    if backend not in ("native", "numpy"):
+        raise ValueError(f"backend must be 'native' or 'numpy', not {backend!r}.")
+    if function is None:
+        return functools.partial(jit, backend=backend, strict=strict)
+    if not callable(function):
+        raise TypeError(
+            f"jit needs a function, not a {type(function).__name__}. Write jit(f), not jit(f(x))."
+        )
+    return Jitted(function, backend, strict)

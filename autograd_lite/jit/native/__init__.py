@@ -1,0 +1,5 @@
+"""From a program to native code: decompose, fuse, schedule, plan memory, emit."""
+
+from .function import NativeFunction, is_native
+
+__all__ = ["NativeFunction", "is_native"]

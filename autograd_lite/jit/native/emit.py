@@ -1,0 +1,146 @@
+"""Emits a planned program as one LLVM function, `i32 run(ptr frame)`, which is 0 if a check fails.
+
+The frame holds the address of the arena, and then that of each argument.
+"""
+
+import functools
+import math
+import operator
+from typing import Any
+
+from ..arrays import ALIGNMENT
+from .builder import ADDRESS, BOOL, BYTE, INDEX, INT, Function, Module, Pointer, Vector
+from .kernels import Buffer, Kernel, Loop, Product
+from .loops import emit_loop
+from .machine import Target
+from .memory import Plan
+from .products import best_tiling, emit_product
+from .schedule import Stage
+
+SHARE_OUT = "autograd_lite_share_out"
+
+
+def emit(plan: Plan, target: Target) -> tuple[str, int]:
+    """The module's text, and the bytes of arena that it needs."""
+    emitter = _Emitter(plan, target)
+    code = emitter.module.function(ADDRESS)
+    (frame,) = code.parameters
+    for number, stage in enumerate(plan.stages, 1):
+        if stage.slice == stage.rows:
+            for kernel in stage.axes:
+                emitter.call_whole(code, kernel)
+        elif stage.shares == 1:
+            code.call(emitter.share(stage), [frame, code.index(0)])
+        else:
+            code.call(
+                SHARE_OUT, [code.symbol(emitter.share(stage)), frame, code.index(stage.shares)]
+            )
+        if number == plan.gate:
+            flags = [emitter.address(code, flag).load() for flag in plan.checks]
+            with code.when(~functools.reduce(operator.and_, flags)):
+                code.ret(code.constant(0, INT))
+    code.ret(code.constant(1, INT))
+    code.define("run")
+    shares = max((stage.shares for stage in plan.stages), default=1)
+    return str(emitter.module), plan.arena_bytes + shares * emitter.share_bytes
+
+
+def _slices(stage: Stage) -> list[int]:
+    """The number of rows in a full slice, and in the last if that is short."""
+    return [rows for rows in (stage.slice, stage.rows % stage.slice) if rows]
+
+
+class _Emitter:
+    """Past the planned buffers, the arena has for each share its slices and room for packing."""
+
+    def __init__(self, plan: Plan, target: Target) -> None:
+        self.plan, self.target, self.module = plan, target, Module()
+        packing = [
+            best_tiling(
+                kernel if stage.slice == stage.rows else kernel.resized(axis, rows), target
+            ).scratch_bytes
+            for stage in plan.stages
+            for kernel, axis in stage.axes.items()
+            for rows in _slices(stage)
+            if isinstance(kernel, Product)
+        ]
+        self.share_bytes = (
+            plan.scratch_bytes + math.ceil(max(packing, default=0) / ALIGNMENT) * ALIGNMENT
+        )
+
+    def _arena(self, code: Function) -> Pointer:
+        return Pointer(Pointer(code.parameters[0], ADDRESS).load(), BYTE)
+
+    def _scratch(self, code: Function, share: Any) -> Pointer:
+        return self._arena(code) + self.plan.arena_bytes + share * self.share_bytes
+
+    def address(self, code: Function, buffer: Buffer, share: Any = 0) -> Pointer:
+        if buffer.argument is not None:
+            return Pointer(
+                (Pointer(code.parameters[0], ADDRESS) + (1 + buffer.argument)).load(), buffer.dtype
+            )
+        base = self._scratch(code, share) if buffer in self.plan.local else self._arena(code)
+        return (base + self.plan.offsets[buffer]).to(buffer.dtype)
+
+    def call_whole(self, code: Function, kernel: Kernel) -> None:
+        pointers = [self.address(code, x.buffer) + x.offset for x in kernel.accesses]
+        self._call(code, kernel, pointers, 0, code.constant(True, BOOL), set())
+
+    def share(self, stage: Stage) -> str:
+        """A function of the frame and a share's number, which runs that share's slices."""
+        code = self.module.function(ADDRESS, INDEX)
+        share, count = code.parameters[1], math.ceil(stage.rows / stage.slice)
+        start, stop = share * count / stage.shares, (share + 1) * count / stage.shares
+        with code.loop(stop, start) as number:
+            for rows in _slices(stage):
+                full = number < stage.rows // stage.slice
+                with code.when(full if rows == stage.slice else ~full):
+                    self._slice(code, stage, share, number * stage.slice, rows, number.equal(start))
+        return code.define()
+
+    def _slice(
+        self, code: Function, stage: Stage, share: Vector, row: Vector, rows: int, first: Vector
+    ) -> None:
+        for kernel, axis in stage.axes.items():
+            pointers = []
+            for buffer, offset, strides, _ in kernel.accesses:
+                pointer = self.address(code, buffer, share) + offset
+                if buffer in stage.partials:
+                    pointer += share * (buffer.size // stage.shares)
+                pointers.append(
+                    pointer if buffer in self.plan.local else pointer + row * strides[axis]
+                )
+            several = stage.rows > stage.slice * stage.shares
+            running = {
+                i for i, write in enumerate(kernel.writes) if several and not write.strides[axis]
+            }
+            self._call(code, kernel.resized(axis, rows), pointers, share, first, running)
+
+    def _call(
+        self,
+        caller: Function,
+        kernel: Kernel,
+        addresses: list[Pointer],
+        share: Any,
+        first: Vector,
+        running: set[int],
+    ) -> None:
+        args = [pointer.address for pointer in addresses]
+        args += [(self._scratch(caller, share) + self.plan.scratch_bytes).address, first]
+        code = self.module.function(*[arg.dtype for arg in args])
+        *parameters, scratch, first = code.parameters
+        pointers = [
+            Pointer(p, x.buffer.dtype) for p, x in zip(parameters, kernel.accesses, strict=True)
+        ]
+        if isinstance(kernel, Loop):
+            emit_loop(code, kernel, self.target, pointers, first, running)
+        elif isinstance(kernel, Product):
+            emit_product(
+                code,
+                kernel,
+                self.target,
+                pointers,
+                first if running else None,
+                Pointer(scratch, BYTE),
+            )
+        caller.call(code.define(inline=kernel.size <= 16), args)

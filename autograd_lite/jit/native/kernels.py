@@ -1,0 +1,109 @@
+"""A kernel is a nest of loops over `shape` that reads and writes buffers through strides."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+
+@dataclass(eq=False)
+class Buffer:
+    size: int
+    dtype: np.dtype[Any]
+    argument: int | None = None  # its place among the function's arguments; None in the arena
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+
+class Access(NamedTuple):
+    """At loop position i, the element `offset + dot(i, strides)`, plus the lookups if indirect."""
+
+    buffer: Buffer
+    offset: int
+    strides: tuple[int, ...]
+    indirect: bool = False
+
+
+class Step(NamedTuple):
+    """One elementwise operation on earlier steps; or "load" of read `args[0]`; or "number"."""
+
+    name: str
+    args: tuple[Any, ...]
+    dtype: np.dtype[Any]
+
+
+class Store(NamedTuple):
+    step: int
+    combine: str | None = None  # the ufunc that joins values which land on one element
+    onto: bool = False  # whether they also join what is there already
+
+
+class Lookup(NamedTuple):
+    """An index array: each of its values picks one of `length` elements, `stride` apart."""
+
+    read: int
+    length: int
+    stride: int
+
+
+@dataclass(eq=False)
+class Kernel:
+    shape: tuple[int, ...]
+    reads: list[Access]
+    writes: list[Access]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def accesses(self) -> list[Access]:
+        return self.reads + self.writes
+
+    def resized(self, axis: int, length: int) -> Self:
+        return replace(self, shape=(*self.shape[:axis], length, *self.shape[axis + 1 :]))
+
+
+@dataclass(eq=False)
+class Product(Kernel):
+    """Matrix products. The loops are (*stack, rows, columns, depth)."""
+
+    def __str__(self) -> str:
+        *stack, rows, columns, depth = self.shape
+        return f"matmul {[*stack, rows, depth]} by {[depth, columns]}"
+
+
+@dataclass(eq=False)
+class Loop(Kernel):
+    """Fused elementwise work and reductions, with one store for each write."""
+
+    steps: list[Step]
+    stores: list[Store]
+    lookups: tuple[Lookup, ...] = ()
+
+    def __str__(self) -> str:
+        names = [step.name for step in self.steps if step.name not in ("load", "number")]
+        names += [f"{store.combine}.reduce" for store in self.stores if store.combine]
+        names += ["index"] * bool(self.lookups)
+        return f"loop {list(self.shape)}: {', '.join(names) or 'copy'}"
+
+
+@dataclass
+class Dataflow:
+    """Kernels, each after those whose writes it needs."""
+
+    kernels: list[Kernel]
+    inputs: list[Buffer]
+    outputs: list[Buffer]
+    checks: list[Buffer]  # one-byte flags, which must all come out true
+
+
+def copy_loop(shape: tuple[int, ...], source: Access, target: Access) -> Loop:
+    return Loop(shape, [source], [target], [Step("load", (0,), source.buffer.dtype)], [Store(0)])
+
+
+def contiguous_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple([math.prod(shape[axis + 1 :]) for axis in range(len(shape))])

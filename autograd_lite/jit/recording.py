@@ -1,0 +1,331 @@
+"""Runs a function once for real, and says what a replay of that call must read, write and return."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from ..core import Node, Tensor, current_mode, observing, topological_order, tree
+from .guards import BY_VALUE, Guard, Reach, Unguardable
+from .program import Program, Value, frozen
+from .recorder import External, Recorder
+from .signature import Signature
+from .source import Source
+from .stand_in import StandIn, real, stand_in
+from .watch import Watch
+
+
+class Result(NamedTuple):
+    """One leaf of what the function returns.
+
+    static:       `what` itself.
+    state, grad:  the external tensor numbered `what`, or its new .grad.
+    plain:        program output `what`, as a NumPy value.
+    constant, spent, live: that output as a Tensor with no graph, a used one, or one to be used.
+    """
+
+    kind: Literal["static", "state", "grad", "plain", "constant", "spent", "live"]
+    what: Any
+    is_view: bool = False
+
+
+class Recording:
+    """External tensor i is called `variables[i]` in generated code."""
+
+    def __init__(
+        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
+        self.source = Source(current_mode=current_mode)
+        self.signature = Signature(self.source, args, kwargs)
+        self.signature.lines.append(
+            Guard(f"current_mode() == {self.source.name(current_mode())}", "no_grad")
+        )
+        self.guards: list[Guard] = []
+        self._recorder, self._watch = Recorder(), Watch()
+        self._outputs: list[Value] = []
+        self._variables: dict[External, str] = {}
+
+        returned = self._run(function, args, kwargs)
+        leaves, self.structure = tree.flatten(returned)
+        has_stand_ins = any(type(leaf) is StandIn for leaf in leaves)
+        self.returned = (
+            tree.unflatten(self.structure, map(self._real, leaves)) if has_stand_ins else returned
+        )
+        self.code = set(self._watch.scopes)
+        try:
+            static = [
+                (p, leaf)
+                for i, (p, leaf) in enumerate(
+                    zip(self.signature.paths, self.signature.leaves, strict=True)
+                )
+                if not self._arguments.get(i)
+            ]
+            reach = Reach(
+                self.source, self._watch, [(getattr(function, "__name__", "f"), function), *static]
+            )
+            self.guards = reach.guards
+            self._describe(leaves, reach)
+        except Unguardable as error:
+            self._recorder.refuse(str(error))
+        if self._watch.draw:
+            self._recorder.refuse(f"it draws from {self._watch.draw}; ag.random compiles")
+        self.refusal = self._recorder.refusal
+        self.externals = list(self._recorder.externals.values())
+
+    def _run(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        leaves = list(self.signature.leaves)
+        self._arguments: dict[int, External] = {}
+        for position in self.signature.dynamic:
+            if not isinstance(leaves[position], Tensor):
+                leaves[position] = stand_in(leaves[position])
+            external = self._arguments[position] = self._recorder.external(leaves[position])
+            self._variables.setdefault(external, f"a{position}")
+        copies: list[tuple[Any, Any, Any]] = []
+        args, kwargs = _substitute((args, kwargs), iter(leaves), copies)
+        before = tree.flatten((args, kwargs))
+        try:
+            with observing(self._recorder), self._watch.running():
+                return function(*args, **kwargs)
+        finally:
+            if not _identical(before, tree.flatten((args, kwargs))):
+                self._recorder.refuse("it changes a list or dict among its arguments")
+                _write_back(copies, self._real)
+
+    def _real(self, leaf: Any) -> Any:
+        for position, external in self._arguments.items() if type(leaf) is StandIn else ():
+            if leaf is external.tensor:
+                return self.signature.leaves[position]
+        return real(leaf)
+
+    def _describe(self, leaves: list[Any], reach: Reach) -> None:
+        recorder = self._recorder
+        self.writes: dict[External, int] = {}  # the output that holds each tensor's new values
+        self.grads: dict[External, int | None] = {}
+        for external in list(recorder.externals.values()):
+            self._describe_changes(external)
+        results: dict[int, Result] = {}
+        for leaf in leaves:
+            if id(leaf) not in results:
+                results[id(leaf)] = self._describe_result(leaf, reach)
+        self.results = [results[id(leaf)] for leaf in leaves]
+        self._describe_tensors(reach)
+
+        used = {*self._outputs, *(arg for value in recorder.operations for arg in value.args)}
+        self.inputs = [
+            external
+            for external in recorder.externals.values()
+            if external.value in used
+            or external in self.writes
+            or (external.grad_of and self.grads.get(external.grad_of) is not None)
+        ]
+        self.program = Program([x.value for x in self.inputs], recorder.operations, self._outputs)
+
+    def _output(self, array: Any) -> int:
+        self._outputs.append(self._recorder.value_of(array))
+        return len(self._outputs) - 1
+
+    def _describe_changes(self, external: External) -> None:
+        tensor, grad = external.tensor, external.tensor._grad
+        if _kind(tensor._node) != _kind(external.node) or not (
+            tensor.is_leaf or tensor._node is external.node
+        ):
+            self._recorder.refuse(
+                "it changes requires_grad of a tensor that outlives the call, or gives it a graph (detach what you accumulate)"
+            )
+        if tensor._data is not external.data:
+            self.writes[external] = self._output(tensor)
+            owner = external.grad_of
+            if not tensor.is_leaf or (owner and owner.tensor._grad not in {None, tensor}):
+                self._recorder.refuse("it updates a computed tensor or an outdated .grad in place")
+        if external.grad_set and (grad is None or grad is not external.grad):
+            self.grads[external] = None if grad is None else self._output(grad)
+            if grad is not None and grad._node is not None:
+                self._recorder.refuse(
+                    "it leaves a graph on a .grad; use ag.grad for higher derivatives"
+                )
+
+    def _describe_result(self, leaf: Any, reach: Reach) -> Result:
+        recorder = self._recorder
+        if (
+            leaf is None
+            or isinstance(leaf, BY_VALUE)
+            or (id(leaf) in reach.visited and not isinstance(leaf, Tensor))
+        ):
+            return Result("static", leaf)
+        if not isinstance(leaf, Tensor | np.ndarray):
+            raise Unguardable(
+                f"it returns a new {type(leaf).__name__}; return arrays in lists, tuples or dicts"
+            )
+        if isinstance(leaf, Tensor) and recorder.is_external(leaf):
+            return Result("state", recorder.external(leaf))
+        if isinstance(leaf, np.ndarray):
+            return Result("plain", self._output(leaf))
+        for external in self.grads:
+            if external.tensor._grad is leaf:
+                return Result("grad", external)
+
+        graph = topological_order([leaf._node]) if leaf._node else []
+        live = any(node.primitive is None for node in graph)
+        waiting = any(
+            node.time > recorder.start and node.holder and node.holder() is not None
+            for node in graph
+        )
+        if leaf._grad is not None or (live and (waiting or recorder.uses_updated_leaf)):
+            recorder.refuse(
+                "it returns a tensor that has or awaits a .grad of its own, or that depends on a parameter it has updated; return .grad or .detach() instead"
+            )
+        return Result(
+            "live" if live else "spent" if graph else "constant", self._output(leaf), leaf._is_view
+        )
+
+    def _describe_tensors(self, reach: Reach) -> None:
+        """Guards on all the state of a Tensor that is not a run-time input."""
+        name, externals = self.source.name, self._recorder.externals
+        guards = []
+        tensors = {
+            f"a{i}": x
+            for i, x in self._arguments.items()
+            if isinstance(self.signature.leaves[i], Tensor)
+        }
+        for variable, external in tensors.items():
+            fixed = id(external.tensor) in reach.tensors
+            twin = name(external.tensor) if fixed else self._variables[external]
+            test = (
+                f"{variable} is {twin}"
+                if twin != variable
+                else f"id({variable}) not in {name(reach.tensors)}"
+            )
+            guards.append(Guard(test, "which tensors are passed"))
+        distinct = [variable for variable, x in tensors.items() if self._variables[x] == variable]
+
+        for external in externals.values():
+            path = reach.tensors.get(id(external.tensor), (None, "an argument"))[1]
+            if external.grad_of is not None:
+                self._variables[external] = f"{self._variables[external.grad_of]}._grad"
+                if id(external.tensor) in reach.tensors:
+                    raise Unguardable(f"it reaches `{path}` as a .grad too")
+                if tensors:
+                    distinct.append(self._variables[external])
+            elif external not in self._variables:
+                if id(external.tensor) not in reach.tensors:
+                    raise Unguardable(
+                        f"it uses a tensor of shape {external.tensor.shape} that comes neither from its arguments nor from a variable that it names"
+                    )
+                self._variables[external] = name(external.tensor)
+            variable = self._variables[external]
+            if external.grad_read:
+                test = f"{variable}._grad is {'None' if external.grad is None else 'not None'}"
+                guards.append(Guard(test, f"whether {path} has a .grad"))
+            if type(external.tensor) is not StandIn:
+                guards.append(
+                    Guard(_kind(external.node).format(variable), f"requires_grad of {path}")
+                )
+        if len(distinct) > 1:
+            test = f"len({{{', '.join(f'id({variable})' for variable in distinct)}}}) == {len(distinct)}"
+            guards.append(Guard(test, "which tensors are passed"))
+        for tensor, path in reach.tensors.values():
+            if id(tensor) not in externals:
+                guards.append(
+                    Guard(_kind(tensor._node).format(name(tensor)), f"requires_grad of {path}")
+                )
+        self.signature.lines += guards
+
+    def variable(self, external: External) -> str:
+        """The expression for an external tensor in generated code."""
+        return self._variables[external]
+
+    def fingerprint(self) -> tuple[Hashable, ...]:
+        """Equal for two recordings only if one can stand for the other."""
+
+        def label(what: Any) -> Hashable:
+            if not isinstance(what, External):
+                return frozen(what) if what is None or isinstance(what, BY_VALUE) else id(what)
+            variable = self._variables[what]
+            return (
+                variable
+                if variable[0] == "a"
+                else ("grad", label(what.grad_of))
+                if what.grad_of
+                else id(what.tensor)
+            )
+
+        changes = [(label(x), output) for x, output in (*self.writes.items(), *self.grads.items())]
+        results = [(result.kind, label(result.what)) for result in self.results]
+        return (
+            *self.program.fingerprint(),
+            *map(label, self.inputs),
+            *changes,
+            *results,
+            self.structure,
+        )
+
+    def first_difference(self, other: tuple[Hashable, ...]) -> str:
+        """Where this recording parts from the one with the fingerprint `other`."""
+        pairs = zip(self.program.operations, self.fingerprint()[1:], other[1:], strict=False)
+        for value, mine, theirs in pairs:
+            if mine != theirs:
+                numbers = [
+                    str(arg.data) for arg in value.args if arg.data is not None and not arg.shape
+                ]
+                return f"`{value.name}`" + "".join(f" with {number}" for number in numbers)
+        return "what it returns or stores"
+
+    def redo(self, run: Callable[..., Any], failed: Any) -> Any:
+        """Replace the call's effects and result by those of `run`, from the same start."""
+        finished = [
+            (x.tensor, x.tensor._data, x.tensor._node, x.tensor._grad) for x in self.externals
+        ]
+        result = failed
+        try:
+            self.undo()
+            result = run(*[self.signature.leaves[i] for i in self.signature.dynamic])
+        finally:
+            if result is failed:  # rounding has tipped a check that the function itself passed
+                for tensor, *state in finished:
+                    tensor._data, tensor._node, tensor._grad = state
+        return self.returned if result is failed else result
+
+    def undo(self) -> None:
+        """Put every tensor back as it was before the call."""
+        for external in self.externals:
+            external.restore()
+
+
+def _kind(node: Node | None) -> str:
+    """A test that a tensor is, like this node's, a constant, a leaf or a computed one."""
+    if node is None:
+        return "{0}._node is None"
+    return "{0}._node.primitive is " + ("None" if node.primitive is None else "not None")
+
+
+def _substitute(value: Any, leaves: Any, copies: list[Any]) -> Any:
+    """`value` with the next `leaves`. A container is copied only if it has to be."""
+    structure = tree.flatten(value)[1] if isinstance(value, list | tuple | dict) else None
+    if structure is None:
+        return next(leaves)
+    kind, keys, _ = structure
+    old = list(value.values() if keys is not None else value)
+    new = [_substitute(item, leaves, copies) for item in old]
+    if all(a is b for a, b in zip(old, new, strict=True)):
+        return value
+    copy = tree.unflatten((kind, keys, (None,) * len(new)), new)
+    copies.append((value, copy))
+    return copy
+
+
+def _identical(first: tuple[list[Any], Any], second: tuple[list[Any], Any]) -> bool:
+    return first[1] == second[1] and all(a is b for a, b in zip(first[0], second[0], strict=True))
+
+
+def _write_back(copies: list[Any], restored: Callable[[Any], Any]) -> None:
+    originals = {id(copy): original for original, copy in copies}
+
+    def original(item: Any) -> Any:
+        return originals[id(item)] if id(item) in originals else tree.map_leaves(restored, item)
+
+    for target, copy in copies:
+        if isinstance(target, list):
+            target[:] = map(original, copy)
+        elif isinstance(target, dict):
+            target.clear()
+            target.update({key: original(item) for key, item in copy.items()})

@@ -1,0 +1,151 @@
+"""Notes which Python code runs during a recording, and so which names the function can use."""
+
+import dis
+import functools
+import linecache
+import os
+import random
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core import tree
+
+ENGINE = __name__.partition(".")[0]
+_LIBRARIES = frozenset({ENGINE, "numpy", "scipy", "pandas"})
+_REFLECTION = frozenset(
+    {"getattr", "hasattr", "vars", "dir", "__dict__", "__getattribute__", "__reduce_ex__"}
+    | {"attrgetter", "methodcaller"}
+)
+_STANDARD_FOLDER = os.path.dirname(os.__file__)
+
+
+def is_library(module: Any) -> bool:
+    """Whether a module of this name is taken to be unchanging, and to ignore users' attributes."""
+    return str(module).partition(".")[0] in _LIBRARIES
+
+
+def is_standard(module: Any) -> bool:
+    root = str(module).partition(".")[0]
+    path = getattr(sys.modules.get(root), "__file__", None) or _STANDARD_FOLDER
+    return root in sys.stdlib_module_names and path.startswith(_STANDARD_FOLDER)
+
+
+def calling_line() -> str:
+    """Where the innermost user code stands now."""
+    frame = sys._getframe(user_stack_level() - 1)
+    path, line = frame.f_code.co_filename, frame.f_lineno
+    return f"{path}, line {line}: {linecache.getline(path, line).strip()}".rstrip(": ")
+
+
+def user_stack_level() -> int:
+    """The caller's `stacklevel` for a warning about the innermost user code."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and _is_foreign(frame.f_globals.get("__name__")):
+        frame, level = frame.f_back, level + 1
+    return level
+
+
+def _is_foreign(module: Any) -> bool:
+    return is_library(module) or is_standard(module)
+
+
+class Names(NamedTuple):
+    globals: frozenset[str]
+    attributes: frozenset[str]
+    modules: frozenset[str]
+    reflective: bool  # it may use any attribute of the objects that it holds
+
+
+@functools.lru_cache(maxsize=4096)
+def _names_in(code: CodeType) -> Names:
+    named = [
+        (op.opname, op.argval) for op in dis.get_instructions(code) if op.opcode in dis.hasname
+    ]
+    variables = {name for kind, name in named if kind.endswith(("_GLOBAL", "D_NAME"))}
+    attributes = {name for kind, name in named if not kind.endswith("_GLOBAL")}
+    texts = {text for text in tree.flatten(code.co_consts)[0] if isinstance(text, str)}
+    return Names(
+        frozenset(variables),
+        frozenset({*attributes, *texts, code.co_name}),
+        frozenset(name for kind, name in named if kind == "IMPORT_NAME"),
+        not _REFLECTION.isdisjoint(code.co_names),
+    )
+
+
+class Watch:
+    def __init__(self) -> None:
+        self.scopes: dict[tuple[CodeType, int], tuple[dict[str, Any], Names]] = {}  # of user code
+        self.attributes: set[str] = set()
+        self.reflected: dict[int, Any] = {}  # objects that reflective code has held
+        self.draw: str | None = None  # which generator outside the engine was used
+        self._reflective: dict[tuple[CodeType, int], bool] = {}
+        self._importing = 0
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        before, previous = _numpy_generator_state(), sys.getprofile()
+        sys.setprofile(self._event)
+        try:
+            yield
+        finally:
+            if hasattr(previous, "enable"):  # cProfile installs itself from C
+                previous.enable()  # type: ignore[union-attr]
+            else:
+                sys.setprofile(previous)
+        if before not in (None, _numpy_generator_state()):
+            self.draw = "NumPy's global generator"
+
+    def _event(self, frame: FrameType, event: str, detail: Any) -> None:
+        if event == "c_call":
+            drawing = detail is os.urandom or isinstance(detail.__self__, random.Random)
+            if drawing and not self._importing:
+                self.draw = f"a Python or NumPy generator ({calling_line()})"
+        elif event == "call" or event == "return":
+            code = frame.f_code
+            if code.co_name == "_find_and_load":  # a first import does not happen again
+                self._importing += 1 if event == "call" else -1
+            if self._importing:
+                return
+            key = code, id(frame.f_globals)
+            if key not in self._reflective:
+                self._reflective[key] = self._note(code, frame.f_globals)
+            held = list(frame.f_locals.values()) if self._reflective[key] else []
+            if (
+                event == "return"
+                and (caller := frame.f_back)
+                and self._reflective.get((caller.f_code, id(caller.f_globals)))
+            ):
+                held.append(detail)
+            for thing in held:
+                items = (
+                    thing.values()
+                    if type(thing) is dict
+                    else thing
+                    if type(thing) in (list, tuple)
+                    else ()
+                )
+                self.reflected.update({id(item): item for item in (thing, *items)})
+
+    def _note(self, code: CodeType, scope: dict[str, Any]) -> bool:
+        module = scope.get("__name__")
+        if is_library(module) or module == "contextlib":
+            return False
+        names = _names_in(code)
+        self.attributes |= names.attributes
+        if not is_standard(module):
+            if not {"globals", "eval", "exec"}.isdisjoint(names.globals):
+                names = names._replace(globals=names.globals | scope.keys() - {"__builtins__"})
+            self.scopes[code, id(scope)] = scope, names
+        return names.reflective
+
+
+def _numpy_generator_state() -> Any:
+    if "numpy.random" not in sys.modules:
+        return None
+    _, key, *position = np.random.get_state()
+    return np.asarray(key).tobytes(), position
