@@ -7,17 +7,10 @@ import numpy as np
 from numpy.linalg._linalg import SlogdetResult
 
 from ..core import Primitive, implements
-from .matrices import as_matrices
-from .products import owned
+from .arguments import owned
+from .matrices import as_matrices, possibly
+from .scans import product_of_others
 from .values import check
-
-
-def _products_of_others(x: Any) -> Any:
-    """For each element, the product of the others along the last axis, with no division."""
-    before, after = np.ones_like(x), np.ones_like(x)
-    before[..., 1:] = np.cumprod(x[..., :-1], -1)
-    after[..., :-1] = np.cumprod(x[..., :0:-1], -1)[..., ::-1]
-    return before * after
 
 
 def _cofactors_by_svd(a: Any, direction: Any = None) -> Any:
@@ -26,9 +19,9 @@ def _cofactors_by_svd(a: Any, direction: Any = None) -> Any:
     u, s, vt = np.linalg.svd(np.where(finite, a, 0))
     sign = np.where(finite, np.sign(np.linalg.det(u @ vt))[..., None, None], np.nan)
     if direction is None:
-        return sign * (u * _products_of_others(s)[..., None, :]) @ vt
+        return sign * (u * product_of_others(s)[..., None, :]) @ vt
     eye = np.eye(s.shape[-1], dtype=bool)
-    without_pair = np.where(eye, 0, _products_of_others(np.where(eye, 1, s[..., None, :])))
+    without_pair = np.where(eye, 0, product_of_others(np.where(eye, 1, s[..., None, :])))
     turned = u.mT @ direction @ vt.mT
     diagonal = without_pair @ np.diagonal(turned, 0, -2, -1)[..., None]
     return sign * u @ (eye * diagonal - without_pair * turned.mT) @ vt
@@ -49,10 +42,10 @@ def _cofactors_forward(determinant: Any, a: Any, *directions: Any) -> Any:
     if directions:
         return _cofactors_along(a, *directions)
     # Accurate even near singularity, because both factors come from the same LU decomposition.
-    if (abs(determinant) >= np.finfo(a.dtype).tiny).all():
+    if not possibly(abs(determinant) < np.finfo(a.dtype).tiny):
         with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
             cofactors = determinant * np.linalg.inv(a).mT
-            if np.isfinite(cofactors).all():
+            if not possibly(~np.isfinite(cofactors)):
                 return cofactors
     return _cofactors_by_svd(a)
 
@@ -63,6 +56,12 @@ def _cofactors_rule(g: Any, y: Any, inputs: Any, wanted: list[bool]) -> list[Any
     for i in range(2, len(inputs)):
         shares.append(_cofactors(*inputs[:i], g, *inputs[i + 1 :]) if wanted[i] else None)
     return shares
+
+
+def _slogdet_forward(a: Any) -> Any:
+    packed = np.empty((*a.shape[:-2], 1, 2), a.dtype)
+    packed[..., 0, 0], packed[..., 0, 1] = np.linalg.slogdet(a)
+    return packed
 
 
 def _slogdet_rule(g: Any, y: Any, a: Any) -> Any:
@@ -79,9 +78,7 @@ _cofactors = Primitive("cofactors", _cofactors_forward, joint=_cofactors_rule)
 _det = Primitive(
     "det", lambda a: np.linalg.det(a)[..., None, None], lambda g, y, a: g * _cofactors(y, a)
 )
-_slogdet = Primitive(
-    "slogdet", lambda a: np.stack(np.linalg.slogdet(a), -1)[..., None, :], _slogdet_rule
-)
+_slogdet = Primitive("slogdet", _slogdet_forward, _slogdet_rule)
 
 
 @implements(np.linalg.det)
@@ -93,4 +90,4 @@ def _numpy_det(a: Any) -> Any:
 @implements(np.linalg.slogdet)
 def _numpy_slogdet(a: Any) -> Any:
     packed = _slogdet(as_matrices("slogdet", a, square=True))
-    return SlogdetResult(packed.detach()[..., 0, 0].copy(), owned(packed[..., 0, 1]))
+    return SlogdetResult(packed[..., 0, 0].detach(), owned(packed[..., 0, 1]))

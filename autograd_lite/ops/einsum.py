@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core import as_operand, implements
-from .products import arranged, matmul, owned
+from .arguments import covers, owned, require_option
+from .products import arranged, matmul
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase  # numbered as in NumPy's sublists
 Path = tuple[tuple[int, ...], ...]
@@ -52,7 +53,8 @@ def _parse(subscripts: str, shapes: tuple[tuple[int, ...], ...]) -> tuple[list[s
         require(letters <= set(_LETTERS), f"{term!r} may hold only letters and one '...'")
 
     spare = "".join([letter for letter in _LETTERS if letter not in subscripts])
-    inputs, widest, sizes = [], 0, {}
+    inputs, widest = [], 0
+    sizes: dict[str, int] = {}
     for term, shape in zip(terms, shapes, strict=True):
         width = max(len(shape) - len(term) + 3, 0) if "..." in term else 0
         labels = term.replace("...", spare[:width][::-1])  # broadcasting aligns the last axes
@@ -133,8 +135,17 @@ def _multiplied(a: _Term, b: _Term, needed: str) -> _Term:
 
 
 @implements(np.einsum)
-def _einsum(*operands: Any, optimize: Any = False, dtype: Any = None) -> Any:
+def _einsum(
+    *operands: Any,
+    optimize: Any = False,
+    dtype: Any = None,
+    casting: str = "safe",
+    out: Any = None,
+    order: str = "K",
+) -> Any:
     """A good order is found whatever `optimize` says, unless it is an explicit path."""
+    require_option("einsum", "out", out, None)
+    require_option("einsum", "order", order, "K", "C")
     subscripts, *arrays = operands
     if not isinstance(subscripts, str):
         arrays = list(operands[:-1:2])
@@ -150,7 +161,7 @@ def _einsum(*operands: Any, optimize: Any = False, dtype: Any = None) -> Any:
         raise ValueError(f"einsum has no optimize={optimize!r}. Use True or an explicit path.")
 
     terms = [
-        _Term(array if array.dtype == dtype else array.astype(dtype), labels)
+        _Term(array if array.dtype == dtype else array.astype(dtype, casting=casting), labels)
         for array, labels in zip(arrays, inputs, strict=True)
     ]
     for step in path:
@@ -180,7 +191,7 @@ def _best_splits(sizes: tuple[int, ...]) -> dict[tuple[int, int], int]:
     return splits
 
 
-@implements(np.linalg.multi_dot)
+@covers(np.linalg.multi_dot)
 def _multi_dot(arrays: Sequence[Any]) -> Any:
     chain = [as_operand(array) for array in arrays]
     if len(chain) == 2:

@@ -9,9 +9,9 @@ from numpy.linalg._linalg import QRResult
 
 from ..core import Primitive, implements
 from . import determinants, einsum, norms  # noqa: F401 (the rest of np.linalg)
-from .activations import as_float
+from .arguments import as_dtype, as_float, owned
 from .matrices import as_matrices, lower_half, mirrored, onto_triangle, pack, unpack
-from .products import matmul, owned
+from .products import matmul
 from .spectral import through_complement
 from .values import check
 
@@ -130,7 +130,7 @@ def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
             "stack, use np.linalg.pinv(a) @ b."
         )
     dtype, eps = np.result_type(a.dtype, b.dtype), float(np.finfo(np.float64).eps)
-    a = a if a.dtype == dtype else a.astype(dtype)
+    a = as_dtype(a, dtype)
     rcond = eps * max(a.shape) if rcond is None else float(rcond) if 0 < rcond < 1 else eps / 2
     solution = _numpy_pinv(a, rcond) @ b
     residuals = np.zeros(0, dtype)

@@ -4,25 +4,25 @@ from typing import Any
 
 import numpy as np
 
-from ..core import as_operand
-from .products import owned
+from .arguments import as_float, owned
 
 
 def as_matrices(name: str, a: Any, square: bool = False) -> Any:
     """`a` as floats of shape (..., m, n)."""
-    a = as_operand(a)
+    a = as_float(a)
     if a.ndim < 2 or (square and a.shape[-1] != a.shape[-2]):
         wanted = "(..., n, n)" if square else "(..., m, n)"
         raise np.linalg.LinAlgError(f"{name} needs matrices of shape {wanted}, not {a.shape}.")
-    return a if a.dtype.kind == "f" else a.astype(np.float64)
+    return a
 
 
 def pack(*blocks: Any) -> Any:
     """Plain matrices one above the other, padded with zeros: a primitive has only one result."""
-    height, width = sum(b.shape[-2] for b in blocks), max(b.shape[-1] for b in blocks)
-    packed = np.zeros((*blocks[0].shape[:-2], height, width), blocks[0].dtype)
-    for part, block in zip(unpack(packed, *[b.shape[-2:] for b in blocks]), blocks, strict=True):
-        part[...] = block
+    height, width = sum([b.shape[-2] for b in blocks]), max([b.shape[-1] for b in blocks])
+    packed, top = np.zeros((*blocks[0].shape[:-2], height, width), blocks[0].dtype), 0
+    for block in blocks:
+        packed[..., top : top + block.shape[-2], : block.shape[-1]] = block
+        top += block.shape[-2]
     return packed
 
 
@@ -38,8 +38,10 @@ def unpack(packed: Any, *shapes: tuple[int, ...]) -> list[Any]:
 
 def lower_half(like: Any) -> Any:
     """Ones below the diagonal and halves on it."""
-    order = np.arange(like.shape[-1], dtype=np.result_type(like.dtype, np.float32))
-    return (np.sign(order[:, None] - order) + 1) * 0.5
+    n = like.shape[-1]
+    half = (np.arange(n)[:, None] >= np.arange(n)).astype(like.dtype)
+    half.flat[:: n + 1] = 0.5
+    return half
 
 
 def mirrored(a: Any) -> Any:
@@ -61,4 +63,4 @@ def largest(x: Any) -> Any:
 
 def possibly(mask: Any) -> bool:
     """False if `mask` is plain and all false, so that a rule may skip work with no effect."""
-    return type(mask) is not np.ndarray or bool(mask.any())
+    return type(mask) is not np.ndarray or bool(np.count_nonzero(mask))

@@ -7,12 +7,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..core import Primitive, implements
-from .activations import as_float
-from .products import owned
-
-
-def _kept(shape: tuple[int, ...], axis: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple([1 if i in axis else n for i, n in enumerate(shape)])
+from .arguments import as_axes, as_float, owned
+from .reductions import kept_shape, unreduce
 
 
 def _quick_length(x: Any, axis: tuple[int, ...]) -> Any:
@@ -23,7 +19,7 @@ def _quick_length(x: Any, axis: tuple[int, ...]) -> Any:
         low = high = squares = np.vdot(flat, flat)  # unlike dot, it does not warn of overflow
     else:
         with np.errstate(over="ignore", under="ignore"):
-            squares = (x * x).sum(axis)
+            squares = np.vecdot(x, x) if axis == (x.ndim - 1,) else (x * x).sum(axis)
         low, high = squares.min(initial=1), squares.max(initial=1)
     return np.sqrt(squares) if limits.tiny / limits.eps < low and high < np.inf else None
 
@@ -40,8 +36,12 @@ def _norm_forward(x: Any, axis: tuple[int, ...], power: float) -> Any:
 
 
 def _norm_rule(g: Any, y: Any, x: Any, axis: tuple[int, ...], power: float) -> Any:
-    if y.ndim:
-        g, y = g.reshape(_kept(x.shape, axis)), y.reshape(_kept(x.shape, axis))
+    g, y = unreduce(g, x, axis), unreduce(y, x, axis)
+    if power == 2 and type(x) is np.ndarray and x.size > 4096:
+        with np.errstate(all="ignore"):
+            factor = g / y
+        if np.all((abs(factor) >= np.finfo(x.dtype).tiny) & np.isfinite(factor)):
+            return x * factor  # one pass over x, when the factor is in range
     ratio = x / np.where(y == 0, np.inf, y)
     if power == 2:
         return ratio * g
@@ -88,15 +88,20 @@ def _of_matrices(x: Any, order: Any, axis: tuple[int, ...]) -> Any:
     return _greatest(sizes, (-1,)) if order > 0 else sizes.min(-1)
 
 
-def _measure(norm: Any, x: Any, order: Any, axis: Any, keepdims: bool) -> Any:
-    axis = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
+def _axes(axis: Any, ndim: int) -> tuple[int, ...]:
+    """Unsorted, because the first of two is the axis of the rows."""
+    return normalize_axis_tuple(axis, ndim) if isinstance(axis, tuple) else as_axes(axis, ndim)
+
+
+def _measure(norm: Any, x: Any, order: Any, axis: tuple[int, ...], keepdims: bool) -> Any:
     result = norm(x, order, axis)
-    return owned(result.reshape(_kept(x.shape, axis))) if keepdims else result
+    return owned(result.reshape(kept_shape(x.shape, axis))) if keepdims else result
 
 
 @implements(np.linalg.vector_norm)
 def _vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
-    return _measure(_of_vectors, as_float(x), 2 if ord is None else ord, axis, keepdims)
+    x = as_float(x)
+    return _measure(_of_vectors, x, 2 if ord is None else ord, _axes(axis, x.ndim), keepdims)
 
 
 @implements(np.linalg.matrix_norm)
@@ -107,12 +112,12 @@ def _matrix_norm(x: Any, *, keepdims: bool = False, ord: Any = "fro") -> Any:
 @implements(np.linalg.norm)
 def _numpy_norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     x = as_float(x)
-    count = x.ndim if axis is None else len(normalize_axis_tuple(axis, x.ndim))
-    if count not in (1, 2) and (ord is not None or axis is not None):
+    axes = _axes(axis, x.ndim)
+    if len(axes) not in (1, 2) and (ord is not None or axis is not None):
         raise ValueError(
             f"norm works over one or two axes, but got shape {x.shape} and axis={axis}. "
             "np.linalg.vector_norm takes any number."
         )
     if ord is None:
-        return _measure(_of_vectors, x, 2, axis, keepdims)
-    return _measure(_of_vectors if count == 1 else _of_matrices, x, ord, axis, keepdims)
+        return _measure(_of_vectors, x, 2, axes, keepdims)
+    return _measure(_of_vectors if len(axes) == 1 else _of_matrices, x, ord, axes, keepdims)

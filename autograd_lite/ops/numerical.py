@@ -6,25 +6,24 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..core import Primitive, as_operand, astensor, implements
-from .activations import as_float
+from .arguments import along, as_dtype, as_float, owned
 from .indexing import getitem
-from .products import owned
 from .values import check
 
 
-def _along(x: Any, axis: int, start: int | None, stop: int | None) -> Any:
-    return x[(*[slice(None)] * axis, slice(start, stop))]
+def _cut(x: Any, axis: int, start: int | None, stop: int | None) -> Any:
+    return x[along(axis, slice(start, stop))]
 
 
 def _difference_rule(g: Any, y: Any, x: Any, axis: int) -> Any:
     if y.shape[axis] == 0:
         return np.zeros(x.shape, x.dtype)
-    inside = _along(g, axis, None, -1) - _along(g, axis, 1, None)
-    return np.concatenate([-_along(g, axis, None, 1), inside, _along(g, axis, -1, None)], axis)
+    inside = _cut(g, axis, None, -1) - _cut(g, axis, 1, None)
+    return np.concatenate([-_cut(g, axis, None, 1), inside, _cut(g, axis, -1, None)], axis)
 
 
 def _difference_forward(x: Any, axis: int) -> Any:
-    later, earlier = _along(x, axis, 1, None), _along(x, axis, None, -1)
+    later, earlier = _cut(x, axis, 1, None), _cut(x, axis, None, -1)
     return later != earlier if x.dtype == bool else later - earlier
 
 
@@ -57,6 +56,22 @@ def _ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
     return np.concatenate([part.astype(steps.dtype) for part in parts])
 
 
+def _central_forward(f: Any, axis: int) -> Any:
+    first = _cut(f, axis, 1, 2) - _cut(f, axis, None, 1)
+    last = _cut(f, axis, -1, None) - _cut(f, axis, -2, -1)
+    inside = (_cut(f, axis, 2, None) - _cut(f, axis, None, -2)) * 0.5
+    return np.concatenate([first, inside, last], axis)
+
+
+def _central_rule(g: Any, y: Any, f: Any, axis: int) -> Any:
+    first, last = _cut(g, axis, None, 1), _cut(g, axis, -1, None)
+    halves = np.concatenate([-first, first, _cut(g, axis, 1, -1) * 0.5, last, -last], axis)
+    return _cut(halves, axis, None, -2) - _cut(halves, axis, 2, None)
+
+
+_central = Primitive("central_difference", _central_forward, _central_rule, composite=True)
+
+
 def _slopes(f: Any, spacing: Any, axis: int, edge_order: int) -> Any:
     """The slope, at each point, of the parabola through it and its neighbours."""
     n = f.shape[axis]
@@ -65,28 +80,25 @@ def _slopes(f: Any, spacing: Any, axis: int, edge_order: int) -> Any:
             f"gradient with edge_order={edge_order} needs {edge_order + 1} or more points, but "
             f"axis {axis} has {n}."
         )
-    rises = _difference(f, axis=axis)
-    first, last = _along(rises, axis, None, 1), _along(rises, axis, -1, None)
-    if np.ndim(spacing) == 0:
-        inside = (_along(f, axis, 2, None) - _along(f, axis, None, -2)) * 0.5
-        if edge_order == 2:
-            first = 2 * first - _along(inside, axis, None, 1)
-            last = 2 * last - _along(inside, axis, -1, None)
-        return np.concatenate([first, inside, last], axis) / spacing
-
-    spacing = as_float(spacing)
-    if spacing.shape != (n,):
-        raise ValueError(
-            f"gradient needs one spacing or {n} coordinates for axis {axis}, not shape "
-            f"{spacing.shape}."
-        )
-    runs = _difference(spacing, axis=0).reshape((n - 1, *[1] * (f.ndim - axis - 1)))
-    chords, weight = rises / runs, runs[1:] / (runs[:-1] + runs[1:])
-    inside = weight * _along(chords, axis, None, -1) + (1 - weight) * _along(chords, axis, 1, None)
-    first, last = first / runs[:1], last / runs[-1:]
+    if spacing is None or np.ndim(spacing) == 0:
+        slopes = _central(f, axis=axis) if spacing is None else _central(f, axis=axis) / spacing
+        if edge_order == 1:
+            return slopes
+        chords, inside = slopes, _cut(slopes, axis, 1, -1)
+    else:
+        spacing = as_float(spacing)
+        if spacing.shape != (n,):
+            raise ValueError(
+                f"gradient needs one spacing or {n} coordinates for axis {axis}, not shape "
+                f"{spacing.shape}."
+            )
+        runs = _difference(spacing, axis=0).reshape((n - 1, *[1] * (f.ndim - axis - 1)))
+        chords, weight = _difference(f, axis=axis) / runs, runs[1:] / (runs[:-1] + runs[1:])
+        inside = weight * _cut(chords, axis, None, -1) + (1 - weight) * _cut(chords, axis, 1, None)
+    first, last = _cut(chords, axis, None, 1), _cut(chords, axis, -1, None)
     if edge_order == 2:  # a parabola's chord has the mean of the slopes at its ends
-        first = 2 * first - _along(inside, axis, None, 1)
-        last = 2 * last - _along(inside, axis, -1, None)
+        first = 2 * first - _cut(inside, axis, None, 1)
+        last = 2 * last - _cut(inside, axis, -1, None)
     return np.concatenate([first, inside, last], axis)
 
 
@@ -97,11 +109,12 @@ def _gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> 
     if edge_order not in (1, 2):
         raise ValueError(f"gradient takes an edge_order of 1 or 2, not {edge_order}.")
     if len(spacings) <= 1 and not any(map(np.ndim, spacings)):
-        spacings = (spacings or (1.0,)) * len(axes)
+        spacings = (spacings or (None,)) * len(axes)
     if len(spacings) != len(axes):
         raise TypeError(f"gradient got {len(spacings)} spacings for {len(axes)} axes.")
-    results = [_slopes(f, h, i, edge_order) for h, i in zip(spacings, axes, strict=True)]
-    results = [result if result.dtype == f.dtype else result.astype(f.dtype) for result in results]
+    results = [
+        as_dtype(_slopes(f, h, i, edge_order), f.dtype) for h, i in zip(spacings, axes, strict=True)
+    ]
     return results[0] if len(results) == 1 else tuple(results)
 
 
@@ -114,7 +127,7 @@ def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     axis = normalize_axis_index(axis, y.ndim)
     if x is not None and x.ndim == 1:
         dx = dx.reshape((dx.size, *[1] * (y.ndim - axis - 1)))
-    return (dx * (_along(y, axis, 1, None) + _along(y, axis, None, -1)) / 2.0).sum(axis - y.ndim)
+    return (dx * (_cut(y, axis, 1, None) + _cut(y, axis, None, -1)) / 2.0).sum(axis - y.ndim)
 
 
 @implements(np.interp)
@@ -122,7 +135,7 @@ def _interp(
     x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
 ) -> Any:
     """At a knot, the slope is that of the segment to its right, or of the last segment."""
-    x, xp, fp = (as_operand(array).astype(np.float64) for array in (x, xp, fp))
+    x, xp, fp = (as_dtype(array, np.float64) for array in (x, xp, fp))
     if xp.ndim != 1 or xp.shape != fp.shape or xp.size == 0:
         raise ValueError(
             f"interp needs xp and fp of one shape (n,), with n > 0, not {xp.shape} and {fp.shape}."
@@ -142,8 +155,8 @@ def _interp(
     x0, f0, f1 = getitem(xp, start), getitem(fp, start), getitem(fp, stop)
     run = getitem(xp, stop) - x0
     # A segment with no length is met only at the last knot, or outside.
-    along = (np.where(below | above, x0, x) - x0) / np.where(run == 0, np.inf, run)
-    inside = np.where(run == 0, f1, f0) + along * (f1 - f0)
+    fraction = (np.where(below | above, x0, x) - x0) / np.where(run == 0, np.inf, run)
+    inside = np.where(run == 0, f1, f0) + fraction * (f1 - f0)
     outside = np.where(below, fp[0] if left is None else left, fp[-1] if right is None else right)
     return np.where(below | above, outside, inside)
 

@@ -4,21 +4,19 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..core import Primitive, Tensor, as_operand, implements
-
-
-def owned(result: Any) -> Any:
-    """Allow `+=` on a reshaped or sliced temporary: NumPy would return a new array here."""
-    if isinstance(result, Tensor):
-        result._is_view = False
-    return result
+from .arguments import covers, owned
 
 
 def _rows(x: Any) -> Any:
     """All the rows of `x` as one matrix."""
     return x if x.ndim == 2 else x.reshape((math.prod(x.shape[:-1]), x.shape[-1]))
+
+
+def _flat(x: Any) -> Any:
+    return x if x.ndim == 1 else x.reshape((x.size,))
 
 
 def _dense(x: Any) -> Any:
@@ -60,22 +58,34 @@ def _dot_forward(a: Any, b: Any) -> Any:
     return product.reshape(a.shape[:-1] + b.shape[1:])
 
 
+def _outer_forward(a: Any, b: Any) -> Any:
+    return _times(a.reshape((a.size, 1)), b.reshape((1, b.size))).reshape(a.shape + b.shape)
+
+
 def _dot_left(g: Any, y: Any, a: Any, b: Any) -> Any:
     if b.ndim == 2:
         return _dot(g, b.T)
-    return g * b if a.ndim == 1 else _dot(g.reshape((*g.shape, 1)), b.reshape((1, b.size)))
+    return g * b if a.ndim == 1 else _outer(g, b)
 
 
 def _dot_right(g: Any, y: Any, a: Any, b: Any) -> Any:
     if b.ndim == 2:
         return _times(_rows(a).T, _rows(g))
-    return g * a if a.ndim == 1 else _dot(g if g.ndim == 1 else g.reshape((g.size,)), _rows(a))
+    return g * a if a.ndim == 1 else _dot(_flat(g), _rows(a))
 
 
 # Both operands have at least two axes.
 matmul = Primitive("matmul", _matmul_forward, _matmul_left, _matmul_right)
 # Anything times one vector or matrix: a 2-D `matmul` and its reshapes, as a single node.
 _dot = Primitive("dot", _dot_forward, _dot_left, _dot_right, composite=True)
+# Anything times each element of a vector, likewise.
+_outer = Primitive(
+    "outer",
+    _outer_forward,
+    lambda g, y, a, b: _dot(g, b),
+    lambda g, y, a, b: _dot(_flat(a), _rows(g)),
+    composite=True,
+)
 
 
 def _mismatch(name: str, a: Any, b: Any, need: str) -> ValueError:
@@ -130,7 +140,7 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     return _contract("tensordot", as_operand(a), as_operand(b), of_a, of_b)
 
 
-@implements(np.dot)
+@covers(np.dot)
 def _numpy_dot(a: Any, b: Any) -> Any:
     a, b = as_operand(a), as_operand(b)
     if a.ndim == 0 or b.ndim == 0:
@@ -151,13 +161,12 @@ def _vdot(a: Any, b: Any) -> Any:
     a, b = as_operand(a), as_operand(b)
     if a.size != b.size:
         raise _mismatch("vdot", a, b, "they must have the same number of elements")
-    return _dot(arranged(a, [], (a.size,)), arranged(b, [], (b.size,)))
+    return _dot(_flat(a), _flat(b))
 
 
-@implements(np.outer)
-def _outer(a: Any, b: Any) -> Any:
-    a, b = as_operand(a), as_operand(b)
-    return matmul(a.reshape((a.size, 1)), b.reshape((1, b.size)))
+@covers(np.outer)
+def _numpy_outer(a: Any, b: Any) -> Any:
+    return _outer(_flat(as_operand(a)), _flat(as_operand(b)))
 
 
 @implements(np.linalg.outer)
@@ -169,7 +178,7 @@ def _outer_of_vectors(a: Any, b: Any) -> Any:
 
 
 def _to_end(x: Any, axis: int) -> Any:
-    (axis,) = normalize_axis_tuple(axis, x.ndim)
+    axis = normalize_axis_index(axis, x.ndim)
     return arranged(x, [*range(axis), *range(axis + 1, x.ndim), axis])
 
 

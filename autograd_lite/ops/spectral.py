@@ -11,6 +11,7 @@ import numpy as np
 from numpy.linalg._linalg import EighResult, SVDResult
 
 from ..core import Primitive, Tensor, implements
+from .arguments import owned
 from .matrices import as_matrices, largest, mirrored, onto_triangle, pack, possibly, unpack
 from .values import check
 
@@ -41,7 +42,9 @@ def _tripwire_rule(g: Any, y: Any, x: Any, tied: Any, values: Any) -> Any:
 
 # Forward mode and higher derivatives differentiate the rules below. This identity stops them
 # if they come to depend on a 0 / 0 that was left out.
-_tripwire = Primitive("tripwire", lambda x, tied, values: x, _tripwire_rule, elementwise=True)
+_tripwire = Primitive(
+    "tripwire", lambda x, tied, values: x, _tripwire_rule, elementwise=True, composite=True
+)
 
 
 def _over_gaps(numerator: Any, gaps: Any, tied: Any, scale: Any, values: Any) -> Any:
@@ -58,7 +61,7 @@ def _mark_rule(g: Any, y: Any, x: Any) -> Any:
 
 # A cotangent of 0 may mean "unused" or "used, but flat here", and at a tie that matters. Backward
 # zeroes this identity's share for the elements that the loss never selected, so only those stay 0.
-_mark = Primitive("mark", lambda x: x, _mark_rule, elementwise=True)
+_mark = Primitive("mark", lambda x: x, _mark_rule, elementwise=True, composite=True)
 
 
 def _unmarked(g: Any) -> tuple[Any, Any]:
@@ -69,10 +72,10 @@ def _unmarked(g: Any) -> tuple[Any, Any]:
 
 def _shared_by_ties(g: Any, values: Any) -> Any:
     """Values that agree to their last digits share evenly, as in `max`."""
-    tied = abs(values - values.mT) <= _noise(values) * abs(values)
-    if not possibly(tied.sum(-1) > 1):
+    near = _noise(values) * abs(values)
+    if not possibly(abs(values[..., 1:] - values[..., :-1]) <= near[..., 1:]):
         return g
-    weights = tied.astype(g.dtype)
+    weights = (abs(values - values.mT) <= near).astype(g.dtype)
     return (g @ weights) / np.maximum(weights.sum(-2, keepdims=True), 1)
 
 
@@ -184,8 +187,11 @@ def through_complement(name: str, basis: Any, extra: Any, g_extra: Any, fix: str
 
 
 def _svdvals_rule(g: Any, y: Any, a: Any) -> Any:
-    packed = _svd(a, full=False, hermitian=False, strict=_varies(g))
-    u, _, vt = unpack(_mark(packed), *_svd_shapes(a, False))
+    if type(a) is np.ndarray:
+        u, _, vt = np.linalg.svd(a, full_matrices=False)
+    else:
+        packed = _svd(a, full=False, hermitian=False, strict=_varies(g))
+        u, _, vt = unpack(_mark(packed), *_svd_shapes(a, False))
     return (u * np.where(y == 0, 0, _shared_by_ties(g, y))) @ vt  # 0 is a kink, as for abs
 
 
@@ -216,13 +222,13 @@ def _numpy_eigh(a: Any, UPLO: str = "L") -> Any:
 @implements(np.linalg.eigvalsh)
 def _numpy_eigvalsh(a: Any, UPLO: str = "L") -> Any:
     a = as_matrices("eigvalsh", a, square=True)
-    return unpack(_eigvalsh(a, upper=_is_upper(UPLO)), a.shape[-1:])[0]
+    return owned(_eigvalsh(a, upper=_is_upper(UPLO)).reshape(a.shape[:-1]))
 
 
 @implements(np.linalg.svdvals)
 def _numpy_svdvals(x: Any) -> Any:
     x = as_matrices("svdvals", x)
-    return unpack(_svdvals(x), (min(x.shape[-2:]),))[0]
+    return owned(_svdvals(x).reshape((*x.shape[:-2], min(x.shape[-2:]))))
 
 
 @implements(np.linalg.svd)

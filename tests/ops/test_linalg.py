@@ -219,3 +219,8 @@ def test_empty_matrices_and_result_types(function, shape):
 def test_bad_calls_say_why(call, message):
     with pytest.raises((ValueError, ag.UnsupportedError), match=message):
         call(ag.tensor(np.ones((2, 3)), requires_grad=True))
+
+
+@pytest.mark.parametrize("scale", [1.0, 0.0, 1e-315, 1e300])
+def test_norm_of_a_long_vector(scale):
+    assert_allclose(gradient(linalg.norm, np.full(10_000, scale)), 0.01 if scale else 0)
