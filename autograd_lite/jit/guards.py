@@ -18,14 +18,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core import Primitive, Tensor
+from ..core import Primitive, Tensor, tree
 from .program import Program, Replay, frozen
 from .source import Source
 from .watch import ENGINE, Watch, is_library, is_standard
 
 MOST_VALUES = 100_000
 MOST_BYTES = 256 * 2**20
-_SPELLED_OUT = 8  # a longer container is compared in a loop
+_SPELLED_OUT = 24  # a longer container is compared in a loop
 
 BY_VALUE = (int, float, complex, str, bytes, range, slice, np.number, np.bool_, np.dtype)
 _UNCHANGING = (
@@ -149,11 +149,8 @@ class Reach:
         if ours and not str(module).startswith((ENGINE, "functools", "contextlib")):
             return
         if not ours:
-            if (
-                function.__code__,
-                id(function.__globals__),
-            ) not in self._watch.scopes and not function.__dict__:
-                return  # it did not run
+            if not self._ran(function) and not function.__dict__:
+                return
             self._guards[f"{name}.__code__ is {self._source.name(function.__code__)}"] = path
             for part in ("__defaults__", "__kwdefaults__"):
                 if getattr(function, part):
@@ -165,10 +162,16 @@ class Reach:
         ):
             with contextlib.suppress(ValueError):  # not assigned yet
                 if ours:
-                    self._queue.append((cell.cell_contents, path, False))
+                    self._queue.append((tuple(tree.flatten(cell.cell_contents)[0]), path, False))
                 else:
                     expression = f"{self._source.name(cell)}.cell_contents"
                     self._follow(expression, cell.cell_contents, variable, False)
+
+    def _ran(self, function: Any) -> bool:
+        """Whether it ran, or may be a library's wrapper around something that did."""
+        module = function.__globals__.get("__name__")
+        scope = function.__code__, id(function.__globals__)
+        return scope in self._watch.scopes or is_library(module) or is_standard(module)
 
     def _class(self, kind: type, wholly: bool) -> None:
         name, seen = self._source.name(kind), set()
@@ -180,8 +183,10 @@ class Reach:
                 self._guards[f"len({table}) == {len(vars(base))}"] = base.__name__
             for key, value in vars(base).items():
                 data = not key.startswith("_") and not hasattr(value, "__get__")
-                if key not in seen and (key in self._watch.attributes or (wholly and data)):
-                    seen.add(key)
+                idle = type(value) is types.FunctionType and not self._ran(value)
+                hidden = key in seen
+                seen.add(key)
+                if not idle and not hidden and (key in self._watch.attributes or (wholly and data)):
                     direct = type(value) in (types.FunctionType, property) or not hasattr(
                         value, "__get__"
                     )
@@ -231,7 +236,7 @@ class Reach:
             self._guards[f"len({name}.__dict__) == {len(table)}"] = f"the attributes of {path}"
         customised = isinstance(kind.__getattribute__, types.FunctionType)
         for key, value in list(table.items()):
-            if key in wanted or (wholly is not False and not str(key).startswith("__")):
+            if (key in wanted or wholly is not False) and not str(key).startswith("__"):
                 direct = _is_name(key) and not customised and not hasattr(kind, key)
                 expression = (
                     f"{name}.{key}" if direct else f"{name}.__dict__[{self._source.name(key)}]"
@@ -239,22 +244,20 @@ class Reach:
                 self._follow(expression, value, f"{path}.{key}", bool(wholly))
 
     def _container(self, thing: Any, name: str, path: str, wholly: bool) -> None:
-        self._guards[f"len({name}) == {len(thing)}"] = path
-        if type(thing) is list and len(thing) <= _SPELLED_OUT:
-            for position, item in enumerate(thing):
-                self._follow(f"{name}[{position}]", item, f"{path}[{position}]", wholly)
-            return
-        views = {name: (range(len(thing)), list(thing))}
-        if hasattr(thing, "values"):
-            views[f"{name}.values()"] = (list(thing), list(thing.values()))  # type: ignore[assignment]
-        for expression, (keys, items) in views.items():
-            if items:
-                self._guards[
-                    f"{self._source.name(_same_items)}({expression}, {self._source.name(items)})"
-                ] = path
-            self._queue.extend(
-                (item, f"{path}[{key!r}]", wholly) for key, item in zip(keys, items, strict=True)
-            )
+        refer, mapping = self._source.name, hasattr(thing, "values")
+        keys = list(thing) if mapping else range(len(thing))
+        items = list(thing.values() if mapping else thing)
+        ordered = mapping and len(thing) > 1
+        self._guards[f"[*{name}] == {refer(keys)}" if ordered else f"len({name}) == {len(thing)}"] = path
+        if type(thing) in (list, dict) and len(thing) <= _SPELLED_OUT:
+            for key, item in zip(keys, items, strict=True):
+                self._follow(f"{name}[{refer(key) if mapping else key}]", item, f"{path}[{key!r}]", wholly)
+        else:
+            if mapping and not ordered:
+                self._guards[f"[*{name}] == {refer(keys)}"] = path
+            self._guards[f"{refer(_same_items)}({name}{'.values()' * mapping}, {refer(items)})"] = path
+            for key, item in zip(keys, items, strict=True):
+                self._queue.append((item, f"{path}[{key!r}]", wholly))
 
     def _array(self, array: Any, name: str, path: str) -> None:
         self._count_bytes(array.nbytes, path)

@@ -224,7 +224,7 @@ class Recording:
             test = f"len({{{', '.join(f'id({variable})' for variable in distinct)}}}) == {len(distinct)}"
             guards.append(Guard(test, "which tensors are passed"))
         for tensor, path in reach.tensors.values():
-            if id(tensor) not in externals:
+            if id(tensor) not in externals and tensor.dtype.kind == "f":
                 guards.append(
                     Guard(_kind(tensor._node).format(name(tensor)), f"requires_grad of {path}")
                 )

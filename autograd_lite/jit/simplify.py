@@ -159,6 +159,9 @@ class Simplifier:
         if value.primitive in REDUCTIONS and value.primitive is not verify:
             if first.size == value.size:
                 return self.reshape(self.cast(first, value.dtype), value.shape)
+            if not value.params["keepdims"] and first.dtype == value.dtype:  # one form, to share
+                assert value.primitive is not None
+                return self.reshape(self.reduce(value.primitive, first, value.params["axis"]), value.shape)
         return None
 
     def _simpler_view(self, value: Value, source: Value) -> Value | None:

@@ -133,7 +133,7 @@ class Watch:
 
     def _note(self, code: CodeType, scope: dict[str, Any]) -> bool:
         module = scope.get("__name__")
-        if is_library(module) or module == "contextlib":
+        if is_library(module) or str(module).startswith(("contextlib", "namedtuple_")):
             return False
         names = _names_in(code)
         self.attributes |= names.attributes

@@ -47,10 +47,7 @@ def _target_machine(target: Target) -> Any:
     return llvm.Target.from_triple(target.triple).create_target_machine(
         target.cpu,
         ",".join(sorted(target.features)),
-        opt=2,
-        reloc="pic",
-        codemodel="small",
-        jit=True,
+        opt=2, jit=True,
     )
 
 
@@ -74,9 +71,8 @@ class Library:
 
     def __init__(self, code: bytes) -> None:
         with lock:
-            # This memory manager keeps code and constants together, as the small code model needs.
             self._engine = llvm.create_mcjit_compiler(
-                llvm.parse_assembly(""), _target_machine(host()), use_lmm=True
+                llvm.parse_assembly(""), _target_machine(host())
             )
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             self._engine.finalize_object()
