@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core import as_operand, implements
+from ..core import Tensor, as_operand, implements
 from .arguments import covers, owned, require_option
 from .products import arranged, matmul
+from .values import blank
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase  # numbered as in NumPy's sublists
 Path = tuple[tuple[int, ...], ...]
@@ -174,6 +175,12 @@ def _einsum(
         raise ValueError(f"einsum's path {optimize!r} leaves {len(terms)} operands, not one.")
     result = _reduced(terms[0], output).laid_out(output)
     return result if len(arrays) == 1 else owned(result)
+
+
+@implements(np.einsum_path)
+def _einsum_path(*operands: Any, optimize: Any = "greedy") -> Any:
+    shapes_only = [blank(x) if isinstance(x, Tensor) else x for x in operands]
+    return np.einsum_path(*shapes_only, optimize=optimize)
 
 
 @functools.lru_cache(maxsize=256)

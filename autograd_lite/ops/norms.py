@@ -1,4 +1,4 @@
-"""Norms of vectors and matrices. Each has gradient 0 where it is 0, and none overflows early."""
+"""Norms, condition numbers and ranks. A norm never overflows early, and has gradient 0 at 0."""
 
 import math
 from typing import Any
@@ -8,6 +8,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..core import Primitive, implements
 from .arguments import as_axes, as_float, owned
+from .matrices import as_matrices
 from .reductions import kept_shape, unreduce
 
 
@@ -121,3 +122,25 @@ def _numpy_norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = Fals
     if ord is None:
         return _measure(_of_vectors, x, 2, axes, keepdims)
     return _measure(_of_vectors if len(axes) == 1 else _of_matrices, x, ord, axes, keepdims)
+
+
+@implements(np.linalg.cond)
+def _cond(x: Any, p: Any = None) -> Any:
+    x = as_matrices("cond", x)
+    if p not in (None, 2, -2):
+        return _matrix_norm(x, ord=p) * _matrix_norm(np.linalg.inv(x), ord=p)
+    values = np.linalg.svdvals(x)
+    return values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
+
+
+@implements(np.linalg.matrix_rank)
+def _matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:
+    if tol is not None and rtol is not None:
+        raise ValueError("matrix_rank takes tol or rtol, but not both.")
+    values = np.linalg.svd(np.atleast_2d(A), compute_uv=False, hermitian=hermitian)
+    if tol is None:
+        rtol = (
+            max(np.shape(A)[-2:], default=1) * np.finfo(values.dtype).eps if rtol is None else rtol
+        )
+        tol = _greatest(values, (-1,)) * rtol
+    return (values > as_float(tol)[..., None]).sum(-1)

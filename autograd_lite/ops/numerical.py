@@ -8,6 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from ..core import Primitive, as_operand, astensor, implements
 from .arguments import along, as_dtype, as_float, owned
 from .indexing import getitem
+from .matrices import possibly
 from .values import check
 
 
@@ -130,6 +131,17 @@ def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     return (dx * (_cut(y, axis, 1, None) + _cut(y, axis, None, -1)) / 2.0).sum(axis - y.ndim)
 
 
+def _between(first: Any, last: Any, fraction: Any) -> Any:
+    infinite = np.isinf(first) | np.isinf(last)
+    if not possibly(infinite):
+        return first + fraction * (last - first)
+    base = np.where(infinite, 0, first)
+    line = base + fraction * (np.where(infinite, 0, last) - base)
+    # An infinite end decides its whole segment, except for the other knot.
+    ends = np.where(fraction == 1, 0, first) + np.where(fraction == 0, 0, last)
+    return np.where(infinite, ends, line)
+
+
 @implements(np.interp)
 def _interp(
     x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
@@ -156,7 +168,7 @@ def _interp(
     run = getitem(xp, stop) - x0
     # A segment with no length is met only at the last knot, or outside.
     fraction = (np.where(below | above, x0, x) - x0) / np.where(run == 0, np.inf, run)
-    inside = np.where(run == 0, f1, f0) + fraction * (f1 - f0)
+    inside = _between(np.where(run == 0, f1, f0), f1, fraction)
     outside = np.where(below, fp[0] if left is None else left, fp[-1] if right is None else right)
     return np.where(below | above, outside, inside)
 

@@ -12,6 +12,7 @@ from numpy.linalg._linalg import EighResult, SVDResult
 
 from ..core import Primitive, Tensor, implements
 from .arguments import owned
+from .elementwise import detach
 from .matrices import as_matrices, largest, mirrored, onto_triangle, pack, possibly, unpack
 from .values import check
 
@@ -93,7 +94,7 @@ def _in_own_basis(overlap: Any, g: Any, values: Any, pull: Any, joint: Any, stri
         # a 0 / 0. The cotangents determine it only if they show the loss to treat the pair alike.
         unlike = _matters(g - g.mT, largest(g)) | _matters(overlap, scale) | ~_matters(pull, scale)
         _refuse(tied if strict else tied & joint & unlike, values)
-        g = _shared_by_ties(g, values)
+        g = g + detach(_shared_by_ties(g, values) - g)  # so a next derivative sees any unevenness
     return g * eye + _over_gaps((overlap - overlap.mT) * 0.5, gaps, tied, scale, values)
 
 
@@ -161,7 +162,7 @@ def _svd_rule(g: Any, y: Any, a: Any, full: bool, hermitian: bool, strict: bool)
         eye, null = np.eye(n, dtype=bool), s <= _noise(s) * s[..., :1]
         both_null = null & null.mT & ~eye
         if possibly(null):
-            _refuse((null if tall else both_null) & (strict or joint), s)
+            _refuse(null if strict else (null if tall else both_null) & joint, s)
 
         of_u, of_v, scale = u.mT @ g_u, v.mT @ g_v, largest(pull)
         apart, sums = (of_u - of_v) * 0.5, np.where(eye, np.inf, s + s.mT)

@@ -160,11 +160,19 @@ def test_no_number_where_none_can_be_found(loss, a, message, create_graph):
 
 
 @pytest.mark.parametrize("spectrum", [linalg.eigvalsh, linalg.svdvals, lambda a: linalg.eigh(a)[0]])
-def test_second_derivative_at_a_tie_is_refused(spectrum):
+@pytest.mark.parametrize("direction", [[[0, 0], [1, 0]], [[1, 0], [0, 2]]])
+def test_second_derivative_at_a_tie_is_refused(spectrum, direction):
     a = ag.tensor(np.eye(2), requires_grad=True)
     np.sum(spectrum(a) ** 2).backward(create_graph=True)
     with pytest.raises(ValueError, match="repeated"):
-        a.grad[1, 0].backward()
+        a.grad.backward(direction)
+
+
+def test_second_derivative_at_a_vanishing_singular_value_is_refused():
+    a = ag.tensor(np.diag([1, 0]), requires_grad=True)
+    np.sum(linalg.svdvals(a) ** 2).backward(create_graph=True)
+    with pytest.raises(ValueError, match="vanishing"):
+        a.grad.sum().backward()
 
 
 @pytest.mark.parametrize("shape", [(5, 4), (4, 4), (3, 5)])

@@ -32,6 +32,11 @@ def test_interp_at_knots_steps_and_infinities(knots):
     assert_allclose(tensors[2].grad, [np.interp(x[:-1], knots, e).sum() for e in np.eye(4)])
 
 
+def test_interp_in_a_table_with_infinite_ends():
+    x, table = np.arange(-0.5, 4, 0.5), ([0, 1, 2, 3], [-np.inf, 1, 4, np.inf])
+    assert_allclose(np.interp(ag.tensor(x), *table), np.interp(x, *table))
+
+
 def test_interp_slopes():
     x = ag.tensor([-1, 0, 1, 3, 4], requires_grad=True)
     np.interp(x, [0, 1, 3], [0, 5, 1]).sum().backward()

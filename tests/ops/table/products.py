@@ -14,7 +14,13 @@ def _einsum(subscripts, *shapes, **options):
     return Row(f"einsum {subscripts} {shapes}", function, *[real(*shape) for shape in shapes])
 
 
+def _along_a_path(*arrays):
+    path, _ = np.einsum_path("ij,jk,k", *arrays)
+    return np.einsum("ij,jk,k", *arrays, optimize=path)
+
+
 ROWS = [
+    Row("einsum_path", _along_a_path, real(2, 3), real(3, 2), real(2)),
     *_pairs(
         "matmul",
         np.matmul,
