@@ -1,1 +1,55 @@
 """Neural networks on autograd_lite."""
+
+import importlib
+from types import ModuleType
+
+from . import init, losses, metrics, optim, schedules
+from .activations import (
+    ELU,
+    GELU,
+    Identity,
+    LeakyReLU,
+    ReLU,
+    Sigmoid,
+    SiLU,
+    Softmax,
+    Softplus,
+    Tanh,
+)
+from .layers import BatchNorm, Dropout, Embedding, LayerNorm, Linear
+from .module import Module, Parameter, call
+from .networks import MLP, Sequential
+
+__all__ = [
+    "ELU",
+    "GELU",
+    "MLP",
+    "BatchNorm",
+    "Dropout",
+    "Embedding",
+    "Identity",
+    "LayerNorm",
+    "LeakyReLU",
+    "Linear",
+    "Module",
+    "Parameter",
+    "ReLU",
+    "Sequential",
+    "SiLU",
+    "Sigmoid",
+    "Softmax",
+    "Softplus",
+    "Tanh",
+    "call",
+    "init",
+    "losses",
+    "metrics",
+    "optim",
+    "schedules",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name in ("sklearn", "distributed"):  # each needs an extra that is slow to import
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

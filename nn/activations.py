@@ -1,0 +1,132 @@
+"""Activations as modules. Any function of a tensor serves as well, such as `np.sin`."""
+
+import copy
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import autograd_lite as ag
+
+from .module import Module
+
+Activation = str | Callable[..., Any] | None
+
+
+class Identity(Module):
+    """x itself."""
+
+    def forward(self, x: Any) -> Any:
+        return x
+
+
+class Sigmoid(Module):
+    """1 / (1 + exp(-x)). To train a classifier, leave it off and use a loss on logits."""
+
+    def forward(self, x: Any) -> Any:
+        return ag.sigmoid(x)
+
+
+class Tanh(Module):
+    """tanh(x)."""
+
+    def forward(self, x: Any) -> Any:
+        return np.tanh(x)
+
+
+class Softmax(Module):
+    """Probabilities along the last axis. `cross_entropy` takes logits, so leave it off there."""
+
+    def forward(self, x: Any) -> Any:
+        return ag.softmax(x)
+
+
+class ReLU(Module):
+    """max(x, 0), with slope 0 at 0."""
+
+    def forward(self, x: Any) -> Any:
+        return ag.relu(x)
+
+
+class LeakyReLU(Module):
+    """x above zero, and `negative_slope` * x elsewhere."""
+
+    def __init__(self, negative_slope: float = 0.01) -> None:
+        self.negative_slope = float(negative_slope)
+
+    def forward(self, x: Any) -> Any:
+        return np.where(x > 0, x, self.negative_slope * x)
+
+    def _describe(self) -> str:
+        return f"{self.negative_slope:g}"
+
+
+class ELU(Module):
+    """x above zero, and `alpha` * (exp(x) - 1) elsewhere."""
+
+    def __init__(self, alpha: float = 1.0) -> None:
+        self.alpha = float(alpha)
+
+    def forward(self, x: Any) -> Any:
+        positive = x > 0
+        return np.where(positive, x, self.alpha * np.expm1(np.where(positive, 0, x)))
+
+    def _describe(self) -> str:
+        return f"{self.alpha:g}"
+
+
+class GELU(Module):
+    """x * Φ(x), with the exact normal distribution function."""
+
+    def forward(self, x: Any) -> Any:
+        return x * (0.5 + 0.5 * ag.erf(x * math.sqrt(0.5)))
+
+
+class SiLU(Module):
+    """x * sigmoid(x)."""
+
+    def forward(self, x: Any) -> Any:
+        return x * ag.sigmoid(x)
+
+
+class Softplus(Module):
+    """log(1 + exp(x))."""
+
+    def forward(self, x: Any) -> Any:
+        return ag.softplus(x)
+
+
+_BY_NAME: dict[str, type[Module]] = {
+    "identity": Identity,
+    "sigmoid": Sigmoid,
+    "tanh": Tanh,
+    "softmax": Softmax,
+    "relu": ReLU,
+    "leaky_relu": LeakyReLU,
+    "elu": ELU,
+    "gelu": GELU,
+    "silu": SiLU,
+    "softplus": Softplus,
+}
+
+
+def build(activation: Activation) -> Callable[..., Any] | None:
+    """A layer's own activation, from a name, a class, a module or a function."""
+    if isinstance(activation, Module):
+        return copy.deepcopy(activation)
+    if isinstance(activation, type):
+        return activation()  # type: ignore[no-any-return]
+    if activation is None or callable(activation):
+        return activation
+    if not isinstance(activation, str) or activation.lower() not in _BY_NAME:
+        raise ValueError(
+            f"An activation is one of {', '.join(_BY_NAME)}, or a function, not {activation!r}."
+        )
+    return _BY_NAME[activation.lower()]()
+
+
+def rectifies(activation: Any) -> bool:
+    """Whether it passes about half of its input, which He's initialiser makes up for."""
+    kinds = (ReLU, LeakyReLU, ELU, GELU, SiLU, Softplus)
+    return isinstance(activation, kinds) or activation in (ag.relu, ag.softplus)

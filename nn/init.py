@@ -1,0 +1,61 @@
+"""Initialisers. Each takes a shape, (out, in) for a weight, and draws from `ag.random`."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import autograd_lite as ag
+
+from .module import Parameter
+
+Shape = tuple[int, ...]
+Initialiser = str | Callable[[Shape], Any]
+
+
+def zeros(shape: Shape) -> ag.Tensor:
+    """All zero: the default for biases."""
+    return ag.tensor(np.zeros(shape))
+
+
+def small_uniform(shape: Shape) -> ag.Tensor:
+    """U[0, 0.01). Too small for a deep network, but easy to follow by hand."""
+    return ag.random.uniform(0.0, 0.01, size=shape)
+
+
+def glorot(shape: Shape) -> ag.Tensor:
+    """Uniform with variance 2 / (in + out): for tanh, sigmoid and output layers."""
+    return _uniform(shape, 2 / (shape[0] + shape[-1]))
+
+
+def he(shape: Shape) -> ag.Tensor:
+    """Uniform with variance 2 / in: for ReLU and its kin, which pass half of their input."""
+    return _uniform(shape, 2 / shape[-1])
+
+
+def normal(shape: Shape) -> ag.Tensor:
+    """Standard normal: the default for embeddings."""
+    return ag.random.normal(size=shape)
+
+
+def _uniform(shape: Shape, variance: float) -> ag.Tensor:
+    bound = math.sqrt(3 * variance)
+    return ag.random.uniform(-bound, bound, size=shape)
+
+
+_BY_NAME = {function.__name__: function for function in (zeros, small_uniform, glorot, he, normal)}
+
+
+def parameter(init: Initialiser, shape: Shape, dtype: Any) -> Parameter:
+    """A Parameter filled by an initialiser's name, or by any function from a shape to values.
+
+    >>> nn.init.parameter("he", (3, 2), np.float32).shape
+    (3, 2)
+    """
+    if not callable(init) and init not in _BY_NAME:
+        raise ValueError(f"init is one of {', '.join(_BY_NAME)} or a function, not {init!r}.")
+    result = Parameter((init if callable(init) else _BY_NAME[init])(shape), dtype=dtype)
+    if result.shape != shape:
+        raise ValueError(f"The initialiser was asked for shape {shape}, but gave {result.shape}.")
+    return result

@@ -1,0 +1,213 @@
+"""Layers. Rows are samples, features lie along the last axis, and input is cast to `dtype`."""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+
+import autograd_lite as ag
+
+from . import init as initialisers
+from .arguments import count, within
+from .init import Initialiser
+from .module import Module, Parameter
+
+Bias = bool | Literal["scalar"]
+
+
+def linear(x: Any, weight: Any, bias: Any = None) -> Any:
+    z = x @ weight.T
+    if bias is not None:
+        z += bias
+    return z
+
+
+def _input_rule(g: Any, z: Any, x: Any, weight: Any, bias: Any = None) -> Any:
+    return g @ weight
+
+
+def _weight_rule(g: Any, z: Any, x: Any, weight: Any, bias: Any = None) -> Any:
+    return g.T @ x
+
+
+def _bias_rule(g: Any, z: Any, x: Any, weight: Any, bias: Any) -> Any:
+    if isinstance(g, ag.Tensor) or len(g) <= 64:
+        return g.sum(0)
+    return np.ones(len(g), g.dtype) @ g  # NumPy adds up many short rows far slower than BLAS
+
+
+_affine = ag.primitive(linear, _input_rule, _weight_rule, _bias_rule)
+_unbiased = ag.primitive(linear, _input_rule, _weight_rule)
+
+
+def _with_features(x: Any, features: int, dtype: Any, layer: Module) -> Any:
+    x = ag.astensor(x, dtype)
+    if x.shape[-1:] != (features,):
+        column = " For one feature, pass the column x[:, None]." if features == 1 else ""
+        raise ValueError(
+            f"{type(layer).__name__}({layer._describe()}) takes shape (rows, {features}), but "
+            f"got shape {x.shape}. Make the layer's width match the last axis.{column}"
+        )
+    return x
+
+
+class Linear(Module):
+    """x @ weight.T + bias, from shape (..., in) to (..., out). The weight has shape (out, in).
+
+    `bias` is True for one value per unit, "scalar" for one shared by the layer, or False.
+
+    >>> nn.Linear(3, 2)(np.ones((5, 3))).shape
+    (5, 2)
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: Bias = True,
+        *,
+        init: Initialiser = "glorot",
+        bias_init: Initialiser = "zeros",
+        dtype: Any = np.float32,
+    ) -> None:
+        shape = (count(out_features, "out_features"), count(in_features, "in_features"))
+        if bias not in (True, False, None, "scalar"):
+            raise ValueError(f"bias is True, False or 'scalar', not {bias!r}.")
+        self.weight = initialisers.parameter(init, shape, dtype)
+        bias_shape = () if bias == "scalar" else shape[:1]
+        self.bias = initialisers.parameter(bias_init, bias_shape, dtype) if bias else None
+
+    @property
+    def in_features(self) -> int:
+        return self.weight.shape[1]
+
+    @property
+    def out_features(self) -> int:
+        return self.weight.shape[0]
+
+    def forward(self, x: Any) -> Any:
+        weight, bias = self.weight, self.bias
+        outputs, features = weight.shape
+        x = _with_features(x, features, weight.dtype, self)
+        flat = x.ndim == 2
+        rows = x if flat else x.reshape(math.prod(x.shape[:-1]), features)
+        z = _unbiased(rows, weight) if bias is None else _affine(rows, weight, bias)
+        return z if flat else z.reshape(*x.shape[:-1], outputs).copy()  # a view refuses `+=`
+
+    def _describe(self) -> str:
+        bias = ", bias=False" if self.bias is None else "" if self.bias.ndim else ", bias='scalar'"
+        return f"{self.in_features}, {self.out_features}{bias}"
+
+
+class Dropout(Module):
+    """In training, zero each element with probability `p`, and scale the rest by 1 / (1 - p).
+
+    >>> nn.Dropout(0.5).eval()(ag.tensor([1.0, 2.0]))
+    tensor([1., 2.])
+    """
+
+    def __init__(self, p: float = 0.5) -> None:
+        self.p = within(p, "The dropout probability", 0, 1)
+
+    def forward(self, x: Any) -> Any:
+        if not self.training or self.p == 0:
+            return x
+        x = ag.astensor(x)
+        kept = ag.random.uniform(size=x.shape, dtype=np.float32) >= self.p
+        dtype = x.dtype if x.dtype.kind == "f" else np.float64
+        return x * (kept.astype(dtype) * (1 / (1 - self.p) if self.p < 1 else 0.0))
+
+    def _describe(self) -> str:
+        return f"{self.p:g}"
+
+
+class _Normalisation(Module):
+    def __init__(self, features: int, eps: float = 1e-5, *, dtype: Any = np.float32) -> None:
+        self.weight = Parameter(np.ones(count(features, "features")), dtype=dtype)
+        self.bias = Parameter(np.zeros(features), dtype=dtype)
+        self.eps = within(eps, "eps")
+
+    def _describe(self) -> str:
+        return str(self.weight.size)
+
+
+class LayerNorm(_Normalisation):
+    """Give each row of (..., features) mean 0 and variance 1, then a learned scale and shift.
+
+    >>> nn.LayerNorm(2, eps=0)([[1.0, 5.0]]).numpy()
+    array([[-1.,  1.]], dtype=float32)
+    """
+
+    def forward(self, x: Any) -> Any:
+        x = _with_features(x, self.weight.size, self.weight.dtype, self)
+        centred = x - x.mean(-1, keepdims=True)
+        variance = np.square(centred).mean(-1, keepdims=True)
+        return centred * (1 / np.sqrt(variance + self.eps)) * self.weight + self.bias
+
+
+class BatchNorm(_Normalisation):
+    """Give each feature of (..., features) mean 0 and variance 1 over the batch, then a learned
+    scale and shift. Eval mode uses running statistics, which each batch moves by `momentum`.
+
+    >>> nn.BatchNorm(1, eps=0)([[1.0], [5.0]]).numpy().ravel()
+    array([-1.,  1.], dtype=float32)
+    """
+
+    def __init__(
+        self, features: int, eps: float = 1e-5, momentum: float = 0.1, *, dtype: Any = np.float32
+    ) -> None:
+        super().__init__(features, eps, dtype=dtype)
+        self.momentum = within(momentum, "momentum", 0, 1)
+        self.running_mean = ag.tensor(np.zeros(features, dtype))
+        self.running_var = ag.tensor(np.ones(features, dtype))
+
+    def forward(self, x: Any) -> Any:
+        x = _with_features(x, self.weight.size, self.weight.dtype, self)
+        if self.training:
+            rows, axes = math.prod(x.shape[:-1]), tuple(range(x.ndim - 1))
+            if rows < 2:
+                raise ValueError(
+                    f"BatchNorm needs two rows or more in training, but got shape {x.shape}. "
+                    "Use a larger batch, or call model.eval() to predict."
+                )
+            mean = x.mean(axes)
+            centred = x - mean
+            variance = np.square(centred).mean(axes)
+            with ag.no_grad():
+                unbiased = variance * (rows / (rows - 1))
+                for running, value in ((self.running_mean, mean), (self.running_var, unbiased)):
+                    running.assign(running + self.momentum * (value - running))
+        else:
+            centred, variance = x - self.running_mean, self.running_var
+        return centred * (self.weight / np.sqrt(variance + self.eps)) + self.bias
+
+
+class Embedding(Module):
+    """A learned vector for each index below `entries`: from shape (...) to (..., features).
+
+    >>> nn.Embedding(10, 4)([[1, 2, 1]]).shape
+    (1, 3, 4)
+    """
+
+    def __init__(
+        self, entries: int, features: int, *, init: Initialiser = "normal", dtype: Any = np.float32
+    ) -> None:
+        shape = (count(entries, "entries"), count(features, "features"))
+        self.weight = initialisers.parameter(init, shape, dtype)
+
+    def forward(self, indices: Any) -> Any:
+        indices = ag.astensor(indices)
+        check_indices(indices, len(self.weight), "Embedding index")
+        return self.weight[indices.astype(np.intp)]
+
+    def _describe(self) -> str:
+        return "{}, {}".format(*self.weight.shape)
+
+
+def check_indices(indices: Any, limit: int, what: str) -> None:
+    """Refuse all but 0 to limit - 1: NumPy would count a negative index from the end."""
+    valid = (indices >= 0) & (indices < limit)
+    if indices.dtype.kind == "f":
+        valid = valid & (np.floor(indices) == indices)
+    message = f"{what} {{}} is out of range: it must be a whole number from 0 to {limit - 1}."
+    ag.check(valid, message, indices)

@@ -1,0 +1,315 @@
+"""Losses: plain functions `loss(prediction, target, reduction="mean")`. Rows are samples.
+
+Each gives one value per sample, and `reduction` is "mean", "sum" or "none" over the samples.
+With `sample_weight`, of shape (rows,), the mean is weighted. The target has the prediction's
+shape, except that a column (n, 1) and a vector (n,) are compared row by row.
+"""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+
+import autograd_lite as ag
+
+from .arguments import within
+from .layers import check_indices
+from .module import Module
+
+Reduction = Literal["mean", "sum", "none"]
+
+
+def squared_error(
+    prediction: Any, target: Any, reduction: Reduction = "mean", *, sample_weight: Any = None
+) -> Any:
+    """½ Σ (prediction - target)², summed over each sample's outputs.
+
+    >>> nn.losses.squared_error([[1.0, 2.0]], [[0.0, 0.0]])
+    tensor(2.5)
+    """
+    return _squares(*_matched(prediction, target), 0.5, reduction, sample_weight)
+
+
+def mse(
+    prediction: Any, target: Any, reduction: Reduction = "mean", *, sample_weight: Any = None
+) -> Any:
+    """(prediction - target)², averaged over each sample's outputs.
+
+    >>> nn.losses.mse([[1.0], [3.0]], [0.0, 0.0], "none")
+    tensor([1., 9.])
+    """
+    prediction, target = _matched(prediction, target)
+    scale = 1 / math.prod(prediction.shape[1:])
+    return _squares(prediction, target, scale, reduction, sample_weight)
+
+
+def mae(
+    prediction: Any, target: Any, reduction: Reduction = "mean", *, sample_weight: Any = None
+) -> Any:
+    """|prediction - target|, averaged over each sample's outputs."""
+    prediction, target = _matched(prediction, target)
+    return _average(np.abs(prediction - target), reduction, sample_weight)
+
+
+def huber(
+    prediction: Any,
+    target: Any,
+    reduction: Reduction = "mean",
+    *,
+    delta: float = 1.0,
+    sample_weight: Any = None,
+) -> Any:
+    """½ error² up to |error| = `delta` and linear beyond, averaged over each sample's outputs."""
+    prediction, target = _matched(prediction, target)
+    delta, error = within(delta, "delta"), prediction - target
+    slope = np.clip(error, -delta, delta)
+    return _average(slope * (error - 0.5 * slope), reduction, sample_weight)
+
+
+def quantile(
+    prediction: Any,
+    target: Any,
+    reduction: Reduction = "mean",
+    *,
+    q: float = 0.5,
+    sample_weight: Any = None,
+) -> Any:
+    """The pinball loss, least at the target's `q` quantile, averaged over each sample's outputs."""
+    prediction, target = _matched(prediction, target)
+    q, shortfall = within(q, "q", 0, 1), target - prediction
+    return _average(np.maximum(q * shortfall, (q - 1) * shortfall), reduction, sample_weight)
+
+
+def hinge(
+    prediction: Any, target: Any, reduction: Reduction = "mean", *, sample_weight: Any = None
+) -> Any:
+    """max(0, 1 - target * prediction), averaged over outputs. A target is 1, or else -1 or 0."""
+    prediction, target = _matched(prediction, target)
+    valid = (target == 1) | (target == 0) | (target == -1)
+    ag.check(valid, "A hinge label is 1 for one class and -1 or 0 for the other, not {}.", target)
+    margin = np.where(target == 1, prediction, -prediction)
+    return _average(ag.relu(1 - margin), reduction, sample_weight)
+
+
+def binary_cross_entropy_with_logits(
+    prediction: Any,
+    target: Any,
+    reduction: Reduction = "mean",
+    *,
+    pos_weight: Any = None,
+    label_smoothing: float = 0.0,
+    sample_weight: Any = None,
+) -> Any:
+    """-t log p - (1 - t) log(1 - p) with p = sigmoid(prediction), averaged over outputs.
+
+    Leave the sigmoid out of the model: a probability that has rounded to 0 or 1 has lost its
+    gradient. `pos_weight`, a number or one for each output, scales the first term.
+
+    >>> nn.losses.binary_cross_entropy_with_logits([60.0], [0])
+    tensor(60.)
+    """
+    logits, target = _matched(prediction, target)
+    valid = (target >= -_SLACK) & (target <= 1 + _SLACK)
+    ag.check(valid, "A binary label is out of range: it must be from 0 to 1, not {}.", target)
+    positive = target = _smoothed(target, label_smoothing, 2)
+    if pos_weight is not None:
+        outputs = logits.shape[1:] if np.size(pos_weight) > 1 else np.shape(pos_weight)
+        positive = target * _weights(pos_weight, outputs, logits, "pos_weight").squeeze()
+    terms = _times(positive, ag.softplus(-logits)) + _times(1 - target, ag.softplus(logits))
+    return _average(terms, reduction, sample_weight)
+
+
+def cross_entropy(
+    prediction: Any,
+    target: Any,
+    reduction: Reduction = "mean",
+    *,
+    class_weight: Any = None,
+    label_smoothing: float = 0.0,
+    sample_weight: Any = None,
+) -> Any:
+    """-Σ t log softmax(prediction), for logits of shape (..., classes).
+
+    The target is class indices of shape (...), or one-hot or probability rows of the logits'
+    shape. With `class_weight`, of shape (classes,), the mean is weighted by each sample's class.
+
+    >>> round(nn.losses.cross_entropy([[0.0, 0.0]], [1]), 4)
+    0.6931
+    """
+    logits, target = _distributions(prediction, target)
+    plain = class_weight is None and sample_weight is None and label_smoothing == 0
+    if plain and target.dtype == bool and (rows := _divisor(logits.shape[:-1], reduction)):
+        return _total_cross_entropy(logits, target, scale=1 / rows)
+    target, classes = ag.astensor(target, logits.dtype), logits.shape[-1]
+    wanted, shares = _smoothed(target, label_smoothing, classes), None
+    if class_weight is not None:
+        class_weight = _weights(class_weight, (classes,), logits, "class_weight")
+        wanted, shares = wanted * class_weight, (target * class_weight).sum(-1)
+    values = _times(wanted, -ag.log_softmax(logits)).sum(-1)
+    return _reduce(values, reduction, sample_weight, shares)
+
+
+def kl_divergence(
+    prediction: Any, target: Any, reduction: Reduction = "mean", *, sample_weight: Any = None
+) -> Any:
+    """Σ t (log t - log softmax(prediction)), for logits or log-probabilities (..., classes)."""
+    logits, target = _distributions(prediction, target)
+    target = ag.astensor(target, logits.dtype)
+    log_ratio = np.log(np.where(target > 0, target, 1)) - ag.log_softmax(logits)
+    return _reduce(_times(target, log_ratio).sum(-1), reduction, sample_weight)
+
+
+def l2_penalty(model: Any, lam: Any) -> Any:
+    """lam/2 Σ W² over the weights (two axes or more) of a module or a list, never the biases.
+
+    >>> nn.losses.l2_penalty([nn.Parameter([[3.0, 4.0]]), nn.Parameter([9.0])], 2.0)
+    tensor(25.)
+    """
+    parameters = model.parameters() if isinstance(model, Module) else model
+    squares = [np.square(weight).sum() for weight in parameters if weight.ndim >= 2]
+    if not squares:
+        return ag.tensor(0.0, dtype=np.float32)
+    return sum(squares[1:], squares[0]) * ag.astensor(lam / 2, squares[0].dtype)
+
+
+# Shapes, weights and reductions, for every loss
+
+_SLACK = 0.02  # of a probability: room for rounded tables, and for finite differences
+
+
+def _as_float(prediction: Any) -> Any:
+    prediction = ag.astensor(prediction)
+    return prediction if prediction.dtype.kind == "f" else prediction.astype(np.float64)
+
+
+def _shaped(values: Any, shape: tuple[int, ...]) -> Any:
+    """`values` in `shape` if they differ by no more than a column from a vector, or else None."""
+    if values.shape == shape:
+        return values
+    shorter, longer = sorted([values.shape, shape], key=len)
+    return values.reshape(shape) if len(longer) <= 2 and longer == (*shorter, 1) else None
+
+
+def _matched(prediction: Any, target: Any) -> tuple[Any, Any]:
+    prediction = _as_float(prediction)
+    target = ag.astensor(target, prediction.dtype)
+    matched = _shaped(target, prediction.shape)
+    if matched is None:
+        raise ValueError(
+            f"The prediction has shape {prediction.shape} and the target {target.shape}. They "
+            "must match: reshape the target, or change the width of the last layer."
+        )
+    return prediction, matched
+
+
+def _distributions(prediction: Any, target: Any) -> tuple[Any, Any]:
+    """Logits, and checked target rows of their shape: boolean if they came from labels."""
+    logits = _as_float(prediction)
+    target = target if isinstance(target, np.ndarray) else ag.astensor(target)
+    shape = logits.shape
+    labels = _shaped(target, shape[:-1]) if shape and target.dtype.kind in "fiub" else None
+    if labels is not None and (target.shape != shape or target.dtype.kind != "f"):
+        if target.shape == shape:  # one class: [[0]] is its label, and [[1]] its one-hot row
+            labels = np.where(labels == 1, 0, labels)
+        check_indices(labels, shape[-1], f"With {shape[-1]} classes, label")
+        return logits, labels.reshape(*labels.shape, 1) == np.arange(shape[-1])
+    target = ag.astensor(target, logits.dtype)
+    if target.shape != shape or not shape:
+        raise ValueError(
+            f"The logits have shape {shape} and the target {target.shape}. Give logits of shape "
+            "(rows, classes), with one label per row or with probabilities of the same shape."
+        )
+    with ag.no_grad():
+        total = target.sum(-1)
+        ag.check(target >= -_SLACK, "A target probability cannot be {}.", target)
+        ag.check(np.abs(total - 1) <= _SLACK, _NOT_A_DISTRIBUTION, total)
+    return logits, target
+
+
+_NOT_A_DISTRIBUTION = (
+    "A target of the logits' shape holds probabilities, but one row adds up to {}, not 1. For "
+    "one logit or several labels per sample, use binary_cross_entropy_with_logits."
+)
+
+
+def _smoothed(target: Any, smoothing: float, classes: int) -> Any:
+    smoothing = within(smoothing, "label_smoothing", 0, 1)
+    return target * (1 - smoothing) + smoothing / classes if smoothing else target
+
+
+def _times(probability: Any, cost: Any) -> Any:
+    """The product, where an impossible outcome adds nothing even if its cost is infinite."""
+    return probability * np.where((probability == 0) & (cost == np.inf), 0, cost)
+
+
+def _weights(weights: Any, shape: tuple[int, ...], like: Any, name: str) -> Any:
+    if isinstance(weights, dict):
+        raise TypeError(f"{name} is a sequence of shape {shape}, in order, and not a dict.")
+    weights = ag.astensor(weights, like.dtype)
+    shaped = _shaped(weights, shape)
+    if shaped is None:
+        raise ValueError(f"{name} has shape {weights.shape}, but must have shape {shape}.")
+    valid = (shaped >= 0) & (shaped < np.inf)
+    ag.check(valid, f"{name} must be finite and at least 0, not {{}}.", shaped)
+    return shaped
+
+
+def _divisor(samples: tuple[int, ...], reduction: str) -> int:
+    """What the sum over the samples is divided by, or 0 if they are not summed."""
+    if reduction == "mean":
+        return max(math.prod(samples), 1)
+    if reduction not in ("sum", "none"):
+        raise ValueError(f"reduction is 'mean', 'sum' or 'none', not {reduction!r}.")
+    return int(reduction == "sum")
+
+
+def _reduce(values: Any, reduction: str, sample_weight: Any, shares: Any = None) -> Any:
+    """Combine one value per sample. `shares` are weights that the values already include."""
+    divisor: Any = _divisor(values.shape, reduction)
+    if sample_weight is not None:
+        if values.ndim > 1 and np.shape(sample_weight) == values.shape[:1]:
+            per_row = ag.astensor(sample_weight).reshape(len(values), *[1] * (values.ndim - 1))
+            sample_weight = np.broadcast_to(per_row, values.shape)
+        weights = _weights(sample_weight, values.shape, values, "sample_weight")
+        values = _times(weights, values)
+        shares = weights if shares is None else shares * weights
+    if reduction == "mean" and shares is not None:
+        total = shares.sum()
+        divisor = np.where(total > 0, total, 1)
+    return values if reduction == "none" else values.sum() / divisor
+
+
+def _average(terms: Any, reduction: str, sample_weight: Any) -> Any:
+    values = terms.mean(tuple(range(1, terms.ndim))) if terms.ndim > 1 else terms
+    return _reduce(values, reduction, sample_weight)
+
+
+def _squares(prediction: Any, target: Any, scale: float, reduction: str, weight: Any) -> Any:
+    if weight is None and (rows := _divisor(prediction.shape[:1], reduction)):
+        return _total_squares(prediction, target, scale=scale / rows)
+    values = np.square(prediction - target).sum(tuple(range(1, prediction.ndim)))
+    return _reduce(values * scale, reduction, weight)
+
+
+# The two commonest losses are one operation each, which an eager step feels.
+
+
+def total_squares(prediction: Any, target: Any, scale: float) -> Any:
+    return np.square(prediction - target).sum() * scale
+
+
+def total_cross_entropy(logits: Any, chosen: Any, scale: float) -> Any:
+    shifted = logits - logits.max(-1, keepdims=True)
+    return (np.log(np.exp(shifted).sum(-1)) - np.where(chosen, shifted, 0).sum(-1)).sum() * scale
+
+
+_total_squares = ag.primitive(
+    total_squares,
+    lambda g, loss, prediction, target, scale: (prediction - target) * (g * (2 * scale)),
+    lambda g, loss, prediction, target, scale: (target - prediction) * (g * (2 * scale)),
+)
+_total_cross_entropy = ag.primitive(
+    total_cross_entropy,
+    lambda g, loss, logits, chosen, scale: (ag.softmax(logits) - chosen) * (g * scale),
+    None,
+)

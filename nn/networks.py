@@ -1,0 +1,108 @@
+"""Layers in a row, and the fully connected network."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from . import activations
+from .activations import Activation
+from .arguments import count, within
+from .init import Initialiser
+from .layers import Bias, Dropout, Linear
+from .module import Module
+
+Layer = Callable[..., Any]
+
+
+class Sequential(Module):
+    """Apply modules or plain functions in turn. It is indexed like a list.
+
+    >>> nn.Sequential(nn.Linear(2, 3), np.tanh, nn.Linear(3, 1))
+    Sequential(
+      0: Linear(2, 3)  # 9 parameters
+      1: tanh
+      2: Linear(3, 1)  # 4 parameters
+    )  # 13 parameters
+    """
+
+    def __init__(self, *layers: Layer) -> None:
+        self.layers = [_checked(layer) for layer in layers]
+
+    def forward(self, x: Any) -> Any:
+        for layer in self.layers:
+            x = layer(x)
+        return x
+
+    def _members(self) -> Mapping[str, Any]:
+        others = {name: value for name, value in vars(self).items() if name != "layers"}
+        return {str(position): layer for position, layer in enumerate(self.layers)} | others
+
+    def append(self, layer: Layer) -> Self:
+        self.layers.append(_checked(layer))
+        return self
+
+    def __getitem__(self, index: int | slice) -> Any:
+        return Sequential(*self.layers[index]) if isinstance(index, slice) else self.layers[index]
+
+    def __setitem__(self, index: int, layer: Layer) -> None:
+        self.layers[index] = _checked(layer)
+
+    def __len__(self) -> int:
+        return len(self.layers)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.layers)
+
+
+def _checked(layer: Any) -> Layer:
+    if isinstance(layer, type):
+        raise TypeError(f"Sequential takes layers, not classes: write {layer.__name__}().")
+    if not callable(layer):
+        raise TypeError(
+            f"Sequential takes modules or functions, not a {type(layer).__name__}. "
+            "Unpack a list, as in Sequential(*layers)."
+        )
+    return layer  # type: ignore[no-any-return]
+
+
+class MLP(Sequential):
+    """A fully connected network, from shape (rows, sizes[0]) to (rows, sizes[-1]).
+
+    Each hidden layer is a `Linear`, then `activation`, then `Dropout` if `dropout` is above 0.
+    An activation is a name, a module or any function. By default a weight starts from He's
+    initialiser where ReLU or its kin follows, and from Glorot's elsewhere.
+
+    >>> [parameter.shape for parameter in nn.MLP([4, 8, 3]).parameters()]
+    [(8, 4), (8,), (3, 8), (3,)]
+    """
+
+    def __init__(
+        self,
+        sizes: Iterable[int],
+        activation: Activation = "relu",
+        output_activation: Activation = None,
+        bias: Bias = True,
+        dropout: float = 0.0,
+        init: Initialiser | None = None,
+        dtype: Any = np.float32,
+        *,
+        bias_init: Initialiser = "zeros",
+    ) -> None:
+        super().__init__()
+        widths = [count(size, "Each of sizes") for size in sizes] if np.iterable(sizes) else []
+        if len(widths) < 2:
+            raise ValueError(f"sizes lists every width, as in [inputs, 32, outputs], not {sizes}.")
+        dropout = within(dropout, "dropout", 0, 1)
+        for depth, (inputs, outputs) in enumerate(itertools.pairwise(widths), start=2):
+            hidden = depth < len(widths)
+            function = activations.build(activation if hidden else output_activation)
+            chosen = init or ("he" if activations.rectifies(function) else "glorot")
+            self.append(
+                Linear(inputs, outputs, bias, init=chosen, bias_init=bias_init, dtype=dtype)
+            )
+            if function is not None:
+                self.append(function)
+            if hidden and dropout:
+                self.append(Dropout(dropout))

@@ -1,0 +1,117 @@
+"""Hyperparameters read and write like attributes, but live in float64 Tensors.
+
+So a compiled step reads them afresh on each call, and `optimizer.lr = 0.01` compiles nothing.
+"""
+
+from collections.abc import Mapping
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+import autograd_lite as ag
+
+# While `Optimizer.update` runs: the optimizer, its group's settings, and the parameter's dtype.
+updating: ContextVar[tuple[Any, Any, Any] | None] = ContextVar("nn.updating", default=None)
+
+_FRACTIONS = ("momentum", "shrink", "alpha")
+_NOT_NEGATIVE = ("lr", "eps", "weight_decay")
+_SKIPPED_AT_ZERO = ("momentum", "shrink", "weight_decay", "nesterov")
+
+
+def checked(name: str, value: Any, shape: tuple[int, ...] | None = None) -> ag.Tensor:
+    with ag.no_grad():
+        tensor = ag.tensor(value, dtype=np.float64)
+    if shape is not None and tensor.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, not {tensor.shape}.")
+    if name == "betas":
+        ag.check((tensor >= 0) & (tensor < 1), "betas must be from 0 to below 1, not {}.", tensor)
+    elif name in _FRACTIONS:
+        ag.check((tensor >= 0) & (tensor <= 1), name + " must be from 0 to 1, not {}.", tensor)
+    elif name in _NOT_NEGATIVE:
+        valid = (tensor >= 0) & (tensor < np.inf)
+        ag.check(valid, name + " must be finite and at least 0, not {}.", tensor)
+    return tensor
+
+
+class Settings:
+    """`tensors` holds each hyperparameter. `nonzero` says which terms a step has to compute."""
+
+    tensors: dict[str, ag.Tensor]
+    nonzero: dict[str, bool]
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        object.__setattr__(self, "tensors", {name: checked(name, v) for name, v in values.items()})
+        self.nonzero = {}
+        self._find_zeros()
+
+    def _find_zeros(self) -> None:
+        for name in _SKIPPED_AT_ZERO:
+            if name in self.tensors:
+                self.nonzero[name] = bool(self.tensors[name].any())
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "tensors" or name not in self.tensors:
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}.")
+        now = updating.get()
+        if now is not None and now[0] is self:
+            return now[1][name].astype(now[2])
+        value = self.tensors[name].tolist()
+        return tuple(value) if isinstance(value, list) else value
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # A subclass may set attributes of its own before it calls __init__.
+        if hasattr(self, "tensors") and name in self.tensors:
+            tensor = checked(name, value, self.tensors[name].shape)
+            self._set(name, tensor, isinstance(value, ag.Tensor) or bool(np.any(value)))
+        else:
+            object.__setattr__(self, name, value)
+
+    def _set(self, name: str, value: ag.Tensor, nonzero: bool) -> None:
+        self.tensors[name].assign(value)
+        if name in self.nonzero:
+            self.nonzero[name] = nonzero
+
+
+class Group(Settings):
+    """Parameters that share hyperparameters, each with the optimizer's state for it.
+
+    A group keeps the values that it was given, except that its rate stays in proportion to the
+    optimizer's, so that one schedule moves every group.
+    """
+
+    def __init__(
+        self, parameters: list[ag.Tensor], optimizer: Settings, own: Mapping[str, Any]
+    ) -> None:
+        super().__init__(optimizer.tensors)
+        self.parameters = parameters
+        self.states: list[dict[str, ag.Tensor]] = []
+        self.shared: dict[str, ag.Tensor] = {}  # state that belongs to the whole group
+        self._base_rate = optimizer.tensors["lr"]
+        self._rate_ratio = ag.tensor(1.0)
+        self._own = dict.fromkeys(self.tensors, False)
+        for name, value in own.items():
+            if name not in self.tensors:
+                raise ValueError(f"A group can set {', '.join(self.tensors)}, but not {name!r}.")
+            setattr(self, name, value)
+
+    def _set(self, name: str, value: ag.Tensor, nonzero: bool) -> None:
+        if name == "lr":
+            known = self._base_rate > 0
+            ratio = value / np.where(known, self._base_rate, 1)
+            self._rate_ratio.assign(np.where(known, ratio, self._rate_ratio))
+        else:
+            self._own[name] = True
+        self._store(name, value, nonzero)
+
+    def follow(self, name: str, value: ag.Tensor, nonzero: bool) -> None:
+        """The optimizer's own setting has changed."""
+        if not self._own[name]:
+            self._store(name, value * self._rate_ratio if name == "lr" else value, nonzero)
+
+    def _store(self, name: str, value: ag.Tensor, nonzero: bool) -> None:
+        if name == "momentum" and self.nonzero[name] and not nonzero:
+            for state in self.states:  # or it would come back, long out of date
+                if "velocity" in state:
+                    state["velocity"].assign(0)
+        super()._set(name, value, nonzero)
