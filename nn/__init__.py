@@ -16,17 +16,25 @@ from .activations import (
     Softplus,
     Tanh,
 )
+from .checkpoints import load, save
+from .explanation import explain
+from .history import History
 from .layers import BatchNorm, Dropout, Embedding, LayerNorm, Linear
 from .module import Module, Parameter, call
 from .networks import MLP, Sequential
+from .prediction import predict
+from .steps import DivergenceError
+from .training import fit
 
 __all__ = [
     "ELU",
     "GELU",
     "MLP",
     "BatchNorm",
+    "DivergenceError",
     "Dropout",
     "Embedding",
+    "History",
     "Identity",
     "LayerNorm",
     "LeakyReLU",
@@ -41,10 +49,15 @@ __all__ = [
     "Softplus",
     "Tanh",
     "call",
+    "explain",
+    "fit",
     "init",
+    "load",
     "losses",
     "metrics",
     "optim",
+    "predict",
+    "save",
     "schedules",
 ]
 

@@ -1,0 +1,239 @@
+"""Turns data as users hold it into checked arrays, without ever copying a big one whole."""
+
+import mmap
+import numbers
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import autograd_lite as ag
+
+from .state import Array
+
+BLOCK_BYTES = 4 * 2**20  # the most that is read or converted at a time
+_CONVERTED_AT_ONCE = 64 * 2**20  # data in memory, up to this size
+
+
+def as_rows(data: Any, name: str) -> Array:
+    """`data` as a numeric array with one row per sample. An array is not copied."""
+    if hasattr(data, "to_numpy") and hasattr(data, "isna"):
+        data = _from_pandas(data, name)
+    elif isinstance(data, ag.Tensor):
+        data = data.detach()
+    elif hasattr(data, "toarray"):
+        raise TypeError(f"{name} is a sparse matrix. Pass {name}.toarray(), or dense batches.")
+    elif hasattr(data, "filled"):
+        data = data.astype(np.float64).filled(np.nan)
+    try:
+        array = np.asarray(data)
+    except ValueError as error:
+        shapes = [np.shape(row) for row in data]
+        odd = next((row for row, shape in enumerate(shapes) if shape != shapes[0]), 0)
+        raise ValueError(
+            f"The rows of {name} must be alike, but row 0 has shape {shapes[0]} and row {odd} "
+            f"has shape {shapes[odd]}."
+        ) from error
+    if array.ndim == 0:
+        raise TypeError(f"{name} must have one row per sample, but is a {type(data).__name__}.")
+    if array.dtype.kind in "fiub":
+        return array
+    for place, value in np.ndenumerate(np.asarray(data, object)):
+        if array.dtype.kind in "mM" or not isinstance(value, numbers.Real | np.bool_ | None):
+            raise ValueError(
+                f"{name} must hold real numbers, but {_place(place)} is {value!r}"
+                f" ({array.dtype}). Encode text, categories and dates as numbers first."
+            )
+    return array.astype(np.float64)
+
+
+def _from_pandas(table: Any, name: str) -> Any:
+    columns = list(table.items()) if table.ndim == 2 else [(table.name, table)]
+    for label, column in columns:
+        if column.dtype.kind not in "fiub":
+            values = column.dropna().astype(object)
+            odd = next((v for v in values if not isinstance(v, numbers.Real | np.bool_)), None)
+            if odd is not None:
+                raise ValueError(
+                    f"{name} must hold real numbers, but column {label!r} is {column.dtype}, with "
+                    f"values such as {odd!r}. Encode it, as with pandas.get_dummies, or drop it."
+                )
+    array = table.to_numpy()
+    return (
+        array
+        if array.dtype.kind in "fiub"
+        else table.astype("Float64").to_numpy(float, na_value=np.nan)
+    )
+
+
+def _place(index: tuple[int, ...], labels: Any = None) -> str:
+    row, *rest = map(int, index)
+    if len(rest) == 1:
+        return f"row {row}, column {rest[0] if labels is None else labels[rest[0]]!r}"
+    return f"row {row}, position {tuple(rest)}" if rest else f"row {row}"
+
+
+def _is_mapped(array: Any) -> bool:
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return isinstance(array, mmap.mmap | memoryview)
+
+
+class Source:
+    """One array of samples. Floats are read in the model's dtype, and integers as they are."""
+
+    def __init__(self, data: Any, name: str, float_dtype: Any) -> None:
+        self.name, self._labels = name, getattr(data, "columns", None)
+        self.array = self._given = array = as_rows(data, name)
+        floats = array.dtype.kind == "f" and float_dtype is not None
+        self.dtype = np.dtype(float_dtype if floats else array.dtype).newbyteorder("=")
+        self.row_bytes = max(array[:1].size * max(array.itemsize, self.dtype.itemsize), 1)
+        mapped = _is_mapped(array)
+        clean = array.dtype == self.dtype and array.flags.c_contiguous and array.flags.aligned
+        small = array.size * self.dtype.itemsize <= (BLOCK_BYTES if mapped else _CONVERTED_AT_ONCE)
+        self.in_memory = small or (clean and not mapped)
+        if self.in_memory:
+            self.array = self.read(slice(None))
+
+    def read(self, rows: Any) -> Array:
+        with np.errstate(over="ignore"):  # require_finite has the better message
+            return np.require(self.array[rows], self.dtype, "CA")
+
+    def blocks(self) -> Iterator[tuple[int, Array]]:
+        length = max(BLOCK_BYTES // self.row_bytes, 1)
+        for start in range(0, len(self.array), length):
+            yield start, self.read(slice(start, start + length))
+
+    def require_finite(self) -> None:
+        for start, block in self.blocks() if self.dtype.kind == "f" else ():
+            finite = np.isfinite(block)
+            if not finite.all():
+                row, *rest = map(int, np.unravel_index(finite.argmin(), block.shape))
+                place = (start + row, *rest)
+                value = self._given[place]
+                cause = "NaN" if np.isnan(value) else str(value)
+                cause += f", too large for {self.dtype}," if np.isfinite(value) else ""
+                raise ValueError(
+                    f"{self.name} has {cause} at {_place(place, self._labels)}. Fill, rescale or "
+                    "drop such values first."
+                )
+
+    def extreme_rows(self) -> set[int]:
+        """Where a bad label or index would be: the least, the greatest and a fractional value."""
+        least, greatest, fractional = [], [], []
+        for start, block in self.blocks() if self.array.size else ():
+            width, low, high = block[0].size, block.argmin(), block.argmax()
+            least.append((block.flat[low], start + low // width))
+            greatest.append((block.flat[high], start + high // width))
+            if (
+                not fractional
+                and block.dtype.kind == "f"
+                and (odd := block != np.floor(block)).any()
+            ):
+                fractional.append(start + odd.argmax() // width)
+        return set(map(int, [min(least)[1], max(greatest)[1], *fractional] if least else []))
+
+
+class Chunk(NamedTuple):
+    """Some steps' worth of a table: each row of `batches` lists one batch, and so may `last`."""
+
+    table: "Table"
+    batches: Array
+    last: Array
+
+    @property
+    def steps(self) -> int:
+        return len(self.batches) + bool(len(self.last))
+
+    def load(self) -> tuple[tuple[Array, ...], Array, Array]:
+        """Arrays that a compiled step can take as they are, and `batches` and `last` for them."""
+        table, batches, last = self
+        if table.in_memory:
+            return tuple([source.array for source in table.sources]), batches, last
+        rows = np.concatenate([batches.ravel(), last])
+        # One length for every block, since another shape would be compiled anew.
+        length = min((table.block_steps(batches.shape[1]) + 1) * batches.shape[1] + 1, table.length)
+        arrays = tuple([np.empty((length, *s.array.shape[1:]), s.dtype) for s in table.sources])
+        for array, source in zip(arrays, table.sources, strict=True):
+            array[: len(rows)] = source.array[rows]
+        places = np.arange(len(rows))
+        return arrays, places[: batches.size].reshape(batches.shape), places[batches.size :]
+
+
+class Table:
+    """Features, targets and perhaps sample weights, all checked, with one row per sample."""
+
+    def __init__(self, parts: Any, float_dtype: Any, prefix: str = "") -> None:
+        names = (f"{prefix}x", f"{prefix}y", f"{prefix}sample_weight")
+        self.sources = [
+            Source(part, name, float_dtype) for part, name in zip(parts, names, strict=False)
+        ]
+        self.length = len(self.sources[0].array)
+        for source in self.sources:
+            if len(source.array) != self.length:
+                raise ValueError(
+                    f"{names[0]} has {self.length} rows, but {source.name} has "
+                    f"{len(source.array)}. Give one row of each for every sample."
+                )
+            source.require_finite()
+        if self.length == 0:
+            raise ValueError(
+                f"{names[0]} has no rows (its shape is {self.sources[0].array.shape})."
+            )
+        if len(self.sources) == 3:
+            self.sources[2] = Source(_relative(self.sources[2]), names[2], float_dtype)
+        self.in_memory = all(source.in_memory for source in self.sources)
+
+    def block_steps(self, size: int) -> int:
+        """How many batches of `size` rows make a block."""
+        return max(BLOCK_BYTES // (size * sum(source.row_bytes for source in self.sources)), 1)
+
+    def read(self, rows: Any) -> tuple[Array, ...]:
+        return tuple([source.read(rows) for source in self.sources])
+
+    def chunks(self, order: Array, size: int, most_steps: int, pair_last: bool) -> Iterator[Chunk]:
+        """The rows in `order`, in batches of `size`. `pair_last` leaves no batch of one row."""
+        whole, left = divmod(self.length, size)
+        whole -= pair_last and left == 1 and whole > 0
+        if not self.in_memory:
+            most_steps = min(most_steps, self.block_steps(size))
+        for first in range(0, max(whole, 1), most_steps):
+            steps = min(most_steps, whole - first)
+            rows = order[first * size : None if first + steps == whole else (first + steps) * size]
+            batches, last = rows[: steps * size].reshape(steps, size), rows[steps * size :]
+            yield Chunk(self, batches, last)
+
+
+def _relative(weights: Source) -> Array:
+    """Sample weights, scaled to a mean of 1."""
+    if weights.array.shape[1:] not in ((), (1,)):
+        raise ValueError(
+            f"{weights.name} must be one number per row, not shape {weights.array.shape}."
+        )
+    values = weights.array.astype(np.float64).ravel()
+    if values.min() < 0 or values.max() == 0:
+        raise ValueError(
+            f"{weights.name} must be at least 0 and not all zero, but row {values.argmin()} has "
+            f"{values.min():g}."
+        )
+    return values / values.mean()  # type: ignore[no-any-return]
+
+
+Batches = Iterable[Any] | Callable[[], Iterable[Any]]
+
+
+def tables(batches: Batches, float_dtype: Any, prefix: str = "") -> Iterator[Table]:
+    """Each batch of an iterable, or of one that a function returns, checked as it arrives."""
+    number = -1
+    for number, batch in enumerate(batches() if callable(batches) else batches):
+        if not isinstance(batch, tuple | list) or len(batch) not in (2, 3) or np.isscalar(batch[0]):
+            raise TypeError(
+                f"With no y, {prefix}data is batches (x, y) or (x, y, sample_weight), but batch "
+                f"{number} is a {type(batch).__name__} of another form. For arrays, pass y too."
+            )
+        yield Table(batch, float_dtype, f"{prefix}batch {number}: ")
+    if number < 0:
+        raise ValueError(
+            f"The {prefix}data gave no batches. An iterator runs out after one pass: give a list, "
+            "or a function that returns a new iterator."
+        )

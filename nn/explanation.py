@@ -1,0 +1,202 @@
+"""One forward and backward pass, laid out layer by layer."""
+
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import autograd_lite as ag
+
+from .data import as_rows
+from .module import Module, float_dtype
+from .objective import Loss, batch_loss
+from .state import Array, State, restore, snapshot
+
+_SHOWN_IN_FULL = 24  # values; a larger array is summarised
+
+
+@dataclass(repr=False)
+class Layer:
+    """What one layer computed. Rows are samples, and J is the loss.
+
+    z is the layer's output, and a is what the next layer received (or the model's output).
+    `grad_a` is ∂J/∂a and `delta` is ∂J/∂z. `gradients` has None for a frozen parameter.
+    """
+
+    name: str
+    title: str
+    z: Array
+    a: Array
+    grad_a: Array
+    delta: Array
+    parameters: State
+    gradients: dict[str, Array | None]
+
+    @property
+    def dead(self) -> list[int]:
+        """The units whose activation is 0, and passes no gradient, on every sample."""
+        if self.a.shape != self.z.shape:
+            return []
+        return _units(
+            (_per_unit(self.a) == 0) & (_per_unit(self.delta) == 0) & (_per_unit(self.z) > 0)
+        )
+
+    @property
+    def saturated(self) -> list[int]:
+        """The other units whose activation passes less than 1% of the gradient that reaches it."""
+        if self.a.shape != self.z.shape:
+            return []
+        flat = _per_unit(self.delta) < 0.01 * _per_unit(self.grad_a)
+        return _units(flat & (_per_unit(self.a) > 0))
+
+    def __repr__(self) -> str:
+        arrays = {"z": self.z, "a": self.a, "∂J/∂a": self.grad_a, "δ": self.delta}
+        rows = [*arrays.items(), *_with_gradients(self.parameters, self.gradients)]
+        counts = {"dead": len(self.dead), "saturated": len(self.saturated)}
+        notes = [f", {n} of {self.z.shape[-1]} units {what}" for what, n in counts.items() if n]
+        return _table(f"{self.name}: {self.title}".removeprefix(": ") + "".join(notes), rows)
+
+
+@dataclass(repr=False)
+class Explanation:
+    """The loss, each layer in the order that it ran, and ∂J/∂x as `grad_x` (None for indices).
+
+    `parameters` and `gradients` cover the whole model. Print it for a table.
+    """
+
+    loss: float
+    layers: list[Layer]
+    grad_x: Array | None
+    parameters: State
+    gradients: dict[str, Array | None]
+
+    def __repr__(self) -> str:
+        shown = {f"{x.name}.{name}".removeprefix(".") for x in self.layers for name in x.parameters}
+        others = {name: value for name, value in self.parameters.items() if name not in shown}
+        parts = [f"loss {self.loss:.6g}"]
+        if self.grad_x is not None:
+            parts.append(_table("input", [("∂J/∂x", self.grad_x)]))
+        parts += map(repr, self.layers)
+        if others:
+            parts.append(_table("other parameters", list(_with_gradients(others, self.gradients))))
+        return "\n".join(parts)
+
+
+def explain(model: Module, loss: Loss, x: Any, y: Any) -> Explanation:
+    """Run `loss(model(x), y)` forward and backward, and report on each layer with parameters.
+
+    The model runs in its present mode. Its tensors, their `.grad` and `ag.random` stay as they are.
+
+    >>> report = nn.explain(nn.MLP([2, 3, 1]), nn.losses.squared_error, [[0.0, 1.0]], [[1.0]])
+    >>> [layer.delta.shape for layer in report.layers]
+    [(1, 3), (1, 1)]
+    """
+    features = as_rows(x, "x")
+    target = np.asarray(y) if np.isscalar(y) else as_rows(y, "y")
+    calls: list[tuple[str, Module, Any, ag.Tensor]] = []
+
+    def watched(name: str, module: Module, forward: Any, *inputs: Any, **options: Any) -> Any:
+        received = inputs[0] if inputs else None
+        if isinstance(received, ag.Tensor) or (inputs and not calls):
+            received = _tracked(received)
+            inputs = (received, *inputs[1:])
+        output = forward(*inputs, **options)
+        if isinstance(output, ag.Tensor):
+            output = _tracked(output)
+            calls.append((name, module, received, output))
+            output = output.copy()  # so that `+=` on it leaves z as it was
+        return output
+
+    layers = [
+        (name, module, vars(module).get("forward"))
+        for name, module in model.named_modules()
+        if module.parameters() and not any(inner.parameters() for inner in module.modules()[1:])
+    ]
+    parameters, tensors = dict(model.named_parameters()), dict(model.named_tensors())
+    state, generator = snapshot(tensors), ag.random.get_state()
+    grads = {name: parameter.grad for name, parameter in parameters.items()}
+    try:
+        for name, module, _ in layers:
+            vars(module)["forward"] = partial(watched, name, module, module.forward)
+        model.zero_grad()
+        with ag.enable_grad():
+            indices = features.dtype.kind != "f"
+            start = ag.tensor(features, not indices, None if indices else float_dtype(model))
+            output = model(start)
+            output = _tracked(output) if isinstance(output, ag.Tensor) else output
+            value = batch_loss(loss)(output, target)
+            value.backward()
+        following = [*[call[2] for call in calls[1:]], output]
+        reports = [
+            _layer(name, module, z, a if isinstance(a, ag.Tensor) else z)
+            for (name, module, _, z), a in zip(calls, following, strict=False)
+        ]
+        return Explanation(value.item(), reports, _gradient(start), *_values_and_gradients(model))
+    finally:
+        for _, module, own_forward in layers:
+            vars(module).pop("forward", None)
+            vars(module).update({"forward": own_forward} if own_forward else {})
+        for name, parameter in parameters.items():
+            parameter.grad = grads[name]
+        restore(tensors, state)
+        ag.random.set_state(generator)
+
+
+def _tracked(value: Any) -> ag.Tensor:
+    """The same values, as a tensor whose `.grad` backward will fill."""
+    tensor = ag.astensor(value)
+    if tensor.dtype.kind == "f":
+        tensor = tensor if tensor.requires_grad else ag.tensor(tensor, requires_grad=True)
+        tensor.retain_grad()
+    return tensor
+
+
+def _gradient(tensor: ag.Tensor) -> Array | None:
+    return None if tensor.grad is None else tensor.grad.numpy()
+
+
+def _values_and_gradients(module: Module) -> tuple[State, dict[str, Array | None]]:
+    parameters = dict(module.named_parameters())
+    return snapshot(parameters), {name: _gradient(p) for name, p in parameters.items()}
+
+
+def _layer(name: str, module: Module, z: ag.Tensor, a: ag.Tensor) -> Layer:
+    grad_a, delta = (
+        np.zeros(t.shape, t.dtype) if t.grad is None else t.grad.numpy() for t in (a, z)
+    )
+    title = f"{type(module).__name__}({module._describe()})"
+    return Layer(name, title, z.numpy(), a.numpy(), grad_a, delta, *_values_and_gradients(module))
+
+
+def _per_unit(values: Array) -> Any:
+    return np.abs(values).sum(tuple(range(values.ndim - 1)))
+
+
+def _units(mask: Any) -> list[int]:
+    return [int(unit) for unit in np.flatnonzero(mask)]
+
+
+def _with_gradients(values: State, gradients: Any) -> Iterator[tuple[str, Array | None]]:
+    for name, value in values.items():
+        yield from ((name, value), (f"∂J/∂{name}", gradients[name]))
+
+
+def _table(heading: str, rows: list[tuple[str, Any]]) -> str:
+    width = max(len(label) for label, _ in rows) + 4
+    cells = [textwrap.indent(_cell(array), " " * width)[width:] for _, array in rows]
+    lines = [f"  {label}".ljust(width) + cell for (label, _), cell in zip(rows, cells, strict=True)]
+    return "\n".join([heading, *lines])
+
+
+def _cell(array: Array | None) -> str:
+    if array is None:
+        return "none"
+    if array.size <= _SHOWN_IN_FULL:
+        return np.array2string(array, formatter={"float_kind": "{:11.4g}".format})
+    array = array.astype(np.float64)
+    with np.errstate(all="ignore"):
+        numbers = {"mean": array.mean(), "std": array.std(), "norm": np.linalg.norm(array)}
+    return f"{array.shape!s:<14}" + "".join(f"{k} {v:<12.4g}" for k, v in numbers.items()).rstrip()

@@ -1,0 +1,97 @@
+"""A model and a loss as one function of a batch, and what can be measured with it."""
+
+import contextlib
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+import autograd_lite as ag
+
+from .data import Table
+from .module import Module, in_mode
+from .prediction import rows_at_once
+from .state import as_array
+
+Loss = Callable[..., Any]
+
+
+def batch_loss(loss: Loss) -> Loss:
+    """`loss` as a scalar function of a prediction, a target and optional weights of mean 1."""
+    if not callable(loss):
+        raise TypeError(f"loss is a function such as nn.losses.cross_entropy, not {loss!r}.")
+    keywords: Mapping[str, inspect.Parameter] = {}
+    with contextlib.suppress(ValueError):  # a built-in function has no signature
+        keywords = inspect.signature(loss).parameters
+    weighs = "sample_weight" in keywords
+    averages = "reduction" not in keywords or keywords["reduction"].default == "mean"
+
+    def scalar(prediction: Any, target: Any, weights: Any = None) -> Any:
+        if weights is None:
+            value = ag.astensor(loss(prediction, target))
+        elif weighs:
+            value = ag.astensor(loss(prediction, target, sample_weight=weights))
+            if averages:  # over the batch's weight, which would cancel the weight of a lone row
+                value = value * weights.mean()
+        else:
+            value = ag.astensor(loss(prediction, target))
+            if value.shape[:1] != weights.shape:
+                raise TypeError(
+                    "With sample weights, the loss must take a keyword sample_weight or return "
+                    f"one value for each of the {len(weights)} rows, not shape {value.shape}."
+                )
+            value = value.reshape(len(weights), -1).mean(1) * weights
+        return value.mean() if value.ndim else value
+
+    return scalar
+
+
+def try_out(model: Module, loss: Loss, table: Table, size: int) -> None:
+    """Run the rows where a bad label or index would be, so that it is refused before training."""
+    x, y = table.sources[:2]
+    suspects = sorted(y.extreme_rows() | (x.extreme_rows() if x.dtype.kind != "f" else set()))
+
+    def refusal(rows: list[int]) -> ValueError | None:
+        features, *rest = table.read(rows)
+        try:
+            loss(model(features), *rest)
+        except ValueError as error:
+            return error
+        return None
+
+    generator = ag.random.get_state()
+    try:
+        with in_mode(model, False), np.errstate(all="ignore"):
+            # In batches of the real size, so that a message about shapes names the real ones.
+            for start in range(0, len(suspects), size):
+                rows = suspects[start : start + size]
+                error = refusal([*rows, *range(min(size, table.length) - len(rows))])
+                if error is not None:
+                    verdicts = {row: str(refusal([row, row])) for row in rows}
+                    row = next((row for row in rows if verdicts[row] == str(error)), None)
+                    if row is None or "shape" in str(error):
+                        raise error
+                    raise ValueError(f"In row {row} of {x.name} and {y.name}: {error}") from None
+    finally:
+        ag.random.set_state(generator)
+
+
+def evaluate(
+    model: Module, loss: Loss, metrics: Mapping[str, Loss], tables: Iterable[Table]
+) -> dict[str, float]:
+    """The mean loss and each metric, in eval mode."""
+    total, rows, predictions, targets = 0.0, 0, [], []
+    with in_mode(model, False), ag.no_grad(), np.errstate(all="ignore"):
+        for table in tables:
+            size = rows_at_once(table.sources[0])
+            for start in range(0, table.length, size):
+                x, y, *weights = table.read(slice(start, start + size))
+                prediction = model(x)
+                total += loss(prediction, y, *weights).item() * len(x)
+                rows += len(x)
+                if metrics:
+                    predictions.append(as_array(prediction))
+                    targets.append(y.copy())  # an iterable may use its array again
+    whole = [np.concatenate(predictions), np.concatenate(targets)] if metrics else []
+    return {"loss": total / rows} | {name: float(f(*whole)) for name, f in metrics.items()}

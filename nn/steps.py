@@ -1,0 +1,173 @@
+"""Takes training steps, many to a native call, and goes back when one of them fails."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import autograd_lite as ag
+
+from .data import Chunk
+from .module import Module
+from .objective import Loss
+from .optim import LBFGS, Optimizer, clip_grad_norm
+from .schedules import Schedule
+from .state import Array, State, restore, snapshot
+
+_NOT_FINITE = "the loss became"
+
+
+class DivergenceError(FloatingPointError, ValueError):
+    """Training made a NaN or an infinity. The model has the last weights that gave a finite loss."""
+
+
+def _step_functions(
+    model: Module, loss: Loss, optimizer: Optimizer, clip_norm: float | None, scheduled: bool
+) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """One step, eager and compiled. Plain closures, since `jit` guards all that they can reach."""
+    trained = set(map(id, optimizer.parameters))
+    parameters = (*optimizer.parameters, *[p for p in model.parameters() if id(p) not in trained])
+    message = _NOT_FINITE + " {}"
+
+    def backward(rows: Any, x: Any, y: Any, weights: Any = None) -> Any:
+        for parameter in parameters:
+            parameter.grad = None
+        value = loss(model(x[rows]), y[rows], None if weights is None else weights[rows])
+        value.backward()
+        if clip_norm is not None:
+            clip_grad_norm(optimizer.parameters, clip_norm)
+        return value.detach()
+
+    def descend(*batch: Any) -> Any:
+        value = backward(*batch)
+        ag.check(np.isfinite(value), message, value)
+        optimizer.step()
+        for parameter in parameters:  # so that compiled code need not store any gradient
+            parameter.grad = None
+        return value
+
+    def search(gradient: Callable[..., Any]) -> Callable[..., Any]:
+        def step(*batch: Any) -> Any:
+            value = optimizer.step(lambda: gradient(*batch))  # type: ignore[call-arg]
+            ag.check(np.isfinite(value), message, value)
+            return value
+
+        return step
+
+    def at_rate(step: Callable[..., Any]) -> Callable[..., Any]:
+        def scheduled_step(rate: Any, *batch: Any) -> Any:
+            optimizer.lr = rate
+            return step(*batch)
+
+        return scheduled_step if scheduled else step
+
+    if isinstance(optimizer, LBFGS):
+        return at_rate(search(backward)), at_rate(search(ag.jit(backward)))
+    return at_rate(descend), ag.jit(at_rate(descend))
+
+
+class _Mark(NamedTuple):
+    """All that changes in training, as it was before `chunk`."""
+
+    chunk: Chunk
+    model: State
+    optimizer: State
+    generator: Array
+
+
+class Stepper:
+    """Runs chunks of steps. Whatever interrupts one, the model and optimizer stay in step."""
+
+    def __init__(
+        self,
+        model: Module,
+        loss: Loss,
+        optimizer: Optimizer,
+        schedule: Schedule | None,
+        clip_norm: float | None,
+    ) -> None:
+        self._optimizer, self._schedule = optimizer, schedule
+        self._eager, self._compiled = _step_functions(
+            model, loss, optimizer, clip_norm, schedule is not None
+        )
+        self.tensors = dict(model.named_tensors())
+        self._size = max(sum(parameter.size for parameter in model.parameters()), 1)
+        # A short fit should not wait for the compiler. Eager and compiled steps round differently,
+        # so only the step count decides between them: then a resumed run gets the same bits.
+        self._eager_steps = 2 if isinstance(optimizer, LBFGS) else min(4_000_000 // self._size, 40)
+        self._previous: _Mark | None = None
+
+    def most_steps(self, batch_size: int) -> int:
+        """A chunk of about 0.2 s: cheap to mark, and little to lose."""
+        return int(min(max(8e9 // (self._size * (batch_size + 16)), 1), 2**16))
+
+    def run(self, chunk: Chunk) -> float:
+        """Take the chunk's steps, and return the sum over its rows of their batch's loss."""
+        mark = _Mark(
+            chunk, snapshot(self.tensors), self._optimizer.state_dict(), ag.random.get_state()
+        )
+        try:
+            losses = self._take(chunk, chunk.steps)
+            for parameter in self._optimizer.parameters:  # no later loss may come to show it
+                if not np.isfinite(parameter.numpy()).all():
+                    raise DivergenceError("a parameter became NaN or infinite")
+        except BaseException as error:
+            diverged = isinstance(error, DivergenceError) or str(error).startswith(_NOT_FINITE)
+            steps = self._optimizer.steps
+            self._go_back(mark)
+            if not diverged:
+                raise
+            self._replay(mark, steps - self._optimizer.steps)
+            raise DivergenceError(
+                f"Training diverged: after {steps} steps, {error}. The model has the last good "
+                f"weights, from step {self._optimizer.steps}. Lower the learning rate (now "
+                f"{self._optimizer.lr:g}), scale the data, or pass clip_norm; ag.detect_anomaly() "
+                "finds the operation."
+            ) from None
+        self._previous = mark
+        whole = losses[: len(chunk.batches)].sum(dtype=np.float64) * chunk.batches.shape[1]
+        return float(whole) + float(losses[-1]) * len(chunk.last)
+
+    def _take(self, chunk: Chunk, count: int) -> Array:
+        """The first `count` steps of the chunk. Returns their losses."""
+        arrays, batches, last = chunk.load()
+        taken, losses = self._optimizer.steps, np.empty(count)
+        rates = []
+        if self._schedule is not None:
+            rates.append(np.array([*map(self._schedule, range(taken, taken + count))], float))
+        eager, whole = max(self._eager_steps - taken, 0), min(len(batches), count)
+        position = 0
+        with np.errstate(all="ignore"), ag.enable_grad():
+            while position < count:
+                if eager <= position < whole - 1 and hasattr(self._compiled, "scan"):
+                    sequences = [sequence[position:whole] for sequence in (*rates, batches)]
+                    losses[position:whole] = self._compiled.scan(*sequences, shared=arrays).numpy()
+                    position = whole
+                    continue
+                step = self._eager if position < eager else self._compiled
+                rate = [sequence[position, ...] for sequence in rates]
+                rows = batches[position] if position < whole else last
+                losses[position] = step(*rate, rows, *arrays).item()
+                position += 1
+        return losses
+
+    def _go_back(self, mark: _Mark) -> None:
+        restore(self.tensors, mark.model)
+        self._optimizer.load_state_dict(mark.optimizer)
+        self._optimizer.zero_grad()
+        ag.random.set_state(mark.generator)
+
+    def _replay(self, mark: _Mark, completed: int) -> None:
+        """Reach the weights that the last completed step started from, whose loss was finite.
+
+        Steps repeat bit for bit, so no copy of the weights has to be made at each one.
+        """
+        if completed == 0 and self._previous is not None:
+            mark, completed = self._previous, self._previous.chunk.steps
+        for count in (completed - 1, 0):
+            self._go_back(mark)
+            with contextlib.suppress(ValueError):  # a loss with state of its own may not repeat
+                self._take(mark.chunk, max(count, 0))
+                if all(np.isfinite(p.numpy()).all() for p in self._optimizer.parameters):
+                    return

@@ -1,0 +1,232 @@
+"""`fit`: the training loop."""
+
+import contextlib
+import math
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Literal
+
+import numpy as np
+
+import autograd_lite as ag
+
+from .arguments import count, within
+from .data import Chunk, Table, tables
+from .history import History
+from .layers import BatchNorm
+from .module import Module, float_dtype, in_mode
+from .objective import Loss, batch_loss, evaluate, try_out
+from .optim import LBFGS, Adam, Optimizer
+from .schedules import Schedule
+from .state import restore, snapshot
+from .steps import Stepper
+
+
+def fit(
+    model: Module,
+    x: Any,
+    y: Any = None,
+    *,
+    loss: Loss,
+    optimizer: Optimizer | None = None,
+    epochs: int = 1,
+    batch_size: int | Literal["auto"] | None = "auto",
+    shuffle: bool = True,
+    sample_weight: Any = None,
+    validation: Any = None,
+    metrics: Iterable[Loss] | Mapping[str, Loss] = (),
+    schedule: Schedule | None = None,
+    clip_norm: float | None = None,
+    tolerance: float | None = None,
+    patience: int | None = None,
+    min_delta: float = 0.0,
+    restore_best: bool = True,
+    callback: Callable[[History], Any] | None = None,
+    progress: bool | None = None,
+) -> History:
+    """Train `model` to lower `loss(prediction, target)`, on compiled code. A second call goes on.
+
+    x, y:          one row per sample: arrays, lists, DataFrames or memory maps. With no `y`, `x`
+                   is an iterable of batches (x, y), or a function that returns one each epoch.
+    optimizer:     by default a new Adam.
+    batch_size:    None takes all rows. "auto" is 32, or all rows for L-BFGS.
+    sample_weight: one weight per row. The loss takes `sample_weight=` or gives a value per row.
+    validation:    a tuple (x, y) or (x, y, sample_weight), or batches. Measured after each epoch.
+    metrics:       functions of (prediction, target), measured on validation or else on `x`.
+    schedule:      gives each step's rate from `optimizer.steps`; see `nn.schedules`.
+    clip_norm:     the most that the joint norm of the gradients may be.
+    tolerance:     stop once an epoch's training loss is below it.
+    patience:      stop after this many epochs in which the validation (or else training) loss has
+                   not fallen by `min_delta`. With `restore_best`, end on the best epoch's weights.
+    callback:      gets the history after each epoch, and stops the fit by returning True.
+    progress:      show a bar. By default, in a terminal or a notebook.
+
+    >>> x = np.linspace(-1, 1, 64).reshape(64, 1)
+    >>> history = nn.fit(nn.MLP([1, 8, 1]), x, 2 * x, loss=nn.losses.mse, epochs=3)
+    >>> history.loss[2] < history.loss[0]
+    True
+    """
+    optimizer = _optimizer_for(model, optimizer)
+    epochs, min_delta = count(epochs, "epochs", 0), within(min_delta, "min_delta")
+    patience = None if patience is None else count(patience, "patience")
+    tolerance = -math.inf if tolerance is None else within(tolerance, "tolerance", -math.inf)
+    clip_norm = None if clip_norm is None else within(clip_norm, "clip_norm")
+    for name, function in {"schedule": schedule, "callback": callback}.items():
+        if function is not None and not callable(function):
+            raise TypeError(f"{name} must be a function, not {function!r}.")
+    if batch_size == "auto":
+        batch_size = None if isinstance(optimizer, LBFGS) else 32
+    size = sys.maxsize if batch_size is None else count(batch_size, "batch_size")
+    metrics, loss = _named(metrics), batch_loss(loss)
+
+    if y is None and (hasattr(x, "shape") or sample_weight is not None):
+        raise TypeError("fit needs the targets y beside x. For an autoencoder, pass x twice.")
+    passes = epochs * (2 if metrics and validation is None else 1)
+    training = _Data(x if y is None else (x, y, sample_weight), y is None, model, passes, "")
+    training.try_out(loss, size)
+    held_out = None
+    if validation is not None:
+        batched = not isinstance(validation, tuple | list) or _holds_batches(validation)
+        held_out = _Data(validation, batched, model, epochs, "validation ")
+        held_out.try_out(loss, min(size, 32))
+
+    stepper = Stepper(model, loss, optimizer, schedule, clip_norm)
+    history, best, lowest, to_beat, waited = History(), None, math.inf, math.inf, 0
+    # A model in train mode may have parts that were set to eval on purpose.
+    mode = contextlib.nullcontext() if model.training else in_mode(model, True)
+    with mode, _progress_bar(progress, epochs) as bar:
+        for epoch in range(epochs):
+            total, rows = 0.0, 0
+            for chunk in training.chunks(size, shuffle, stepper.most_steps):
+                total += stepper.run(chunk)
+                rows += chunk.batches.size + len(chunk.last)
+                if bar is not None and training.table is not None:
+                    bar.update(epoch + rows / training.table.length - bar.n)
+            history.loss.append(total / rows)
+            history.lr.append(optimizer.lr)
+            if held_out is not None or metrics:
+                scores = evaluate(model, loss, metrics, (held_out or training).tables())
+                for name in metrics:
+                    key = f"val_{name}" if held_out else name
+                    history.metrics.setdefault(key, []).append(scores[name])
+                history.val_loss += [scores["loss"]] if held_out else []
+
+            watched = (history.val_loss or history.loss)[-1]
+            if watched < lowest:
+                lowest, history.best_epoch = watched, epoch
+                best = snapshot(stepper.tensors) if patience and restore_best else None
+            to_beat, waited = (
+                (watched - min_delta, 0) if watched < to_beat else (to_beat, waited + 1)
+            )
+            if bar is not None:
+                bar.set_postfix({name: v[-1] for name, v in history.series().items()}, False)
+                bar.update(epoch + 1 - bar.n)
+            if callback is not None:
+                answer = callback(history)
+                stepper.tensors = dict(model.named_tensors())
+                if answer is True or answer is np.True_:
+                    history.stopped = "callback"
+            if history.loss[-1] < tolerance:
+                history.stopped = "tolerance"
+            elif waited == patience:
+                history.stopped = "patience"
+            if history.stopped:
+                break
+    if best is not None:
+        restore(stepper.tensors, best)
+    history.stopped = history.stopped or "epochs"
+    return history
+
+
+def _optimizer_for(model: Module, optimizer: Optimizer | None) -> Optimizer:
+    if not isinstance(model, Module):
+        raise TypeError(f"fit trains an nn.Module, not a {type(model).__name__}.")
+    if optimizer is None:
+        optimizer = Adam(model.parameters())
+    if not isinstance(optimizer, Optimizer):
+        raise TypeError(
+            f"optimizer is an object such as nn.optim.Adam(model.parameters()), not {optimizer!r}."
+        )
+    trained = {id(parameter) for parameter in optimizer.parameters if parameter.requires_grad}
+    own = {id(parameter) for parameter in model.parameters() if parameter.requires_grad}
+    if not trained:
+        raise ValueError("Every parameter of the optimizer is frozen. Call model.freeze(False).")
+    if own and own.isdisjoint(trained):
+        raise ValueError(
+            "The optimizer holds none of this model's parameters, so nothing would be trained. "
+            "Make it from model.parameters()."
+        )
+    return optimizer
+
+
+def _named(metrics: Any) -> dict[str, Loss]:
+    if not isinstance(metrics, Mapping):
+        named = {}
+        for function in (
+            [metrics] if callable(metrics) or isinstance(metrics, str) else metrics or ()
+        ):
+            name = getattr(function, "__name__", "metric").strip("<>")
+            named[f"{name}_{len(named)}" if name in (*named, "loss") else name] = function
+        metrics = named
+    for name, function in metrics.items():
+        if not callable(function) or name in ("loss", "lr"):
+            raise TypeError(
+                "A metric is a function such as nn.metrics.accuracy, named neither 'loss' nor "
+                f"'lr', but {name!r} is {function!r}."
+            )
+    return dict(metrics)
+
+
+def _holds_batches(items: Any) -> bool:
+    """Whether a list or tuple is [(x, y), ...] and not (x, y): a batch's x is no plain number."""
+    first = items[0] if items else ()
+    if not isinstance(first, tuple | list) or len(first) not in (2, 3) or np.isscalar(first[0]):
+        return False
+    return isinstance(items, list) or isinstance(first, tuple)
+
+
+class _Data:
+    """Training or validation data: one table, or batches that are checked as they arrive."""
+
+    def __init__(self, data: Any, batched: bool, model: Module, passes: int, prefix: str) -> None:
+        self._data, self._model, self._prefix = data, model, prefix
+        self._dtype, self.table = float_dtype(model), None
+        # BatchNorm cannot train on a last batch of one row.
+        self._pair_last = any(isinstance(module, BatchNorm) for module in model.modules())
+        if not batched and len(data) in (2, 3):
+            self.table = Table(data[:2] if data[-1] is None else data, self._dtype, prefix)
+        elif not batched or hasattr(data, "shape") or not (callable(data) or np.iterable(data)):
+            raise TypeError(f"The {prefix}data must be a pair (x, y), or batches of such pairs.")
+        elif isinstance(data, Iterator) and passes > 1:
+            raise ValueError(
+                f"The {prefix}data is an iterator, which runs out after one of {passes} passes. "
+                "Give a list, or a function that returns a new iterator."
+            )
+
+    def tables(self) -> Iterable[Table]:
+        return [self.table] if self.table else tables(self._data, self._dtype, self._prefix)
+
+    def try_out(self, loss: Loss, size: int) -> None:
+        if self.table or isinstance(self._data, list | tuple):
+            for table in self.tables():
+                try_out(self._model, loss, table, size)
+
+    def chunks(self, size: int, shuffle: bool, most_steps: Callable[[int], int]) -> Iterator[Chunk]:
+        for table in self.tables():
+            rows = min(size, table.length) if self.table else table.length
+            order = np.arange(table.length)
+            if shuffle and rows < table.length:
+                # Seeded from ag.random, so that one seed and a checkpoint cover the order too.
+                np.random.default_rng(int(ag.random.uniform().item() * 2**53)).shuffle(order)
+            yield from table.chunks(order, rows, most_steps(rows), self._pair_last)
+
+
+def _progress_bar(progress: bool | None, epochs: int) -> contextlib.AbstractContextManager[Any]:
+    if progress is None:
+        progress = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    if not progress:
+        return contextlib.nullcontext()
+    from tqdm import tqdm
+
+    layout = "{l_bar}{bar}| epoch {n:.1f}/{total} [{elapsed}<{remaining}{postfix}]"
+    return tqdm(total=epochs, bar_format=layout)
