@@ -40,7 +40,7 @@ def _mix32(bits: Any) -> Any:
 def _hash_positions(count: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
     key = _mix64(count)
     if dtype == np.float64:
-        positions = np.arange(math.prod(shape), dtype=np.uint64).reshape(shape or 1)
+        positions: Any = np.arange(math.prod(shape), dtype=np.uint64).reshape(shape or 1)
         bits = (_mix64(positions * _STEP + key) >> 11).astype(np.int64)
         return (bits.astype(dtype) * 2.0**-53).reshape(shape)
     positions = np.arange(math.prod(shape), dtype=np.uint32).reshape(shape or 1)

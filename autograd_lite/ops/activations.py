@@ -8,8 +8,7 @@ import numpy as np
 
 from ..core import Primitive
 from ..core.cotangents import keep
-from .arguments import as_axes
-from .arguments import as_float as as_float
+from .arguments import as_axes, as_float
 from .elementwise import bounded, detach, fused, logistic
 from .reductions import reduce_max, reduce_sum, reduces
 

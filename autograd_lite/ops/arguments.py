@@ -9,49 +9,73 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..core import Tensor, as_operand, implements
+from ..core import Tensor, as_operand, implements, tree
 from ..core.interface import Function
+
+_signature = functools.cache(inspect.signature)
+
+
+class UnsupportedOptionError(ValueError):
+    """An argument has a value for which there is no rule. Takes the function and the problem."""
+
+    def __str__(self) -> str:
+        return "np.{} is not supported {}".format(*self.args)
 
 
 def covers(*numpy_functions: Any) -> Callable[[Function], Function]:
-    """As `implements`, and also accept NumPy's other parameters when left at their defaults.
+    """As `implements`, for a function that supports only some of NumPy's parameters or values.
 
-    So the decorated function lists only what it supports, under NumPy's names, and
-    `np.sum(t, 0, None, None, True)` still works, while `out=array` is still refused.
+    It lists those parameters under NumPy's names. The others are accepted at their defaults, so
+    `np.sum(t, 0, None, None, True)` works. Anything else is treated like a function with no rule.
     """
 
     def register(ours: Function) -> Function:
         for theirs in numpy_functions:
-            implements(theirs)(_ignoring_defaults(ours, theirs))
+            implements(theirs)(_adapted(ours, theirs))
         return ours
 
     return register
 
 
-def _ignoring_defaults(ours: Callable[..., Any], theirs: Any) -> Callable[..., Any]:
-    @functools.wraps(ours)
+def _adapted(ours: Callable[..., Any], theirs: Any) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
             return ours(*args, **kwargs)
-        except TypeError as error:
-            if error.__traceback__ is not None and error.__traceback__.tb_next is not None:
-                raise  # the arguments did bind, and this came from inside
-        signature = inspect.signature(theirs)
-        given = signature.bind(*args, **kwargs).arguments
-        defaults = {name: signature.parameters[name].default for name in given}
-        return ours(**{k: v for k, v in given.items() if not _is_default(v, defaults[k])})
+        except UnsupportedOptionError as error:
+            problem = error.args[1]
+        except TypeError:
+            if _binds(ours, args, kwargs):
+                raise
+            given = _signature(theirs).bind(*args, **kwargs).arguments
+            defaults = _signature(theirs).parameters
+            given = {k: v for k, v in given.items() if not _same(v, defaults[k].default)}
+            given |= given.pop("kwargs", {})
+            if _binds(ours, (), given):
+                return call(**given)
+            unknown = [name for name in given if name not in _signature(ours).parameters]
+            problem = f"with {'=, '.join(unknown)}="
+        tensor = next(x for x in tree.flatten((args, kwargs))[0] if isinstance(x, Tensor))
+        return tensor._run_in_numpy(theirs, problem, args, kwargs)
 
     return call
 
 
-def _is_default(value: Any, default: Any) -> bool:
-    return value is default or (isinstance(value, str) and value == default)
+def _binds(function: Callable[..., Any], args: Any, kwargs: Any) -> bool:
+    try:
+        _signature(function).bind(*args, **kwargs)
+    except TypeError:
+        return False
+    return True
+
+
+def _same(value: Any, option: Any) -> bool:
+    return value is option or (isinstance(value, str) and value == option)
 
 
 def require_option(function: str, name: str, value: Any, *supported: Any) -> None:
-    if not any(_is_default(value, option) for option in supported):
+    if not any(_same(value, option) for option in supported):
         options = " or ".join(map(repr, supported))
-        raise ValueError(f"{function} of a Tensor takes {name}={options}, not {name}={value!r}.")
+        raise UnsupportedOptionError(function, f"with {name}={value!r} (the rule is for {options})")
 
 
 def as_axes(axis: Any, ndim: int) -> tuple[int, ...]:
@@ -59,7 +83,7 @@ def as_axes(axis: Any, ndim: int) -> tuple[int, ...]:
         return tuple(range(ndim))
     if type(axis) is int:
         return () if ndim == 0 and axis in (0, -1) else (normalize_axis_index(axis, ndim),)
-    return tuple(sorted(normalize_axis_tuple(axis, ndim)))
+    return tuple(sorted(normalize_axis_tuple(as_shape(axis), ndim)))
 
 
 def one_axis(a: Any, axis: Any) -> tuple[Any, int]:
@@ -89,6 +113,14 @@ def as_mask(condition: Any) -> Any:
 def as_dtype(x: Any, dtype: Any) -> Any:
     x = as_operand(x)
     return x if dtype is None or x.dtype == dtype else x.astype(dtype)
+
+
+def fitted(values: Any, dtype: np.dtype[Any]) -> Any:
+    """`values` in the dtype of the array that they go into."""
+    values = as_operand(values)
+    if dtype.kind != "f" and isinstance(values, Tensor) and values._is_being_differentiated():
+        raise TypeError(f"An array of {dtype} would drop a gradient. Make it with dtype=float.")
+    return as_dtype(values, dtype)
 
 
 def along(axis: int, index: Any) -> tuple[Any, ...]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ..core import as_operand, implements
+from ..core import as_operand
 from .arguments import along, as_dtype, covers, owned, require_option
 from .elementwise import where
 from .indexing import placed, take
@@ -29,7 +29,7 @@ _KEYWORDS = {
 }
 
 
-@implements(np.pad)
+@covers(np.pad)
 def _pad(array: Any, pad_width: Any, mode: str = "constant", **kwargs: Any) -> Any:
     require_option("pad", "mode", mode, "constant", "linear_ramp", *_COPYING, *_STATISTICS)
     setting = kwargs.pop(_KEYWORDS.get(mode, ""), None)
@@ -184,7 +184,7 @@ def _geomspace(
     return owned(np.moveaxis(as_dtype(points, dtype), 0, axis))
 
 
-@implements(np.meshgrid)
+@covers(np.meshgrid)
 def _meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> Any:
     require_option("meshgrid", "indexing", indexing, "xy", "ij")
     axes = list(range(len(xi)))

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from ..core import Primitive, Selected, as_operand, implements
-from .arguments import as_dtype, as_mask, covers, require_option
+from .arguments import as_dtype, as_mask, covers
 
 
-def ufunc(function: np.ufunc, *rules: Callable[..., Any] | None, **traits: bool) -> Primitive:
+def ufunc(function: np.ufunc, *rules: Callable[..., Any] | None, **traits: Any) -> Primitive:
     primitive = Primitive(function.__name__, function, *rules, elementwise=True, **traits)
     implements(function)(primitive.__call__)
     if function.nin == 2:
@@ -87,6 +87,7 @@ def _weight(y: Any, mine: Any, other: Any, scale: float) -> Any:
 
 
 logistic = fused("sigmoid", _sigmoid_forward, lambda g, y, x: g * ((1 - y) * y))
+_function: np.ufunc
 _LN2, _LN10, _DEGREE = math.log(2), math.log(10), math.pi / 180
 
 ufunc(np.add, lambda g, y, a, b: g, lambda g, y, a, b: g, reads_inputs=False)
@@ -107,7 +108,7 @@ ufunc(np.heaviside, _flat, lambda g, y, a, b: Selected(g, as_operand(a) == 0))
 ufunc(np.ldexp, lambda g, y, x, n: np.ldexp(g, n), None)
 ufunc(np.reciprocal, lambda g, y, x: -g * y * y)
 ufunc(np.square, lambda g, y, x: g * 2 * x)
-ufunc(np.sqrt, lambda g, y, x: g / (2 * y + 0.0))  # the sum makes -0.0 into 0.0
+ufunc(np.sqrt, lambda g, y, x: g / (2 * y))
 ufunc(np.cbrt, lambda g, y, x: g / (3 * y * y))
 ufunc(np.hypot, lambda g, y, a, b: g * _over(a, y), lambda g, y, a, b: g * _over(b, y))
 ufunc(np.exp, lambda g, y, x: g * y)
@@ -140,15 +141,15 @@ for _function, _scale in ((np.logaddexp, 1.0), (np.logaddexp2, _LN2)):
         lambda g, y, a, b, scale=_scale: g * _weight(y, a, b, scale),
         lambda g, y, a, b, scale=_scale: g * _weight(y, b, a, scale),
     )
-for _extreme in (np.maximum, np.minimum):  # a NaN wins
+for _function in (np.maximum, np.minimum):  # a NaN wins
     ufunc(
-        _extreme,
+        _function,
         lambda g, y, a, b: _share(g, a, b, (a == y) | (a != a)),
         lambda g, y, a, b: _share(g, b, a, (b == y) | (b != b)),
     )
-for _extreme in (np.fmax, np.fmin):  # a NaN loses
+for _function in (np.fmax, np.fmin):  # a NaN loses
     ufunc(
-        _extreme,
+        _function,
         lambda g, y, a, b: _share(g, a, b, a == y),
         lambda g, y, a, b: _share(g, b, a, b == y),
     )
@@ -173,7 +174,7 @@ where = Primitive(
 cast = Primitive(
     "cast", lambda x, dtype: np.array(x, dtype), lambda g, y, x, dtype: g, elementwise=True
 )
-detach = Primitive("detach", lambda x: x, elementwise=True)
+detach: Primitive = Primitive("detach", lambda x: x, elementwise=True)
 implements("detach")(detach)
 
 
@@ -185,7 +186,18 @@ def _where(condition: Any, *branches: Any) -> Any:
 
 
 @implements(np.astype)
-def astype(x: Any, dtype: Any, *, copy: bool = True, casting: Any = "unsafe") -> Any:
+def astype(
+    x: Any,
+    dtype: Any,
+    order: str = "K",
+    casting: Any = "unsafe",
+    subok: bool = True,
+    copy: bool = True,
+    *,
+    device: Any = None,
+) -> Any:
+    if order not in ("K", "C", "F", "A", None) or device not in (None, "cpu"):  # all the same to us
+        raise ValueError(f"NumPy has no order={order!r} on device={device!r}.")
     if casting != "unsafe" and not np.can_cast(x.dtype, dtype, casting):
         raise TypeError(f"Cannot cast {x.dtype} to {np.dtype(dtype)} with casting={casting!r}.")
     return cast(x, dtype=np.dtype(dtype)) if copy else as_dtype(x, np.dtype(dtype))
@@ -193,8 +205,7 @@ def astype(x: Any, dtype: Any, *, copy: bool = True, casting: Any = "unsafe") ->
 
 @covers(np.copy)
 def _copy(a: Any, order: str = "K") -> Any:
-    require_option("copy", "order", order, "K", "C", "F", "A")  # the values are the same in each
-    return cast(a, dtype=a.dtype)
+    return astype(a, a.dtype, order)
 
 
 @implements(np.float_power)

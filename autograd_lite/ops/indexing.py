@@ -204,8 +204,8 @@ class At:
         return as_dtype(values, dtype)
 
 
-def wrapped(function: str, indices: Any, length: int, mode: str) -> Any:
-    require_option(function, "mode", mode, "raise", "wrap", "clip")
+def wrapped(indices: Any, length: int, mode: str) -> Any:
+    require_option("take", "mode", mode, "raise", "wrap", "clip")
     if mode == "raise":
         return indices
     return indices % length if mode == "wrap" else np.clip(indices, 0, length - 1)
@@ -216,7 +216,7 @@ def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") 
     a, axis = one_axis(a, axis)
     indices = as_operand(_entry(indices))
     indices = indices.astype(np.intp) if indices.dtype == bool else indices  # 0 and 1, no mask
-    return getitem(a, along(axis, wrapped("take", indices, a.shape[axis], mode)))
+    return getitem(a, along(axis, wrapped(indices, a.shape[axis], mode)))
 
 
 @covers(np.take_along_axis)

@@ -10,12 +10,20 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..core import as_operand, implements
-from .arguments import along, as_dtype, as_shape, covers, one_axis, owned
+from .arguments import (
+    UnsupportedOptionError,
+    along,
+    as_shape,
+    covers,
+    fitted,
+    one_axis,
+    owned,
+)
 from .indexing import take
 from .shapes import broadcast, concatenate, reshape
 
 
-@implements(np.concatenate)
+@covers(np.concatenate)
 def join(
     arrays: Sequence[Any],
     axis: int | None = 0,
@@ -26,7 +34,7 @@ def join(
 ) -> Any:
     arrays = [as_operand(array) for array in arrays]
     if out is not None:
-        raise TypeError("Joining Tensors does not support out=. Use the result instead.")
+        raise UnsupportedOptionError("concatenate", "with out=")
     if dtype is not None or casting != "same_kind":
         dtype = np.result_type(*arrays) if dtype is None else dtype
         arrays = [array.astype(dtype, casting=casting, copy=False) for array in arrays]
@@ -178,9 +186,7 @@ def _delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
 @covers(np.insert)
 def _insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
     arr, axis = one_axis(arr, axis)
-    if arr.dtype.kind != "f" and getattr(values, "requires_grad", False):
-        raise TypeError(f"Inserting into {arr.dtype} would drop a gradient. Use .astype(float).")
-    values, length, obj = as_dtype(values, arr.dtype), arr.shape[axis], _positions(obj)
+    values, length, obj = fitted(values, arr.dtype), arr.shape[axis], _positions(obj)
     places = np.arange(length)[obj] if isinstance(obj, slice) else np.asarray(obj)
     places = np.flatnonzero(places) if places.dtype == bool else places.astype(np.intp)
     count = places.size

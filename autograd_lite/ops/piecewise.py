@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core import Primitive, Selected, Tensor, as_operand, implements
 from .activations import horner
-from .arguments import along, as_dtype, as_float, as_mask, covers, one_axis, owned, require_option
+from .arguments import along, as_dtype, as_float, as_mask, covers, one_axis, owned
 from .elementwise import detach, fused, where
 from .indexing import At, getitem, wrapped
 from .values import check
@@ -36,12 +36,11 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
     a, low, high = as_operand(a), a_min if min is None else min, a_max if max is None else max
     if low is None or high is None:
         integer = a.dtype.kind in "iu"
-        least, most = (np.iinfo(a.dtype).min, np.iinfo(a.dtype).max) if integer else _LINE
+        least, most = (
+            (np.iinfo(a.dtype).min, np.iinfo(a.dtype).max) if integer else (-math.inf, math.inf)
+        )
         low, high = least if low is None else low, most if high is None else high
     return _clip(a, low, high)
-
-
-_LINE = (-math.inf, math.inf)
 
 
 @covers(np.select)
@@ -58,13 +57,12 @@ def _select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0
     return result
 
 
-@implements(np.choose)
-def _choose(a: Any, choices: Any, out: None = None, mode: str = "raise") -> Any:
-    require_option("choose", "out", out, None)
+@covers(np.choose)
+def _choose(a: Any, choices: Any, *, mode: str = "raise") -> Any:
     a, count = as_operand(a), len(choices)
     if mode == "raise":
         check((a >= 0) & (a < count), f"np.choose has {count} choices, and none numbered {{}}.", a)
-    a = wrapped("choose", a, count, mode)
+    a = wrapped(a, count, mode)
     return _select([a == number for number in range(count)], list(choices))
 
 

@@ -64,7 +64,7 @@ def _forward(combine: np.ufunc, widest: int, faster: Callable[[Any, int], Any]) 
             if (leading or trailing) and 1 < width <= widest and simple:
                 result = faster(x.reshape(-1, width), int(trailing))
                 return result.reshape(reduced_shape(x.shape, axis, keepdims))
-        return combine.reduce(x, axis, None, None, keepdims)
+        return combine.reduce(x, axis, keepdims=keepdims)
 
     return forward
 

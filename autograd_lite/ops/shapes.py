@@ -45,7 +45,7 @@ concatenate = Primitive(
 )
 
 
-@implements(np.reshape)
+@covers(np.reshape)
 def _reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -> Any:
     if order != "C":
         require_option("reshape", "order", order, "C", "F")  # a Tensor has no memory layout
@@ -111,8 +111,8 @@ def _register_move_of_axes(function: Any) -> None:
         return transpose(a, axes=function(np.empty(range(a.ndim)), *args, **kwargs).shape)
 
 
-for _function in (np.moveaxis, np.rollaxis):
-    _register_move_of_axes(_function)
+_register_move_of_axes(np.moveaxis)
+_register_move_of_axes(np.rollaxis)
 
 
 @covers(np.broadcast_to)

@@ -6,13 +6,23 @@ from typing import Any
 import numpy as np
 
 from ..core import Primitive, Tensor, as_operand
-from .arguments import as_axes, as_dtype, as_float, covers, one_axis, owned, require_option
+from .arguments import (
+    as_axes,
+    as_dtype,
+    as_float,
+    as_shape,
+    covers,
+    one_axis,
+    owned,
+    require_option,
+)
 from .elementwise import detach, where
 from .indexing import take_along_axis
 from .reductions import as_rows, mean, reduced_shape
 from .values import check
 
 order = Primitive("argsort", lambda x, axis, stable: np.argsort(x, axis, stable=stable))
+_partial_order = Primitive("argpartition", lambda x, axis, kth: np.argpartition(x, kth, axis))
 _insertion = Primitive("searchsorted", lambda a, v, side: np.searchsorted(a, v, side))
 
 
@@ -30,12 +40,8 @@ def _sort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None
 
 @covers(np.argpartition)
 def _argpartition(a: Any, kth: Any, axis: int | None = -1) -> Any:
-    """A sorted array is partitioned at every place."""
     a, axis = one_axis(a, axis)
-    length = a.shape[axis]
-    if np.any((np.asarray(kth) < -length) | (np.asarray(kth) >= length)):
-        raise ValueError(f"kth={kth} is out of range for an axis of length {length}.")
-    return argsort(a, axis)
+    return _partial_order(a, axis=axis, kth=as_shape(kth))
 
 
 @covers(np.partition)
@@ -110,7 +116,7 @@ def _register(median: Any, quantile: Any, percentile: Any, skip_nan: bool) -> No
             method: str = "linear",
             keepdims: bool = False,
         ) -> Any:
-            require_option(function.__name__, "method", method, *_POSITIONS)
+            require_option("quantile", "method", method, *_POSITIONS)
             exact, weak, q = method in _NO_INTERPOLATION, type(q) in (int, float), as_operand(q)
             check((q >= 0) & (q <= scale), f"q must be from 0 to {scale}, not {{}}.", q)
             a = as_operand(a) if exact else as_float(a)

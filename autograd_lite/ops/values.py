@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Primitive, Tensor, as_operand, implements
+from ..core import Primitive, Tensor, implements
 from ..core.tree import map_leaves
-from .arguments import as_dtype, as_mask, covers
+from .arguments import as_mask, covers, fitted
 
 
 def _verify(condition: Any, *values: Any, message: str) -> Any:
@@ -69,5 +69,6 @@ covers(np.imag)(lambda val: np.zeros(val.shape, val.dtype))
 
 @covers(np.full_like)
 def _full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
-    fill = as_dtype(as_operand(fill_value), a.dtype if dtype is None else dtype)
+    dtype = np.dtype(a.dtype if dtype is None else dtype)
+    fill = fitted(fill_value, dtype)
     return np.broadcast_to(fill, a.shape if shape is None else shape).copy()

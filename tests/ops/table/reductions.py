@@ -7,6 +7,8 @@ from .row import Row, booleans, integers, joined, positive, real
 CUBE = real(2, 3, 2)
 GAPS = np.float32([[0, np.nan, 0, 0], [0, 0, 0, 0], [np.nan, 0, 0, np.nan]])
 MASK = np.array([[True, False, True], [True, True, True]])
+REDUCTIONS = "sum prod max min mean var std ptp median average"
+NAN_FORMS = "sum prod mean var std max min argmax argmin cumsum cumprod median"
 METHODS = (
     "lower higher nearest midpoint inverted_cdf averaged_inverted_cdf interpolated_inverted_cdf "
     "hazen weibull median_unbiased normal_unbiased"
@@ -38,7 +40,7 @@ def forms(name):
 
 
 ROWS = [
-    *[row for n in ["sum", "prod", "max", "min", "mean", "var", "std", "ptp", "median", "average"] for row in forms(n)],
+    *[row for name in REDUCTIONS.split() for row in forms(name)],
     Row("amax", lambda x: np.amax(x, 0) * np.amin(x, 0), CUBE),
     Row("sum-positional", lambda x: x.sum(1, None, None, True), CUBE),
     Row("max-positional", lambda x: np.max(x, 1, None, True), CUBE),
@@ -73,11 +75,7 @@ ROWS = [
     Row("cumprod-zeros", lambda x: np.cumprod(x - np.floor(x) * [0, 1, 0, 0, 1]), real(5)),
     call("cumulative_sum", CUBE, axis=1, include_initial=True),
     call("cumulative_prod", real(4)),
-    *[
-        with_gaps(f"nan{name}", axis=axis)
-        for name in ["sum", "prod", "mean", "var", "std", "max", "min", "argmax", "argmin", "cumsum", "cumprod", "median"]
-        for axis in (None, 1)
-    ],
+    *[with_gaps(f"nan{name}", axis=axis) for name in NAN_FORMS.split() for axis in (None, 1)],
     with_gaps("nanstd", axis=-1, ddof=1, keepdims=True),
     with_gaps("nanquantile", [0.3, 1.0], axis=1),
     with_gaps("nanpercentile", 40, axis=0, keepdims=True),

@@ -1,0 +1,73 @@
+"""The quicker routes that large arrays take, against NumPy and closed forms."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import autograd_lite as ag
+
+AXES = [axes for count in (1, 2, 3) for axes in itertools.combinations(range(3), count)]
+
+
+def sample(*shape):
+    return np.random.default_rng(0).normal(size=shape)
+
+
+@pytest.mark.parametrize("shape", [(700, 2, 3), (3, 2, 700), (4, 300, 5), (1, 5000, 1)])
+@pytest.mark.parametrize("function", [np.sum, np.mean, np.max, np.min, np.var])
+def test_reductions_over_short_and_long_axes(function, shape):
+    x = sample(*shape)
+    x[0, 1, 0] = np.nan
+    for axis, keepdims in itertools.product(AXES, (False, True)):
+        for tensor, array in ((ag.tensor(x), x), (ag.tensor(x).T, x.T)):
+            expected = function(array, axis, keepdims=keepdims)
+            result = function(tensor, axis, keepdims=keepdims).numpy()
+            np.testing.assert_allclose(result, expected, atol=1e-11, strict=True)
+
+
+def test_a_long_float32_sum_keeps_its_accuracy():
+    x = ag.tensor(np.full((2, 1_000_000), 0.1, np.float32))
+    np.testing.assert_allclose(x.sum(1), 100_000, rtol=1e-6)
+
+
+def test_ties_in_many_rows():
+    x = np.round(sample(2000, 4))
+    winners = x == x.max(1, keepdims=True)
+    expected = winners / winners.sum(1, keepdims=True)
+    np.testing.assert_allclose(ag.grad(lambda x: x.max(1).sum())(x), expected)
+
+
+def test_relu_keeps_nan_and_dtype():
+    x = np.tile(np.float32([np.nan, -np.inf, -1, 0, 2, np.inf]), 1000)
+    expected = np.tile(np.float32([np.nan, 0, 0, 0, 2, np.inf]), 1000)
+    np.testing.assert_array_equal(ag.relu(ag.tensor(x)).numpy(), expected, strict=True)
+
+
+@pytest.mark.parametrize("where", ["rows", "columns", "both"])
+def test_many_repeated_indices(where):
+    places = np.random.default_rng(1).integers(-30, 30, 900)
+    index = {"rows": places, "columns": np.s_[::2, places], "both": (places, places[::-1])}[where]
+    x = sample(30, 40)
+    weights = sample(*x[index].shape)
+    expected = np.zeros_like(x)
+    np.add.at(expected, index, weights)
+    gradient = ag.grad(lambda x: (np.exp(x)[index] * weights).sum())(x)
+    np.testing.assert_allclose(gradient, expected * np.exp(x), atol=1e-12)
+
+
+def test_indexing_many_times_scatters_once(monkeypatch):
+    scatter, calls = ag.ops.indexing.scatter_add, []
+    forward = scatter.forward
+    monkeypatch.setattr(scatter, "forward", lambda *a, **k: calls.append(1) or forward(*a, **k))
+    gradient = ag.grad(lambda x: sum(x[i] * x[[i + 1]].sum() for i in range(200)))(np.ones(10_000))
+    assert gradient[:202].tolist() == [1] + [2] * 199 + [1, 0]
+    assert len(calls) == 1
+
+
+def test_running_product_with_a_zero_in_a_long_array():
+    x = np.ones(1001)
+    x[600] = 0
+    expected = np.maximum(600 - np.arange(1001), 0)
+    expected[600] = 401
+    np.testing.assert_array_equal(ag.grad(lambda x: np.cumprod(x).sum())(x), expected)

@@ -1,0 +1,120 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import autograd_lite as ag
+
+COUNT = 100_000
+LEVEL = 1e-4  # the draws are seeded, so a test that passes once always does
+dtypes = pytest.mark.parametrize("dtype", [np.float32, np.float64])
+
+
+@dtypes
+def test_uniform_is_uniform(dtype):
+    x = ag.random.uniform(-1, 3, COUNT, dtype).numpy()
+    assert x.dtype == dtype
+    assert -1 <= x.min() <= x.max() <= 3
+    assert stats.kstest(x, "uniform", (-1, 4)).pvalue > LEVEL
+
+
+@dtypes
+def test_normal_is_normal_into_the_tails(dtype):
+    x = ag.random.normal(2, 3, COUNT, dtype).numpy()
+    assert x.dtype == dtype
+    assert stats.kstest((x - 2) / 3, "norm").pvalue > LEVEL
+    outliers = np.count_nonzero(np.abs(x - 2) > 9)
+    assert stats.binomtest(outliers, COUNT, 2 * stats.norm.sf(3)).pvalue > LEVEL
+
+
+def assert_independent(first, second):
+    cells = np.histogram2d(first, second, 16, [(0, 1), (0, 1)])[0]
+    assert stats.chisquare(cells.ravel()).pvalue > LEVEL
+
+
+@dtypes
+@pytest.mark.parametrize("lag", [1, 2, 256, 65_536])
+def test_elements_are_independent(dtype, lag):
+    x = ag.random.uniform(size=COUNT + lag, dtype=dtype).numpy()
+    assert_independent(x[:-lag], x[lag:])
+
+
+@dtypes
+def test_draws_and_neighbouring_seeds_are_independent(dtype):
+    first, second = (ag.random.uniform(size=COUNT, dtype=dtype).numpy() for _ in range(2))
+    ag.random.seed(1)
+    assert_independent(first, second)
+    assert_independent(first[1:], second[:-1])
+    assert_independent(first, ag.random.uniform(size=COUNT, dtype=dtype).numpy())
+
+
+@dtypes
+def test_one_number_at_a_time_is_uniform(dtype):
+    x = [ag.random.uniform(dtype=dtype).item() for _ in range(1000)]
+    assert stats.kstest(x, "uniform").pvalue > LEVEL
+
+
+@pytest.mark.parametrize(("dtype", "bits"), [(np.float32, 24), (np.float64, 53)])
+def test_every_bit_is_fair(dtype, bits):
+    integers = (ag.random.uniform(size=COUNT, dtype=dtype).numpy() * 2.0**bits).astype(np.int64)
+    ones = np.array([np.count_nonzero(integers >> bit & 1) for bit in range(bits)])
+    assert np.abs(ones - COUNT / 2).max() < 4.5 * COUNT**0.5 / 2
+
+
+def test_a_state_or_seed_repeats_the_draws():
+    state = ag.random.get_state()
+    first = ag.random.normal(size=3).tolist()
+    assert ag.random.normal(size=3).tolist() != first
+    for restored in (state, state.tolist()):
+        ag.random.set_state(restored)
+        assert ag.random.normal(size=3).tolist() == first
+    ag.random.seed(0)
+    assert ag.random.normal(size=3).tolist() == first
+    ag.random.seed()
+    assert ag.random.normal(size=3).tolist() != first
+
+
+def test_threads_never_share_a_draw():
+    with ThreadPoolExecutor(4) as pool:
+        draws = list(pool.map(lambda _: ag.random.uniform().item(), range(400)))
+    assert len(set(draws)) == 400
+
+
+@dtypes
+def test_compiled_draws_equal_eager_ones(dtype):
+    def draw():
+        return ag.random.uniform(size=(3, 7), dtype=dtype)
+
+    expected = [draw().tolist() for _ in range(6)]
+    ag.random.seed(0)
+    compiled = ag.jit(draw, strict=True)
+    assert [compiled().tolist() for _ in range(6)] == expected
+
+
+def test_parameters_broadcast_and_get_gradients():
+    noise = ag.random.normal(size=(2, 3)).numpy()
+    ag.random.seed(0)
+    loc, scale = ag.tensor([[1.0], [2.0]], True), ag.tensor([1.0, 2.0, 3.0], True)
+    ag.random.normal(loc, scale).sum().backward()
+    assert loc.grad.tolist() == [[3], [3]]
+    np.testing.assert_allclose(scale.grad, noise.sum(0))
+    assert ag.random.uniform([0, 1], 5, (0, 2)).shape == (0, 2)
+
+
+@pytest.mark.parametrize(
+    ("message", "call"),
+    [
+        ("size=", lambda: ag.random.normal((2, 3))),
+        ("not int32", lambda: ag.random.uniform(dtype=np.int32)),
+        ("size=-1", lambda: ag.random.uniform(size=-1)),
+        (r"\(2, 3\)", lambda: ag.random.uniform(np.zeros((2, 3)), size=3)),
+        ("is -1", lambda: ag.random.normal(scale=-1)),
+        (r"shape \(2,\)", lambda: ag.random.set_state(np.zeros(2, np.uint64))),
+    ],
+)
+def test_bad_arguments_leave_the_state(message, call):
+    state = ag.random.get_state()
+    with pytest.raises((TypeError, ValueError), match=message):
+        call()
+    assert ag.random.get_state() == state
