@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core import Tensor, as_operand, implements
-from .arguments import covers, owned, require_option
+from .arguments import covers, owned
 from .products import arranged, matmul
 from .values import blank
 
@@ -136,17 +136,8 @@ def _multiplied(a: _Term, b: _Term, needed: str) -> _Term:
 
 
 @implements(np.einsum)
-def _einsum(
-    *operands: Any,
-    optimize: Any = False,
-    dtype: Any = None,
-    casting: str = "safe",
-    out: Any = None,
-    order: str = "K",
-) -> Any:
+def _einsum(*operands: Any, optimize: Any = False, dtype: Any = None, casting: str = "safe") -> Any:
     """A good order is found whatever `optimize` says, unless it is an explicit path."""
-    require_option("einsum", "out", out, None)
-    require_option("einsum", "order", order, "K", "C")
     subscripts, *arrays = operands
     if not isinstance(subscripts, str):
         arrays = list(operands[:-1:2])
