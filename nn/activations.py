@@ -129,4 +129,4 @@ def build(activation: Activation) -> Callable[..., Any] | None:
 def rectifies(activation: Any) -> bool:
     """Whether it passes about half of its input, which He's initialiser makes up for."""
     kinds = (ReLU, LeakyReLU, ELU, GELU, SiLU, Softplus)
-    return isinstance(activation, kinds) or activation in (ag.relu, ag.softplus)
+    return isinstance(activation, kinds) or activation is ag.relu

@@ -133,7 +133,7 @@ def cross_entropy(
     The target is class indices of shape (...), or one-hot or probability rows of the logits'
     shape. With `class_weight`, of shape (classes,), the mean is weighted by each sample's class.
 
-    >>> round(nn.losses.cross_entropy([[0.0, 0.0]], [1]), 4)
+    >>> round(nn.losses.cross_entropy([[0.0, 0.0]], [1]).item(), 4)
     0.6931
     """
     logits, target = _distributions(prediction, target)
@@ -163,7 +163,7 @@ def l2_penalty(model: Any, lam: Any) -> Any:
     """lam/2 Σ W² over the weights (two axes or more) of a module or a list, never the biases.
 
     >>> nn.losses.l2_penalty([nn.Parameter([[3.0, 4.0]]), nn.Parameter([9.0])], 2.0)
-    tensor(25.)
+    tensor(25., requires_grad=True)
     """
     parameters = model.parameters() if isinstance(model, Module) else model
     squares = [np.square(weight).sum() for weight in parameters if weight.ndim >= 2]

@@ -19,7 +19,7 @@ _NOT_FINITE = "the loss became"
 
 
 class DivergenceError(FloatingPointError, ValueError):
-    """Training made a NaN or an infinity. The model has the last weights that gave a finite loss."""
+    """Training made a NaN or an infinity. The model has the last weights whose loss was finite."""
 
 
 def _step_functions(
