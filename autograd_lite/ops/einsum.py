@@ -1,6 +1,7 @@
 """`einsum` and `multi_dot`, as sequences of transposes, sums and matrix products."""
 
 import functools
+import itertools
 import math
 import operator
 import string
@@ -12,10 +13,11 @@ import numpy as np
 
 from ..core import Tensor, as_operand, implements
 from .arguments import covers, owned
-from .products import arranged, matmul
+from .products import arranged
 from .values import blank
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase  # numbered as in NumPy's sublists
+Axes = tuple[str, tuple[int, ...]]  # labels and lengths
 Path = tuple[tuple[int, ...], ...]
 
 
@@ -24,12 +26,6 @@ class _Term(NamedTuple):
 
     array: Any
     labels: str
-
-    def sizes(self, labels: Sequence[str]) -> list[int]:
-        return [self.array.shape[self.labels.index(label)] for label in labels]
-
-    def laid_out(self, labels: Sequence[str], shape: tuple[int, ...] | None = None) -> Any:
-        return arranged(self.array, [self.labels.index(label) for label in labels], shape)
 
 
 def _spell(sublist: Any) -> str:
@@ -86,53 +82,68 @@ def _parse(subscripts: str, shapes: tuple[tuple[int, ...], ...]) -> tuple[list[s
     return inputs, output, tuple(path[1:])
 
 
-def _reduced(term: _Term, needed: str) -> _Term:
-    """Take the diagonal of each repeated label, and sum over the labels that are not `needed`."""
+def _reduced(term: _Term, wanted: str) -> Any:
+    """The array with the `wanted` axes, by diagonals of repeated labels and sums over the rest."""
     array, labels = term
+    if labels == wanted:
+        return array
     while len(set(labels)) < len(labels):
         label = max(labels, key=labels.count)
         first = labels.index(label)
         array = np.diagonal(array, 0, first, labels.index(label, first + 1))
         labels = labels.replace(label, "", 2) + label
-    axes = tuple([axis for axis, label in enumerate(labels) if label not in needed])
-    if not axes:
-        return _Term(array, labels)
-    total = array.sum(axes) if array.dtype.kind == "f" else array.sum(axes, array.dtype)
-    return _Term(total, "".join([label for label in labels if label in needed]))
+    if axes := tuple([axis for axis, label in enumerate(labels) if label not in wanted]):
+        array = array.sum(axes) if array.dtype.kind == "f" else array.sum(axes, array.dtype)
+    remaining = [label for label in labels if label in wanted]
+    return arranged(array, [remaining.index(label) for label in wanted])
+
+
+class _Layout(NamedTuple):
+    """How to turn one operand into a factor: reduce it to `labels`, in that order, and reshape."""
+
+    labels: str
+    shape: tuple[int, ...]
+
+    def applied(self, term: _Term) -> Any:
+        array = _reduced(term, self.labels)
+        return array if array.shape == self.shape else array.reshape(self.shape)
+
+
+@functools.lru_cache(maxsize=1024)
+def _plan(a: Axes, b: Axes, needed: str) -> tuple[Any, _Layout, _Layout, _Layout]:
+    """The operation that multiplies two terms, and the layouts of both factors and the result."""
+    of_a, of_b = dict(zip(*a, strict=True)), dict(zip(*b, strict=True))
+    # An axis of length 1 that broadcasts belongs to the other term alone.
+    of_a = {label: n for label, n in of_a.items() if n != 1 or of_b.get(label, 1) == 1}
+    of_b = {label: n for label, n in of_b.items() if n != 1 or of_a.get(label, 1) == 1}
+    sizes = of_a | of_b
+    stack = [label for label in of_a if label in of_b and label in needed]
+    summed = [label for label in of_a if label in of_b and label not in needed]
+    rows = [label for label in of_a if label not in of_b and label in needed]
+    columns = [label for label in of_b if label not in of_a and label in needed]
+
+    def layout(*groups: list[str]) -> _Layout:
+        """One axis for each group of labels."""
+        shape = [math.prod([sizes[label] for label in group]) for group in groups]
+        return _Layout("".join(itertools.chain(*groups)), tuple(shape))
+
+    def apart(labels: list[str], among: Any = sizes) -> list[list[str]]:
+        return [[label] if label in among else [] for label in labels]
+
+    if not summed or (stack and not rows and not columns):  # BLAS is no help for many short dots
+        labels = [label for label in sizes if label in needed or label in summed]
+        left, right = layout(*apart(labels, of_a)), layout(*apart(labels, of_b))
+        return operator.mul, left, right, layout(*apart(labels))
+    left = layout(*apart(stack), rows, summed) if stack else layout(*apart(rows), summed)
+    right = layout(*apart(stack), summed, columns) if stack or columns else layout(summed)
+    return operator.matmul, left, right, layout(*apart(stack + rows + columns))
 
 
 def _multiplied(a: _Term, b: _Term, needed: str) -> _Term:
-    """The product of two terms, summed over the labels that are not `needed`."""
-    a, b = _reduced(a, needed + b.labels), _reduced(b, needed + a.labels)
-    shared = [label for label in a.labels if label in b.labels]
-    if a.sizes(shared) != b.sizes(shared):
-        # An axis of length 1 that broadcasts belongs to the other term alone.
-        pairs = list(zip(shared, a.sizes(shared), b.sizes(shared), strict=True))
-        of_a = set(a.labels) - {label for label, m, n in pairs if m == 1 != n}
-        of_b = set(b.labels) - {label for label, m, n in pairs if n == 1 != m}
-        return _multiplied(_reduced(a, "".join(of_a)), _reduced(b, "".join(of_b)), needed)
-
-    stack = [label for label in shared if label in needed]
-    summed = [label for label in shared if label not in needed]
-    rows = [label for label in a.labels if label not in shared]
-    columns = [label for label in b.labels if label not in shared]
-    leading, height, width = a.sizes(stack), a.sizes(rows), b.sizes(columns)
-    labels = "".join(stack + rows + columns)
-    if not summed:
-        left = a.laid_out(stack + rows, (*leading, *height, *[1] * len(width)))
-        right = b.laid_out(stack + columns, (*leading, *[1] * len(height), *width))
-        return _Term(left * right, labels)
-    if not rows and not columns and stack:  # many short dot products: BLAS would only add calls
-        return _reduced(_Term(a.array * b.laid_out(a.labels), a.labels), needed)
-    depth = math.prod(a.sizes(summed))
-    if stack:
-        left = a.laid_out(stack + rows + summed, (*leading, math.prod(height), depth))
-        right = b.laid_out(stack + summed + columns, (*leading, depth, math.prod(width)))
-        product = matmul(left, right)
-    else:
-        left = a.laid_out(rows + summed, (*height, depth))
-        product = left @ b.laid_out(summed + columns, (depth, math.prod(width))[: 1 + bool(width)])
-    return _Term(arranged(product, [], (*leading, *height, *width)), labels)
+    """The product of two terms. Labels that are not `needed` may be summed over."""
+    times, left, right, result = _plan((a.labels, a.array.shape), (b.labels, b.array.shape), needed)
+    product = _Term(times(left.applied(a), right.applied(b)), result.labels)
+    return _Term(result.applied(product), result.labels)
 
 
 @implements(np.einsum)
@@ -164,7 +175,7 @@ def _einsum(*operands: Any, optimize: Any = False, dtype: Any = None, casting: s
         terms.append(term)
     if len(terms) > 1:
         raise ValueError(f"einsum's path {optimize!r} leaves {len(terms)} operands, not one.")
-    result = _reduced(terms[0], output).laid_out(output)
+    result = _reduced(terms[0], output)
     return result if len(arrays) == 1 else owned(result)
 
 
