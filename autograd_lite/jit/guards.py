@@ -125,7 +125,7 @@ class Reach:
             self._function(thing, name, path, wholly)
         elif isinstance(thing, types.ModuleType):
             if not is_library(thing.__name__) and not is_standard(thing.__name__):
-                self._attributes(thing, name, path, wholly=False if not wholly else None)
+                self._attributes(thing, name, path, None if wholly else False)
         elif isinstance(thing, type):
             self._class(thing, wholly)
         elif kind in (np.ndarray, np.memmap) and not thing.dtype.hasobject:
@@ -136,6 +136,8 @@ class Reach:
             )
         elif kind is weakref.ref:
             self._follow(f"{name}()", thing(), path, wholly)
+        elif kind in (operator.attrgetter, operator.methodcaller):
+            raise Unguardable(f"there is no telling which attributes `{path}` reads; use a lambda")
         elif kind is Primitive:
             self._queue.append(((thing.forward, thing.joint, *thing.rules), path, False))
         elif kind.__module__.startswith(ENGINE):
@@ -156,7 +158,7 @@ class Reach:
                 if getattr(function, part):
                     self._follow(f"{name}.{part}", getattr(function, part), f"{path}.{part}", False)
             if function.__dict__:
-                self._attributes(function, name, path, False)
+                self._attributes(function, name, path, wholly)
         for variable, cell in zip(
             function.__code__.co_freevars, function.__closure__ or (), strict=True
         ):
@@ -248,14 +250,20 @@ class Reach:
         keys = list(thing) if mapping else range(len(thing))
         items = list(thing.values() if mapping else thing)
         ordered = mapping and len(thing) > 1
-        self._guards[f"[*{name}] == {refer(keys)}" if ordered else f"len({name}) == {len(thing)}"] = path
+        self._guards[
+            f"[*{name}] == {refer(keys)}" if ordered else f"len({name}) == {len(thing)}"
+        ] = path
         if type(thing) in (list, dict) and len(thing) <= _SPELLED_OUT:
             for key, item in zip(keys, items, strict=True):
-                self._follow(f"{name}[{refer(key) if mapping else key}]", item, f"{path}[{key!r}]", wholly)
+                self._follow(
+                    f"{name}[{refer(key) if mapping else key}]", item, f"{path}[{key!r}]", wholly
+                )
         else:
             if mapping and not ordered:
                 self._guards[f"[*{name}] == {refer(keys)}"] = path
-            self._guards[f"{refer(_same_items)}({name}{'.values()' * mapping}, {refer(items)})"] = path
+            self._guards[f"{refer(_same_items)}({name}{'.values()' * mapping}, {refer(items)})"] = (
+                path
+            )
             for key, item in zip(keys, items, strict=True):
                 self._queue.append((item, f"{path}[{key!r}]", wholly))
 

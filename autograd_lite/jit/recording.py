@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from .. import random
 from ..core import Node, Tensor, current_mode, observing, topological_order, tree
 from .guards import BY_VALUE, Guard, Reach, Unguardable
 from .program import Program, Value, frozen
@@ -60,9 +61,8 @@ class Recording:
                 )
                 if not self._arguments.get(i)
             ]
-            reach = Reach(
-                self.source, self._watch, [(getattr(function, "__name__", "f"), function), *static]
-            )
+            roots = [(getattr(function, "__name__", "f"), function), ("ag.random", random._state)]
+            reach = Reach(self.source, self._watch, [*roots, *static])
             self.guards = reach.guards
             self._describe(leaves, reach)
         except Unguardable as error:

@@ -41,7 +41,7 @@ def squeezed(shape: Sequence[int]) -> tuple[int, ...]:
 def _scalar(value: Value) -> Any:
     """The number that a constant holds everywhere, or None."""
     value = value.args[0] if value.primitive is broadcast else value
-    return value.data[()] if isinstance(value.data, np.ndarray) and not value.shape else None
+    return value.data.flat[0] if isinstance(value.data, np.ndarray) and value.size == 1 else None
 
 
 class Simplifier:
@@ -91,7 +91,7 @@ class Simplifier:
     # Ways to make a value
 
     def constant(self, data: Any) -> Value:
-        if isinstance(data, np.ndarray) and data.ndim and data.size:
+        if isinstance(data, np.ndarray) and data.size > 1:
             first = data.reshape(-1)[:1]
             if data.tobytes() == first.tobytes() * data.size:
                 return self.broadcast(self.constant(first.reshape(())), data.shape)
@@ -161,7 +161,9 @@ class Simplifier:
                 return self.reshape(self.cast(first, value.dtype), value.shape)
             if not value.params["keepdims"] and first.dtype == value.dtype:  # one form, to share
                 assert value.primitive is not None
-                return self.reshape(self.reduce(value.primitive, first, value.params["axis"]), value.shape)
+                return self.reshape(
+                    self.reduce(value.primitive, first, value.params["axis"]), value.shape
+                )
         return None
 
     def _simpler_view(self, value: Value, source: Value) -> Value | None:

@@ -8,7 +8,7 @@ class Source:
     """Objects enter the text only through `name`, so no user's data is ever parsed as code."""
 
     def __init__(self, **helpers: Any) -> None:
-        self.namespace = helpers
+        self.namespace = {"__name__": __name__, **helpers}
         self._names: dict[int, str] = {}
 
     def name(self, thing: Any) -> str:

@@ -2,6 +2,7 @@
 
 import dis
 import functools
+import gc
 import linecache
 import os
 import random
@@ -89,6 +90,8 @@ class Watch:
     @contextmanager
     def running(self) -> Iterator[None]:
         before, previous = _numpy_generator_state(), sys.getprofile()
+        collecting = gc.isenabled()
+        gc.disable()  # it would run finalisers and callbacks that are no part of the function
         sys.setprofile(self._event)
         try:
             yield
@@ -97,6 +100,8 @@ class Watch:
                 previous.enable()  # type: ignore[union-attr]
             else:
                 sys.setprofile(previous)
+            if collecting:
+                gc.enable()
         if before not in (None, _numpy_generator_state()):
             self.draw = "NumPy's global generator"
 

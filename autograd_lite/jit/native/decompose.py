@@ -37,7 +37,7 @@ def decompose(program: Program) -> tuple[Program, list[np.ndarray]]:  # type: ig
         value.args = tuple(
             [
                 hoisted.setdefault(arg, Value(arg.shape, arg.dtype))
-                if arg.data is not None and (arg.shape or not is_elementwise(value))
+                if arg.data is not None and (arg.size > 1 or not is_elementwise(value))
                 else arg
                 for arg in value.args
             ]

@@ -130,7 +130,7 @@ class _Fuser:
             if base in numbers:
                 return numbers[base]
             if base.data is not None:
-                return step(base, Step("number", (base.data[()],), base.dtype))
+                return step(base, Step("number", (base.data.flat[0],), base.dtype))
             read = access(self.layouts[arg], shape)
             if read not in numbers:
                 loop.reads.append(read)

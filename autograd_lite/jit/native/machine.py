@@ -47,7 +47,8 @@ def _target_machine(target: Target) -> Any:
     return llvm.Target.from_triple(target.triple).create_target_machine(
         target.cpu,
         ",".join(sorted(target.features)),
-        opt=2, jit=True,
+        opt=2,
+        jit=True,
     )
 
 
