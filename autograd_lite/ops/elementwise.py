@@ -60,13 +60,15 @@ def bounded(x: Any, bound: Any) -> Any:
 
 def _over(x: Any, length: Any) -> Any:
     """x / length, but 0 for a length of 0, and ±1 if both are infinite."""
+    if type(length) is np.ndarray and 0 < length.min(initial=1) <= length.max(initial=1) < np.inf:
+        return x / length
     largest = np.finfo(length.dtype).max
     return np.clip(x, -largest, largest) / np.where(length == 0, np.inf, length.clip(0, largest))
 
 
 def _angle_rule(g: Any, leg: Any, other: Any) -> Any:
     length = np.hypot(leg, other)
-    return g * _over(leg, length) / np.where(length == 0, np.inf, length)
+    return g * _over(leg, length) / (length + (length == 0))
 
 
 def _arctan_rule(g: Any, y: Any, x: Any) -> Any:
@@ -83,7 +85,9 @@ def _weight(y: Any, mine: Any, other: Any, scale: float) -> Any:
     """The part of a logaddexp that is due to `mine`. exp(mine - y) would fail for huge values."""
     with np.errstate(over="ignore", invalid="ignore"):
         lead = mine - other if scale == 1 else (mine - other) * scale
-    return logistic(np.where((mine == other) & np.isinf(y), np.minimum(y, 0), lead))
+    if type(y) is not np.ndarray or np.isinf(y).any():  # two of -inf get 0, and two of inf share
+        lead = np.where((mine == other) & np.isinf(y), np.minimum(y, 0), lead)
+    return logistic(lead)
 
 
 logistic = fused("sigmoid", _sigmoid_forward, lambda g, y, x: g * ((1 - y) * y))

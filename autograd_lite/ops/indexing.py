@@ -29,6 +29,8 @@ def split_index(index: Any, shape: tuple[int, ...]) -> tuple[Template, list[Any]
     """The template of an index into `shape`, and its integer arrays. Masks become positions."""
     entries = [_entry(entry) for entry in (index if isinstance(index, tuple) else (index,))]
     arrays = [entry for entry in entries if hasattr(entry, "shape")]
+    if not arrays:
+        return tuple(entries), arrays
     if any(array.dtype == bool for array in arrays):
         entries = [
             entry._read("A boolean index, whose result has no fixed shape (np.where has one)")
@@ -101,8 +103,17 @@ def _scatter_add(*inputs: Any, templates: tuple[Template, ...], shape: tuple[int
 
 
 def _add_at(total: Any, index: tuple[Any, ...], values: Any) -> None:
+    row_shape = total.shape[1:]
     if values is np.True_:  # a mask of the places
         total[index] = True
+    elif (
+        math.prod(row_shape) >= 256
+        and len(index) == 1
+        and np.shape(values) == (index[0].size, *row_shape)
+        and index[0].ndim == 1
+    ):
+        for row, addend in zip(index[0].tolist(), values, strict=True):  # wide rows
+            total[row] += addend
     elif total.ndim > 1 and np.size(values) > max(512, total.size // 8):
         # np.add.at is several times faster on flat positions, which pays for finding them.
         positions = np.arange(total.size).reshape(total.shape)[index]
@@ -158,12 +169,20 @@ scatter_set = Primitive("scatter_set", _scatter_set, _set_base_rule, _set_values
 
 @implements(operator.getitem)
 def getitem(x: Any, index: Any) -> Any:
+    if (
+        x.size > 512
+        and x.ndim > 1
+        and getattr(index, "shape", None) == x.shape
+        and as_operand(index).dtype == bool
+    ):
+        x, index = x.ravel(), as_operand(index).ravel()  # flat positions are quicker to use
     template, arrays = ((index,), []) if type(index) is int else split_index(index, x.shape)
     if arrays:
         return gather(x, *arrays, template=template)
     result = subscript(x, template=template)
     # NumPy gives a scalar for one element, so `total = x[0]; total += ...` is fine.
-    return owned(result) if result.ndim == 0 and ... not in template else result
+    is_view = (result.ndim or ... in template) and bool not in map(type, template)
+    return result if is_view else owned(result)
 
 
 def placed(values: Any, index: Any, shape: tuple[int, ...]) -> Any:

@@ -1,15 +1,14 @@
 """Joining, splitting and repeating arrays."""
 
 import itertools
-import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index
 
-from ..core import as_operand, implements
+from ..core import Primitive, as_operand, implements
 from .arguments import (
     UnsupportedOptionError,
     along,
@@ -20,7 +19,8 @@ from .arguments import (
     owned,
 )
 from .indexing import take
-from .shapes import broadcast, concatenate, reshape
+from .reductions import reduce_any, reduce_sum
+from .shapes import concatenate, reshape
 
 
 @covers(np.concatenate)
@@ -131,30 +131,54 @@ def _unstack(x: Any, *, axis: int = 0) -> tuple[Any, ...]:
     return tuple([x[along(axis, i)] for i in range(x.shape[axis])])
 
 
+def _rotate_forward(x: Any, step: int, axis: int) -> Any:
+    cut = -step % max(x.shape[axis], 1)
+    return concatenate(x[along(axis, slice(cut, None))], x[along(axis, slice(cut))], axis=axis)
+
+
+_rotate: Primitive = Primitive(
+    "roll",
+    _rotate_forward,
+    lambda g, y, x, step, axis: _rotate(g, step=-step, axis=axis),
+    moves=True,
+    composite=True,
+)
+
+
 @covers(np.roll)
 def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
     if axis is None:
         return owned(_roll(a.ravel(), shift, 0).reshape(a.shape))
-    axes = normalize_axis_tuple(axis, a.ndim, allow_duplicate=True)
-    for step, i in np.broadcast(np.asarray(shift), axes):
-        cut = -int(step) % max(a.shape[i], 1)
-        a = concatenate(a[along(i, slice(cut, None))], a[along(i, slice(cut))], axis=int(i))
+    for step, i in np.broadcast(np.asarray(shift), axis):
+        a = _rotate(a, step=int(step), axis=normalize_axis_index(i, a.ndim))
     return a
 
 
-def _copies(a: Any, outer: Sequence[int], inner: Sequence[int]) -> Any:
-    """Each axis repeated `outer` times as a whole, and `inner` times element by element."""
-    axes = list(zip(outer, a.shape, inner, strict=True))
-    spaced = reshape(a, shape=tuple([n for _, length, _ in axes for n in (1, length, 1)]))
-    copies = broadcast(spaced, shape=tuple(itertools.chain.from_iterable(axes)))
-    return owned(reshape(copies, shape=tuple(map(math.prod, axes))))
+def _copies_forward(x: Any, counts: tuple[int, ...], inner: int) -> Any:
+    """`counts` copies along each axis: of each element if `inner` is 1, and else of the whole."""
+    spaced = x.reshape(_paired(x.shape, (1,) * x.ndim, inner))
+    copies = np.broadcast_to(spaced, _paired(x.shape, counts, inner))
+    return copies.reshape(tuple(map(operator.mul, x.shape, counts)))
+
+
+def _copies_rule(g: Any, y: Any, x: Any, counts: tuple[int, ...], inner: int) -> Any:
+    combine = reduce_any if g.dtype == bool else reduce_sum  # a mask comes this way too
+    axes = tuple(range(inner, 2 * x.ndim, 2))
+    return combine(g.reshape(_paired(x.shape, counts, inner)), axis=axes, keepdims=False)
+
+
+def _paired(shape: tuple[int, ...], counts: tuple[int, ...], inner: int) -> tuple[int, ...]:
+    return sum(zip(shape, counts, strict=True) if inner else zip(counts, shape, strict=True), ())
+
+
+_copies = Primitive("copies", _copies_forward, _copies_rule, moves=True, composite=True)
 
 
 @covers(np.tile)
 def _tile(A: Any, reps: Any) -> Any:
     a, reps = as_operand(A), as_shape(reps)
     a = a.reshape((1,) * (len(reps) - a.ndim) + a.shape) if len(reps) > a.ndim else a
-    return _copies(a, (1,) * (a.ndim - len(reps)) + reps, (1,) * a.ndim)
+    return _copies(a, counts=(1,) * (a.ndim - len(reps)) + reps, inner=0)
 
 
 @covers(np.repeat)
@@ -162,8 +186,8 @@ def _repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
     a, axis = one_axis(a, axis)
     if np.ndim(repeats):
         return take(a, np.repeat(np.arange(a.shape[axis]), np.asarray(repeats)), axis)
-    inner = [operator.index(repeats) if i == axis else 1 for i in range(a.ndim)]
-    return _copies(a, (1,) * a.ndim, inner)
+    counts = tuple([operator.index(repeats) if i == axis else 1 for i in range(a.ndim)])
+    return _copies(a, counts=counts, inner=1)
 
 
 @covers(np.resize)

@@ -105,6 +105,8 @@ CASES = [
     *cases("where-exp", lambda x: np.where(x < 1, np.exp(x), 2 * x), 900, 1800, 2, 0),
     *cases("where-root", lambda x: np.where(x > 0, np.sqrt(x), 3 * x), [-9, 0, 16],
            [-27, 0, 4], [3, 3, 0.125], [0, 0, -1 / 256]),
+    *cases("where-tiled", lambda x: np.where([0, 0, 0, 1], np.tile(np.sqrt(x), 2), 0), [0, 4],
+           [0, 0, 0, 2], [0, 0.25], [0, -1 / 32]),
     *cases("select-root", lambda x: np.select([x > 0], [np.sqrt(x)], 1), [-1, 4], [1, 2],
            [0, 0.25]),
     *cases("nan_to_num-root", lambda x: np.nan_to_num(np.sqrt(x)), [-1, 4], [0, 2], [0, 0.25]),

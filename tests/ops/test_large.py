@@ -44,11 +44,13 @@ def test_relu_keeps_nan_and_dtype():
     np.testing.assert_array_equal(ag.relu(ag.tensor(x)).numpy(), expected, strict=True)
 
 
-@pytest.mark.parametrize("where", ["rows", "columns", "both"])
-def test_many_repeated_indices(where):
+@pytest.mark.parametrize("where", ["rows", "columns", "both", "mask"])
+@pytest.mark.parametrize("width", [40, 300])
+def test_many_repeated_indices(where, width):
     places = np.random.default_rng(1).integers(-30, 30, 900)
-    index = {"rows": places, "columns": np.s_[::2, places], "both": (places, places[::-1])}[where]
-    x = sample(30, 40)
+    x = sample(30, width)
+    indices = {"columns": np.s_[::2, places], "both": (places, places[::-1]), "mask": x > 0}
+    index = indices.get(where, places)
     weights = sample(*x[index].shape)
     expected = np.zeros_like(x)
     np.add.at(expected, index, weights)

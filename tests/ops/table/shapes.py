@@ -88,7 +88,11 @@ ROWS = [
     Row("meshgrid-sparse", lambda a: np.meshgrid(a, a, indexing="ij", sparse=True)[0], real(3)),
     Row("full_like", lambda a, b: np.full_like(a + b, 2) * b, MATRIX, real()),
     Row("like", lambda x: (np.ones_like(x) + np.zeros_like(x, shape=3)) * x, MATRIX),
-    Row("shape", lambda x: x * (np.shape(x)[1] + np.ndim(x) + np.size(np.empty_like(x))), MATRIX),
+    Row(
+        "shape",
+        lambda x: x * (np.shape(x)[1] + np.ndim(x) + np.size(x) + np.empty_like(x).size),
+        MATRIX,
+    ),
     Row(
         "result_type",
         lambda x, n: n.astype(np.result_type(x, 1.0)) * x,

@@ -1,0 +1,110 @@
+"""Every row of the table against NumPy's values and against finite differences."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import autograd_lite as ag
+from tests.ops.table import ROWS
+
+SEEDS = st.integers(0, 2**32 - 1)
+TOLERANCE = {np.float32: 2e-4, np.float64: 1e-10}
+few_examples = settings(max_examples=max(settings().max_examples // 7, 1))
+rows = pytest.mark.parametrize("row", ROWS, ids=repr)
+
+
+def leaves(arrays):
+    return [ag.tensor(array, requires_grad=array.dtype.kind == "f") for array in arrays]
+
+
+def has_derivatives(row):
+    arrays = row.arguments()
+    result = np.asarray(row.reference(*arrays))
+    return result.dtype.kind == "f" and any(array.dtype.kind == "f" for array in arrays)
+
+
+def gradients(row, arguments):
+    """Of a weighted sum of the result, for each argument that requires one."""
+    result = row.function(*arguments)
+    if not getattr(result, "requires_grad", False):
+        return {}
+    result.backward(np.linspace(1, 2, result.size).reshape(result.shape))
+    return {i: x.grad for i, x in enumerate(arguments) if getattr(x, "grad", None) is not None}
+
+
+def assert_close(result, expected, dtype):
+    scale = np.abs(expected, dtype=float).max(initial=1, where=np.isfinite(expected))
+    np.testing.assert_allclose(result, expected, 0, TOLERANCE[dtype] * scale)
+
+
+@rows
+@few_examples
+@given(seed=SEEDS)
+def test_values_shapes_and_dtypes_are_numpys(row, seed):
+    for dtype in TOLERANCE:
+        arrays = row.arguments(dtype, seed)
+        expected = np.asarray(row.reference(*arrays))
+        result = ag.astensor(row.function(*leaves(arrays))).numpy()
+        assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
+        assert_close(result, expected, dtype)
+
+
+@pytest.mark.parametrize("row", [row for row in ROWS if has_derivatives(row)], ids=repr)
+@few_examples
+@given(seed=SEEDS)
+def test_first_and_second_derivatives(row, seed):
+    ag.gradcheck(row.function, *row.arguments(seed=seed), order=2)
+
+
+@rows
+def test_float32_gradients_are_float32_and_right(row):
+    arrays = row.arguments(np.float32)
+    single = gradients(row, leaves(arrays))
+    double = gradients(row, leaves([a.astype(float) if a.dtype.kind == "f" else a for a in arrays]))
+    assert single.keys() == double.keys()
+    for position, gradient in single.items():
+        assert (gradient.shape, gradient.dtype) == (arrays[position].shape, np.float32)
+        assert_close(gradient.numpy(), double[position].numpy(), np.float32)
+
+
+@rows
+def test_inputs_are_unchanged(row):
+    tensors = leaves(row.arguments())
+    gradients(row, tensors)
+    for tensor, array in zip(tensors, row.arguments(), strict=True):
+        np.testing.assert_array_equal(tensor.numpy(), array, strict=True)
+
+
+@pytest.mark.parametrize("row", [row for row in ROWS if len(row.domains) > 1], ids=repr)
+def test_plain_operands_may_be_overwritten_before_backward(row):
+    for position, expected in gradients(row, leaves(row.arguments())).items():
+        if row.id == "interp ends" and position > 2:
+            continue  # NumPy does not dispatch on left= and right=
+        arguments = row.arguments()
+        leaf = arguments[position] = ag.tensor(arguments[position], requires_grad=True)
+        result = row.function(*arguments)
+        for argument, original in zip(arguments, row.arguments(), strict=True):
+            if argument is not leaf:
+                np.testing.assert_array_equal(argument, original)
+                argument[...] = 0
+        result.backward(np.linspace(1, 2, result.size).reshape(result.shape))
+        assert_close(leaf.grad.numpy(), expected.numpy(), np.float64)
+
+
+@rows
+def test_updates_in_place_are_refused_only_on_views(row):
+    arrays = row.arguments()
+    expected = row.reference(*arrays)
+    tensors = [ag.tensor(array) for array in arrays]
+    result = row.function(*tensors)
+    if not isinstance(result, ag.Tensor) or result.size == 0:
+        return
+    if any(np.shares_memory(expected, array) for array in arrays):
+        if not any(result is tensor for tensor in tensors):
+            with pytest.raises(RuntimeError, match="view"):
+                result *= result
+    else:
+        result *= result
+        for tensor, array in zip(tensors, arrays, strict=True):
+            np.testing.assert_array_equal(tensor.numpy(), array)
