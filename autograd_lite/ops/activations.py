@@ -9,7 +9,7 @@ import numpy as np
 from ..core import Primitive
 from ..core.cotangents import keep
 from .arguments import as_axes, as_float
-from .elementwise import bounded, detach, fused, logistic
+from .elementwise import clamp, detach, fused, logistic
 from .reductions import reduce_max, reduce_sum, reduces
 
 # erf(x) = tanh(x P(x²) / Q(x²)), by a weighted minimax fit; highest power first. The tanh damps
@@ -45,7 +45,7 @@ def _relu_forward(x: Any) -> Any:
 
 
 def _erf_forward(x: Any) -> Any:
-    x = bounded(x, 6.5)
+    x = clamp(x, -6.5, 6.5)
     square = x * x
     if x.dtype.itemsize <= 4:
         return np.tanh(x * horner(_ERF_SINGLE, square))
@@ -53,7 +53,7 @@ def _erf_forward(x: Any) -> Any:
 
 
 def _erf_rule(g: Any, y: Any, x: Any) -> Any:
-    x = bounded(x, 30.0)  # the slope is 0 from here on, and the square cannot overflow
+    x = clamp(x, -30.0, 30.0)  # the slope is 0 from here on, and the square cannot overflow
     return g * (2 / math.sqrt(math.pi)) * np.exp(-(x * x))
 
 
@@ -69,8 +69,9 @@ def _softmax_forward(x: Any, axis: tuple[int, ...]) -> Any:
 
 def _below_peak_forward(x: Any, peak: Any) -> Any:
     """x - peak, where an infinite peak gives no NaN."""
+    largest = np.finfo(x.dtype).max
     with np.errstate(over="ignore"):
-        return np.minimum(x - bounded(peak, np.finfo(x.dtype).max), 0)
+        return np.minimum(x - clamp(peak, -largest, largest), 0)
 
 
 _relu = fused("relu", _relu_forward, lambda g, y, x: keep(g, y > 0))

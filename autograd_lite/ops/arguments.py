@@ -13,6 +13,7 @@ from ..core import Tensor, as_operand, implements, tree
 from ..core.interface import Function
 
 _signature = functools.cache(inspect.signature)
+_NOT_GIVEN = _signature(np.sum).parameters["keepdims"].default
 
 
 class UnsupportedOptionError(ValueError):
@@ -39,6 +40,8 @@ def covers(*numpy_functions: Any) -> Callable[[Function], Function]:
 
 def _adapted(ours: Callable[..., Any], theirs: Any) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
+        if kwargs:
+            kwargs = {name: value for name, value in kwargs.items() if value is not _NOT_GIVEN}
         try:
             return ours(*args, **kwargs)
         except UnsupportedOptionError as error:

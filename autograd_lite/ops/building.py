@@ -132,6 +132,14 @@ def _diag(v: Any, k: int = 0) -> Any:
     return _diagflat(v, k) if v.ndim == 1 else _diagonal(v, k)
 
 
+@covers(np.vander)
+def _vander(x: Any, N: int | None = None, increasing: bool = False) -> Any:
+    if x.ndim != 1:
+        raise ValueError(f"np.vander takes a vector, not shape {x.shape}.")
+    powers = np.arange(len(x) if N is None else N)
+    return x[:, None] ** (powers if increasing else powers[::-1])
+
+
 def _ends(*ends: Any) -> list[Any]:
     """The ends of a range, in one floating dtype."""
     operands = [end if type(end) in (int, float) else as_operand(end) for end in ends]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Primitive, Selected, as_operand, implements
+from ..core import Primitive, Selected, Tensor, as_operand, implements
 from .arguments import as_dtype, as_mask, covers
 
 
@@ -54,8 +54,10 @@ def _power_exponent(g: Any, y: Any, x: Any, p: Any) -> Any:
     return g * y * np.log(np.where((x == 0) | (y == 0), 1, as_dtype(x, y.dtype)))
 
 
-def bounded(x: Any, bound: Any) -> Any:
-    return np.minimum(np.maximum(x, -bound), bound)
+def clamp(x: Any, low: Any, high: Any) -> Any:
+    if type(x) is np.ndarray and not isinstance(low, Tensor) and not isinstance(high, Tensor):
+        return x.clip(low, high)  # several times faster
+    return np.minimum(np.maximum(x, low), high)
 
 
 def _over(x: Any, length: Any) -> Any:
@@ -63,7 +65,7 @@ def _over(x: Any, length: Any) -> Any:
     if type(length) is np.ndarray and 0 < length.min(initial=1) <= length.max(initial=1) < np.inf:
         return x / length
     largest = np.finfo(length.dtype).max
-    return np.clip(x, -largest, largest) / np.where(length == 0, np.inf, length.clip(0, largest))
+    return clamp(x, -largest, largest) / np.where(length == 0, np.inf, length.clip(0, largest))
 
 
 def _angle_rule(g: Any, leg: Any, other: Any) -> Any:

@@ -158,7 +158,7 @@ def _copies_forward(x: Any, counts: tuple[int, ...], inner: int) -> Any:
     """`counts` copies along each axis: of each element if `inner` is 1, and else of the whole."""
     spaced = x.reshape(_paired(x.shape, (1,) * x.ndim, inner))
     copies = np.broadcast_to(spaced, _paired(x.shape, counts, inner))
-    return copies.reshape(tuple(map(operator.mul, x.shape, counts)))
+    return copies.copy().reshape(tuple(map(operator.mul, x.shape, counts)))
 
 
 def _copies_rule(g: Any, y: Any, x: Any, counts: tuple[int, ...], inner: int) -> Any:

@@ -9,20 +9,13 @@ import numpy as np
 from ..core import Primitive, Selected, Tensor, as_operand, implements
 from .activations import horner
 from .arguments import along, as_dtype, as_float, as_mask, covers, one_axis, owned
-from .elementwise import detach, fused, where
+from .elementwise import clamp, detach, fused, where
 from .indexing import At, getitem, wrapped
 from .values import check
 
-
-def _clip_forward(x: Any, low: Any, high: Any) -> Any:
-    if type(x) is np.ndarray and not isinstance(low, Tensor) and not isinstance(high, Tensor):
-        return x.clip(low, high)  # one pass instead of two
-    return np.minimum(np.maximum(x, low), high)
-
-
 _clip = fused(
     "clip",
-    _clip_forward,
+    clamp,
     lambda g, y, x, low, high: Selected(g, np.logical_not((x < low) | (x > high) | (low > high))),
     lambda g, y, x, low, high: Selected(g, np.logical_and(x < low, low <= high)),
     lambda g, y, x, low, high: Selected(g, np.logical_or(x > high, low > high)),
@@ -63,7 +56,7 @@ def _choose(a: Any, choices: Any, *, mode: str = "raise") -> Any:
     if mode == "raise":
         check((a >= 0) & (a < count), f"np.choose has {count} choices, and none numbered {{}}.", a)
     a = wrapped(a, count, mode)
-    return _select([a == number for number in range(count)], list(choices))
+    return _select([a == number for number in range(count)], list(choices), False)
 
 
 @implements(np.piecewise)
@@ -132,6 +125,7 @@ implements(np.divmod)(lambda a, b: (np.floor_divide(a, b), np.remainder(a, b)))
 covers(np.fix)(lambda x: np.trunc(x))
 covers(np.isposinf)(lambda x: x == np.inf)
 covers(np.isneginf)(lambda x: x == -np.inf)
+covers(np.angle)(lambda z, deg=False: np.arctan2(0, z) * (180 / math.pi if deg else 1))
 covers(np.real)(lambda val: val)
 covers(np.real_if_close)(lambda a, tol=100: a)
 

@@ -137,8 +137,9 @@ def _register(median: Any, quantile: Any, percentile: Any, skip_nan: bool) -> No
 
 def _between(low: Any, high: Any, step: Any) -> Any:
     with np.errstate(invalid="ignore"):
-        inner = low + (high - low) * step
-    return where(np.isinf(low) | (np.isinf(high) & (step == 0)), low, inner)
+        near = low + (high - low) * step  # exact for equal values, but NaN for infinite ones
+        far = where(step == 0, low, low * (1 - step) + high * step)
+    return where(np.isinf(low) | np.isinf(high), far, near)
 
 
 _register(np.median, np.quantile, np.percentile, skip_nan=False)

@@ -129,7 +129,7 @@ _register_nan_extreme(largest, -np.inf, np.nanmax, np.nanargmax, np.fmax)
 _register_nan_extreme(smallest, np.inf, np.nanmin, np.nanargmin, np.fmin)
 
 
-@implements(np.average)
+@covers(np.average)
 def _average(
     a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
 ) -> Any:

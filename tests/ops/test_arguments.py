@@ -1,5 +1,7 @@
 """Keywords, methods, indices and bad arguments."""
 
+import inspect
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -10,6 +12,9 @@ import autograd_lite as ag
 
 X = np.array([[3.0, -1.5, 2.25], [0.5, 4.0, -2.0]])
 OUT = np.zeros(3)
+DEFAULTS_OF_STD = {
+    p.name: p.default for p in list(inspect.signature(np.std).parameters.values())[1:]
+}
 
 
 def same(result, expected):
@@ -21,6 +26,8 @@ def same(result, expected):
     [
         lambda x: np.sum(a=x, axis=0, dtype=None, out=None, where=True),
         lambda x: np.mean(x, 1, None, None, True),
+        lambda x: np.std(x, **DEFAULTS_OF_STD),
+        lambda x: np.pad(x, [[1], [2]], "constant", constant_values=0),
         lambda x: np.nanmean(x, 1, None, None, True),
         lambda x: np.nanvar(x, axis=0, out=None, ddof=1),
         lambda x: np.median(x, 0, None, False, True),
@@ -73,6 +80,25 @@ def test_what_has_no_rule_is_named_or_left_to_numpy(message, call):
     with pytest.raises(ag.UnsupportedError, match=message):
         call(ag.tensor(X, requires_grad=True))
     same(call(ag.tensor(X)).copy(), call(X))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: np.array([x, x]),
+        lambda x: np.sum([x, x]),
+        lambda x: X.T.dot(x),
+        lambda x: np.c_[x, x],
+        lambda x: np.full((2, 3), x),
+        lambda x: np.full_like(X, x),
+        lambda x: np.pad(X, 1, constant_values=x[0, 0]),
+        lambda x: np.fill_diagonal(x, 0),
+        lambda x: np.add.at(x, 0, 1),
+    ],
+)
+def test_calls_that_cannot_keep_a_gradient_are_refused(call):
+    with pytest.raises(ag.UnsupportedError):
+        call(ag.tensor(X, requires_grad=True))
 
 
 @pytest.mark.parametrize(

@@ -119,6 +119,8 @@ CASES = [
     *cases("median-nan", np.median, [1, nan, 2], nan),
     *cases("nanmedian-none", lambda x: np.nanmedian(x, 1), [[nan, nan], [nan, 1]], [nan, 1]),
     *cases("quantile-infinite", lambda x: np.quantile(x, 0.5), [inf, 2, 1], 2, [0, 1, 0]),
+    *cases("quantile-opposite", lambda x: np.quantile(x, [0, 0.5, 1]), [inf, -inf],
+           [-inf, nan, inf]),
     *cases("quantile-nan", lambda x: np.quantile(x, 0), [1, nan, 2], nan),
     *cases("nanquantile-none", lambda x: np.nanquantile(x, 0.3), [nan, nan], nan),
     *cases("repeated-indices", lambda x: x[[2, 0, 2, -1]] * [1, 10, 100, 1000], [1, 2, 3],

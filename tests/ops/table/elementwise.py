@@ -84,5 +84,6 @@ ROWS = [
     Row("isposinf", lambda x: np.isposinf(x) | np.isneginf(x * np.inf), nonzero(4)),
     Row("isclose", lambda a, b: np.isclose(a, b, atol=1.0), real(2, 3), real(3)),
     Row("real", lambda x: np.real_if_close(x.real) + x.imag, real(3)),
+    Row("angle", lambda x: np.angle(x, deg=True), nonzero(4)),
     Row("unwrap", lambda x: np.unwrap(x, axis=0), real(5, 2, low=-9, high=9)),
 ]

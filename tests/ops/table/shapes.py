@@ -79,6 +79,8 @@ ROWS = [
     Row("diag", lambda x: np.diag(x, -1), VECTOR),
     Row("diag-matrix", lambda x: np.diag(x, 1), MATRIX),
     Row("diagflat", lambda x: np.diagflat(x, 2), real(2, 2)),
+    Row("vander", np.vander, VECTOR),
+    Row("vander-increasing", lambda x: np.vander(x, 3, increasing=True), VECTOR),
     Row("linspace", lambda a, b: np.linspace(a, b, 4, axis=-1), real(2), real()),
     Row("linspace-open", lambda b: joined(np.linspace(0, b, 3, False, True)), real()),
     Row("linspace-one", lambda a, b: np.linspace(a, b, 1), real(), real()),
