@@ -97,7 +97,7 @@ class Source:
 
     def read(self, rows: Any) -> Array:
         with np.errstate(over="ignore"):  # require_finite has the better message
-            return np.require(self.array[rows], self.dtype, "CA")
+            return np.asarray(np.require(self.array[rows], self.dtype, ("C", "A")))
 
     def blocks(self) -> Iterator[tuple[int, Array]]:
         length = max(BLOCK_BYTES // self.row_bytes, 1)
@@ -120,7 +120,8 @@ class Source:
 
     def extreme_rows(self) -> set[int]:
         """Where a bad label or index would be: the least, the greatest and a fractional value."""
-        least, greatest, fractional = [], [], []
+        least, greatest = [], []
+        fractional: list[Any] = []
         for start, block in self.blocks() if self.array.size else ():
             width, low, high = block[0].size, block.argmin(), block.argmax()
             least.append((block.flat[low], start + low // width))

@@ -161,7 +161,7 @@ def _optimizer_for(model: Module, optimizer: Optimizer | None) -> Optimizer:
 
 def _named(metrics: Any) -> dict[str, Loss]:
     if not isinstance(metrics, Mapping):
-        named = {}
+        named: dict[str, Loss] = {}
         for function in (
             [metrics] if callable(metrics) or isinstance(metrics, str) else metrics or ()
         ):

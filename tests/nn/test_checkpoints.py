@@ -1,0 +1,150 @@
+import errno
+import os
+import pickle
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from numpy.testing import assert_allclose, assert_array_equal
+
+import autograd_lite as ag
+import nn
+
+X = np.random.default_rng(0).normal(size=(60, 3))
+Y = X.argmax(1)
+
+
+def setup(seed=0):
+    ag.random.seed(seed)
+    model = nn.Sequential(nn.Linear(3, 5), nn.BatchNorm(5), nn.Dropout(0.3), nn.Linear(5, 3))
+    return model, nn.optim.Adam(model.parameters(), lr=0.01 * (1 + seed))
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.safetensors"
+
+
+def test_steps_resume_bit_for_bit(mode, path, assert_same_state):
+    def train(model, optimizer, steps):
+        @mode
+        def step(x, y):
+            optimizer.zero_grad()
+            nn.losses.cross_entropy(model(x), y).backward()
+            optimizer.step()
+
+        for _ in range(steps):
+            step(X, Y)
+
+    train(*(straight := setup()), 8)
+    train(*(first := setup()), 4)
+    nn.save(path, *first)
+    nn.load(path, *(second := setup(1)))
+    train(*second, 4)
+    assert_same_state(second[0], straight[0])
+    assert_same_state(second[1], straight[1])
+
+
+@pytest.mark.parametrize("pause", [2, 6])  # before and after the steps start to be compiled
+def test_fit_resumes_bit_for_bit(path, pause, assert_same_state):
+    def train(model, optimizer, epochs):
+        options = {"epochs": epochs, "batch_size": 7, "schedule": nn.schedules.cosine(0.01, 72)}
+        return nn.fit(
+            model, X, Y, loss=nn.losses.cross_entropy, optimizer=optimizer, **options
+        ).loss
+
+    expected = train(*(straight := setup()), 8)
+    losses = train(*(first := setup()), pause)
+    nn.save(path, *first)
+    nn.load(path, *(second := setup(1)))
+    assert losses + train(*second, 8 - pause) == expected
+    assert_same_state(second[0], straight[0])
+
+
+def test_transposed_and_scalar_parameters_keep_their_values(path):
+    model, values = nn.Linear(2, 3, "scalar"), np.arange(6, dtype=np.float32).reshape(2, 3)
+    model.weight.assign(ag.tensor(values).T)
+    nn.save(path, model)
+    saved = safetensors.numpy.load_file(path)
+    assert_array_equal(saved["weight"], values.T)
+    assert saved.keys() == {"weight", "bias"} and saved["bias"].shape == ()
+
+
+def test_files_go_to_and_from_pytorch(fixtures, pytorch, path, assert_same_state):
+    model = nn.MLP([3, 4, 2])
+    nn.load(fixtures / "pytorch.safetensors", model)
+    assert_allclose(
+        nn.predict(model, pytorch["network"]["input"]), pytorch["network"]["output"], 1e-5
+    )
+    nn.save(path, model)
+    assert_same_state(*map(safetensors.numpy.load_file, [path, fixtures / "pytorch.safetensors"]))
+
+
+def test_a_version_1_file_still_loads(fixtures):
+    model = nn.Linear(2, 1)
+    optimizer = nn.optim.Adam(model.parameters())
+    nn.load(fixtures / "version1.safetensors", model, optimizer)
+    assert (optimizer.lr, optimizer.steps, ag.random.get_state()[0]) == (0.5, 1, 7)
+    model([[1.0, -1.0]]).sum().backward()
+    optimizer.step()  # the same gradient again, so each parameter moves by the rate again
+    assert_allclose([*model.weight.numpy()[0], model.bias.item()], [0, 3, 2], atol=1e-5)
+
+
+def test_the_model_alone_leaves_the_generator(path):
+    nn.save(path, *setup())
+    model, _ = setup(1)
+    generator = ag.random.get_state()
+    nn.load(path, model)
+    assert ag.random.get_state() == generator
+
+
+def test_a_full_disk_leaves_the_old_file(path, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    nn.save(path, nn.Linear(2, 2))
+    old = path.read_bytes()
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match="No space"):
+        nn.save(path, nn.Linear(2, 2))
+    assert path.read_bytes() == old and list(path.parent.iterdir()) == [path]
+
+
+def test_saving_keeps_links_and_permissions(path):
+    path.touch(0o600)
+    link = path.with_name("latest")
+    link.symlink_to(path)
+    nn.save(link, nn.Linear(2, 2))
+    assert link.is_symlink() and path.stat().st_mode & 0o777 == 0o600 and path.stat().st_size
+
+
+def test_loading_is_all_or_nothing(path, assert_same_state):
+    model, optimizer = setup()
+    for saved, message in [
+        ((setup(1)[0],), "no optimizer"),
+        ((other := setup(1)[0], nn.optim.AdamW(other.parameters())), "AdamW, not Adam"),
+        ((other, nn.optim.Adam(other[0].parameters())), "optimizer/groups.0.2.mean is missing"),
+        ((nn.MLP([3, 4, 3]),), r"(?s)3.bias is missing.*0.bias has shape \(4,\).*2.bias is extra"),
+    ]:
+        nn.save(path, *saved)
+        with pytest.raises(ValueError, match=message):
+            nn.load(path, model, optimizer)
+        assert_same_state(model, setup()[0])
+        assert_same_state(optimizer, setup()[1])
+
+
+def test_damaged_foreign_and_newer_files_are_named(path):
+    model = nn.Linear(2, 2)
+    nn.save(path, model)
+    whole = path.read_bytes()
+    for contents in [b"", whole[:20], whole[:-1], pickle.dumps(model)]:
+        path.write_bytes(contents)
+        with pytest.raises(ValueError, match="truncated, or is not a safetensors"):
+            nn.load(path, model)
+    safetensors.numpy.save_file(model.state_dict(), path, {"autograd_lite_version": "2"})
+    with pytest.raises(ValueError, match="version 2"):
+        nn.load(path, model)
+    with pytest.raises(FileNotFoundError):
+        nn.load(path.with_name("absent"), model)
+    with pytest.raises(TypeError, match=r"\(path, model\)"):
+        nn.save(model, path)

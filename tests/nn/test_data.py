@@ -1,0 +1,114 @@
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+import autograd_lite as ag
+import nn
+from nn.losses import cross_entropy
+
+X = np.random.default_rng(0).integers(5, size=(50, 3)).astype(np.float32)
+Y = X.argmax(1)
+
+
+def trained(*data, **options):
+    ag.random.seed(0)
+    model = nn.MLP([3, 4, 3])
+    nn.fit(model, *data, loss=cross_entropy, **{"epochs": 5, "batch_size": 4, **options})
+    return model
+
+
+def changed(array, place, value):
+    array = array.astype(np.result_type(array, type(value)))
+    array[place] = value
+    return array
+
+
+FORMS = {
+    "lists": lambda: (X.tolist(), Y.tolist()),
+    "float64 and a column": lambda: (X.astype(float), Y[:, None] * 1.0),
+    "small integers": lambda: (X.astype(np.uint8), Y.astype(np.int16)),
+    "odd layouts": lambda: (np.asfortranarray(X.astype(">f2")), np.repeat(Y, 2)[::2]),
+    "read-only": lambda: (np.broadcast_to(X, X.shape), Y.astype(object)),
+    "tensors": lambda: (ag.tensor(X, requires_grad=True), ag.tensor(Y)),
+    "pandas": lambda: (
+        pd.DataFrame(X).astype({0: int, 1: "Int64"}),
+        pd.Series(Y, dtype="category"),
+    ),
+}
+
+
+@pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
+def test_any_form_gives_the_same_bits(form, assert_same_state):
+    model = trained(*form())
+    assert_same_state(model, trained(X, Y))
+    assert_array_equal(nn.predict(model, form()[0]), nn.predict(model, X))
+
+
+def test_reading_in_blocks_gives_the_same_bits(tmp_path, monkeypatch, assert_same_state):
+    expected = trained(X, Y)
+    np.save(tmp_path / "x.npy", X.astype(float))
+    monkeypatch.setattr(nn.data, "BLOCK_BYTES", 400)
+    assert_same_state(trained(np.load(tmp_path / "x.npy", mmap_mode="r"), Y), expected)
+
+
+def test_a_memory_map_is_never_copied_whole(tmp_path):
+    x = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", float, (10_000, 1000))
+    model = nn.Linear(1000, 2)
+    tracemalloc.start()
+    try:
+        nn.fit(model, x, np.zeros(len(x), int), loss=cross_entropy, batch_size=256)
+        nn.predict(model, x)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < x.nbytes / 5
+
+
+def test_batches_train_like_arrays(assert_same_state):
+    batches = [(X[start : start + 4], Y[start : start + 4]) for start in range(0, 50, 4)]
+    expected = trained(X, Y, shuffle=False)
+    assert_same_state(trained(batches, validation=batches[:2]), expected)
+    assert_same_state(trained(lambda: iter(batches)), expected)
+    assert_same_state(trained(iter(batches * 5), epochs=1), expected)
+    with pytest.raises(ValueError, match="runs out"):
+        trained(iter(batches))
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "message"),
+    [
+        ((X, Y[:-1]), {}, "x has 50 rows, but y has 49"),
+        ((X[:0], Y[:0]), {}, "no rows"),
+        ((changed(X, (41, 2), np.nan), Y), {}, "x has NaN at row 41, column 2"),
+        ((changed(X, (7, 0), 1e300), Y), {}, "too large for float32, at row 7"),
+        ((X, changed(Y, 9, np.inf)), {}, "y has inf at row 9"),
+        ((np.ma.masked_equal(X, 4), Y), {}, "NaN at row 0"),
+        ((pd.DataFrame({"age": [1, None]}, dtype="Int64"), [0, 1]), {}, "row 1, column 'age'"),
+        ((pd.DataFrame({"n": [1], "town": ["Oslo"]}), [0]), {}, "column 'town'.*'Oslo'"),
+        (([[1, 2, "3"]], [0]), {}, "row 0, column 2 is '3'"),
+        (([[1, 2, 3], [1, 2]], [0, 1]), {}, r"row 1 has shape \(2,\)"),
+        ((X, changed(Y, 47, 3)), {}, "row 47.*label 3 .* from 0 to 2"),
+        ((X, changed(Y, 48, -1)), {}, "row 48.*label -1"),
+        ((X, changed(Y, 49, 0.5)), {}, "row 49.*label 0.5"),
+        ((X, Y), {"validation": (X, changed(Y, 5, 7))}, "row 5 of validation.*label 7"),
+        (([(X, Y), (X, Y + 1)],), {}, "batch 1.*label 3"),
+        ((X[:, :2], Y), {}, r"\(rows, 3\).*\(32, 2\)"),
+        ((X,), {}, "needs the targets"),
+        ((X.tolist(),), {}, "pass y too"),
+        ((X, Y), {"sample_weight": changed(Y, 3, -1)}, "row 3 has -1"),
+    ],
+)
+def test_bad_data_is_refused_before_any_step(data, options, message, assert_same_state):
+    model = nn.MLP([3, 4, 3])
+    before = model.state_dict()
+    with pytest.raises((ValueError, TypeError), match=message):
+        nn.fit(model, *data, loss=cross_entropy, shuffle=False, **options)
+    assert_same_state(model, before)
+
+
+def test_a_bad_embedding_index_is_refused_with_its_row():
+    with pytest.raises(ValueError, match=r"row 40.*index 9"):
+        nn.fit(nn.Embedding(3, 3), changed(Y, 40, 9), Y, loss=cross_entropy)

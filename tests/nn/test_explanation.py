@@ -1,0 +1,45 @@
+import numpy as np
+from numpy.testing import assert_allclose
+
+import autograd_lite as ag
+import nn
+
+X = np.random.default_rng(0).normal(size=(20, 2))
+
+
+def test_dead_and_saturated_units_are_found():
+    for activation, dead, saturated in [("relu", [1], []), ("tanh", [], [1, 2])]:
+        model = nn.MLP([2, 3, 1], activation)
+        model[0].bias.assign([0.0, -9.0, 9.0])
+        report = nn.explain(model, nn.losses.mse, X, X[:, 0])
+        assert (report.layers[0].dead, report.layers[0].saturated) == (dead, saturated)
+        assert ("1 of 3 units dead" if dead else "2 of 3 units saturated") in str(report)
+        assert f"norm {np.linalg.norm(report.layers[0].delta):.4g}" in str(report)
+
+
+def test_it_leaves_everything_as_it_was(assert_same_state):
+    model = nn.Sequential(nn.Linear(2, 3), nn.BatchNorm(3), nn.Dropout(), nn.Linear(3, 1).freeze())
+    model[0].bias.grad = [1.0, 2.0, 3.0]
+    before, generator = model.state_dict(), ag.random.get_state()
+    report = nn.explain(model, nn.losses.mse, X, X[:, 0])
+    assert report.layers[2].gradients == {"weight": None, "bias": None}
+    assert_same_state(model, before)
+    assert ag.random.get_state() == generator and "forward" not in vars(model[0])
+    assert model[0].bias.grad.tolist() == [1, 2, 3] and model[0].weight.grad is None
+
+
+def test_any_module_is_explained():
+    class Scaled(nn.Module):
+        def __init__(self):
+            self.head, self.table = nn.Linear(2, 1), nn.Embedding(3, 2)
+            self.scale = nn.Parameter(2.0)
+
+        def forward(self, indices):
+            return self.scale * self.head(np.sin(self.table(indices)))
+
+    report = nn.explain(Scaled(), nn.losses.mse, [0, 2], [1, 0])
+    table, head = report.layers
+    assert (table.name, head.name, report.grad_x) == ("table", "head", None)
+    assert_allclose(table.delta, table.grad_a * np.cos(table.z), rtol=1e-5)
+    assert_allclose(head.a, 2 * head.z)
+    assert "∂J/∂scale" in str(report)

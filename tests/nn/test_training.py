@@ -1,0 +1,249 @@
+import _thread
+import functools
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import autograd_lite as ag
+import nn
+from nn.losses import cross_entropy, mse
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(100, 4))
+LABELS = (X[:, 0] > 0).astype(int) + (X[:, 1] > 0)
+VALUES = X @ [1.0, -2.0, 0.5, 0.0]
+
+
+def network(outputs=3, **options):
+    ag.random.seed(0)
+    return nn.MLP([4, 8, outputs], "tanh", dtype=float, **options)
+
+
+@pytest.mark.parametrize("scheduled", [False, True])
+def test_fit_equals_a_loop_written_by_hand(scheduled):
+    schedule = nn.schedules.warmup(nn.schedules.cosine(0.05, 60), 10) if scheduled else None
+    model = network(dropout=0.2)
+    options = {"epochs": 7, "batch_size": 8, "shuffle": False, "clip_norm": 0.5}
+    optimizer = nn.optim.Adam(model.parameters(), 0.01)
+    history = nn.fit(
+        model, X, LABELS, loss=cross_entropy, optimizer=optimizer, schedule=schedule, **options
+    )
+    twin = network(dropout=0.2)
+    optimizer = nn.optim.Adam(twin.parameters(), 0.01)
+    for epoch in range(7):
+        total = 0
+        for start in range(0, 100, 8):
+            optimizer.lr = schedule(optimizer.steps) if scheduled else 0.01
+            optimizer.zero_grad()
+            loss = cross_entropy(twin(X[start : start + 8]), LABELS[start : start + 8])
+            loss.backward()
+            nn.optim.clip_grad_norm(twin.parameters(), 0.5)
+            optimizer.step()
+            total += loss.item() * len(X[start : start + 8])
+        assert_allclose(
+            [history.loss[epoch], history.lr[epoch]], [total / 100, optimizer.lr], 1e-10
+        )
+    assert_allclose(model[0].weight.numpy(), twin[0].weight.numpy(), rtol=1e-9)
+
+
+def test_only_a_long_fit_compiles(monkeypatch):
+    steps, jit = [], ag.jit
+    monkeypatch.setattr(ag, "jit", lambda f: steps.append(jit(f, strict=True)) or steps[-1])
+    nn.fit(network(), X, LABELS, loss=cross_entropy, epochs=10, batch_size=10)
+    assert "2 recordings, 1 compiled" in steps[0].explain()
+    nn.fit(network(), X, LABELS, loss=cross_entropy, epochs=2, batch_size=10)
+    assert "0 recordings" in steps[1].explain()
+
+
+def test_shuffling_visits_each_row_once_an_epoch():
+    seen = []
+
+    def loss(prediction, target):
+        seen.extend(target.tolist())
+        return mse(prediction, target)
+
+    def new_epoch(history):
+        orders.append(seen[-100:])
+
+    orders = []
+    nn.fit(network(1), X, np.arange(100), loss=loss, epochs=2, batch_size=30, callback=new_epoch)
+    assert sorted(orders[0]) == sorted(orders[1]) == list(range(100)) != orders[0] != orders[1]
+
+
+def test_validation_and_metrics_are_measured_in_eval_mode():
+    model = network(dropout=0.5).eval()
+    history = nn.fit(
+        model,
+        X[:70],
+        LABELS[:70],
+        loss=cross_entropy,
+        epochs=3,
+        validation=(X[70:], LABELS[70:]),
+        metrics=[nn.metrics.accuracy],
+    )
+    assert not any(module.training for module in model.modules())
+    logits = model(X[70:]).numpy()
+    assert_allclose(history.val_loss[-1], cross_entropy(logits, LABELS[70:]).item())
+    assert history["val_accuracy"][-1] == np.mean(logits.argmax(1) == LABELS[70:])
+    assert (history.epochs, history.stopped) == (3, "epochs")
+    history = nn.fit(model, X, LABELS, loss=cross_entropy, metrics={"top": lambda p, t: p.max()})
+    assert history.metrics == {"top": [model(X).max().item()]}
+
+
+def test_patience_ends_on_the_best_weights():
+    model = network(1)
+    history = nn.fit(model, X, VALUES, loss=mse, epochs=50, validation=(X, -VALUES), patience=3)
+    assert (history.stopped, history.epochs, history.best_epoch) == ("patience", 4, 0)
+    assert_allclose(mse(model(X), -VALUES).item(), history.val_loss[0])
+    history = nn.fit(model, X, VALUES, loss=mse, epochs=50, patience=2, min_delta=100)
+    assert (history.epochs, history.best_epoch) == (3, 2)
+
+
+def test_tolerance_and_the_callback_stop_a_fit():
+    model = network(1)
+    optimizer = nn.optim.SGD(model.parameters(), 0.05)
+    history = nn.fit(model, X, VALUES, loss=mse, optimizer=optimizer, epochs=50, tolerance=0.5)
+    assert history.stopped == "tolerance" and history.loss[-1] < 0.5 <= history.loss[-2]
+    history = nn.fit(model, X, VALUES, loss=mse, epochs=9, callback=lambda h: h.epochs == 2)
+    assert (history.stopped, history.epochs) == ("callback", 2)
+
+
+def test_a_callback_can_change_the_rate(assert_same_state):
+    model, states = network(1), []
+    optimizer = nn.optim.SGD(model.parameters(), 0.01)
+
+    def callback(history):
+        states.append(model.state_dict())
+        optimizer.lr = 0.01 * (history.epochs < 7)
+
+    nn.fit(
+        model, X, VALUES, loss=mse, optimizer=optimizer, epochs=8, batch_size=10, callback=callback
+    )
+    assert (states[5]["0.bias"] != states[6]["0.bias"]).all()
+    assert_same_state(states[6], states[7])
+
+
+@pytest.mark.parametrize("loss", [mse, lambda p, t: np.square(p[:, 0] - t)])
+@pytest.mark.parametrize("batch_size", [None, 1])
+def test_sample_weights_count_in_any_batch(loss, batch_size):
+    model = nn.Linear(1, 1, dtype=float)
+    optimizer, x = nn.optim.SGD(model.parameters(), 0.02), np.zeros((2, 1))
+    options = {"epochs": 250, "batch_size": batch_size, "sample_weight": [30, 10]}
+    nn.fit(model, x, [0, 1], loss=loss, optimizer=optimizer, **options)
+    assert model.bias.item() == pytest.approx(0.25, abs=0.02)
+
+
+def test_lbfgs_finds_least_squares():
+    model, y = nn.Linear(4, 1, False, dtype=float), VALUES + np.sin(np.arange(100))
+    optimizer = nn.optim.LBFGS(model.parameters(), max_iter=3, tolerance_change=0)
+    nn.fit(model, X, y, loss=mse, optimizer=optimizer, epochs=6)
+    assert_allclose(model.weight.numpy()[0], np.linalg.lstsq(X, y)[0], atol=1e-6)
+
+
+def test_batch_norm_never_meets_a_lone_last_row():
+    model = nn.Sequential(nn.Linear(4, 3), nn.BatchNorm(3))
+    optimizer = nn.optim.SGD(model.parameters())
+    nn.fit(model, X, LABELS, loss=cross_entropy, optimizer=optimizer, batch_size=33)
+    assert optimizer.steps == 3
+
+
+@pytest.mark.parametrize(("rate", "batch_size"), [(1e3, 10), (3.0, 10), (3.0, 100)])
+def test_divergence_leaves_the_last_weights_with_a_finite_loss(rate, batch_size):
+    def start():
+        model = nn.Linear(4, 1, init="zeros", dtype=float)
+        return model, nn.optim.SGD(model.parameters(), rate)
+
+    model, optimizer = start()
+    options = {"epochs": 1000, "batch_size": batch_size, "shuffle": False}
+    with pytest.raises(nn.DivergenceError, match="diverged.*inf.*learning rate"):
+        nn.fit(model, X, VALUES, loss=mse, optimizer=optimizer, **options)
+    twin, twin_optimizer = start()
+    with np.errstate(all="ignore"):
+        while True:
+            rows = slice(row := twin_optimizer.steps * batch_size % 100, row + batch_size)
+            loss = mse(twin(X[rows]), VALUES[rows])
+            if not np.isfinite(loss):
+                break
+            good = twin.weight.numpy()
+            twin_optimizer.zero_grad(), loss.backward(), twin_optimizer.step()
+    assert optimizer.steps == twin_optimizer.steps - 1
+    assert_allclose(model.weight.numpy(), good, rtol=1e-8)
+
+
+def test_a_nan_gradient_on_the_last_step_does_not_stay(assert_same_state):
+    model = nn.Linear(4, 1, init="zeros")
+    before = model.state_dict()
+    with pytest.raises(nn.DivergenceError, match="parameter became"):
+        nn.fit(model, X, VALUES, loss=lambda p, t: np.sqrt(p * p).sum(), batch_size=None)
+    assert_same_state(model, before)
+
+
+def test_ctrl_c_in_mid_step_leaves_whole_steps(assert_same_state):
+    class Interrupted(nn.optim.Adam):
+        def step(self):
+            if self.steps == 9:
+                self.parameters[0].assign(0)
+                _thread.interrupt_main()
+            super().step()
+
+    model = network()
+    optimizer = Interrupted(model.parameters())
+    with pytest.raises(KeyboardInterrupt):
+        nn.fit(model, X, LABELS, loss=cross_entropy, optimizer=optimizer, epochs=5)
+    twin = network()
+    nn.fit(twin, X, LABELS, loss=cross_entropy, epochs=2)
+    assert optimizer.steps == 8
+    assert_same_state(model, twin)
+
+
+def test_the_bar_and_the_plot(capsys):
+    import matplotlib
+
+    matplotlib.use("agg")
+    fit = functools.partial(nn.fit, network(), X, LABELS, loss=cross_entropy, epochs=2)
+    fit()
+    assert capsys.readouterr() == ("", "")
+    history = fit(progress=True, validation=(X, LABELS), metrics=nn.metrics.accuracy)
+    assert "val_accuracy=" in capsys.readouterr().err
+    figure = history.plot()
+    lines = {line.get_label(): list(line.get_ydata()) for a in figure.axes for line in a.lines}
+    matplotlib.pyplot.close(figure)
+    assert lines == history.series()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"batch_size": 0}, "batch_size .* not 0"),
+        ({"epochs": 2.5}, "epochs .* not 2.5"),
+        ({"loss": "mse"}, "nn.losses"),
+        ({"optimizer": "adam"}, "nn.optim.Adam"),
+        ({"optimizer": nn.optim.SGD([nn.Parameter(1.0)])}, "none of this model's"),
+        ({"metrics": ["accuracy"]}, "nn.metrics.accuracy"),
+        ({"schedule": 0.1}, "schedule must be a function"),
+        ({"validation": 0.1}, r"validation data must be a pair"),
+        ({"loss": lambda p, t: p.sum(), "sample_weight": np.ones(100)}, "keyword sample_weight"),
+    ],
+)
+def test_mistakes_are_named(options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        nn.fit(network(), X, LABELS, **{"loss": cross_entropy, **options})
+
+
+def test_predict_runs_in_batches_and_in_eval_mode(monkeypatch):
+    model = network(dropout=0.5)
+    found = nn.predict(model, X.tolist(), batch_size=7)
+    assert model.training and type(found) is np.ndarray
+    assert nn.predict(model, X[:0]).shape == (0, 3)
+    with pytest.raises(ValueError, match=r"x\[None\]"):
+        nn.predict(model, X[0])
+    monkeypatch.setattr(nn.prediction, "_WORTH_COMPILING", 0)
+    assert_allclose(nn.predict(model, X, batch_size=7), found, rtol=1e-12)
+    assert_allclose(found, model.eval()(X).numpy(), rtol=1e-12)
+
+
+def test_accuracy_takes_labels_one_hot_rows_and_single_logits():
+    assert nn.metrics.accuracy([[0, 1], [1, 0]], [[0, 1], [0, 1]]) == 0.5
+    assert nn.metrics.accuracy([[0, 1], [1, 0]], [[1], [0]]) == 1
+    assert nn.metrics.accuracy([[2.0], [-1.0], [3.0], [1.0]], [1, 0, 1, -1]) == 0.75
