@@ -18,7 +18,6 @@ from ..ops.elementwise import cast, detach, where
 from ..ops.indexing import subscript
 from ..ops.products import matmul
 from ..ops.shapes import broadcast, reshape, transpose
-from ..ops.values import verify
 from .program import Program, Value, constant, forward, frozen
 from .vocabulary import REDUCTIONS, VIEWS, is_elementwise, is_understood, may_raise, ufunc_of
 
@@ -53,7 +52,8 @@ class Simplifier:
         self._uses: Counter[Value] = Counter()
 
     def run(self, program: Program) -> Program:
-        new = {value: value for value in program.inputs}
+        new = {value: Value(value.shape, value.dtype) for value in program.inputs}
+        inputs = list(new.values())
 
         def translated(value: Value) -> Value:
             if value not in new:
@@ -70,7 +70,7 @@ class Simplifier:
             self._uses[new[value]] += uses[value]
         outputs = list(map(translated, program.outputs))
         roots = [*outputs, *filter(self.must_run, self._operations)]
-        return Program(program.inputs, self._operations, outputs).needed_for(roots)
+        return Program(inputs, self._operations, outputs).needed_for(roots)
 
     def rewrite(self, value: Value) -> Value:
         return self.add(value)
@@ -156,7 +156,7 @@ class Simplifier:
             return self._simpler_view(value, first)
         if is_elementwise(value):
             return self._simpler_elementwise(value)
-        if value.primitive in REDUCTIONS and value.primitive is not verify:
+        if value.primitive in REDUCTIONS:
             if first.size == value.size:
                 return self.reshape(self.cast(first, value.dtype), value.shape)
             if not value.params["keepdims"] and first.dtype == value.dtype:  # one form, to share

@@ -32,9 +32,8 @@ REDUCTIONS: dict[Primitive | None, str] = {  # and the ufunc that combines two e
     reduce_min: "minimum",
     reduce_any: "logical_or",
     reduce_all: "logical_and",
-    verify: "logical_and",
 }
-_OTHERS = frozenset({cast, detach, where, concatenate, matmul})
+_OTHERS = frozenset({cast, detach, where, concatenate, matmul, verify})
 _UNDERSTOOD = frozenset({*VIEWS, *INDEXED, *SEARCHES, *REDUCTIONS, *_OTHERS})
 
 

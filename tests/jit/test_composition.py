@@ -103,7 +103,13 @@ def test_gradients_flow_through_a_call(backend):
 
 def test_a_returned_loss_whose_backward_has_run_is_spent():
     w = ag.tensor(X, requires_grad=True)
-    loss, _ = replayed(lambda: (lambda y: (y.backward(), y)[1])(np.sum(w * w)))
+
+    def step():
+        w.grad, loss = None, np.sum(w * w)
+        loss.backward()
+        return loss
+
+    loss, _ = replayed(step)
     assert float(loss) == pytest.approx(X @ X)
     with pytest.raises(RuntimeError, match="already"):
         loss.backward()

@@ -18,6 +18,7 @@ from ..vocabulary import INDEXED, REDUCTIONS, SEARCHES, is_elementwise
 from .layouts import Layouts, indexed_axes
 
 copy = Primitive("copy", np.copy)
+require = Primitive("require", np.all)  # a flag, which stops the program if it is false
 
 
 def decompose(program: Program) -> tuple[Program, list[np.ndarray]]:  # type: ignore[type-arg]
@@ -54,7 +55,7 @@ class _Decomposer(Simplifier):
         self._layouts = Layouts()
 
     def must_run(self, value: Value) -> bool:
-        return value.primitive is verify
+        return value.primitive is require
 
     def add(self, value: Value) -> Value:
         if value.primitive is reshape:
@@ -85,7 +86,8 @@ class _Decomposer(Simplifier):
         return self.add(value)
 
     def _check(self, condition: Value) -> None:
-        self.make(verify, [condition], (), bool, message="")
+        if condition.data is None:  # a constant one has passed already, in the recording
+            self.make(require, [condition], (), bool)
 
     def _product_as_sum(self, value: Value) -> Value:
         """With a vector for an operand there is nothing to reuse, and a plain loop can fuse."""

@@ -9,13 +9,14 @@ import numpy as np
 from ...ops.indexing import ARRAY, Template, gather, scatter_add, scatter_set
 from ...ops.products import matmul
 from ...ops.shapes import concatenate, reshape
-from ...ops.values import verify
 from ..program import Program, Value
 from ..simplify import squeezed
 from ..vocabulary import REDUCTIONS, VIEWS, is_elementwise
-from .decompose import copy
+from .decompose import copy, require
 from .kernels import Access, Buffer, Dataflow, Kernel, Lookup, Loop, Product, Step, Store, copy_loop
 from .layouts import Layout, Layouts, indexed
+
+_REDUCTIONS = {**REDUCTIONS, require: "logical_and"}
 
 
 def fuse(program: Program) -> Dataflow:
@@ -28,7 +29,7 @@ def _is_map(value: Value) -> bool:
 
 def _loop_shape(value: Value) -> tuple[int, ...] | None:
     """The positions that a fusable operation visits."""
-    if value.primitive in REDUCTIONS:
+    if value.primitive in _REDUCTIONS:
         return value.args[0].shape
     return value.shape if _is_map(value) else None
 
@@ -62,7 +63,7 @@ class _Fuser:
         for group in groups:
             fusable = _loop_shape(group[0]) is not None
             kernels += [self._loop(group, stored)] if fusable else self._unfused(group[0])
-        checks = [value for value in self.operations if value.primitive is verify]
+        checks = [value for value in self.operations if value.primitive is require]
         return Dataflow(
             list(map(_tidied, kernels)),
             *[
@@ -83,7 +84,7 @@ class _Fuser:
                 fusable = _is_map(base) and _aligned_source(arg, value) is base
                 phases[base] = min(phases[base], phases[value] - (not fusable))
         for value in self.operations:  # a reduction is best done while its input is at hand
-            if value.primitive in REDUCTIONS:
+            if value.primitive in _REDUCTIONS:
                 source = _aligned_source(value.args[0], value)
                 if source is not None and _is_map(source):
                     phases[value] = phases[source]
@@ -140,11 +141,11 @@ class _Fuser:
             shape = _loop_shape(value) or ()
             args = tuple([operand(arg, shape) for arg in value.args])
             layout = self.layouts[value]
-            if value.primitive in REDUCTIONS:
+            if value.primitive in _REDUCTIONS:
                 axis = value.params.get("axis", range(len(shape)))
                 kept = tuple([1 if i in axis else length for i, length in enumerate(shape)])
                 loop.writes.append(access(layout.viewed(lambda x, s=kept: x.reshape(s)), shape))
-                loop.stores.append(Store(args[0], REDUCTIONS[value.primitive]))
+                loop.stores.append(Store(args[0], _REDUCTIONS[value.primitive]))
                 continue
             number = step(value, Step(value.name, args, value.dtype))
             if value in stored:
