@@ -12,7 +12,6 @@ from numpy.linalg._linalg import EighResult, SVDResult
 
 from ..core import Primitive, Tensor, implements
 from .arguments import owned
-from .elementwise import detach
 from .matrices import as_matrices, largest, mirrored, onto_triangle, pack, possibly, unpack
 from .values import check
 
@@ -36,24 +35,25 @@ def _refuse(failed: Any, values: Any) -> None:
     check(~failed, _REPEATED, values)
 
 
-def _tripwire_rule(g: Any, y: Any, x: Any, tied: Any, values: Any) -> Any:
-    _refuse(tied & _matters(g, largest(g)), values)
+def _tripwire_rule(g: Any, y: Any, x: Any, tied: Any, values: Any, always: bool) -> Any:
+    _refuse(tied if always else tied & _matters(g, largest(g)), values)
     return g
 
 
 # Forward mode and higher derivatives differentiate the rules below. This identity stops them
-# if they come to depend on a 0 / 0 that was left out.
+# before they depend on a 0 / 0 that was left out.
 _tripwire = Primitive(
-    "tripwire", lambda x, tied, values: x, _tripwire_rule, elementwise=True, composite=True
+    "tripwire", lambda x, *_, always: x, _tripwire_rule, elementwise=True, composite=True
 )
 
 
-def _over_gaps(numerator: Any, gaps: Any, tied: Any, scale: Any, values: Any) -> Any:
+def _over_gaps(numerator: Any, gaps: Any, tied: Any, used: Any, scale: Any, values: Any) -> Any:
     """`numerator / gaps`. Where `tied`, the numerator must vanish, and the result is zero."""
     if not possibly(tied):
         return numerator / gaps
     _refuse(tied & _matters(numerator, scale), values)
-    return _tripwire(numerator / np.where(tied, np.inf, gaps), tied, values)
+    gaps = _tripwire(np.where(tied, np.inf, gaps), tied, values, always=True)  # second order
+    return _tripwire(numerator / gaps, tied & used, values, always=False)  # forward mode
 
 
 def _mark_rule(g: Any, y: Any, x: Any) -> Any:
@@ -80,11 +80,14 @@ def _shared_by_ties(g: Any, values: Any) -> Any:
     return (g @ weights) / np.maximum(weights.sum(-2, keepdims=True), 1)
 
 
-def _in_own_basis(overlap: Any, g: Any, values: Any, pull: Any, joint: Any, strict: bool) -> Any:
+def _in_own_basis(
+    overlap: Any, g: Any, values: Any, pull: Any, used: Any, joint: Any, strict: bool
+) -> Any:
     """The cotangent of a symmetric matrix, in the basis of its vectors V.
 
     `overlap` is V.T @ (the cotangent of V). The others are rows: the `values`, their cotangent
-    `g`, the size of the `pull` on each vector, and whether the loss uses value and vector jointly.
+    `g`, the size of the `pull` on each vector, whether that is `used` at all, and whether
+    jointly with its value.
     """
     eye = np.eye(values.shape[-1], dtype=bool)
     gaps, scale = np.where(eye, np.inf, values - values.mT), largest(pull)
@@ -94,8 +97,9 @@ def _in_own_basis(overlap: Any, g: Any, values: Any, pull: Any, joint: Any, stri
         # a 0 / 0. The cotangents determine it only if they show the loss to treat the pair alike.
         unlike = _matters(g - g.mT, largest(g)) | _matters(overlap, scale) | ~_matters(pull, scale)
         _refuse(tied if strict else tied & joint & unlike, values)
-        g = g + detach(_shared_by_ties(g, values) - g)  # so a next derivative sees any unevenness
-    return g * eye + _over_gaps((overlap - overlap.mT) * 0.5, gaps, tied, scale, values)
+        g = _shared_by_ties(g, values)
+    skew = (overlap - overlap.mT) * 0.5
+    return g * eye + _over_gaps(skew, gaps, tied, used | used.mT, scale, values)
 
 
 def _varies(g: Any) -> bool:
@@ -115,9 +119,9 @@ def _eigh_rule(g: Any, y: Any, a: Any, upper: bool, strict: bool) -> Any:
     (values, vectors), (g_values, g_vectors), (uses_values, uses_vectors) = blocks
     if possibly(uses_vectors):
         pull = abs(g_vectors).max(-2, keepdims=True)
-        joint = uses_values & uses_vectors.any(-2, keepdims=True)
-        overlap = vectors.mT @ g_vectors
-        left = vectors @ _in_own_basis(overlap, g_values, values, pull, joint, strict)
+        used, overlap = uses_vectors.any(-2, keepdims=True), vectors.mT @ g_vectors
+        joint = used & uses_values
+        left = vectors @ _in_own_basis(overlap, g_values, values, pull, used, joint, strict)
     else:
         left = vectors * _shared_by_ties(g_values, values)
     return onto_triangle(left @ vectors.mT, upper)
@@ -157,7 +161,8 @@ def _svd_rule(g: Any, y: Any, a: Any, full: bool, hermitian: bool, strict: bool)
     else:
         extra, g_extra, u, g_u = u[..., n:], g_u[..., n:], u[..., :n], g_u[..., :n]
         pull = abs(g_u).max(-2, keepdims=True) + abs(g_v).max(-2, keepdims=True)
-        joint = uses_s & (uses_u[..., :n].any(-2, keepdims=True) | uses_v.any(-2, keepdims=True))
+        used = uses_u[..., :n].any(-2, keepdims=True) | uses_v.any(-2, keepdims=True)
+        joint = used & uses_s
         # A zero value is tied with the negatives of other zeros, and with the rest of a tall space.
         eye, null = np.eye(n, dtype=bool), s <= _noise(s) * s[..., :1]
         both_null = null & null.mT & ~eye
@@ -166,11 +171,11 @@ def _svd_rule(g: Any, y: Any, a: Any, full: bool, hermitian: bool, strict: bool)
 
         of_u, of_v, scale = u.mT @ g_u, v.mT @ g_v, largest(pull)
         apart, sums = (of_u - of_v) * 0.5, np.where(eye, np.inf, s + s.mT)
-        inner = _in_own_basis(of_u + of_v, g_s, s, pull, joint, strict)
-        left = u @ (inner + _over_gaps(apart - apart.mT, sums, both_null, scale, s))
+        inner = _in_own_basis(of_u + of_v, g_s, s, pull, used, joint, strict)
+        left = u @ (inner + _over_gaps(apart - apart.mT, sums, both_null, used | used.mT, scale, s))
         if tall:
             rest = through_complement("svd", u, extra, g_extra, "full_matrices=False")
-            left = left + _over_gaps(g_u - u @ of_u + rest, s, null, scale, s)
+            left = left + _over_gaps(g_u - u @ of_u + rest, s, null, used, scale, s)
     return left @ v.mT if a.shape[-2] >= a.shape[-1] else v @ left.mT
 
 

@@ -130,6 +130,25 @@ def test_well_defined_losses_at_repeated_values(loss, a, create_graph):
     assert_allclose(gradient(loss, a, create_graph), differences(loss, a), atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("function", "a"),
+    [
+        (lambda a: np.sum(np.log(linalg.eigh(a).eigenvalues)), np.eye(3)),
+        (lambda a: np.sum(linalg.svd(a).S), ROTATION),
+        (lambda a: linalg.eigh(a).eigenvectors[:, -1] ** 2, TIED),
+        (_rank_one, RANK_ONE[:3]),
+    ],
+)
+def test_forward_mode_beside_repeated_values(function, a):
+    expected = (function(a + 1e-6 * WEIGHTS) - function(a - 1e-6 * WEIGHTS)) / 2e-6
+    assert_allclose(ag.jvp(function, (a,), (WEIGHTS,))[1], expected, atol=1e-6)
+
+
+def test_forward_mode_through_repeated_vectors_is_refused():
+    with pytest.raises(ValueError, match="repeated"):
+        ag.jvp(lambda a: matrix_function(np.exp, a), (TIED,), (WEIGHTS,))
+
+
 def test_small_eigenvalues_are_not_taken_for_ties():
     values = np.array([1.0, 2.0, 1e20])
     for spectrum in (linalg.eigvalsh, linalg.svdvals, lambda a: linalg.eigh(a)[0]):
