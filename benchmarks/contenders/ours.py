@@ -131,7 +131,8 @@ def second_model(workload):
 
     from llvmlite.binding import ModuleRef
 
-    with mock.patch.object(ModuleRef, "__init__", autospec=True, wraps=ModuleRef.__init__) as made:
+    original = ModuleRef.__init__
+    with mock.patch.object(ModuleRef, "__init__", autospec=True, side_effect=original) as made:
         first_calls(workload)
         first = made.call_count
         trial = first_calls(workload)

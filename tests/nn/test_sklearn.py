@@ -1,0 +1,257 @@
+import functools
+import pickle
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from sklearn import neural_network as theirs
+from sklearn.base import clone
+from sklearn.datasets import load_iris
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import autograd_lite as ag
+import nn
+from nn.sklearn import MLPClassifier, MLPRegressor, perceptron
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+random = np.random.default_rng(0)
+X = random.normal(size=(50, 4))
+WEIGHTS = random.uniform(0.5, 4, 50)
+TARGETS = {
+    "multiclass": np.array(["ant", "bee", "cat"])[X[:, :3].argmax(1)],
+    "binary": np.where(X[:, 0] > 0.8, 7, -2),
+    "multilabel": (X[:, :3] > 0).astype(int),
+    "regression": np.exp(X[:, 0] / 2) + X[:, 1] ** 2,
+    "multioutput": np.sin(X[:, :2]),
+}
+Y = TARGETS["multiclass"]
+QUICK = {"hidden_layer_sizes": (6,), "max_iter": 5, "random_state": 0}
+
+
+def pair(task, **parameters):
+    name = "MLPRegressor" if task in ("regression", "multioutput") else "MLPClassifier"
+    return [getattr(module, name)(**QUICK | parameters) for module in (nn.sklearn, theirs)]
+
+
+def assert_same_weights(one, other, tolerance=1e-9):
+    for a, b in zip(one.coefs_ + one.intercepts_, other.coefs_ + other.intercepts_, strict=True):
+        np.testing.assert_allclose(a, b, rtol=0, atol=tolerance)
+
+
+@parametrize_with_checks(
+    [kind((20,), max_iter=35, learning_rate_init=0.03) for kind in (MLPClassifier, MLPRegressor)]
+)
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("task", ["binary", "regression"])
+def test_defaults_are_scikit_learns(task):
+    ours, reference = (type(each)().get_params() for each in pair(task))
+    assert reference.items() <= ours.items()
+
+
+@pytest.mark.parametrize("task", TARGETS)
+@pytest.mark.parametrize("weights", [None, WEIGHTS], ids=["plain", "weighted"])
+def test_training_matches_scikit_learn(task, weights):
+    size = 16 if weights is None else 50
+    options = {"solver": "sgd", "alpha": 0.3, "shuffle": False, "learning_rate_init": 0.05}
+    ours, reference = (
+        each.fit(X, TARGETS[task], weights) for each in pair(task, batch_size=size, **options)
+    )
+    assert_same_weights(ours, reference)
+    for name in ("n_iter_", "t_", "n_layers_", "n_outputs_", "out_activation_", "n_features_in_"):
+        assert getattr(ours, name) == getattr(reference, name)
+    if task != "multioutput":  # there scikit-learn reports a mean, though it descends the sum
+        np.testing.assert_allclose(ours.loss_curve_, reference.loss_curve_, rtol=1e-9)
+    if hasattr(reference, "predict_proba"):
+        np.testing.assert_allclose(ours.predict_proba(X), reference.predict_proba(X), rtol=1e-8)
+        np.testing.assert_array_equal(ours.predict(X), reference.predict(X), strict=True)
+    else:
+        np.testing.assert_allclose(ours.predict(X), reference.predict(X), atol=1e-8, strict=True)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"epsilon": 1e-14, "beta_1": 0.8, "beta_2": 0.9, "activation": "tanh", "max_iter": 60},
+        {"solver": "sgd", "learning_rate": "invscaling", "power_t": 0.2, "activation": "logistic"},
+        {"solver": "sgd", "nesterovs_momentum": False, "momentum": 0.5, "activation": "identity"},
+        {"solver": "sgd", "tol": 1.0, "n_iter_no_change": 2, "max_iter": 30},
+        {
+            "solver": "sgd",
+            "learning_rate": "adaptive",
+            "tol": 1.0,
+            "n_iter_no_change": 1,
+            "max_iter": 30,
+        },
+        {"solver": "sgd", "loss": "poisson", "hidden_layer_sizes": 3},
+        {"solver": "sgd", "early_stopping": True, "validation_fraction": 0.3, "max_iter": 20},
+        {"solver": "lbfgs", "max_iter": 12, "alpha": 1.0},
+        {"solver": "lbfgs", "max_fun": 5, "max_iter": 100, "hidden_layer_sizes": (3, 2)},
+        {"solver": "lbfgs", "tol": 0.1, "max_iter": 100},
+    ],
+    ids=str,
+)
+def test_options_match_scikit_learn(options):
+    ours, reference = (e.fit(X, TARGETS["regression"]) for e in pair("regression", **options))
+    assert ours.n_iter_ == reference.n_iter_
+    assert ours.loss_ == pytest.approx(reference.loss_)
+    assert_same_weights(ours, reference, 1e-7)
+
+
+def test_a_long_weighted_lbfgs_fit_reaches_scikit_learns_minimum():
+    options = {"solver": "lbfgs", "activation": "tanh", "max_iter": 500, "alpha": 0.5}
+    ours, reference = (each.fit(X, Y, WEIGHTS) for each in pair("multiclass", **options))
+    assert ours.n_iter_ > 45  # so the compiled gradient ran
+    assert ours.loss_ == pytest.approx(reference.loss_, rel=1e-4)
+
+
+def test_early_stopping_keeps_the_best_epoch():
+    options = {"early_stopping": True, "validation_fraction": 0.3, "learning_rate_init": 0.1}
+    model = MLPClassifier(**QUICK | options | {"max_iter": 35, "n_iter_no_change": 3}).fit(X, Y)
+    best = int(np.argmax(model.validation_scores_)) + 1
+    assert model.n_iter_ == best + 4 < 35
+    assert model.best_validation_score_ == max(model.validation_scores_)
+    assert_same_weights(model, clone(model).set_params(max_iter=best).fit(X, Y), 0)
+
+
+def test_partial_fit_goes_on_exactly_even_through_pickle():
+    options = QUICK | {"batch_size": 16, "shuffle": False}
+    model = MLPClassifier(**options).partial_fit(X, Y, classes=["cat", "bee", "ant"])
+    for _ in range(4):
+        model = pickle.loads(pickle.dumps(model)).partial_fit(X, Y)
+    assert_same_weights(model, MLPClassifier(**options).fit(X, Y), 0)
+    before = pickle.loads(pickle.dumps(model))
+    assert_same_weights(model.set_params(learning_rate_init=0).partial_fit(X[:1], Y[:1]), before, 0)
+    assert not hasattr(MLPClassifier(solver="lbfgs"), "partial_fit")
+
+
+def test_warm_start_matches_scikit_learn():
+    both = pair("multiclass", solver="sgd", warm_start=True)
+    assert_same_weights(*(each.fit(X, Y).fit(X, Y) for each in both))
+    with pytest.raises(ValueError, match=r"layers \[4, 6, 3\] with layers \[4, 2, 3\]"):
+        both[0].set_params(hidden_layer_sizes=2).fit(X, Y)
+
+
+def test_random_state_decides_everything_and_spares_the_global_generator():
+    def fit(seed, dropout=0.3):
+        options = {"random_state": seed, "batch_size": 10, "dropout": dropout}
+        return MLPClassifier(**QUICK | options).fit(X, Y).predict_proba(X).tobytes()
+
+    state = ag.random.get_state()
+    with ThreadPoolExecutor(3) as pool:
+        first, second, other = pool.map(fit, [1, 1, 2])
+    assert ag.random.get_state() == state
+    ag.random.seed(5)
+    assert first == second == fit(1)
+    assert len({first, other, fit(1, dropout=0.0)}) == 3
+
+
+def test_class_weights_are_sample_weights():
+    y = TARGETS["binary"]
+    balanced = np.where(y == 7, 25 / np.sum(y == 7), 25 / np.sum(y != 7))
+    for class_weight, weights in [("balanced", balanced), ({7: 3}, np.where(y == 7, 3, 1))]:
+        model = MLPClassifier(**QUICK, class_weight=class_weight).fit(X, y)
+        assert_same_weights(model, MLPClassifier(**QUICK).fit(X, y, weights))
+
+
+def test_a_loss_of_ones_own():
+    def log_loss(logits, labels):
+        return -ag.log_softmax(logits)[np.arange(len(labels)), labels]
+
+    ours = MLPClassifier(**QUICK, loss=log_loss).fit(X, Y, WEIGHTS)
+    assert_same_weights(ours, MLPClassifier(**QUICK).fit(X, Y, WEIGHTS))
+    two = MLPClassifier(solver="lbfgs", loss=nn.losses.cross_entropy, random_state=0)
+    assert two.fit(X, TARGETS["binary"]).score(X, TARGETS["binary"]) == 1
+
+    loss = functools.partial(nn.losses.quantile, q=0.9)
+    model = MLPRegressor((), loss=loss, solver="lbfgs", random_state=0)
+    model.fit(np.zeros((101, 1)), np.arange(101))
+    assert model.predict([[0]]) == pytest.approx(90, abs=0.01)
+
+
+def test_a_big_sparse_matrix_is_read_in_batches(monkeypatch):
+    options = QUICK | {"batch_size": 16, "shuffle": False}
+    expected = MLPClassifier(**options).fit(X, Y)
+    monkeypatch.setattr(perceptron, "DENSE_AT_ONCE", 40)
+    model = MLPClassifier(**options).fit(scipy.sparse.coo_array(X), Y)
+    assert_same_weights(model, expected)
+    found = model.predict_proba(scipy.sparse.csc_matrix(X))
+    np.testing.assert_allclose(found, expected.predict_proba(X))
+
+
+def test_float32_frames_and_edited_weights():
+    frame = pd.DataFrame(X.astype(np.float32), columns=list("abcd"))
+    model = MLPClassifier(**QUICK).fit(frame, pd.Series(Y, dtype="category"))
+    assert model.coefs_[0].dtype == model.predict_proba(frame).dtype == np.float32
+    model.intercepts_[-1][1] = 1000
+    assert set(model.predict(frame)) == {"bee"}
+    assert np.isfinite(model.predict_log_proba(frame)).all()
+
+
+def test_a_pipeline_in_a_parallel_search():
+    x, y = load_iris(return_X_y=True)
+    pipeline = make_pipeline(StandardScaler(), MLPClassifier(max_iter=35, random_state=0))
+    grid = {"mlpclassifier__learning_rate_init": [1e-6, 0.03]}
+    search = GridSearchCV(pipeline, grid, cv=2, n_jobs=2, error_score="raise").fit(x, y)
+    assert search.best_index_ == 1
+    assert search.best_score_ > 0.9
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"solver": "newton"}, "solver must be one of"),
+        ({"momentum": 0.5}, "momentum=0.5 means nothing to solver='adam'.*solver='sgd'"),
+        ({"solver": "lbfgs", "dropout": 0.5}, "dropout=0.5 means nothing"),
+        ({"hidden_layer_sizes": (3, 0)}, "hidden_layer_sizes.*not 0"),
+        ({"activation": "step"}, "not 'step'"),
+        ({"alpha": -1}, "alpha.*not -1"),
+        ({"batch_size": 0}, "batch_size.*not 0"),
+        ({"loss": "hinge"}, "loss.*not 'hinge'"),
+        ({"class_weight": "even"}, "not 'even'"),
+        ({"class_weight": {"dog": 2}}, "not in class_weight"),
+        ({"solver": "sgd", "learning_rate_init": 1e200}, "diverged"),
+    ],
+)
+def test_a_failed_fit_says_why_and_leaves_no_trace(options, message):
+    model = MLPClassifier(**QUICK | options)
+    with pytest.raises(ValueError, match=message):
+        model.fit(X, Y)
+    assert vars(model).keys() == model.get_params().keys()
+    with pytest.raises(NotFittedError):
+        model.predict(X)
+
+
+def test_a_refused_partial_fit_changes_nothing():
+    with pytest.raises(ValueError, match="classes must be passed"):
+        MLPClassifier().partial_fit(X, Y)
+    model = MLPClassifier(**QUICK).fit(X, Y)
+    before = model.predict_proba(X)
+    with pytest.raises(ValueError, match="dog"):
+        model.partial_fit(X[:1], ["dog"])
+    np.testing.assert_array_equal(model.predict_proba(X), before)
+    assert len(model.loss_curve_) == 5
+
+
+def test_reports(capsys):
+    with pytest.warns(ConvergenceWarning, match="max_iter=5") as caught:
+        model = MLPClassifier(**QUICK, verbose=True).fit(X, Y)
+    assert caught[0].filename == __file__
+    assert capsys.readouterr().out.splitlines()[-1] == f"Iteration 5, loss = {model.loss_:.8f}"
+
+
+def test_a_missing_extra_says_how_to_get_it():
+    code = "import sys; sys.modules['sklearn'] = None; import nn; nn.sklearn"
+    finished = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert 'pip install ".[sklearn]"' in finished.stderr
