@@ -13,8 +13,9 @@ from .module import Module
 from .objective import Loss
 from .optim import LBFGS, Optimizer, clip_grad_norm
 from .schedules import Schedule
-from .state import Array, State, restore, snapshot
+from .state import Array, State
 
+Weights = list[tuple[ag.Tensor, Array]]
 _NOT_FINITE = "the loss became"
 
 
@@ -67,11 +68,16 @@ def _step_functions(
     return at_rate(descend), ag.jit(at_rate(descend))
 
 
+def put_back(weights: Weights) -> None:
+    for tensor, values in weights:
+        tensor.assign(values)
+
+
 class _Mark(NamedTuple):
     """All that changes in training, as it was before `chunk`."""
 
     chunk: Chunk
-    model: State
+    weights: Weights
     optimizer: State
     generator: Array
 
@@ -91,27 +97,34 @@ class Stepper:
         self._eager, self._compiled = _step_functions(
             model, loss, optimizer, clip_norm, schedule is not None
         )
-        self.tensors = dict(model.named_tensors())
+        self._model = model
+        self.find_tensors()
         self._size = max(sum(parameter.size for parameter in model.parameters()), 1)
         # A short fit should not wait for the compiler. Eager and compiled steps round differently,
         # so only the step count decides between them: then a resumed run gets the same bits.
         self._eager_steps = 2 if isinstance(optimizer, LBFGS) else min(4_000_000 // self._size, 40)
         self._previous: _Mark | None = None
 
+    def find_tensors(self) -> None:
+        """Note what training changes: the model's tensors, and any that the loss has of its own."""
+        held = [tensor for _, tensor in self._model.named_tensors()] + self._optimizer.parameters
+        self._tensors = list({id(tensor): tensor for tensor in held}.values())
+
+    def weights(self) -> Weights:
+        """A copy of those tensors' values, for `put_back`."""
+        return [(tensor, tensor.numpy()) for tensor in self._tensors]
+
     def most_steps(self, batch_size: int) -> int:
-        """A chunk of about 0.2 s: cheap to mark, and little to lose."""
-        return int(min(max(8e9 // (self._size * (batch_size + 16)), 1), 2**16))
+        """A chunk of at most about 0.5 s: cheap to mark, and little to lose."""
+        return int(min(max(4e10 // (self._size * (batch_size + 16)), 1), 2**16))
 
     def run(self, chunk: Chunk) -> float:
         """Take the chunk's steps, and return the sum over its rows of their batch's loss."""
-        mark = _Mark(
-            chunk, snapshot(self.tensors), self._optimizer.state_dict(), ag.random.get_state()
-        )
+        mark = _Mark(chunk, self.weights(), self._optimizer.state_dict(), ag.random.get_state())
         try:
             losses = self._take(chunk, chunk.steps)
-            for parameter in self._optimizer.parameters:  # no later loss may come to show it
-                if not np.isfinite(parameter.numpy()).all():
-                    raise DivergenceError("a parameter became NaN or infinite")
+            if not self._finite():  # no later loss may come to show it
+                raise DivergenceError("a parameter became NaN or infinite")
         except BaseException as error:
             diverged = isinstance(error, DivergenceError) or str(error).startswith(_NOT_FINITE)
             steps = self._optimizer.steps
@@ -152,8 +165,11 @@ class Stepper:
                 position += 1
         return losses
 
+    def _finite(self) -> bool:
+        return all(np.isfinite(p.numpy()).all() for p in self._optimizer.parameters)
+
     def _go_back(self, mark: _Mark) -> None:
-        restore(self.tensors, mark.model)
+        put_back(mark.weights)
         self._optimizer.load_state_dict(mark.optimizer)
         self._optimizer.zero_grad()
         ag.random.set_state(mark.generator)
@@ -169,5 +185,5 @@ class Stepper:
             self._go_back(mark)
             with contextlib.suppress(ValueError):  # a loss with state of its own may not repeat
                 self._take(mark.chunk, max(count, 0))
-                if all(np.isfinite(p.numpy()).all() for p in self._optimizer.parameters):
+                if self._finite():
                     return

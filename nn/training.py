@@ -18,8 +18,8 @@ from .module import Module, float_dtype, in_mode
 from .objective import Loss, batch_loss, evaluate, try_out
 from .optim import LBFGS, Adam, Optimizer
 from .schedules import Schedule
-from .state import restore, snapshot
-from .steps import Stepper
+from .state import Array
+from .steps import Stepper, put_back
 
 
 def fit(
@@ -114,7 +114,7 @@ def fit(
             watched = (history.val_loss or history.loss)[-1]
             if watched < lowest:
                 lowest, history.best_epoch = watched, epoch
-                best = snapshot(stepper.tensors) if patience and restore_best else None
+                best = stepper.weights() if patience and restore_best else None
             to_beat, waited = (
                 (watched - min_delta, 0) if watched < to_beat else (to_beat, waited + 1)
             )
@@ -123,7 +123,7 @@ def fit(
                 bar.update(epoch + 1 - bar.n)
             if callback is not None:
                 answer = callback(history)
-                stepper.tensors = dict(model.named_tensors())
+                stepper.find_tensors()
                 if answer is True or answer is np.True_:
                     history.stopped = "callback"
             if history.loss[-1] < tolerance:
@@ -133,7 +133,7 @@ def fit(
             if history.stopped:
                 break
     if best is not None:
-        restore(stepper.tensors, best)
+        put_back(best)
     history.stopped = history.stopped or "epochs"
     return history
 
@@ -216,9 +216,15 @@ class _Data:
             rows = min(size, table.length) if self.table else table.length
             order = np.arange(table.length)
             if shuffle and rows < table.length:
-                # Seeded from ag.random, so that one seed and a checkpoint cover the order too.
-                np.random.default_rng(int(ag.random.uniform().item() * 2**53)).shuffle(order)
+                _shuffle(order)
             yield from table.chunks(order, rows, most_steps(rows), self._pair_last)
+
+
+def _shuffle(order: Array) -> None:
+    """Start from `ag.random` and move it on, so that one seed and a checkpoint cover the order."""
+    bits = np.random.PCG64(int(ag.random.get_state()[0]))
+    ag.random.set_state(bits.random_raw(1))
+    np.random.Generator(bits).shuffle(order)
 
 
 def _progress_bar(progress: bool | None, epochs: int) -> contextlib.AbstractContextManager[Any]:

@@ -148,12 +148,10 @@ class Adam(Optimizer):
         settings, counts = group.tensors, group.shared["counts"]
         rate, betas = settings["lr"], settings["betas"]
         counts.assign(counts + np.array([gradient is not None for gradient in gradients], float))
-        mean_share, square_share = (
-            updates.complement(betas, position=0),
-            updates.complement(betas, position=1),
-        )
-        rates = updates.adam_rates(counts, betas, rate)
-        epsilons = updates.adam_epsilons(counts, betas, settings["eps"])
+        dtype = np.result_type(*{parameter.dtype for parameter in group.parameters})
+        shares = (1 - betas).astype(dtype)
+        mean_share, square_share = shares[0], shares[1]
+        scalars = updates.adam_scalars(counts, betas, rate, settings["eps"], dtype=dtype)
         for position, gradient in enumerate(gradients):
             if gradient is None:
                 continue
@@ -165,9 +163,7 @@ class Adam(Optimizer):
                 gradient = updates.decayed(gradient, parameter, settings["weight_decay"])
             mean.assign(updates.running_mean(mean, gradient, mean_share))
             square.assign(updates.running_square(square, gradient, square_share))
-            parameter.assign(
-                updates.adam_step(value, mean, square, rates, epsilons, position=position)
-            )
+            parameter.assign(updates.adam_step(value, mean, square, scalars, position=position))
 
 
 class AdamW(Adam):

@@ -20,17 +20,19 @@ _SKIPPED_AT_ZERO = ("momentum", "shrink", "weight_decay", "nesterov")
 
 
 def checked(name: str, value: Any, shape: tuple[int, ...] | None = None) -> ag.Tensor:
-    with ag.no_grad():
-        tensor = ag.tensor(value, dtype=np.float64)
+    if isinstance(value, ag.Tensor):
+        value = value.detach()
+    tensor = ag.tensor(value, dtype=np.float64)
     if shape is not None and tensor.shape != shape:
         raise ValueError(f"{name} must have shape {shape}, not {tensor.shape}.")
+    number = value if isinstance(value, float) else tensor  # a float compares much faster
     if name == "betas":
-        ag.check((tensor >= 0) & (tensor < 1), "betas must be from 0 to below 1, not {}.", tensor)
+        ag.check((number >= 0) & (number < 1), "betas must be from 0 to below 1, not {}.", number)
     elif name in _FRACTIONS:
-        ag.check((tensor >= 0) & (tensor <= 1), name + " must be from 0 to 1, not {}.", tensor)
+        ag.check((number >= 0) & (number <= 1), name + " must be from 0 to 1, not {}.", number)
     elif name in _NOT_NEGATIVE:
-        valid = (tensor >= 0) & (tensor < np.inf)
-        ag.check(valid, name + " must be finite and at least 0, not {}.", tensor)
+        valid = (number >= 0) & (number < np.inf)
+        ag.check(valid, name + " must be finite and at least 0, not {}.", number)
     return tensor
 
 
@@ -63,7 +65,8 @@ class Settings:
         # A subclass may set attributes of its own before it calls __init__.
         if hasattr(self, "tensors") and name in self.tensors:
             tensor = checked(name, value, self.tensors[name].shape)
-            self._set(name, tensor, isinstance(value, ag.Tensor) or bool(np.any(value)))
+            zero = name in self.nonzero and not isinstance(value, ag.Tensor) and not np.any(value)
+            self._set(name, tensor, not zero)
         else:
             object.__setattr__(self, name, value)
 

@@ -1,7 +1,7 @@
 """The arithmetic of the built-in optimizers, one operation for each array that changes.
 
-Eager steps so make few Tensors and reuse their temporaries, and `jit` looks inside. Rates come
-in as float64, and are cast to the parameter's dtype after the scalar work is done.
+Eager steps so make few Tensors and reuse their temporaries, and `jit` looks inside. Work on
+scalars is done in float64.
 """
 
 from typing import Any
@@ -9,6 +9,11 @@ from typing import Any
 import numpy as np
 
 import autograd_lite as ag
+
+
+def _like(scalar: Any, array: Any) -> Any:
+    """The scalar in the array's dtype, so that float32 arithmetic stays in float32."""
+    return scalar if scalar.dtype == array.dtype else scalar.astype(array.dtype)
 
 
 def _negligible(x: Any) -> float:
@@ -26,7 +31,7 @@ def _flushed(x: Any) -> Any:
 @ag.primitive
 def descend(value: Any, direction: Any, rate: Any) -> Any:
     """value - rate * direction"""
-    result = direction * -rate.astype(value.dtype)
+    result = direction * -_like(rate, value)
     result += value
     return result
 
@@ -34,21 +39,21 @@ def descend(value: Any, direction: Any, rate: Any) -> Any:
 @ag.primitive
 def decayed(gradient: Any, parameter: Any, weight_decay: Any) -> Any:
     """gradient + weight_decay * parameter"""
-    result = parameter * weight_decay.astype(parameter.dtype)
+    result = parameter * _like(weight_decay, parameter)
     result += gradient
     return result
 
 
 @ag.primitive
 def shrunk(value: Any, fraction: Any) -> Any:
-    return value * (1 - fraction).astype(value.dtype)
+    return value * _like(1 - fraction, value)
 
 
 @ag.primitive
 def accelerated(velocity: Any, direction: Any, momentum: Any, rate: Any) -> Any:
     """momentum * velocity - rate * direction"""
-    result = velocity * momentum.astype(velocity.dtype)
-    result -= direction * rate.astype(velocity.dtype)
+    result = velocity * _like(momentum, velocity)
+    result -= direction * _like(rate, velocity)
     return _flushed(result)
 
 
@@ -56,7 +61,7 @@ def accelerated(velocity: Any, direction: Any, momentum: Any, rate: Any) -> Any:
 def running_mean(mean: Any, gradient: Any, share: Any) -> Any:
     """Move `mean` by `share` of the way to the gradient."""
     result = gradient - mean
-    result *= share.astype(mean.dtype)
+    result *= _like(share, mean)
     result += mean
     return _flushed(result)
 
@@ -67,7 +72,7 @@ def running_square(square: Any, gradient: Any, share: Any) -> Any:
     result = gradient * gradient
     result += _negligible(square) * 1e-4
     result -= square
-    result *= share.astype(square.dtype)
+    result *= _like(share, square)
     result += square
     return result
 
@@ -76,37 +81,28 @@ def running_square(square: Any, gradient: Any, share: Any) -> Any:
 def normalised(gradient: Any, square: Any, eps: Any) -> Any:
     """gradient / (sqrt(square) + eps)"""
     scale = np.sqrt(square)
-    scale += eps.astype(square.dtype)
+    scale += _like(eps, square)
     return gradient / scale
 
 
 @ag.primitive
-def complement(betas: Any, position: int) -> Any:
-    return 1 - betas[position]
+def adam_scalars(counts: Any, betas: Any, rate: Any, eps: Any, dtype: Any) -> Any:
+    """Shape (2, parameters): each one's -rate and eps, with the bias corrections folded in.
 
-
-def _gathered(counts: Any, beta: Any) -> Any:
-    """The weight that a running average has gathered after `counts` steps from zero."""
-    return 1 - beta ** np.maximum(counts, 1)
-
-
-@ag.primitive
-def adam_rates(counts: Any, betas: Any, rate: Any) -> Any:
-    """Adam's bias corrections go into the rate and eps, which spares two divisions an element."""
-    return rate * np.sqrt(_gathered(counts, betas[1])) / _gathered(counts, betas[0])
+    That spares two divisions for every element.
+    """
+    counts = np.maximum(counts, 1)
+    root = np.sqrt(1 - betas[1] ** counts)
+    scalars = np.where([[True], [False]], -rate / (1 - betas[0] ** counts), eps) * root
+    return scalars.astype(dtype)
 
 
 @ag.primitive
-def adam_epsilons(counts: Any, betas: Any, eps: Any) -> Any:
-    return eps * np.sqrt(_gathered(counts, betas[1]))
-
-
-@ag.primitive
-def adam_step(value: Any, mean: Any, square: Any, rates: Any, epsilons: Any, position: int) -> Any:
+def adam_step(value: Any, mean: Any, square: Any, scalars: Any, position: int) -> Any:
     """value - rate * mean / (sqrt(square) + eps), with this parameter's own rate and eps."""
     scale = np.sqrt(square)
-    scale += epsilons[position].astype(value.dtype)
+    scale += _like(scalars[1, position], value)
     result = mean / scale
-    result *= -rates[position].astype(value.dtype)
+    result *= _like(scalars[0, position], value)
     result += value
     return result

@@ -156,7 +156,7 @@ def test_divergence_leaves_the_last_weights_with_a_finite_loss(rate, batch_size)
 
     model, optimizer = start()
     options = {"epochs": 1000, "batch_size": batch_size, "shuffle": False}
-    with pytest.raises(nn.DivergenceError, match="diverged.*inf.*learning rate"):
+    with pytest.raises(nn.DivergenceError, match=r"diverged.*inf.*learning rate"):
         nn.fit(model, X, VALUES, loss=mse, optimizer=optimizer, **options)
     twin, twin_optimizer = start()
     with np.errstate(all="ignore"):
