@@ -3,65 +3,61 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from . import threads
-from .guards import Guard
+from . import guards, threads
+from .guards import Guard, Guards, first_broken
 from .recording import Recording
 from .runner import Runner
+from .signature import Test
 
 MISS = object()
 
 
 class Entry:
-    """`dispatch(args, kwargs, then)` gives `then(*arrays)` if all the guards hold, and else MISS.
+    """`dispatch(args, kwargs, then)` gives `then(*arrays)` if the entry applies, and else MISS.
 
     An entry is waiting for a second recording, has a `refusal`, or has a `runner`.
     """
 
-    def __init__(self, recording: Recording, guards: Sequence[Guard]) -> None:
+    def __init__(self, recording: Recording, facts: Sequence[Guard]) -> None:
         self.refusal: str | None = None
         self.runner: Runner | None = None
         self.fingerprint: Any = None
         self.code = recording.code
         self.attempts = 1
-        source = self._source = recording.source
-        source.namespace.update(MISS=MISS, threads=threads)
-        threading = Guard(f"threads.chosen == {threads.chosen}", "the number of threads")
-        self._lines = [*recording.signature.lines, threading, *guards]
-        self._guards = list(guards)
-        arrays = ", ".join(f"a{position}" for position in recording.signature.dynamic)
-        lines = [
-            f"if not ({x.test}): return MISS" if isinstance(x, Guard) else x for x in self._lines
-        ]
-        self.dispatch: Callable[..., Any] = source.function(
-            "args, kwargs, then",
-            # A guard raises if, say, its attribute has been deleted.
-            [
-                "try:",
-                *[f"    {line}" for line in lines],
-                "except Exception: return MISS",
-                f"return then({arrays})",
-            ],
+        self.guards = Guards(
+            [*facts, guards.item("the number of threads", vars(threads), "chosen")]
         )
+        self._lines, self._source = recording.signature.lines, recording.source
+
+        name = self._source.name
+        lines = [
+            x if isinstance(x, str) else f"if not ({x.expression}): return MISS"
+            for x in self._lines
+        ]
+        lines.append(
+            f"if not ({name(self.guards)}.at_a_glance() or {name(self.guards)}.hold()): return MISS"
+        )
+        if self.guards.unplaced:
+            lines.append(f"if {name(first_broken)}({name(self.guards.unplaced)}): return MISS")
+        lines.append(f"return then({', '.join(f'a{i}' for i in recording.signature.dynamic)})")
+        self._source.namespace.update(MISS=MISS)
+        self.dispatch: Callable[..., Any] = self._source.function("args, kwargs, then", lines)
 
     def arrays(self, args: Any, kwargs: Any) -> Any:
         """The arrays among the arguments, or MISS."""
         return self.dispatch(args, kwargs, lambda *arrays: arrays)
 
     def changed(self, args: Any, kwargs: Any) -> str | None:
-        """The subject of the first guard that fails."""
-        return self._first_failure(self._lines, {"args": args, "kwargs": kwargs})
+        """What keeps this entry from applying."""
+        variables = {"args": args, "kwargs": kwargs}
+        for line in self._lines:
+            if not isinstance(line, Test):
+                exec(line, self._source.namespace, variables)
+            elif not eval(line.expression, self._source.namespace, variables):
+                return line.subject
+        return self.changed_state()
 
     def changed_state(self) -> str | None:
         """The same among the Python values that the function reaches, leaving arguments aside."""
-        return self._first_failure(self._guards, {})
-
-    def _first_failure(self, lines: Sequence[str | Guard], variables: dict[str, Any]) -> str | None:
-        for line in lines:
-            try:
-                if not isinstance(line, Guard):
-                    exec(line, self._source.namespace, variables)
-                elif not eval(line.test, self._source.namespace, variables):
-                    return line.subject
-            except Exception:
-                return line.subject if isinstance(line, Guard) else "the arguments"
-        return None
+        broken = first_broken(self.guards.all)
+        return broken.subject if broken else None

@@ -26,12 +26,12 @@ class Executable:
         self, program: Program, backend: str, donors: dict[int, int], state: set[int]
     ) -> None:
         self.program = simplify(program)
-        self.native = None
+        self.native = self.snapshot = None
         self._stretches: list[Any] = []
         self._in_numpy = self.program.operations
         mixed = self.program
         if backend == "native" and len(self.program.operations) <= MOST_OPERATIONS:
-            from .native import NativeFunction, is_native  # late: it is slow to import
+            from .native import NativeFunction, is_native, snapshot  # late: it is slow to import
 
             ends = [*self.program.inputs, *self.program.outputs]
             if all(map(is_native, self.program.operations)) and all(
@@ -41,6 +41,7 @@ class Executable:
                 self._stretches, self._in_numpy = [self.native], []
             else:
                 mixed = self._split(NativeFunction, is_native)
+            self.snapshot = snapshot if self._stretches else None
         self._replay = Replay(mixed)
 
     def _split(self, compile_stretch: Any, is_native: Any) -> Program:

@@ -131,8 +131,8 @@ class Jitted:
         if agreed or (exact and self._credit > _FULL_CREDIT / 2):
             self._credit -= _COMPILING if agreed else _COMPILING / 2
             runner = Runner(recording, self._backend, functools.partial(jit, backend=self._backend))
-        if agreed:
-            entry.runner = runner
+        if agreed and runner is not None:
+            entry.runner, entry.guards.snapshot = runner, runner.executable.snapshot
         self._remember(entry, earlier)
         if runner is None or not exact:
             return recording.returned

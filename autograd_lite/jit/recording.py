@@ -7,10 +7,11 @@ import numpy as np
 
 from .. import random
 from ..core import Node, Tensor, current_mode, observing, topological_order, tree
-from .guards import BY_VALUE, Guard, Reach, Unguardable
+from .guards import BY_VALUE, Guard
 from .program import Program, Value, frozen
+from .reach import Reach, Unguardable
 from .recorder import External, Recorder
-from .signature import Signature
+from .signature import Signature, Test
 from .source import Source
 from .stand_in import StandIn, real, stand_in
 from .watch import Watch
@@ -39,7 +40,7 @@ class Recording:
         self.source = Source(current_mode=current_mode)
         self.signature = Signature(self.source, args, kwargs)
         self.signature.lines.append(
-            Guard(f"current_mode() == {self.source.name(current_mode())}", "no_grad")
+            Test(f"current_mode() == {self.source.name(current_mode())}", "no_grad")
         )
         self.guards: list[Guard] = []
         self._recorder, self._watch = Recorder(), Watch()
@@ -62,7 +63,7 @@ class Recording:
                 if not self._arguments.get(i)
             ]
             roots = [(getattr(function, "__name__", "f"), function), ("ag.random", random._state)]
-            reach = Reach(self.source, self._watch, [*roots, *static])
+            reach = Reach(self._watch, [*roots, *static])
             self.guards = reach.guards
             self._describe(leaves, reach)
         except Unguardable as error:
@@ -181,7 +182,7 @@ class Recording:
     def _describe_tensors(self, reach: Reach) -> None:
         """Guards on all the state of a Tensor that is not a run-time input."""
         name, externals = self.source.name, self._recorder.externals
-        guards = []
+        tests = self.signature.lines
         tensors = {
             f"a{i}": x
             for i, x in self._arguments.items()
@@ -195,7 +196,7 @@ class Recording:
                 if twin != variable
                 else f"id({variable}) not in {name(reach.tensors)}"
             )
-            guards.append(Guard(test, "which tensors are passed"))
+            tests.append(Test(test, "which tensors are passed"))
         distinct = [variable for variable, x in tensors.items() if self._variables[x] == variable]
 
         for external in externals.values():
@@ -215,20 +216,21 @@ class Recording:
             variable = self._variables[external]
             if external.grad_read:
                 test = f"{variable}._grad is {'None' if external.grad is None else 'not None'}"
-                guards.append(Guard(test, f"whether {path} has a .grad"))
-            if type(external.tensor) is not StandIn:
-                guards.append(
-                    Guard(_kind(external.node).format(variable), f"requires_grad of {path}")
+                tests.append(Test(test, f"whether {path} has a .grad"))
+            if type(external.tensor) is not StandIn and id(external.tensor) not in reach.tensors:
+                test = f"{name(_kind)}({variable}._node) == {_kind(external.node)!r}"
+                tests.append(
+                    Test(
+                        test if external.node else f"{variable}._node is None",
+                        f"requires_grad of {path}",
+                    )
                 )
         if len(distinct) > 1:
             test = f"len({{{', '.join(f'id({variable})' for variable in distinct)}}}) == {len(distinct)}"
-            guards.append(Guard(test, "which tensors are passed"))
+            tests.append(Test(test, "which tensors are passed"))
         for tensor, path in reach.tensors.values():
-            if id(tensor) not in externals and tensor.dtype.kind == "f":
-                guards.append(
-                    Guard(_kind(tensor._node).format(name(tensor)), f"requires_grad of {path}")
-                )
-        self.signature.lines += guards
+            node = externals[id(tensor)].node if id(tensor) in externals else tensor._node
+            self.guards.append(_keeps_kind(tensor, _kind(node), path))
 
     def variable(self, external: External) -> str:
         """The expression for an external tensor in generated code."""
@@ -292,10 +294,12 @@ class Recording:
 
 
 def _kind(node: Node | None) -> str:
-    """A test that a tensor is, like this node's, a constant, a leaf or a computed one."""
-    if node is None:
-        return "{0}._node is None"
-    return "{0}._node.primitive is " + ("None" if node.primitive is None else "not None")
+    return "constant" if node is None else "leaf" if node.primitive is None else "computed"
+
+
+def _keeps_kind(tensor: Tensor, kind: str, path: str) -> Guard:
+    place = "field", tensor, "_node"
+    return Guard(f"requires_grad of {path}", lambda: _kind(tensor._node) == kind, place)
 
 
 def _substitute(value: Any, leaves: Any, copies: list[Any]) -> Any:

@@ -1,15 +1,20 @@
 """A call's arguments: which are arrays that may vary, and a test that others are like them."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..core import Tensor, tree
-from .guards import Guard, unchanged
+from .guards import BY_VALUE, same
 from .program import signature
 from .source import Source
 
 _PLAIN = (np.ndarray, np.memmap, np.float32, np.float64)
+
+
+class Test(NamedTuple):
+    expression: str
+    subject: str  # what it is about, in the user's words
 
 
 def is_dynamic(leaf: Any) -> bool:
@@ -17,10 +22,10 @@ def is_dynamic(leaf: Any) -> bool:
 
 
 class Signature:
-    """`lines` unpack `args` and `kwargs` into a0, a1, ..., between the guards on each."""
+    """`lines` unpack `args` and `kwargs` into a0, a1, ..., between the tests on each."""
 
     def __init__(self, source: Source, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.lines: list[str | Guard] = []
+        self.lines: list[str | Test] = []
         self.leaves: list[Any] = []
         self.paths: list[str] = []
         self._source = source
@@ -35,7 +40,7 @@ class Signature:
         tests.append(f"len({variable}) == {len(value)}" if value else f"not {variable}")
         if value and isinstance(value, dict):
             tests.append(f"list({variable}) == {name(keys)}")
-        self.lines.append(Guard(" and ".join(tests), f"the structure of {path}"))
+        self.lines.append(Test(" and ".join(tests), f"the structure of {path}"))
         for key in keys:
             item, where = value[key], f"{path}[{key!r}]"
             is_leaf = not isinstance(item, list | tuple | dict) or tree.flatten(item)[1] is None
@@ -53,6 +58,9 @@ class Signature:
                     f"type({target}) is {name(type(item))} and {array}.shape == {item.shape} "
                     f"and ({array}.dtype is {dtype} or {array}.dtype == {dtype})"
                 )
-                self.lines.append(Guard(test, f"{where}, which was {signature(item)},"))
+                self.lines.append(Test(test, f"{where}, which was {signature(item)},"))
             else:
-                self.lines.append(Guard(unchanged(self._source, target, item), where))
+                test = f"{target} is {name(item)}"
+                if isinstance(item, BY_VALUE):
+                    test += f" or {name(same)}({target}, {name(item)})"
+                self.lines.append(Test(test, where))

@@ -46,12 +46,12 @@ def calling_line() -> str:
 def user_stack_level() -> int:
     """The caller's `stacklevel` for a warning about the innermost user code."""
     frame, level = sys._getframe(1), 1
-    while frame.f_back and _is_foreign(frame.f_globals.get("__name__")):
+    while frame.f_back and is_foreign(frame.f_globals.get("__name__")):
         frame, level = frame.f_back, level + 1
     return level
 
 
-def _is_foreign(module: Any) -> bool:
+def is_foreign(module: Any) -> bool:
     return is_library(module) or is_standard(module)
 
 

@@ -28,6 +28,11 @@ _FASTCALL = 0x80
 _RUN, _ARENA, _COUNT, _NDARRAY, _NONE, _ARGUMENTS = range(6)  # the words of a table
 
 
+_new_built_in = ctypes.PYFUNCTYPE(
+    ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+)(("PyCFunction_NewEx", ctypes.pythonapi))
+
+
 class Argument(NamedTuple):
     """What the table says about each array."""
 
@@ -54,36 +59,78 @@ class _MethodDefinition(ctypes.Structure):
 def bind(
     library: machine.Library, arena: np.ndarray[Any, Any], arguments: Sequence[Argument], keeps: Any
 ) -> Callable[..., int | None]:
-    words = [library.address("run"), arena.ctypes.data, len(arguments), id(np.ndarray), id(None)]
-    table = np.array(words + [word for argument in arguments for word in argument], np.int64).view(
-        _Table
-    )
-    table.keeps = library, arena, keeps
-    prototype = ctypes.PYFUNCTYPE(
-        ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
-    )
-    return prototype(("PyCFunction_NewEx", ctypes.pythonapi))(
-        ctypes.addressof(start()), table, None
-    )  # type: ignore[no-any-return]
+    header = [library.address("run"), arena.ctypes.data, len(arguments), id(np.ndarray), id(None)]
+    return _built_in("enter", [header, *arguments], (library, arena, keeps))
+
+
+def bind_comparison(
+    words: Sequence[Sequence[int]], entries: Sequence[Sequence[int]], keeps: Any
+) -> Callable[[], bool]:
+    """Whether each (address, word) and each dict's (address, position, key, value) still hold."""
+    return _built_in("compare", [[len(words), len(entries)], *words, *entries], keeps)
+
+
+def _built_in(name: str, rows: Sequence[Sequence[int]], keeps: Any) -> Callable[..., Any]:
+    table = np.array([word for row in rows for word in row], np.int64).view(_Table)
+    table.keeps = keeps
+    with machine.lock:
+        return _new_built_in(ctypes.addressof(start()[name]), table, None)  # type: ignore[no-any-return]
 
 
 @functools.cache
-def start() -> _MethodDefinition:
+def start() -> dict[str, _MethodDefinition]:
     """Compile the door and the pool. Call this, with the lock held, before loading a program."""
     library = machine.Library(machine.compile_object(runtime_text(machine.host()), machine.host()))
     llvm.add_symbol(SHARE_OUT, library.address(SHARE_OUT))
-    definition = _MethodDefinition(b"compiled", library.address("enter"), _FASTCALL, None)
-    for immortal in (library, definition):  # workers still run this code while Python exits
+    definitions = {
+        name: _MethodDefinition(b"compiled", library.address(name), _FASTCALL, None)
+        for name in ("enter", "compare")
+    }
+    for immortal in (library, definitions):  # workers still run this code while Python exits
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(immortal))
     if hasattr(os, "register_at_fork"):  # a child has no workers, and starts its own
         forget = functools.partial(ctypes.memset, library.address(SLOTS), 0, SLOTS_BYTES)
         os.register_at_fork(after_in_child=forget)
-    return definition
+    return definitions
 
 
 def runtime_text(target: machine.Target) -> str:
     module = Module()
     emit_pool(module, target)
+    _emit_enter(module)
+    _emit_compare(module)
+    return str(module)
+
+
+def _emit_compare(module: Module) -> None:
+    code = module.function(ADDRESS, ADDRESS, INDEX)
+    table = Pointer(_field(code.parameters[0], _DATA, ADDRESS), INDEX)
+    words, entries = table.load(), (table + 1).load()
+
+    def answer(truth: bool) -> None:
+        code.ret(code.call("PyBool_FromLong", [code.index(truth)], ADDRESS))
+
+    with code.when(words > 0), code.loop(words) as number:
+        row = table + 2 + number * 2
+        with code.when(_field(row.to(ADDRESS).load(), 0, INDEX).not_equal((row + 1).load())):
+            answer(False)
+    cursor = Pointer(code.allocate("i64", 3), INDEX)  # the position, the key and the value
+    with code.when(entries > 0), code.loop(entries) as number:
+        row = table + 2 + words * 2 + number * 4
+        cursor.store((row + 1).load())
+        found = code.call(
+            "PyDict_Next", [row.to(ADDRESS).load(), *[(cursor + i).address for i in range(3)]], INT
+        )
+        with code.when(found.equal(0)):
+            answer(False)
+        key, value = ((cursor + i).load().equal((row + 1 + i).load()) for i in (1, 2))
+        with code.when(~(key & value)):
+            answer(False)
+    answer(True)
+    code.define("compare")
+
+
+def _emit_enter(module: Module) -> None:
     code = module.function(ADDRESS, ADDRESS, INDEX)
     table = Pointer(_field(code.parameters[0], _DATA, ADDRESS), INDEX)
     objects, count = Pointer(code.parameters[1], ADDRESS), (table + _COUNT).load()
@@ -116,7 +163,6 @@ def runtime_text(target: machine.Target) -> str:
     code.call("Py_IncRef", [none])
     code.ret(none)
     code.define("enter")
-    return str(module)
 
 
 def _field(thing: Vector, offset: int, dtype: np.dtype[Any]) -> Vector:
