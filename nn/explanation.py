@@ -11,6 +11,7 @@ import numpy as np
 import autograd_lite as ag
 
 from .data import as_rows
+from .layers import Linear
 from .module import Module, float_dtype
 from .objective import Loss, batch_loss
 from .state import Array, State, restore, snapshot
@@ -96,10 +97,15 @@ def explain(model: Module, loss: Loss, x: Any, y: Any) -> Explanation:
     """
     features = as_rows(x, "x")
     target = np.asarray(y) if np.isscalar(y) else as_rows(y, "y")
+    floats = features.dtype.kind == "f"
+    start = ag.tensor(features, floats, float_dtype(model) if floats else None)
     calls: list[tuple[str, Module, Any, ag.Tensor]] = []
 
     def watched(name: str, module: Module, forward: Any, *inputs: Any, **options: Any) -> Any:
+        nonlocal start
         received = inputs[0] if inputs else None
+        if received is start and start.dtype.kind != "f" and isinstance(module, Linear):
+            received = start = ag.tensor(start, True, module.weight.dtype)  # not indices after all
         if isinstance(received, ag.Tensor) or (inputs and not calls):
             received = _tracked(received)
             inputs = (received, *inputs[1:])
@@ -123,8 +129,6 @@ def explain(model: Module, loss: Loss, x: Any, y: Any) -> Explanation:
             vars(module)["forward"] = partial(watched, name, module, module.forward)
         model.zero_grad()
         with ag.enable_grad():
-            indices = features.dtype.kind != "f"
-            start = ag.tensor(features, not indices, None if indices else float_dtype(model))
             output = model(start)
             output = _tracked(output) if isinstance(output, ag.Tensor) else output
             value = batch_loss(loss)(output, target)

@@ -204,10 +204,10 @@ class Embedding(Module):
         return "{}, {}".format(*self.weight.shape)
 
 
-def check_indices(indices: Any, limit: int, what: str) -> None:
+def check_indices(indices: Any, limit: int, what: str, advice: str = "") -> None:
     """Refuse all but 0 to limit - 1: NumPy would count a negative index from the end."""
     valid = (indices >= 0) & (indices < limit)
     if indices.dtype.kind == "f":
         valid = valid & (np.floor(indices) == indices)
     message = f"{what} {{}} is out of range: it must be a whole number from 0 to {limit - 1}."
-    ag.check(valid, message, indices)
+    ag.check(valid, message + advice, indices)

@@ -208,10 +208,9 @@ def _distributions(prediction: Any, target: Any) -> tuple[Any, Any]:
     target = target if isinstance(target, np.ndarray) else ag.astensor(target)
     shape = logits.shape
     labels = _shaped(target, shape[:-1]) if shape and target.dtype.kind in "fiub" else None
-    if labels is not None and (target.shape != shape or target.dtype.kind != "f"):
-        if target.shape == shape:  # one class: [[0]] is its label, and [[1]] its one-hot row
-            labels = np.where(labels == 1, 0, labels)
-        check_indices(labels, shape[-1], f"With {shape[-1]} classes, label")
+    if labels is not None and target.shape != shape:
+        advice = _ONE_LOGIT if shape[-1] == 1 else f" The logits give {shape[-1]} classes."
+        check_indices(labels, shape[-1], "The label", advice)
         return logits, labels.reshape(*labels.shape, 1) == np.arange(shape[-1])
     target = ag.astensor(target, logits.dtype)
     if target.shape != shape or not shape:
@@ -226,9 +225,10 @@ def _distributions(prediction: Any, target: Any) -> tuple[Any, Any]:
     return logits, target
 
 
+_ONE_LOGIT = " For one logit, or several labels, per sample use binary_cross_entropy_with_logits."
 _NOT_A_DISTRIBUTION = (
-    "A target of the logits' shape holds probabilities, but one row adds up to {}, not 1. For "
-    "one logit or several labels per sample, use binary_cross_entropy_with_logits."
+    "A target of the logits' shape holds probabilities, but one row adds up to {}, not 1."
+    + _ONE_LOGIT
 )
 
 

@@ -117,13 +117,12 @@ class Module:
 
 def _walk(value: Any, name: str, seen: dict[int, Any]) -> Iterator[tuple[str, Any]]:
     """Every module and tensor in `value`, depth first, with its dotted name."""
-    if not isinstance(value, Module | ag.Tensor | dict | list | tuple) or id(value) in seen:
-        return
     seen[id(value)] = value
-    if isinstance(value, Module | ag.Tensor):
+    if isinstance(value, (Module, ag.Tensor)):
         yield name, value
     for key, item in _items(value):
-        yield from _walk(item, f"{name}.{key}" if name else str(key), seen)
+        if isinstance(item, (Module, ag.Tensor, dict, list, tuple)) and id(item) not in seen:
+            yield from _walk(item, f"{name}.{key}" if name else str(key), seen)
 
 
 def _items(value: Any) -> Any:
@@ -131,7 +130,7 @@ def _items(value: Any) -> Any:
         return value._members().items()
     if isinstance(value, dict):
         return value.items()
-    return enumerate(value) if isinstance(value, list | tuple) else ()
+    return enumerate(value) if isinstance(value, (list, tuple)) else ()
 
 
 def _children(value: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:

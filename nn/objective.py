@@ -12,7 +12,7 @@ import autograd_lite as ag
 from .data import Table
 from .module import Module, in_mode
 from .prediction import rows_at_once
-from .state import as_array
+from .state import Array, as_array
 
 Loss = Callable[..., Any]
 
@@ -55,9 +55,11 @@ def try_out(model: Module, loss: Loss, table: Table, size: int) -> None:
     def refusal(rows: list[int]) -> ValueError | None:
         features, *rest = table.read(rows)
         try:
-            loss(model(features), *rest)
+            prediction = model(features)
+            loss(prediction, *rest)
         except ValueError as error:
             return error
+        _refuse_broadcasting(loss, prediction, y.read(suspects), rest[0].shape)
         return None
 
     generator = ag.random.get_state()
@@ -75,6 +77,33 @@ def try_out(model: Module, loss: Loss, table: Table, size: int) -> None:
                     raise ValueError(f"In row {row} of {x.name} and {y.name}: {error}") from None
     finally:
         ag.random.set_state(generator)
+
+
+def _refuse_broadcasting(loss: Loss, prediction: Any, targets: Array, shape: Any) -> None:
+    """NumPy pairs every row of a column with every element of a vector, and says nothing.
+
+    A loss that does so gives itself away: it does not care in which order the targets come.
+    """
+    if {getattr(prediction, "shape", None), shape} != {shape[:1], (shape[0], 1)}:
+        return
+    ends = np.array([targets.min(), targets.max()], prediction.dtype)
+    guesses = ag.tensor(0.75 * ends + 0.25 * ends[::-1]).reshape(2, *prediction.shape[1:])
+
+    def minds_order(target: Array) -> bool:
+        values = [loss(guesses, order).item() for order in (target, target[::-1])]
+        return bool(abs(values[0] - values[1]) > 1e-4 * abs(values[0]))
+
+    blind = False
+    with contextlib.suppress(ValueError, IndexError, TypeError):  # it may need other input
+        blind = not minds_order(ends.reshape(2, *shape[1:])) and minds_order(
+            ends.reshape(guesses.shape)
+        )
+    if blind:
+        raise ValueError(
+            f"The prediction has shape {prediction.shape} and the target {shape}, so this loss "
+            "compares every prediction with every target. Reshape y to match, as with "
+            "y.reshape(-1, 1) or y.ravel()."
+        )
 
 
 def evaluate(

@@ -65,7 +65,9 @@ def _step_functions(
 
     if isinstance(optimizer, LBFGS):
         return at_rate(search(backward)), at_rate(search(ag.jit(backward)))
-    return at_rate(descend), ag.jit(at_rate(descend))
+    step = at_rate(descend)
+    step.__qualname__ = "nn.fit"  # for the warning about a loss that cannot be compiled
+    return step, ag.jit(step)
 
 
 def put_back(weights: Weights) -> None:

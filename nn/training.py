@@ -3,22 +3,18 @@
 import contextlib
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
 import numpy as np
 
-import autograd_lite as ag
-
 from .arguments import count, within
-from .data import Chunk, Table, tables
+from .feed import Feed, holds_batches
 from .history import History
-from .layers import BatchNorm
-from .module import Module, float_dtype, in_mode
-from .objective import Loss, batch_loss, evaluate, try_out
+from .module import Module, in_mode
+from .objective import Loss, batch_loss, evaluate
 from .optim import LBFGS, Adam, Optimizer
 from .schedules import Schedule
-from .state import Array
 from .steps import Stepper, put_back
 
 
@@ -82,12 +78,12 @@ def fit(
     if y is None and (hasattr(x, "shape") or sample_weight is not None):
         raise TypeError("fit needs the targets y beside x. For an autoencoder, pass x twice.")
     passes = epochs * (2 if metrics and validation is None else 1)
-    training = _Data(x if y is None else (x, y, sample_weight), y is None, model, passes, "")
+    training = Feed(x if y is None else (x, y, sample_weight), y is None, model, passes, "")
     training.try_out(loss, size)
     held_out = None
     if validation is not None:
-        batched = not isinstance(validation, tuple | list) or _holds_batches(validation)
-        held_out = _Data(validation, batched, model, epochs, "validation ")
+        batched = not isinstance(validation, tuple | list) or holds_batches(validation)
+        held_out = Feed(validation, batched, model, epochs, "validation ")
         held_out.try_out(loss, min(size, 32))
 
     stepper = Stepper(model, loss, optimizer, schedule, clip_norm)
@@ -175,56 +171,6 @@ def _named(metrics: Any) -> dict[str, Loss]:
                 f"'lr', but {name!r} is {function!r}."
             )
     return dict(metrics)
-
-
-def _holds_batches(items: Any) -> bool:
-    """Whether a list or tuple is [(x, y), ...] and not (x, y): a batch's x is no plain number."""
-    first = items[0] if items else ()
-    if not isinstance(first, tuple | list) or len(first) not in (2, 3) or np.isscalar(first[0]):
-        return False
-    return isinstance(items, list) or isinstance(first, tuple)
-
-
-class _Data:
-    """Training or validation data: one table, or batches that are checked as they arrive."""
-
-    def __init__(self, data: Any, batched: bool, model: Module, passes: int, prefix: str) -> None:
-        self._data, self._model, self._prefix = data, model, prefix
-        self._dtype, self.table = float_dtype(model), None
-        # BatchNorm cannot train on a last batch of one row.
-        self._pair_last = any(isinstance(module, BatchNorm) for module in model.modules())
-        if not batched and len(data) in (2, 3):
-            self.table = Table(data[:2] if data[-1] is None else data, self._dtype, prefix)
-        elif not batched or hasattr(data, "shape") or not (callable(data) or np.iterable(data)):
-            raise TypeError(f"The {prefix}data must be a pair (x, y), or batches of such pairs.")
-        elif isinstance(data, Iterator) and passes > 1:
-            raise ValueError(
-                f"The {prefix}data is an iterator, which runs out after one of {passes} passes. "
-                "Give a list, or a function that returns a new iterator."
-            )
-
-    def tables(self) -> Iterable[Table]:
-        return [self.table] if self.table else tables(self._data, self._dtype, self._prefix)
-
-    def try_out(self, loss: Loss, size: int) -> None:
-        if self.table or isinstance(self._data, list | tuple):
-            for table in self.tables():
-                try_out(self._model, loss, table, size)
-
-    def chunks(self, size: int, shuffle: bool, most_steps: Callable[[int], int]) -> Iterator[Chunk]:
-        for table in self.tables():
-            rows = min(size, table.length) if self.table else table.length
-            order = np.arange(table.length)
-            if shuffle and rows < table.length:
-                _shuffle(order)
-            yield from table.chunks(order, rows, most_steps(rows), self._pair_last)
-
-
-def _shuffle(order: Array) -> None:
-    """Start from `ag.random` and move it on, so that one seed and a checkpoint cover the order."""
-    bits = np.random.PCG64(int(ag.random.get_state()[0]))
-    ag.random.set_state(bits.random_raw(1))
-    np.random.Generator(bits).shuffle(order)
 
 
 def _progress_bar(progress: bool | None, epochs: int) -> contextlib.AbstractContextManager[Any]:

@@ -28,6 +28,12 @@ def test_it_leaves_everything_as_it_was(assert_same_state):
     assert model[0].bias.grad.tolist() == [1, 2, 3] and model[0].weight.grad is None
 
 
+def test_integer_features_have_a_gradient():
+    model = nn.MLP([2, 3, 1], "tanh")
+    reports = [nn.explain(model, nn.losses.mse, x, 1) for x in ([0, 1], [0.0, 1.0])]
+    assert reports[0].grad_x.tolist() == reports[1].grad_x.tolist() != [0, 0]
+
+
 def test_any_module_is_explained():
     class Scaled(nn.Module):
         def __init__(self):

@@ -121,6 +121,12 @@ def test_labels_come_in_many_forms():
         losses.cross_entropy(logits[:1], [[1, 1, 0]])
 
 
+@pytest.mark.parametrize("target", [[0, 1], [[0], [1]], [[0.0], [1.0]]])
+def test_one_logit_leads_to_the_binary_loss(target):
+    with pytest.raises(ValueError, match="binary_cross_entropy_with_logits"):
+        losses.cross_entropy(np.zeros((2, 1)), target)
+
+
 @pytest.mark.parametrize("label", [-1, 3, 0.5])
 def test_a_bad_label_on_a_late_call_leaves_the_parameters(mode, label, assert_same_state):
     model = nn.Linear(2, 3)

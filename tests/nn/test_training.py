@@ -134,6 +134,13 @@ def test_sample_weights_count_in_any_batch(loss, batch_size):
     assert model.bias.item() == pytest.approx(0.25, abs=0.02)
 
 
+@pytest.mark.parametrize("loss", [lambda p, t: np.mean((p - t) ** 2), lambda p, t: abs(p - t)])
+def test_a_loss_that_pairs_a_column_with_a_vector_is_refused(loss):
+    with pytest.raises(ValueError, match=r"\(32, 1\).*\(32,\).*every prediction with every"):
+        nn.fit(network(1), X, VALUES + 100, loss=loss)
+    assert nn.fit(network(1), X, VALUES[:, None], loss=loss).epochs == 1
+
+
 def test_lbfgs_finds_least_squares():
     model, y = nn.Linear(4, 1, False, dtype=float), VALUES + np.sin(np.arange(100))
     optimizer = nn.optim.LBFGS(model.parameters(), max_iter=3, tolerance_change=0)
