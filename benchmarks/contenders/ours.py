@@ -126,18 +126,19 @@ def first_calls(workload):
 
 
 def second_model(workload):
-    """Fails unless the first model reaches LLVM and the second does not."""
+    """Fails unless the first model has LLVM emit code and the second does not."""
     from unittest import mock
 
-    from llvmlite.binding import ModuleRef
+    from llvmlite.binding import TargetMachine
 
-    original = ModuleRef.__init__
-    with mock.patch.object(ModuleRef, "__init__", autospec=True, side_effect=original) as made:
+    original = TargetMachine.emit_object
+    with mock.patch.object(TargetMachine, "emit_object", autospec=True) as made:
+        made.side_effect = original
         first_calls(workload)
         first = made.call_count
         trial = first_calls(workload)
     if not first or made.call_count > first:
-        raise AssertionError(f"The models made {first} and {made.call_count - first} LLVM modules.")
+        raise AssertionError(f"The models compiled {first} and {made.call_count - first} times.")
     return trial
 
 

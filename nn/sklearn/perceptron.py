@@ -175,7 +175,8 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
             settings = {"betas": (self.beta_1, self.beta_2), "eps": self.epsilon}
         optimizer = (optim.Adam if self.solver == "adam" else optim.SGD)(model.parameters())
         if incremental and self._optimizer_state is not None:
-            optimizer.load_state_dict(self._optimizer_state)
+            # `fit` compiles after so many steps, which pays only if they are in this one call.
+            optimizer.load_state_dict(self._optimizer_state | {"steps": 0})
         else:
             self._rate_factor, self._stalled = 1.0, 0
         for name, value in {**settings, "lr": self.learning_rate_init * self._rate_factor}.items():
