@@ -25,35 +25,44 @@ def _bits(x: Vector) -> Vector:
 
 
 def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
-    total = x.like(coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        total = total.times_plus(x, coefficient)
+    """Horner's rule on pairs of terms, which halves the chain of steps that wait for each other."""
+    pairs = [
+        x.times_plus(coefficients[n + 1], coefficients[n])
+        if n + 1 < len(coefficients)
+        else x.like(coefficients[n])
+        for n in range(0, len(coefficients), 2)
+    ]
+    square, total = x * x, pairs.pop()
+    for pair in reversed(pairs):
+        total = total.times_plus(square, pair)
     return total
 
 
-def _reduced(x: Vector, period: Fraction, parts: int, bits: int) -> tuple[Vector, Vector]:
-    """The integer k and the rest r in x = k * period + r.
+def _reduced(
+    x: Vector, period: Fraction, parts: int, bits: int, bias: int = 0
+) -> tuple[Vector, Vector]:
+    """For x = k * period + r, an integer whose low bits are k + bias, and the rest r.
 
     The period is taken off in parts of so few `bits` that their products with k are exact.
     """
-    shifter = 1.5 * 2.0 ** np.finfo(x.dtype).nmant  # adding it leaves k in the lowest bits
+    shifter = 1.5 * 2.0 ** np.finfo(x.dtype).nmant + bias  # adding it rounds to a whole number
     shifted = x.times_plus(float(1 / period), shifter)
     k = shifted - shifter
     for left in reversed(range(parts)):
         fraction, exponent = math.frexp(period)
         part = math.ldexp(round(fraction * 2**bits), exponent - bits) if left else float(period)
         x, period = k.times_plus(-part, x), period - Fraction(part)
-    return _bits(shifted) - _bits(x.like(shifter)), x
+    return _bits(shifted), x
 
 
-def _power_of_two(k: Vector, like: Vector) -> Vector:
-    info = np.finfo(like.dtype)
-    return ((k + (info.maxexp - 1)) << info.nmant).view(like.dtype)
+def _power_of_two(biased_exponent: Vector, like: Vector) -> Vector:
+    return (biased_exponent << np.finfo(like.dtype).nmant).view(like.dtype)
 
 
-def _split_exp(x: Vector) -> tuple[Vector, Vector]:
-    """k and e in exp(x) = 2**k * (1 + e)."""
-    k, r = _reduced(x, _LN2, 2, 15 if _is_single(x) else 40)
+def _split_exp(x: Vector, parts: int = 2, factors: int = 1) -> tuple[Vector, Vector]:
+    """For exp(x) = 2**k * (1 + e): k with the exponent's bias for each of `factors`, and e."""
+    bias = factors * (np.finfo(x.dtype).maxexp - 1)
+    k, r = _reduced(x, _LN2, parts, 15 if _is_single(x) else 40, bias)
     series = [1 / math.factorial(n) for n in range(2, 8 if _is_single(x) else 14)]
     return k, _polynomial(r, series).times_plus(r * r, r)
 
@@ -69,27 +78,24 @@ def _at_least(x: Vector, limit: float) -> Vector:
 def exp(x: Vector) -> Vector:
     limit = 105.0 if _is_single(x) else 746.0
     vanishes = x < -limit  # multiplying down to zero would be slow on some processors
-    k, e = _split_exp(vanishes.select(0, _at_most(x, limit)))
+    k, e = _split_exp(vanishes.select(0, _at_most(x, limit)), factors=2)
     half = k >> 1  # in two factors, 2**k reaches from the subnormals to overflow
     scale = _power_of_two(half, x)
     return vanishes.select(0, e.times_plus(scale, scale) * _power_of_two(k - half, x))
 
 
-def _expm1_in_range(x: Vector) -> Vector:
-    k, e = _split_exp(x)
-    scale = _power_of_two(k, x)
-    return e.times_plus(scale, scale - 1)
-
-
 def expm1(x: Vector) -> Vector:
-    small = _expm1_in_range(_at_least(_at_most(x, 40), -40))
-    return (x > 40).select(exp(x), small).intrinsic("copysign", x)
+    k, e = _split_exp(_at_least(_at_most(x, 40), -40))
+    scale = _power_of_two(k, x)
+    return (x > 40).select(exp(x), e.times_plus(scale, scale - 1)).intrinsic("copysign", x)
 
 
 def tanh(x: Vector) -> Vector:
-    size = _at_most(x.intrinsic("fabs"), 20)
-    e = _expm1_in_range(size + size)
-    return (e / (e + 2)).intrinsic("copysign", x)
+    # Where one part of log(2) is too few for exp, tanh is already too flat to show it.
+    k, e = _split_exp(_at_most((x + x).intrinsic("fabs"), 40), parts=1)
+    scale = _power_of_two(k, x)
+    grown = e.times_plus(scale, scale - 1)
+    return (grown / (grown + 2)).intrinsic("copysign", x)
 
 
 def log(x: Vector) -> Vector:
