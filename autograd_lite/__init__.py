@@ -11,8 +11,9 @@ from .core import (
     tensor,
 )
 from .jit import jit
-from .ops.activations import log_softmax, relu, sigmoid, softmax
+from .ops.activations import erf, log_softmax, logsumexp, relu, sigmoid, softmax, softplus
 from .ops.values import check
+from .transforms import grad, hvp, jvp, primitive, value_and_grad, vjp
 
 __all__ = [
     "Tensor",
@@ -20,14 +21,23 @@ __all__ = [
     "astensor",
     "check",
     "enable_grad",
+    "erf",
+    "grad",
+    "hvp",
     "is_grad_enabled",
     "jit",
+    "jvp",
     "log_softmax",
+    "logsumexp",
     "no_grad",
     "ops",
+    "primitive",
     "random",
     "relu",
     "sigmoid",
     "softmax",
+    "softplus",
     "tensor",
+    "value_and_grad",
+    "vjp",
 ]

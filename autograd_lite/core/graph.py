@@ -32,7 +32,7 @@ class Node:
         result: Any = None,
     ) -> None:
         self.primitive = primitive
-        self.inputs = inputs  # None once backward has used and freed them
+        self.inputs = inputs  # None once freed: no gradient will pass this way again
         self.params = params
         self.parents = parents
         self.result = result
@@ -56,6 +56,21 @@ def topological_order(roots: Iterable[Node], since: int = 0) -> list[Node]:
     return sorted(found, key=attrgetter("time"))
 
 
+def leads_to_leaf(roots: Iterable[Node], since: int = 0) -> bool:
+    """Whether a gradient from `roots` could still reach a leaf, or a node older than `since`."""
+    found = set(roots)
+    stack = list(found)
+    while stack:
+        node = stack.pop()
+        if node.inputs is not None and (node.primitive is None or node.time < since):
+            return True
+        for parent in node.parents:
+            if parent is not None and parent not in found:
+                found.add(parent)
+                stack.append(parent)
+    return False
+
+
 def backpropagate(
     seeds: Sequence[tuple[Node, Any]],
     targets: Collection[Node] | None = None,
@@ -73,7 +88,7 @@ def backpropagate(
     relevant = set(order)
     totals: defaultdict[Node, Total] = defaultdict(Total)
     for node, seed in seeds:
-        totals[node].add(seed, None)
+        totals[node].add(*seed if type(seed) is Selected else (seed, None))
 
     found = {}
     while order:
@@ -95,7 +110,7 @@ def _between(roots: list[Node], targets: Collection[Node] | None) -> list[Node]:
     oldest = min((target.time for target in targets or ()), default=0)
     order = topological_order(roots, since=oldest)
     for node in order:
-        if node.inputs is None and node.time >= oldest:
+        if node.inputs is None and node.primitive is not None and node.time >= oldest:
             raise RuntimeError(
                 f"backward has already run through this {node.primitive.name} and freed its "
                 "graph. Compute the value again, pass retain_graph=True to the first backward, "
@@ -119,6 +134,8 @@ def _send_to_parents(
     wrap: Callable[[Any, Node | None], Any] | None,
 ) -> None:
     """One step of the chain rule: add to the total of each wanted parent."""
+    if node.result is None:  # dropped by `checkpoint`
+        node.inputs.recompute(node)
     inputs, result = node.inputs, node.result
     if wrap is not None:
         result = wrap(result, node)

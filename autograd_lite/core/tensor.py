@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from . import tree
-from .graph import Node, backpropagate, topological_order
+from .graph import Node, backpropagate, leads_to_leaf
 from .interface import IMPLEMENTATIONS, ArrayInterface, UnsupportedError
 from .modes import current_mode, enable_grad, no_grad, notify
 
@@ -196,9 +196,8 @@ class Tensor(ArrayInterface):
     # Leaving the graph
 
     def _is_being_differentiated(self) -> bool:
-        if self._node is None or not current_mode().grad_enabled:
-            return False
-        return any(node.primitive is None for node in topological_order([self._node]))
+        node = self._node
+        return node is not None and current_mode().grad_enabled and leads_to_leaf([node])
 
     def _read(self, how: str) -> np.ndarray[Any, Any]:
         if current_mode().observers:
@@ -289,7 +288,7 @@ def tensor(data: Any, requires_grad: bool = False, dtype: Any = None) -> Tensor:
 
 
 def astensor(data: Any, dtype: Any = None) -> Tensor:
-    """`data` itself if it is a Tensor of this dtype, and otherwise `ag.tensor(data, dtype=dtype)`."""
+    """`data` itself if it is a Tensor of this dtype, and else `ag.tensor(data, dtype=dtype)`."""
     # While jit records, a plain array is an instance of both classes.
     if isinstance(data, Tensor) and (dtype is None or data._data.dtype == dtype):
         return Tensor(data) if isinstance(data, np.ndarray) else data

@@ -40,3 +40,36 @@ def _build(structure: Structure, leaves: Iterator[Any]) -> Any:
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     leaves, structure = flatten(tree)
     return unflatten(structure, [function(leaf) for leaf in leaves])
+
+
+def flatten_like(tree: Any, structure: Structure, what: str, spread: bool = False) -> list[Any]:
+    """The parts of `tree` that lie where `structure` has leaves. Dicts match by key.
+
+    With `spread`, a leaf of `tree` may stand for all the leaves of a container.
+    """
+    if structure is None:
+        return [tree]
+    kind, keys, children = structure
+    if keys is not None and isinstance(tree, dict) and tree.keys() == set(keys):
+        parts = [tree[key] for key in keys]
+    elif keys is None and isinstance(tree, list | tuple) and len(tree) == len(children):
+        parts = list(tree)
+    elif spread and not isinstance(tree, list | tuple | dict):
+        parts = [tree] * len(children)
+    else:
+        wanted = f"{len(children)} items" if keys is None else f"the keys {list(keys)}"
+        got = type(tree).__name__
+        if isinstance(tree, list | tuple | dict):
+            got += f" with the keys {list(tree)}" if isinstance(tree, dict) else f" of {len(tree)}"
+        raise ValueError(f"{what} must be a {kind.__name__} with {wanted}, not a {got}.")
+    pairs = zip(parts, children, strict=True)
+    return [leaf for part, child in pairs for leaf in flatten_like(part, child, what, spread)]
+
+
+def paths(structure: Structure) -> list[str]:
+    """How to reach each leaf, as in `[0]['bias']`."""
+    if structure is None:
+        return [""]
+    _, keys, children = structure
+    pairs = zip(keys or range(len(children)), children, strict=True)
+    return [f"[{key!r}]{rest}" for key, child in pairs for rest in paths(child)]

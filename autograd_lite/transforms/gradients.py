@@ -1,0 +1,146 @@
+"""Gradients, and products of a Jacobian with a vector."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core import tree
+from .trace import Trace, is_plain, matching
+
+Function = Callable[..., Any]
+Argnums = int | Sequence[int]
+
+
+def trace_call(
+    function: Function, argnums: Argnums, args: Any, kwargs: Any, has_aux: bool = False
+) -> Trace:
+    """Trace a call with respect to one argument, or to a tuple of them."""
+    single = not isinstance(argnums, tuple | list | range)
+    numbers: Any = [argnums] if single else argnums
+    count = len(args)
+    positions = [number % count for number in numbers if -count <= number < count]
+    if len(set(positions)) != len(numbers):
+        raise TypeError(
+            f"argnums={argnums} must name distinct positional arguments, and the call has {count}."
+        )
+
+    def of_chosen(*chosen: Any) -> Any:
+        merged = list(args)
+        for position, value in zip(positions, chosen, strict=True):
+            merged[position] = value
+        return function(*merged, **kwargs)
+
+    trace = Trace(of_chosen, [args[position] for position in positions], has_aux)
+    if single:
+        trace.input_structure = trace.input_structure[2][0]  # type: ignore[index]
+    return trace
+
+
+def _gradient(trace: Trace) -> list[Any]:
+    if trace.output_structure is not None or trace.outputs[0].size != 1:
+        shapes = tree.unflatten(trace.output_structure, [y.shape for y in trace.outputs])
+        raise ValueError(
+            f"A gradient needs a function that returns one scalar, but this one returned shape "
+            f"{shapes}. Sum the result, use ag.jacobian, or pass has_aux=True for extra results."
+        )
+    output = trace.outputs[0]
+    return trace.pull([np.array(1, output.dtype, ndmin=output.ndim)], last=True)
+
+
+def _aux(trace: Trace) -> Any:
+    leaves, structure = tree.flatten(trace.aux)
+    return tree.unflatten(structure, trace.deliver(leaves))
+
+
+def grad(function: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """The gradient of a scalar function, shaped and nested like the argument `argnums`.
+
+    A tuple of `argnums` gives a tuple of gradients. With `has_aux`, `function` returns
+    `(value, aux)`, and the new function `(gradient, aux)`.
+
+    >>> ag.grad(lambda x: np.sum(x**2))(np.array([1.0, 2.0]))
+    array([2., 4.])
+    """
+
+    @functools.wraps(function, updated=())
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        trace = trace_call(function, argnums, args, kwargs, has_aux)
+        result = tree.unflatten(trace.input_structure, trace.deliver(_gradient(trace)))
+        return (result, _aux(trace)) if has_aux else result
+
+    return gradient
+
+
+def value_and_grad(function: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """As `grad`, but returns `(value, gradient)`, or `((value, aux), gradient)` with `has_aux`.
+
+    >>> ag.value_and_grad(lambda x: x**2)(3.0)
+    (np.float64(9.0), np.float64(6.0))
+    """
+
+    @functools.wraps(function, updated=())
+    def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
+        trace = trace_call(function, argnums, args, kwargs, has_aux)
+        *gradients, value = trace.deliver(_gradient(trace) + trace.outputs)
+        result = tree.unflatten(trace.input_structure, gradients)
+        return (value, _aux(trace)) if has_aux else value, result
+
+    return value_and_gradient
+
+
+def vjp(function: Function, *args: Any) -> tuple[Any, Function]:
+    """`function(*args)`, and a function from a cotangent of it to a tuple of those of `args`.
+
+    >>> value, pull_back = ag.vjp(np.square, np.array([1.0, 2.0]))
+    >>> pull_back(np.array([1.0, 10.0]))
+    (array([ 2., 40.]),)
+    """
+    trace = Trace(function, args)
+
+    def pull_back(cotangent: Any) -> Any:
+        seeds = matching(cotangent, trace.output_structure, trace.outputs, "The cotangent")
+        shares = trace.deliver(trace.pull(seeds), all(map(is_plain, seeds)))
+        return tree.unflatten(trace.input_structure, shares)
+
+    return tree.unflatten(trace.output_structure, trace.deliver(list(trace.outputs))), pull_back
+
+
+def transposed(trace: Trace) -> Trace:
+    """A trace whose `pull` takes tangents of the inputs of `trace` to those of its outputs.
+
+    The backward pass is linear in the cotangents, so its own backward pass is the forward mode.
+    """
+    with np.errstate(all="ignore"):  # any cotangents will do, and what they give is not used
+        ones = [np.ones(y.shape, y.dtype) for y in trace.outputs]
+        return Trace(lambda *cotangents: trace.pull(cotangents), ones)
+
+
+def jvp(function: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+    """`function(*primals)`, and its derivative along `tangents`, which are shaped like `primals`.
+
+    >>> ag.jvp(np.square, (3.0,), (10.0,))
+    (np.float64(9.0), np.float64(60.0))
+    """
+    if not isinstance(primals, tuple | list):
+        raise TypeError("jvp takes a tuple of arguments, as in jvp(f, (x,), (v,)).")
+    trace = Trace(function, primals)
+    seeds = matching(tangents, trace.input_structure, trace.inputs, "The tangent")
+    results = trace.deliver(
+        trace.outputs + transposed(trace).pull(seeds, last=True), all(map(is_plain, seeds))
+    )
+    structure, count = trace.output_structure, len(trace.outputs)
+    return tree.unflatten(structure, results[:count]), tree.unflatten(structure, results[count:])
+
+
+def hvp(function: Function, x: Any, v: Any, *args: Any) -> Any:
+    """The Hessian of the scalar `function(x, *args)` times `v`, at the cost of a few gradients.
+
+    >>> ag.hvp(lambda x: np.sum(x**3), np.array([1.0, 2.0]), np.array([1.0, 0.0]))
+    array([6., 0.])
+    """
+    trace = trace_call(grad(function), 0, (x, *args), {})
+    seeds = matching(v, trace.output_structure, trace.outputs, "The vector v")
+    product = trace.deliver(trace.pull(seeds, last=True), all(map(is_plain, seeds)))
+    return tree.unflatten(trace.input_structure, product)
