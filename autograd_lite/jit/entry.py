@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from . import guards, threads
+from .executable import Executable
 from .guards import Guard, Guards, first_broken
 from .recording import Recording
 from .runner import Runner
@@ -19,10 +20,11 @@ class Entry:
     """
 
     def __init__(self, recording: Recording, facts: Sequence[Guard]) -> None:
-        self.refusal: str | None = None
+        self.refusal = recording.refusal
+        self.executable: Executable | None = None
         self.runner: Runner | None = None
-        self.fingerprint: Any = None
-        self.code = recording.code
+        self.fingerprint = () if self.refusal else recording.fingerprint()
+        self._code = recording.code
         self.attempts = 1
         self.guards = Guards(
             [*facts, guards.item("the number of threads", vars(threads), "chosen")]
@@ -42,6 +44,10 @@ class Entry:
         lines.append(f"return then({', '.join(f'a{i}' for i in recording.signature.dynamic)})")
         self._source.namespace.update(MISS=MISS)
         self.dispatch: Callable[..., Any] = self._source.function("args, kwargs, then", lines)
+
+    def agrees_with(self, earlier: "Entry") -> bool:
+        """Whether both recorded one program, and the earlier guards covered all the code that ran."""
+        return self.fingerprint == earlier.fingerprint and self._code <= earlier._code
 
     def arrays(self, args: Any, kwargs: Any) -> Any:
         """The arrays among the arguments, or MISS."""

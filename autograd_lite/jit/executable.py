@@ -9,6 +9,7 @@ import numpy as np
 
 from ..core import Primitive
 from .program import Program, Replay, Value, forward
+from .recording import Recording
 from .simplify import simplify
 from .vocabulary import VIEWS
 
@@ -17,15 +18,10 @@ _SHORTEST_STRETCH = 3
 
 
 class Executable:
-    """`donors` maps an output to the input that it replaces; `state` has the outputs that persist.
+    """`native` is set if the whole program is one native function, which updates state in place."""
 
-    `native` is set if the whole program is one native function.
-    """
-
-    def __init__(
-        self, program: Program, backend: str, donors: dict[int, int], state: set[int]
-    ) -> None:
-        self.program = simplify(program)
+    def __init__(self, recording: Recording, backend: str) -> None:
+        self.program = simplify(recording.program)
         self.native = self.snapshot = None
         self._stretches: list[Any] = []
         self._in_numpy = self.program.operations
@@ -37,7 +33,7 @@ class Executable:
             if all(map(is_native, self.program.operations)) and all(
                 is_native(Value(v.shape, v.dtype)) for v in ends
             ):
-                self.native = NativeFunction(self.program, donors, state)
+                self.native = NativeFunction(self.program, recording.donors, recording.state)
                 self._stretches, self._in_numpy = [self.native], []
             else:
                 mixed = self._split(NativeFunction, is_native)

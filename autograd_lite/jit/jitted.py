@@ -9,6 +9,7 @@ from typing import Any, Literal, overload
 
 from ..core import current_mode, tree
 from .entry import MISS, Entry
+from .executable import Executable
 from .recording import Recording
 from .runner import FAILED, Runner
 from .scan import scan
@@ -123,40 +124,38 @@ class Jitted:
             self._give_up(entry.refusal)
             return recording.returned
 
-        agreed = earlier is not None and entry.attempts == 0
         # A step that updates tensors takes its numbers from compiled code even now, so that
         # training gives the same bits wherever it was resumed.
         exact = bool(recording.writes or recording.grads) and self._backend == "native"
-        runner = None
-        if agreed or (exact and self._credit > _FULL_CREDIT / 2):
-            self._credit -= _COMPILING if agreed else _COMPILING / 2
-            runner = Runner(recording, self._backend, functools.partial(jit, backend=self._backend))
-        if agreed and runner is not None:
-            entry.runner, entry.guards.snapshot = runner, runner.executable.snapshot
-        self._remember(entry, earlier)
-        if runner is None or not exact:
+        agreed = earlier is not None and entry.agrees_with(earlier)
+        if not agreed and not (exact and self._credit > _FULL_CREDIT / 2):
+            self._remember(entry, earlier)
             return recording.returned
-        return recording.redo(runner.run, FAILED)
+
+        entry.executable = earlier.executable if earlier and agreed else None
+        if entry.executable is None:
+            self._credit -= _COMPILING
+            entry.executable = Executable(recording, self._backend)
+        runner = Runner(recording, entry.executable, functools.partial(jit, backend=self._backend))
+        if agreed:
+            entry.runner, entry.guards.snapshot = runner, entry.executable.snapshot
+        self._remember(entry, earlier)
+        return recording.redo(runner.run, FAILED) if exact else recording.returned
 
     def _judge(self, recording: Recording, earlier: Entry | None) -> Entry:
-        """An entry that is refused, still waiting, or agreed (it needs no more attempts)."""
+        """An entry for the recording, with a refusal if there is cause."""
         # The earlier guards held before this call, so only the function can have broken one.
         changed = earlier.changed_state() if earlier else None
         entry = Entry(recording, [] if changed else recording.guards)
-        entry.refusal = recording.refusal
         if changed and not entry.refusal:
             entry.refusal = (
                 f"it changes Python state (`{changed}`); keep state in Tensors, or return it"
             )
-        if entry.refusal:
-            return entry
-        entry.fingerprint = recording.fingerprint()
-        if earlier and earlier.fingerprint == entry.fingerprint and entry.code <= earlier.code:
-            entry.attempts = 0
-        elif earlier:
+        if earlier and not entry.refusal and not entry.agrees_with(earlier):
             entry.attempts = earlier.attempts + 1
             if entry.attempts >= _ATTEMPTS:
-                entry.refusal = f"it differs from call to call, at {recording.first_difference(earlier.fingerprint)}"
+                place = recording.first_difference(earlier.fingerprint)
+                entry.refusal = f"it differs from call to call, at {place}"
         return entry
 
     def _remember(self, entry: Entry, replaced: Entry | None) -> None:

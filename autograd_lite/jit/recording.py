@@ -121,6 +121,16 @@ class Recording:
         ]
         self.program = Program([x.value for x in self.inputs], recorder.operations, self._outputs)
 
+        # The outputs that outlive the call, and the input whose memory each may take over.
+        grads = {x: output for x, output in self.grads.items() if output is not None}
+        self.state = {*self.writes.values(), *grads.values()}
+        self.donors = {
+            output: position
+            for position, x in enumerate(self.inputs)
+            if (output := grads[x.grad_of] if x.grad_of in grads else self.writes.get(x))
+            is not None
+        }
+
     def _output(self, array: Any) -> int:
         self._outputs.append(self._recorder.value_of(array))
         return len(self._outputs) - 1

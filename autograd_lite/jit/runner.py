@@ -25,7 +25,9 @@ _SPENT.free()
 class Runner:
     """`run(*arrays)` replays one recording on the arrays among a call's arguments."""
 
-    def __init__(self, recording: Recording, backend: str, jit: Callable[..., Any]) -> None:
+    def __init__(
+        self, recording: Recording, executable: Executable, jit: Callable[..., Any]
+    ) -> None:
         source = self._source = recording.source
         source.namespace.update(
             wrap=wrap, Node=Node, FAILED=FAILED, SPENT=_SPENT, references=sys.getrefcount,
@@ -34,22 +36,15 @@ class Runner:
         self._parameters = [f"a{position}" for position in recording.signature.dynamic]
         self._values = recording.program.outputs
         variable = recording.variable
-        # New values of a .grad go where the old ones were, if nobody else holds that Tensor.
         grads = {x: output for x, output in recording.grads.items() if output is not None}
         self._arrays = [
             f"g{grads[x.grad_of]}._data" if x.grad_of in grads else _array_of(x, variable(x))
             for x in recording.inputs
         ]
-        donors = {
-            recording.writes[x]: i for i, x in enumerate(recording.inputs) if x in recording.writes
-        }
-        donors |= {
-            grads[x.grad_of]: i for i, x in enumerate(recording.inputs) if x.grad_of in grads
-        }
-        self._donors = donors
+        self._donors = recording.donors
         self._grads = {output: variable(x) for x, output in grads.items()}
         self._cleared = [variable(x) for x, output in recording.grads.items() if output is None]
-        self.executable = Executable(recording.program, backend, donors, {*donors, *self._grads})
+        self.executable = executable
 
         self._before = [
             f"a{i} = asarray(a{i})"

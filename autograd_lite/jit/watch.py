@@ -7,7 +7,7 @@ import linecache
 import os
 import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
@@ -85,6 +85,7 @@ class Watch:
         self.reflected: dict[int, Any] = {}  # objects that reflective code has held
         self.draw: str | None = None  # which generator outside the engine was used
         self._reflective: dict[tuple[CodeType, int], bool] = {}
+        self._ignored: dict[int, CodeType] = {}
         self._importing = 0
 
     @contextmanager
@@ -106,39 +107,41 @@ class Watch:
             self.draw = "NumPy's global generator"
 
     def _event(self, frame: FrameType, event: str, detail: Any) -> None:
+        if id(frame.f_code) in self._ignored:  # nearly always, so this has to be quick
+            return
+        code, scope = frame.f_code, frame.f_globals
+        if code.co_name == "_find_and_load":  # a first import does not happen again
+            self._importing += (event == "call") - (event == "return")
+        if self._importing:
+            return
         if event == "c_call":
-            drawing = detail is os.urandom or isinstance(detail.__self__, random.Random)
-            if drawing and not self._importing:
+            if detail is os.urandom or isinstance(detail.__self__, random.Random):
                 self.draw = f"a Python or NumPy generator ({calling_line()})"
-        elif event == "call" or event == "return":
-            code = frame.f_code
-            if code.co_name == "_find_and_load":  # a first import does not happen again
-                self._importing += 1 if event == "call" else -1
-            if self._importing:
-                return
-            key = code, id(frame.f_globals)
-            if key not in self._reflective:
-                self._reflective[key] = self._note(code, frame.f_globals)
-            held = list(frame.f_locals.values()) if self._reflective[key] else []
+        elif event in ("call", "return"):
+            if (code, id(scope)) not in self._reflective:
+                self._reflective[code, id(scope)] = self._note(code, scope)
+            if self._reflective[code, id(scope)]:
+                self._reflect(frame.f_locals.values())
+            caller = frame.f_back
             if (
                 event == "return"
-                and (caller := frame.f_back)
+                and caller
                 and self._reflective.get((caller.f_code, id(caller.f_globals)))
             ):
-                held.append(detail)
-            for thing in held:
-                items = (
-                    thing.values()
-                    if type(thing) is dict
-                    else thing
-                    if type(thing) in (list, tuple)
-                    else ()
-                )
-                self.reflected.update({id(item): item for item in (thing, *items)})
+                self._reflect([detail])
+
+    def _reflect(self, held: Iterable[Any]) -> None:
+        for thing in held:
+            self.reflected[id(thing)] = thing
+            if type(thing) in (list, tuple, dict):  # which may be a temporary
+                items = thing.values() if type(thing) is dict else thing
+                self.reflected.update({id(item): item for item in items})
 
     def _note(self, code: CodeType, scope: dict[str, Any]) -> bool:
+        """Take down the names of code that runs for the first time. Is it reflective?"""
         module = scope.get("__name__")
-        if is_library(module) or str(module).startswith(("contextlib", "namedtuple_")):
+        if is_library(module) or str(module).startswith(("contextlib", "namedtuple_", "abc")):
+            self._ignored[id(code)] = code
             return False
         names = _names_in(code)
         self.attributes |= names.attributes

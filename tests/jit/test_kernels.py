@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import autograd_lite as ag
-from autograd_lite.jit.native import arithmetic, function, machine, runtime, schedule
+from autograd_lite.jit.native import arithmetic, builder, function, machine, runtime, schedule
 from tests.jit.twins import assert_same, replayed
 
 HOST = machine.host()
@@ -46,7 +46,6 @@ if HOST.triple.startswith("x86"):
 def compiling_for(target, threads=None, eager_to_slice=False):
     """`eager_to_slice` makes small arrays go the way that large ones do."""
     with machine.lock, pytest.MonkeyPatch.context() as patch:
-        runtime.start()
         patch.setattr(machine, "host", lambda: target)
         if eager_to_slice:
             patch.setattr(function, "_translations", type(function._translations)())
@@ -373,10 +372,10 @@ def test_random_draws_are_the_eager_ones(dtype, target):
 def test_kernels_compile_for_other_processors(foreign, machine_number, monkeypatch):
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    objects, translate = (
-        [machine.compile_object(runtime.runtime_text(foreign), foreign)],
-        function.translate,
-    )
+    module, translate = builder.Module(), function.translate
+    for emit_part in runtime.PARTS.values():
+        emit_part(module, foreign)
+    objects = [machine.compile_object(str(module), foreign)]
 
     def translate_twice(program, donors, state, target, threads):
         objects.append(translate(program, donors, state, foreign, 2).code)

@@ -47,6 +47,7 @@ def is_native(value: Value) -> bool:
 class ObjectCode(NamedTuple):
     code: bytes
     arena_bytes: int
+    threaded: bool
     description: str
 
 
@@ -60,7 +61,10 @@ def translate(
     plan = plan_memory(flow, stages, replaces, {flow.outputs[output] for output in state})
     text, arena_bytes = emit(plan, target)
     return ObjectCode(
-        machine.compile_object(text, target), arena_bytes, "\n".join(map(str, plan.stages))
+        machine.compile_object(text, target),
+        arena_bytes,
+        any(stage.shares > 1 for stage in stages),
+        "\n".join(map(str, plan.stages)),
     )
 
 
@@ -101,7 +105,8 @@ class NativeFunction:
             _translations[key] = self._code
             if len(_translations) > _CACHED_PROGRAMS:
                 _translations.popitem(last=False)
-            runtime.start()
+            if self._code.threaded:
+                runtime.start_pool()
             self._library = machine.Library(self._code.code)
             self._arena = _arena(self._code.arena_bytes)
         self._function = self.bind(set())

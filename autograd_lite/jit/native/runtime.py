@@ -74,35 +74,37 @@ def _built_in(name: str, rows: Sequence[Sequence[int]], keeps: Any) -> Callable[
     table = np.array([word for row in rows for word in row], np.int64).view(_Table)
     table.keeps = keeps
     with machine.lock:
-        return _new_built_in(ctypes.addressof(start()[name]), table, None)  # type: ignore[no-any-return]
+        return _new_built_in(ctypes.addressof(_definition(name)), table, None)  # type: ignore[no-any-return]
+
+
+def _forever(thing: Any) -> Any:
+    """Workers still run native code while Python exits."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
+    return thing
+
+
+def _load(name: str) -> machine.Library:
+    module, target = Module(), machine.host()
+    PARTS[name](module, target)
+    return _forever(machine.Library(machine.compile_object(str(module), target)))  # type: ignore[no-any-return]
 
 
 @functools.cache
-def start() -> dict[str, _MethodDefinition]:
-    """Compile the door and the pool. Call this, with the lock held, before loading a program."""
-    library = machine.Library(machine.compile_object(runtime_text(machine.host()), machine.host()))
+def _definition(name: str) -> _MethodDefinition:
+    return _forever(_MethodDefinition(b"compiled", _load(name).address(name), _FASTCALL, None))  # type: ignore[no-any-return]
+
+
+@functools.cache
+def start_pool() -> None:
+    """Call this, with the lock held, before loading a program that shares out work."""
+    library = _load(SHARE_OUT)
     llvm.add_symbol(SHARE_OUT, library.address(SHARE_OUT))
-    definitions = {
-        name: _MethodDefinition(b"compiled", library.address(name), _FASTCALL, None)
-        for name in ("enter", "compare")
-    }
-    for immortal in (library, definitions):  # workers still run this code while Python exits
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(immortal))
     if hasattr(os, "register_at_fork"):  # a child has no workers, and starts its own
         forget = functools.partial(ctypes.memset, library.address(SLOTS), 0, SLOTS_BYTES)
         os.register_at_fork(after_in_child=forget)
-    return definitions
 
 
-def runtime_text(target: machine.Target) -> str:
-    module = Module()
-    emit_pool(module, target)
-    _emit_enter(module)
-    _emit_compare(module)
-    return str(module)
-
-
-def _emit_compare(module: Module) -> None:
+def _emit_compare(module: Module, _: machine.Target) -> None:
     code = module.function(ADDRESS, ADDRESS, INDEX)
     table = Pointer(_field(code.parameters[0], _DATA, ADDRESS), INDEX)
     words, entries = table.load(), (table + 1).load()
@@ -130,7 +132,7 @@ def _emit_compare(module: Module) -> None:
     code.define("compare")
 
 
-def _emit_enter(module: Module) -> None:
+def _emit_enter(module: Module, _: machine.Target) -> None:
     code = module.function(ADDRESS, ADDRESS, INDEX)
     table = Pointer(_field(code.parameters[0], _DATA, ADDRESS), INDEX)
     objects, count = Pointer(code.parameters[1], ADDRESS), (table + _COUNT).load()
@@ -200,3 +202,7 @@ def _emit_fits(module: Module) -> str:
             )
     code.ret(code.constant(True, BOOL))
     return code.define(inline=True)
+
+
+PARTS = {"enter": _emit_enter, "compare": _emit_compare, SHARE_OUT: emit_pool}
+"""Each is compiled when it is first needed."""
