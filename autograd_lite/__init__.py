@@ -1,6 +1,7 @@
 """Reverse-mode automatic differentiation for NumPy."""
 
 from . import ops, random
+from .checks import GradientError, detect_anomaly, gradcheck
 from .core import (
     Tensor,
     UnsupportedError,
@@ -16,13 +17,16 @@ from .ops.values import check
 from .transforms import grad, hvp, jvp, primitive, value_and_grad, vjp
 
 __all__ = [
+    "GradientError",
     "Tensor",
     "UnsupportedError",
     "astensor",
     "check",
+    "detect_anomaly",
     "enable_grad",
     "erf",
     "grad",
+    "gradcheck",
     "hvp",
     "is_grad_enabled",
     "jit",

@@ -1,0 +1,132 @@
+"""Compare one directional derivative of a function with finite differences."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core import Selected, backpropagate, no_grad
+from ..transforms.trace import Trace
+
+Array = np.ndarray[Any, Any]
+STEP = 1e-6
+TOLERANCE = 2e-6  # relative: nothing absolute, so a tiny gradient is checked like any other
+ROUNDING = 8 * float(np.finfo(np.float64).eps)
+
+
+class Mismatch(NamedTuple):
+    analytic: float
+    numeric: float
+    left: float
+    right: float
+    kink: bool
+
+
+class Probe:
+    """`function(*points)` near those float64 points, with its results as one vector."""
+
+    def __init__(self, function: Callable[..., Any], points: Sequence[Array]) -> None:
+        self.function, self.points = function, points
+        self.trace = self._run(points)
+        self.value = _flat(self.trace)
+        random = np.random.default_rng(0)
+        weights = random.uniform(0.5, 1.5, self.value.size) * random.choice(
+            [-1, 1], self.value.size
+        )
+        self.weights = np.isfinite(self.value) * (weights if weights.size > 1 else 1.0)
+
+    def _run(self, points: Sequence[Array]) -> Trace:
+        with no_grad():
+            return Trace(self.function, points)
+
+    def gradients(self, weights: Array) -> list[Array]:
+        """The gradient of `weights @ results` for each point, by backpropagation."""
+        seeds, start = [], 0
+        for output in self.trace.outputs:
+            seed = weights[start : start + output.size].reshape(output.shape).astype(output.dtype)
+            start += output.size
+            if output._node is not None:
+                seeds.append((output._node, seed if seed.all() else Selected(seed, seed != 0)))
+        found = backpropagate(seeds, set(self.trace.targets), retain_graph=True)
+        pairs = zip(self.trace.targets, self.points, strict=True)
+        return [np.asarray(found.get(target, np.zeros_like(point))) for target, point in pairs]
+
+    def moved(self, position: int, shift: Any) -> Array:
+        points = list(self.points)
+        points[position] = np.asarray(points[position] + shift)
+        try:
+            return _flat(self._run(points))
+        except ValueError:  # outside the function's domain, as its own check says
+            return np.full_like(self.value, np.nan)
+
+    def compare(
+        self, position: int, direction: Array, weights: Array, gradient: Array
+    ) -> Mismatch | None:
+        """None if `gradient` gives the slope of `weights @ results` along `direction`."""
+        active = (direction != 0) & np.isfinite(self.points[position])
+        if not active.any():
+            return None
+        sizes = np.abs(self.points[position][active])
+        direction = np.where(active, direction * np.maximum(np.abs(self.points[position]), 1), 0)
+        analytic = float(np.sum(gradient[active] * direction[active]))
+        used = weights != 0
+        weights, value = weights[used], self.value[used]
+
+        def slopes(step: float) -> tuple[float, float, float, float]:
+            ahead = self.moved(position, step * direction)[used] - value
+            behind = value - self.moved(position, -step * direction)[used]
+            left, right = weights @ behind / step, weights @ ahead / step
+            sides = [side for side in (left, right) if np.isfinite(side)] or [np.nan]
+            changed = (ahead != 0) | (behind != 0)
+            magnitude = np.sum(np.abs(weights * value), where=changed | ~changed.any())
+            return sum(sides) / len(sides), ROUNDING * magnitude / step, left, right
+
+        def agrees(numeric: float, slack: float) -> bool:
+            return bool(abs(analytic - numeric) <= TOLERANCE * abs(numeric) + slack)
+
+        numeric, noise, _, _ = slopes(STEP)
+        if agrees(numeric, noise):
+            return None
+        # No one step suits curvature, rounding and nearby kinks alike, so try a ladder of them.
+        smallest = max(np.min(sizes[sizes > 0], initial=1.0) / max(sizes.max(), 1), 1e-30)
+        steps = 10.0 ** np.arange(-2, np.log10(smallest) - 10, -1)
+        ladder = []
+        for step in steps:
+            ladder.append(slopes(step))
+            if ladder[-1][0] != 0 and agrees(ladder[-1][0], 0):
+                return None
+        estimates, noises, lefts, rights = np.array(ladder).T
+        errors = np.abs(np.diff(estimates)) + noises[:-1]
+        if not np.isfinite(errors).any():
+            return None  # the function is undefined on both sides
+        # Once a step is too small to change anything, its zero says nothing about the slope.
+        errors[np.isnan(errors) | ((estimates[:-1] == 0) & (estimates[0] != 0))] = np.inf
+        best = int(np.argmin(errors))
+        rounding = 1e-11 * max(1, np.abs(weights * value).sum()) / steps[best]
+        slack = min(4 * errors[best], 1e-4 * abs(estimates[best]) + rounding)
+        if agrees(estimates[best], slack):
+            return None
+        # The sides of a smooth function draw together as the step shrinks.
+        gaps = np.abs(rights - lefts)[best : best + 2]
+        kink = gaps[1] > gaps[0] / 2 and gaps[1] > 1e-4 * abs(estimates[best]) + noises[best + 1]
+        length = np.abs(direction).max() * np.sign(direction[active][0])
+        sides = (lefts[best + 1] / length, rights[best + 1] / length)
+        return Mismatch(analytic / length, estimates[best] / length, *sides, bool(kink))
+
+
+def _flat(trace: Trace) -> Array:
+    return np.concatenate([np.zeros(0), *[output._data.ravel() for output in trace.outputs]])
+
+
+def narrow(vector: Array, fails: Callable[[Array], Any]) -> Array:
+    """Zero half of `vector` at a time while it still `fails`, down to a single 1 if possible."""
+    while len(support := np.flatnonzero(vector)) > 1:
+        for dropped in np.array_split(support, 2)[::-1]:
+            half = vector.copy()
+            half.flat[dropped] = 0
+            if fails(half):
+                vector = half
+                break
+        else:
+            return vector
+    return np.asarray(vector != 0, float)

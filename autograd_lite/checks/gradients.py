@@ -1,0 +1,199 @@
+"""Check a function's derivatives against finite differences, and find what is to blame."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core import Node, Tensor, as_operand, observing, topological_order, tree
+from ..transforms.trace import NUMBERS, Trace
+from .differences import Array, Mismatch, Probe, narrow
+from .sandbox import Sandbox
+
+Function = Callable[..., Any]
+SMALL = 200  # elements: larger inputs are checked along random directions
+DIRECTIONS = 3
+
+
+class GradientError(AssertionError):
+    """A derivative disagrees with finite differences. `.kink` tells a kink from a fault."""
+
+    def __init__(self, message: str, kink: bool = False) -> None:
+        super().__init__(message)
+        self.kink = kink
+
+
+def gradcheck(function: Function, *args: Any, order: int = 1, parameters: Any = ()) -> bool:
+    """Raise GradientError unless the derivatives of `function(*args)` up to `order` are right.
+
+    Checks each float in `args`, and `parameters`: Tensors, or a dict of them, that the function
+    reaches by itself. Integers pass through. It all runs in float64 with the same random draws,
+    and every tensor is left as it was.
+
+    >>> ag.gradcheck(lambda x, y: -ag.log_softmax(x)[y], np.array([0.2, 1.5]), 1, order=2)
+    True
+    """
+    if order < 1:
+        raise ValueError(f"order must be at least 1, not {order}.")
+    leaves, structure = tree.flatten([_float_list_as_array(arg) for arg in args])
+    labels = ["argument " + path[1:].replace("]", "", 1) for path in tree.paths(structure)]
+    checked = [i for i, leaf in enumerate(leaves) if _is_float(leaf)]
+    tensors = _named(parameters)
+    names = [labels[i] for i in checked] + list(tensors)
+    if not names:
+        raise ValueError("gradcheck has nothing to check: pass float arguments or parameters=.")
+    values = [leaves[i] for i in checked] + list(tensors.values())
+    points = [np.array(x._data if isinstance(x, Tensor) else x, np.float64) for x in values]
+    sandbox = Sandbox()
+
+    def pure(*variables: Tensor) -> Any:
+        merged = list(leaves)
+        for position, variable in zip(checked, variables, strict=False):
+            merged[position] = variable
+        try:
+            for tensor, variable in zip(tensors.values(), variables[len(checked) :], strict=True):
+                sandbox.substitute(tensor, variable)
+            with observing(sandbox):
+                result = function(*tree.unflatten(structure, merged))
+            return tree.map_leaves(lambda y: y.copy() if isinstance(y, Tensor) else y, result)
+        finally:
+            sandbox.restore()
+
+    with np.errstate(all="ignore"):
+        first = Probe(pure, points)
+        _require_checkable(first)
+        for level in range(1, order + 1):
+            probe = first if level == 1 else Probe(_derivative(pure, level - 1), points)
+            failure = _worst(probe)
+            if failure is not None:
+                text, mismatch = _locate(probe, *failure, names, level)
+                cause, kink = _explain(first, level, mismatch, sandbox.exit)
+                raise GradientError(f"{text} {cause}", kink)
+    return True
+
+
+def _float_list_as_array(arg: Any) -> Any:
+    kinds = {type(leaf) for leaf in tree.flatten(arg)[0]} if type(arg) is list else set()
+    return np.array(arg) if float in kinds and kinds <= {float, int} else arg
+
+
+def _is_float(leaf: Any) -> bool:
+    numeric = isinstance(leaf, NUMBERS) or hasattr(leaf, "__array__")
+    return numeric and as_operand(leaf).dtype.kind == "f"
+
+
+def _named(parameters: Any) -> dict[str, Tensor]:
+    if isinstance(parameters, Tensor):
+        parameters = [parameters]
+    named: dict[int, tuple[str, Tensor]] = {}
+    for number, item in enumerate(
+        parameters.items() if isinstance(parameters, Mapping) else parameters
+    ):
+        name, tensor = item if isinstance(item, tuple) else (number, item)
+        if not isinstance(tensor, Tensor) or tensor.dtype.kind != "f":
+            raise TypeError(f"parameters= takes float Tensors, but number {number} is {tensor!r}.")
+        named.setdefault(id(tensor), (f"parameter {name}", tensor))
+    return dict(named.values())
+
+
+def _require_checkable(probe: Probe) -> None:
+    if probe.value.size and not probe.weights.any():
+        raise GradientError(f"The function gives {probe.value[0]} here. Try ag.detect_anomaly().")
+    if not np.allclose(probe.moved(0, 0.0), probe.value, rtol=1e-12, atol=0, equal_nan=True):
+        raise GradientError(
+            "The function gives another result on each call, so it has no finite differences. "
+            "Draw with ag.random, which gradcheck holds fixed, or draw outside the function."
+        )
+
+
+def _derivative(function: Function, order: int) -> Function:
+    """The gradient of a fixed random sum of the results, `order` times over."""
+
+    def gradient(*variables: Tensor) -> Any:
+        trace = Trace(function, variables)
+        random = np.random.default_rng(order)
+        seeds = [random.uniform(0.5, 1.5, y.shape) if y.size > 1 else 1 for y in trace.outputs]
+        pairs = zip(seeds, trace.outputs, strict=True)
+        return trace.pull([np.full(y.shape, seed, y.dtype) for seed, y in pairs])
+
+    return _derivative(gradient, order - 1) if order else function
+
+
+def _directions(point: Array, small: int) -> Iterator[Array]:
+    if point.size <= small:
+        yield from np.eye(point.size).reshape(point.size, *point.shape)
+    else:
+        yield from np.random.default_rng(0).normal(size=(DIRECTIONS, *point.shape))
+
+
+def _worst(probe: Probe, small: int = SMALL) -> tuple[int, Array, Mismatch] | None:
+    """The first failure that is no kink, or else the first kink."""
+    kink = None
+    for position, gradient in enumerate(probe.gradients(probe.weights)):
+        for direction in _directions(probe.points[position], small):
+            direction = np.asarray(direction)
+            mismatch = probe.compare(position, direction, probe.weights, gradient)
+            if mismatch is not None and not mismatch.kink:
+                return position, direction, mismatch
+            if mismatch is not None:
+                kink = kink or (position, direction, mismatch)
+    return kink
+
+
+def _locate(
+    probe: Probe, position: int, direction: Array, found: Mismatch, names: list[str], level: int
+) -> tuple[str, Mismatch]:
+    """Narrow a failure down to one element of the input and one of the result."""
+    gradient = probe.gradients(probe.weights)[position]
+
+    def weighted(weights: Array) -> Mismatch | None:
+        return probe.compare(position, direction, weights, probe.gradients(weights)[position])
+
+    direction = narrow(direction, lambda d: probe.compare(position, d, probe.weights, gradient))
+    weights = narrow(probe.weights, weighted)
+    found = weighted(weights) or found
+    index = tuple(map(int, np.unravel_index(np.argmax(direction != 0), direction.shape)))
+    place = names[position] + (f", element {list(index)}" if index else "")
+    if np.count_nonzero(direction) > 1:
+        place += " (moved together with others)"
+    of = f" of result element {np.argmax(weights != 0)}" if weights.size > 1 else ""
+    what = f"derivative{of}" if level == 1 else f"derivative of order {level}"
+    return (
+        f"At {place} = {probe.points[position][index]:.8g}, the {what} is {found.analytic:.8g} "
+        f"by backpropagation, but {found.numeric:.8g} by finite differences."
+    ), found
+
+
+def _alone(node: Node, *variables: Tensor) -> Any:
+    remaining = iter(variables)
+    pairs = zip(node.inputs, node.parents, strict=True)
+    return node.primitive(*[x if p is None else next(remaining) for x, p in pairs], **node.params)
+
+
+def _operations(outputs: Sequence[Tensor], since: int) -> list[Node]:
+    order = topological_order([y._node for y in outputs if y._node is not None], since)
+    return [node for node in order if node.primitive is not None and node.inputs is not None]
+
+
+def _explain(probe: Probe, level: int, found: Mismatch, way_out: str | None) -> tuple[str, bool]:
+    """Check each operation of the graph by itself, at the values that it met."""
+    kinked = None
+    for node in _operations(probe.trace.outputs, probe.trace.start):
+        if node.result is None:
+            node.inputs.recompute(node)
+        positions = [i for i, parent in enumerate(node.parents) if parent is not None]
+        alone = _derivative(functools.partial(_alone, node), level - 1)
+        failure = _worst(Probe(alone, [np.array(node.inputs[i], float) for i in positions]), 8)
+        if failure is not None and not failure[2].kink:
+            name, position = node.primitive.name, positions[failure[0]]
+            return f"The rule of {name} for its input {position} is wrong here.", False
+        if failure is not None:
+            kinked = kinked or f" of {node.primitive.name}"
+    if found.kink or kinked:
+        return (
+            f"This point is a kink{kinked or ''}, where no derivative exists: the slope is "
+            f"{found.left:.6g} on the left and {found.right:.6g} on the right. Move the point."
+        ), True
+    suspect = way_out or ".detach(), .item(), .numpy() or no_grad()"
+    return f"Each rule is right by itself, so a value leaves the graph, by {suspect}.", False
