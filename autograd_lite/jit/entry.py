@@ -46,7 +46,7 @@ class Entry:
         self.dispatch: Callable[..., Any] = self._source.function("args, kwargs, then", lines)
 
     def agrees_with(self, earlier: "Entry") -> bool:
-        """Whether both recorded one program, and the earlier guards covered all the code that ran."""
+        """Whether both have one program, and the earlier guards covered all the code that ran."""
         return self.fingerprint == earlier.fingerprint and self._code <= earlier._code
 
     def arrays(self, args: Any, kwargs: Any) -> Any:

@@ -20,7 +20,7 @@ MOST_ARGUMENTS = 10_000
 _ATTEMPTS = 3  # recordings that may disagree before the function is given up
 # A function whose arguments never repeat must not spend its time recording and compiling. Those
 # cost credit, about in proportion to their time, and calls earn it back.
-_FULL_CREDIT, _RECORDING, _COMPILING, _UNCOMPILED_CALL = 8000.0, 10, 200, -0.25
+_FULL_CREDIT, _RECORDING, _COMPILING, _UNCOMPILED_CALL = 16_000.0, 30, 200, -0.25
 
 
 class JitError(RuntimeError):
@@ -54,7 +54,7 @@ class Jitted:
         return self._call_slowly(args, kwargs)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
+        return self if instance is None else BoundJitted(self, instance)
 
     def __reduce__(self) -> Any:
         found: Any = sys.modules.get(self.__module__)
@@ -76,7 +76,7 @@ class Jitted:
         >>> add.scan(np.arange(5.0), shared=(2,))
         tensor([ 0.,  2.,  6., 12., 20.])
         """
-        return scan(self, self._find, sequences, tuple(shared))
+        return scan(self, self._find, (), sequences, tuple(shared))
 
     def explain(self) -> str:
         """How the function runs: its program, what was fused, and why it last recorded again."""
@@ -102,7 +102,10 @@ class Jitted:
         if earlier is not None and earlier.refusal:
             self._give_up(earlier.refusal)
         elif self._credit < (_RECORDING if earlier else _COMPILING):
-            self._give_up(f"it keeps having to record again: {self._last_change}")
+            self._give_up(
+                f"it keeps having to record again: {self._last_change}. Pass what varies as an "
+                "array or a Tensor, of few different shapes"
+            )
         elif len(tree.flatten((args, kwargs))[0]) > MOST_ARGUMENTS:
             self._give_up(f"its arguments hold over {MOST_ARGUMENTS:,} values; pass data as arrays")
         else:
@@ -128,14 +131,17 @@ class Jitted:
         # training gives the same bits wherever it was resumed.
         exact = bool(recording.writes or recording.grads) and self._backend == "native"
         agreed = earlier is not None and entry.agrees_with(earlier)
-        if not agreed and not (exact and self._credit > _FULL_CREDIT / 2):
+        if not agreed and not (exact and self._credit > _FULL_CREDIT - 10 * _COMPILING):
             self._remember(entry, earlier)
             return recording.returned
 
         entry.executable = earlier.executable if earlier and agreed else None
         if entry.executable is None:
             self._credit -= _COMPILING
-            entry.executable = Executable(recording, self._backend)
+            try:
+                entry.executable = Executable(recording, self._backend)
+            except MemoryError:  # NumPy has just managed, so let it go on
+                entry.executable = Executable(recording, "numpy")
         runner = Runner(recording, entry.executable, functools.partial(jit, backend=self._backend))
         if agreed:
             entry.runner, entry.guards.snapshot = runner, entry.executable.snapshot
@@ -170,6 +176,22 @@ class Jitted:
         if not warned:
             message = f"{self._name()} runs uncompiled, because {reason}."
             warnings.warn(message, JitWarning, stacklevel=user_stack_level())
+
+
+class BoundJitted(functools.partial[Any]):
+    """A jitted method of one instance."""
+
+    func: Jitted
+
+    @property
+    def __wrapped__(self) -> Any:
+        return types.MethodType(self.func, *self.args)
+
+    def scan(self, *sequences: Any, shared: tuple[Any, ...] = ()) -> Any:
+        return scan(self.func, self.func._find, self.args, sequences, tuple(shared))
+
+    def explain(self) -> str:
+        return self.func.explain()
 
 
 Backend = Literal["native", "numpy"]

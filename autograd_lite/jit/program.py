@@ -93,7 +93,7 @@ def signature(array: Any) -> str:
     return f"{array.dtype}[{', '.join(map(str, array.shape))}]"
 
 
-def frozen(thing: Any) -> Hashable:
+def frozen(thing: Any) -> Any:
     """A key that is equal only for things that behave alike: not for 1 and 1.0, or 0.0 and -0.0."""
     if isinstance(thing, np.ndarray | np.generic):
         digest = hashlib.blake2b(np.ascontiguousarray(thing).data, digest_size=16).digest()

@@ -23,12 +23,19 @@ class External:
     node: Node | None
     grad: Tensor | None
     value: Value
+    value_set: bool = False
     grad_read: bool = False  # before the function set it
     grad_set: bool = False
     grad_of: "External | None" = None
 
-    def restore(self) -> None:
-        self.tensor._data, self.tensor._node, self.tensor._grad = self.data, self.node, self.grad
+    def swap(self) -> None:
+        """Exchange the noted state with the tensor's, but not what another thread has set."""
+        tensor = self.tensor
+        if self.value_set:
+            tensor._data, self.data = self.data, tensor._data
+            tensor._node, self.node = self.node, tensor._node
+        if self.grad_set:
+            tensor._grad, self.grad = self.grad, tensor._grad
 
 
 class _Opaque(BaseException):
@@ -171,7 +178,9 @@ class Recorder(Observer):
         if self._inside_composite:
             raise _Opaque
         external = self.external(tensor)
-        if what == "set grad":
+        if what == "set value":
+            external.value_set = True
+        elif what == "set grad":
             external.grad_set = True
         elif what == "get grad" and not external.grad_set and not external.grad_read:
             external.grad_read = True

@@ -1,4 +1,4 @@
-"""Runs a function once for real, and says what a replay of that call must read, write and return."""
+"""Runs a function once for real, and says what a replay must read, write and return."""
 
 from collections.abc import Callable, Hashable
 from typing import Any, Literal, NamedTuple
@@ -14,6 +14,7 @@ from .recorder import External, Recorder
 from .signature import Signature, Test
 from .source import Source
 from .stand_in import StandIn, real, stand_in
+from .substitution import Substitution
 from .watch import Watch
 
 
@@ -81,16 +82,15 @@ class Recording:
                 leaves[position] = stand_in(leaves[position])
             external = self._arguments[position] = self._recorder.external(leaves[position])
             self._variables.setdefault(external, f"a{position}")
-        copies: list[tuple[Any, Any, Any]] = []
-        args, kwargs = _substitute((args, kwargs), iter(leaves), copies)
-        before = tree.flatten((args, kwargs))
+        substitution = Substitution((args, kwargs), leaves)
+        args, kwargs = substitution.value
         try:
             with observing(self._recorder), self._watch.running():
                 return function(*args, **kwargs)
         finally:
-            if not _identical(before, tree.flatten((args, kwargs))):
+            if substitution.changed():
                 self._recorder.refuse("it changes a list or dict among its arguments")
-                _write_back(copies, self._real)
+                substitution.write_back(self._real)
 
     def _real(self, leaf: Any) -> Any:
         for position, external in self._arguments.items() if type(leaf) is StandIn else ():
@@ -137,17 +137,18 @@ class Recording:
 
     def _describe_changes(self, external: External) -> None:
         tensor, grad = external.tensor, external.tensor._grad
-        if _kind(tensor._node) != _kind(external.node) or not (
-            tensor.is_leaf or tensor._node is external.node
+        if external.value_set and (
+            _kind(tensor._node) != _kind(external.node) or not tensor.is_leaf
         ):
             self._recorder.refuse(
-                "it changes requires_grad of a tensor that outlives the call, or gives it a graph (detach what you accumulate)"
+                "it changes requires_grad of a tensor that outlives the call, or gives it a "
+                "graph (detach what you accumulate)"
             )
-        if tensor._data is not external.data:
+        if external.value_set and tensor._data is not external.data:
             self.writes[external] = self._output(tensor)
             owner = external.grad_of
-            if not tensor.is_leaf or (owner and owner.tensor._grad not in {None, tensor}):
-                self._recorder.refuse("it updates a computed tensor or an outdated .grad in place")
+            if owner and owner.tensor._grad not in {None, tensor}:
+                self._recorder.refuse("it updates a .grad in place and then replaces it")
         if external.grad_set and (grad is None or grad is not external.grad):
             self.grads[external] = None if grad is None else self._output(grad)
             if grad is not None and grad._node is not None:
@@ -183,7 +184,8 @@ class Recording:
         )
         if leaf._grad is not None or (live and (waiting or recorder.uses_updated_leaf)):
             recorder.refuse(
-                "it returns a tensor that has or awaits a .grad of its own, or that depends on a parameter it has updated; return .grad or .detach() instead"
+                "it returns a tensor that has or awaits a .grad of its own, or that depends on "
+                "a parameter it has updated; return .grad or .detach() instead"
             )
         return Result(
             "live" if live else "spent" if graph else "constant", self._output(leaf), leaf._is_view
@@ -207,6 +209,13 @@ class Recording:
                 else f"id({variable}) not in {name(reach.tensors)}"
             )
             tests.append(Test(test, "which tensors are passed"))
+            if external.value_set:
+                tests.append(
+                    Test(
+                        f"{variable}._is_view is {external.tensor._is_view}",
+                        "whether an argument is a view",
+                    )
+                )
         distinct = [variable for variable, x in tensors.items() if self._variables[x] == variable]
 
         for external in externals.values():
@@ -220,7 +229,8 @@ class Recording:
             elif external not in self._variables:
                 if id(external.tensor) not in reach.tensors:
                     raise Unguardable(
-                        f"it uses a tensor of shape {external.tensor.shape} that comes neither from its arguments nor from a variable that it names"
+                        f"it uses a tensor of shape {external.tensor.shape} that comes neither "
+                        "from its arguments nor from a variable that it names"
                     )
                 self._variables[external] = name(external.tensor)
             variable = self._variables[external]
@@ -236,7 +246,7 @@ class Recording:
                     )
                 )
         if len(distinct) > 1:
-            test = f"len({{{', '.join(f'id({variable})' for variable in distinct)}}}) == {len(distinct)}"
+            test = f"len({{id({'), id('.join(distinct)})}}) == {len(distinct)}"
             tests.append(Test(test, "which tensors are passed"))
         for tensor, path in reach.tensors.values():
             node = externals[id(tensor)].node if id(tensor) in externals else tensor._node
@@ -284,23 +294,19 @@ class Recording:
 
     def redo(self, run: Callable[..., Any], failed: Any) -> Any:
         """Replace the call's effects and result by those of `run`, from the same start."""
-        finished = [
-            (x.tensor, x.tensor._data, x.tensor._node, x.tensor._grad) for x in self.externals
-        ]
         result = failed
+        self.undo()
         try:
-            self.undo()
             result = run(*[self.signature.leaves[i] for i in self.signature.dynamic])
         finally:
             if result is failed:  # rounding has tipped a check that the function itself passed
-                for tensor, *state in finished:
-                    tensor._data, tensor._node, tensor._grad = state
+                self.undo()
         return self.returned if result is failed else result
 
     def undo(self) -> None:
-        """Put every tensor back as it was before the call."""
+        """Put every tensor back as it was before the call. Doing so twice undoes that."""
         for external in self.externals:
-            external.restore()
+            external.swap()
 
 
 def _kind(node: Node | None) -> str:
@@ -310,36 +316,3 @@ def _kind(node: Node | None) -> str:
 def _keeps_kind(tensor: Tensor, kind: str, path: str) -> Guard:
     place = "field", tensor, "_node"
     return Guard(f"requires_grad of {path}", lambda: _kind(tensor._node) == kind, place)
-
-
-def _substitute(value: Any, leaves: Any, copies: list[Any]) -> Any:
-    """`value` with the next `leaves`. A container is copied only if it has to be."""
-    structure = tree.flatten(value)[1] if isinstance(value, list | tuple | dict) else None
-    if structure is None:
-        return next(leaves)
-    kind, keys, _ = structure
-    old = list(value.values() if keys is not None else value)
-    new = [_substitute(item, leaves, copies) for item in old]
-    if all(a is b for a, b in zip(old, new, strict=True)):
-        return value
-    copy = tree.unflatten((kind, keys, (None,) * len(new)), new)
-    copies.append((value, copy))
-    return copy
-
-
-def _identical(first: tuple[list[Any], Any], second: tuple[list[Any], Any]) -> bool:
-    return first[1] == second[1] and all(a is b for a, b in zip(first[0], second[0], strict=True))
-
-
-def _write_back(copies: list[Any], restored: Callable[[Any], Any]) -> None:
-    originals = {id(copy): original for original, copy in copies}
-
-    def original(item: Any) -> Any:
-        return originals[id(item)] if id(item) in originals else tree.map_leaves(restored, item)
-
-    for target, copy in copies:
-        if isinstance(target, list):
-            target[:] = map(original, copy)
-        elif isinstance(target, dict):
-            target.clear()
-            target.update({key: original(item) for key, item in copy.items()})

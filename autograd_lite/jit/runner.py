@@ -1,4 +1,4 @@
-"""Writes the Python around compiled code: hand over the arrays, store the state, build the result."""
+"""Writes the Python around compiled code: pass the arrays, store the state, build the result."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -98,7 +98,9 @@ class Runner:
                 )
                 lines += [
                     f"g{output} = {self._grads[output]}._grad",
-                    f"if g{output} is None or references({self._grads[output]}._grad) > 3 or g{output}._node:",
+                    # Reuse the Tensor if only its owner, the variable and the call hold it.
+                    f"if g{output} is None or g{output}._node"
+                    f" or references({self._grads[output]}._grad) > 3:",
                     f"    g{output} = wrap({fresh})",
                 ]
                 arrays += [f"g{output}._data"] * (output not in self._donors)
@@ -116,7 +118,8 @@ class Runner:
         for position, array in enumerate(arrays):
             if position < len(self._arrays) or array.startswith("g"):
                 lines.append(
-                    f"    if status == {position}: {array} = {name(native)}.fitted({array}, status); continue"
+                    f"    if status == {position}: "
+                    f"{array} = {name(native)}.fitted({array}, status); continue"
                 )
         if sequences:
             lines += ["    if status == -1: return 0, None", "    done = -1 - status", "    break"]
@@ -187,7 +190,8 @@ class Runner:
         self._before.append(f"s{output} = [{', '.join(older)}]")  # before the call updates them
         arrays = [f"*s{output}", *arrays[len(older) :]]
         parents = ", ".join(saved[value][1] for value in inputs)
-        return f"Node({self._source.name(primitive)}, [{', '.join(arrays)}], {{}}, [{parents}], o{output})"
+        name = self._source.name(primitive)
+        return f"Node({name}, [{', '.join(arrays)}], {{}}, [{parents}], o{output})"
 
 
 def _array_of(external: External, variable: str) -> str:

@@ -8,6 +8,8 @@ import numpy as np
 
 from ..core import Tensor, as_operand, tree
 from .entry import MISS, Entry
+from .runner import Runner
+from .signature import is_dynamic
 
 _SECONDS_PER_CALL = 0.05  # native code does not see Ctrl-C, so it must come back this often
 
@@ -15,9 +17,11 @@ _SECONDS_PER_CALL = 0.05  # native code does not see Ctrl-C, so it must come bac
 def scan(
     jitted: Callable[..., Any],
     find: Callable[..., Entry | None],
+    bound: tuple[Any, ...],
     sequences: tuple[Any, ...],
     shared: tuple[Any, ...],
 ) -> Any:
+    """Stack `jitted(*bound, *rows, *shared)`, where `find` gives the entry for a call."""
     sequences = tuple(map(as_operand, sequences))
     lengths = {sequence.shape[0] if sequence.ndim else 0 for sequence in sequences}
     if len(lengths) != 1 or 0 in lengths:
@@ -25,35 +29,34 @@ def scan(
             "scan needs arrays with the same number of rows, at least one, but got shapes "
             f"{[sequence.shape for sequence in sequences]}."
         )
-    (steps,), plain = lengths, all(type(sequence) is np.ndarray for sequence in sequences)
+    natively = all(type(sequence) is np.ndarray for sequence in sequences)
+    natively &= not any(map(is_dynamic, tree.flatten(bound)[0]))
     pieces, start = [], 0
-    while start < steps:
-        args = (*[sequence[start, ...] for sequence in sequences], *shared)
-        entry = find(args, {}) if plain else None
-        if (
-            entry
-            and entry.runner
-            and entry.runner.repeatable
-            and (arrays := entry.arrays(args, {})) is not MISS
-        ):
-            runner = entry.runner
-            count = min(runner.steps_per_call, steps - start)
-            rows = [sequence[start : start + count] for sequence in sequences]
-            began = time.perf_counter()
-            done, stacked = runner.repeater(len(rows))(count, *rows, *arrays[len(rows) :])
-            seconds = max(time.perf_counter() - began, 1e-7)
-            runner.steps_per_call = max(1, int(count * _SECONDS_PER_CALL / seconds))
-            if done:
-                pieces.append(stacked if done == count else _map(lambda x, n=done: x[:n], stacked))
-                start += done
-                continue
-        pieces.append(_map(_as_row, jitted(*args)))
-        start += 1
+    while start < len(sequences[0]):
+        args = (*bound, *[sequence[start, ...] for sequence in sequences], *shared)
+        entry, done = find(args, {}) if natively else None, 0
+        if entry and entry.runner and entry.runner.repeatable:
+            rest = [sequence[start:] for sequence in sequences]
+            done, stacked = _repeat(entry.runner, rest, entry.arrays(args, {}))
+        pieces.append(stacked if done else _map(_as_row, jitted(*args)))
+        start += done or 1
     if len(pieces) == 1:
         return pieces[0]
     columns = zip(*[tree.flatten(piece)[0] for piece in pieces], strict=True)
     joined = [None if column[0] is None else np.concatenate(column) for column in columns]
     return tree.unflatten(tree.flatten(pieces[0])[1], joined)
+
+
+def _repeat(runner: Runner, sequences: list[Any], arrays: Any) -> tuple[int, Any]:
+    """Take some steps in one native call. Returns how many passed their checks, and the results."""
+    if arrays is MISS:  # another thread has just changed something
+        return 0, None
+    rows = [sequence[: runner.steps_per_call] for sequence in sequences]
+    count, began = len(rows[0]), time.perf_counter()
+    done, stacked = runner.repeater(len(rows))(count, *rows, *arrays[len(rows) :])
+    seconds = max(time.perf_counter() - began, 1e-7)
+    runner.steps_per_call = max(1, int(count * _SECONDS_PER_CALL / seconds))
+    return done, stacked if done == count else _map(lambda results: results[:done], stacked)
 
 
 def _map(function: Callable[[Any], Any], results: Any) -> Any:

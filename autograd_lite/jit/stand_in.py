@@ -17,7 +17,7 @@ class StandIn(Tensor):
     __hash__ = None  # type: ignore[assignment]
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         return np.ndarray  # for isinstance
 
     def _export(self, how: str) -> np.ndarray[Any, Any]:
@@ -76,7 +76,7 @@ def make_plain(tensor: Tensor) -> Tensor:
 
 
 def stand_in(array: Any) -> Tensor:
-    """`array` itself stays unknown to the recorder, in case the function also reaches it by name."""
+    """The recorder must not learn `array` itself, which the function may also reach by name."""
     return make_plain(
         wrap(np.asarray(array).view() if isinstance(array, np.ndarray) else np.array(array))
     )

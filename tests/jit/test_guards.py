@@ -287,7 +287,7 @@ def _accumulating():
         (lambda: lambda x: 2 * x if x.sum() > 0 else -x, "branch.*test_guards.py, line"),
         (lambda: lambda x: x * ag.tensor(x).sum().item(), r"\.item\(\)"),
         (lambda: lambda x: X[(x > 0).astype(int)], "make the table a Tensor"),
-        (lambda: lambda x, get=operator.attrgetter("k"): x * get(Plain), "which attributes"),  # noqa: B008
+        (lambda: lambda x, get=operator.attrgetter("k"): x * get(Plain), "which attributes"),
         (lambda: lambda x: x[x > 0], "boolean index"),
         (lambda: lambda x: np.unique(x), "np.unique"),
         (lambda: lambda x: Data(x.sum()).k + len(x.tobytes()), "ndarray.tobytes"),

@@ -121,6 +121,27 @@ def test_calls_from_several_threads():
         list(pool.map(work, range(4)))
 
 
+def test_recording_leaves_another_threads_update_alone():
+    w, total = ag.tensor(1.0), ag.tensor(0.0)
+
+    def function():
+        total.assign(total + w)
+        update = threading.Thread(target=w.assign, args=[5.0])
+        update.start()
+        update.join()
+
+    ag.jit(function, strict=True)()
+    assert (w.item(), total.item()) in [(5, 1), (5, 5)]
+
+
+def test_no_memory_for_native_code(monkeypatch):
+    def refuse(size):
+        raise MemoryError
+
+    monkeypatch.setattr(function, "_arena", refuse)
+    assert_same(replayed(mixed, X, X)[0], mixed(X, X))
+
+
 def _gram_of_large(k):
     return [gram(LARGE / k) for _ in range(CALLS)][-1]
 
@@ -192,7 +213,12 @@ def test_a_profiler_keeps_running():
 @pytest.mark.skipif(os.name == "nt", reason="needs signals")
 def test_scan_can_be_interrupted_between_whole_steps():
     a, b = ag.tensor(np.zeros(100_000)), ag.tensor(0.0)
-    step = ag.jit(lambda x: (a.assign(a + x), b.assign(b + x)) and None, strict=True)
+
+    @ag.jit(strict=True)
+    def step(x):
+        a.assign(a + x)
+        b.assign(b + x)
+
     step.scan(np.ones(4))
     timer = threading.Timer(0.1, signal.raise_signal, [signal.SIGINT])
     with pytest.raises(KeyboardInterrupt):

@@ -289,6 +289,7 @@ def test_method_of_several_instances():
     scalers[2].k.assign(5.0)
     for _ in range(CALLS):
         assert [scaler.times(np.ones(1)).item() for scaler in scalers] == [2, 3, 5, 2]
+    assert scalers[1].times.scan(np.arange(9.0)).tolist() == list(range(0, 27, 3))
 
 
 def test_a_new_jit_continues_with_the_same_bits():

@@ -48,7 +48,7 @@ def replayed(function, *args, backend="native"):
 
 
 def follows(function, change, *args):
-    """`jit(function)` agrees with `function`, which changes nothing, before and after `change()`."""
+    """`jit(function)` agrees with `function` before and after `change()`."""
     jitted = ag.jit(function, strict=True)
     before = function(*args)
     for _ in range(CALLS):

@@ -79,7 +79,8 @@ class Vector:
         )
 
     def intrinsic(self, name: str, *others: Any) -> "Vector":
-        suffix = f"{f'v{self.lanes}' if self.lanes else ''}{'f' if self.dtype.kind == 'f' else 'i'}{8 * self.dtype.itemsize}"
+        element = f"{'f' if self.dtype.kind == 'f' else 'i'}{8 * self.dtype.itemsize}"
+        suffix = f"v{self.lanes}{element}" if self.lanes else element
         return self.code.call(
             f"llvm.{name}.{suffix}", [self, *map(self.like, others)], self.dtype, self.lanes
         )
@@ -230,7 +231,7 @@ class Function:
 
     def allocate(self, kind: str, count: int = 1) -> Vector:
         name = f"%s{len(self._slots)}"
-        self._slots.append(f"{name} = alloca {kind}, i32 {count}")
+        self._slots.append(f"{name} = alloca {kind}, i32 {count}, align 16")
         return Vector(self, name, ADDRESS, 0)
 
     def call(
@@ -240,7 +241,7 @@ class Function:
         dtype: DType | None = None,
         lanes: int = 0,
     ) -> Vector:
-        """Call a function by its address or its name; a name that is new is taken to be external."""
+        """Call a function by address or by name. A new name is taken to be external."""
         returns = "void" if dtype is None else type_name(dtype, lanes)
         if isinstance(callee, str):
             types = ", ".join([arg.type for arg in args])

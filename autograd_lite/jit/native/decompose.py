@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,7 @@ copy = Primitive("copy", np.copy)
 require = Primitive("require", np.all)  # a flag, which stops the program if it is false
 
 
-def decompose(program: Program) -> tuple[Program, list[np.ndarray]]:  # type: ignore[type-arg]
+def decompose(program: Program) -> tuple[Program, list[Any]]:
     """Each output gets memory of its own. Constant arrays become further inputs, returned too."""
     program = _Decomposer().run(program)
     layouts, taken, outputs = Layouts(), set(), []

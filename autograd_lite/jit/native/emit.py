@@ -18,6 +18,7 @@ from .products import best_tiling, emit_product
 from .schedule import Stage
 
 SHARE_OUT = "autograd_lite_share_out"
+_TINY = 16  # elements
 
 
 def emit(plan: Plan, target: Target) -> tuple[str, int]:
@@ -25,6 +26,17 @@ def emit(plan: Plan, target: Target) -> tuple[str, int]:
     emitter = _Emitter(plan, target)
     code = emitter.module.function(ADDRESS)
     (frame,) = code.parameters
+    # LLVM keeps small variables of a function in registers.
+    shared = {
+        x.buffer
+        for stage in plan.stages
+        if stage.slice < stage.rows
+        for k in stage.axes
+        for x in k.accesses
+    }
+    for buffer in plan.offsets:
+        if buffer.size <= _TINY and buffer not in shared:
+            emitter.variables[buffer] = code.allocate(f"[{buffer.nbytes} x i8]")
     for number, stage in enumerate(plan.stages, 1):
         if stage.slice == stage.rows:
             for kernel in stage.axes:
@@ -55,6 +67,7 @@ class _Emitter:
 
     def __init__(self, plan: Plan, target: Target) -> None:
         self.plan, self.target, self.module = plan, target, Module()
+        self.variables: dict[Buffer, Vector] = {}
         packing = [
             best_tiling(
                 kernel if stage.slice == stage.rows else kernel.resized(axis, rows), target
@@ -72,9 +85,11 @@ class _Emitter:
         return Pointer(Pointer(code.parameters[0], ADDRESS).load(), BYTE)
 
     def _scratch(self, code: Function, share: Any) -> Pointer:
-        return self._arena(code) + self.plan.arena_bytes + share * self.share_bytes
+        return self._arena(code) + self.plan.arena_bytes + code.index(share) * self.share_bytes
 
     def address(self, code: Function, buffer: Buffer, share: Any = 0) -> Pointer:
+        if buffer in self.variables:
+            return Pointer(self.variables[buffer], buffer.dtype)
         if buffer.argument is not None:
             return Pointer(
                 (Pointer(code.parameters[0], ADDRESS) + (1 + buffer.argument)).load(), buffer.dtype
@@ -143,4 +158,4 @@ class _Emitter:
                 first if running else None,
                 Pointer(scratch, BYTE),
             )
-        caller.call(code.define(inline=kernel.size <= 16), args)
+        caller.call(code.define(inline=kernel.size <= _TINY), args)

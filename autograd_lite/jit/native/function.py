@@ -99,10 +99,10 @@ class NativeFunction:
         with machine.lock:
             settings = machine.host(), get_num_threads()
             key = program.fingerprint(), tuple(donors.items()), frozenset(state), settings
-            self._code = _translations.pop(key, None) or translate(
-                program, donors, state, *settings
-            )
-            _translations[key] = self._code
+            if key not in _translations:
+                _translations[key] = translate(program, donors, state, *settings)
+            self._code = _translations[key]
+            _translations.move_to_end(key)
             if len(_translations) > _CACHED_PROGRAMS:
                 _translations.popitem(last=False)
             if self._code.threaded:

@@ -22,7 +22,7 @@ def emit_loop(
     first: Vector,
     running: set[int],
 ) -> None:
-    """The writes numbered in `running` are totals that go on from the last slice, unless `first`."""
+    """The writes in `running` are totals that go on from the last slice, unless `first`."""
     _Nest(code, kernel, target).emit(pointers, first, running)
 
 

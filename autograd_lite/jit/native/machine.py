@@ -54,17 +54,19 @@ def _target_machine(target: Target) -> Any:
 
 def compile_object(text: str, target: Target) -> bytes:
     """The code comes vectorised and tiled, so it needs few of LLVM's slow optimisations."""
-    with lock, _target_machine(target) as machine, llvm.create_context() as context:
-        with llvm.parse_assembly(text, context) as module:
-            module.triple, module.data_layout = target.triple, str(machine.target_data)
-            module.verify()
-            passes = llvm.create_new_module_pass_manager()
-            passes.add_always_inliner_pass()
-            passes.add_sroa_pass()
-            passes.run(
-                module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options())
-            )
-            return machine.emit_object(module)  # type: ignore[no-any-return]
+    with (
+        lock,
+        _target_machine(target) as machine,
+        llvm.create_context() as context,
+        llvm.parse_assembly(text, context) as module,
+    ):
+        module.triple, module.data_layout = target.triple, str(machine.target_data)
+        module.verify()
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_always_inliner_pass()
+        passes.add_sroa_pass()
+        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+        return machine.emit_object(module)  # type: ignore[no-any-return]
 
 
 class Library:

@@ -40,11 +40,8 @@ class Tiling:
 
         vectors = math.ceil(self.columns / self.lanes)
         self.vectors = min(vectors, 4 if target.registers > 16 else 3 if vectors == 3 else 2)
-        self.height = min(
-            self.rows,
-            (target.registers - self.vectors - 1) // self.vectors,
-            6 if self.vectors > 2 or target.registers == 16 and self.vectors == 2 else 8,
-        )
+        fitting = (target.registers - self.vectors - 1) // self.vectors
+        self.height = min(self.rows, fitting, 8)  # each row of A needs an address
         self.width = self.vectors * self.lanes
         blocks = math.ceil(
             self.depth / max(128, _PANEL_BYTES // (self.width * dtype.itemsize)) / 1.25
@@ -231,7 +228,7 @@ def _pack(
 
 
 def _transposed(columns: list[Pointer], side: int, lanes: int) -> list[Vector]:
-    """`side` elements from each column, as rows. All shuffles stay within 16 bytes, which is fast."""
+    """`side` elements of each column, as rows. Shuffles are fast if they stay within 16 bytes."""
     pieces = [column.load(side) for column in columns]
     pieces += [pieces[0].like(0)] * (lanes - len(pieces))
     while len(pieces) > side:  # put squares side by side

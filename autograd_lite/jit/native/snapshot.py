@@ -1,4 +1,4 @@
-"""Notes the memory behind some guards, so that native code can see at a glance that it is unchanged.
+"""Notes the memory behind some guards, so that native code can tell that it is unchanged.
 
 A snapshot keeps alive every object that it names, so an equal address is the same object. It can
 only err by reporting a change, and then the guards are tested in Python.
