@@ -11,24 +11,43 @@ from .core import (
     no_grad,
     tensor,
 )
-from .jit import jit
+from .drawing import draw
+from .jit import JitError, JitWarning, get_num_threads, jit, set_num_threads
 from .ops.activations import erf, log_softmax, logsumexp, relu, sigmoid, softmax, softplus
 from .ops.values import check
-from .transforms import grad, hvp, jvp, primitive, value_and_grad, vjp
+from .transforms import (
+    checkpoint,
+    grad,
+    hessian,
+    hvp,
+    jacobian,
+    jvp,
+    primitive,
+    value_and_grad,
+    vjp,
+    vmap,
+)
 
 __all__ = [
     "GradientError",
+    "JitError",
+    "JitWarning",
     "Tensor",
     "UnsupportedError",
     "astensor",
     "check",
+    "checkpoint",
     "detect_anomaly",
+    "draw",
     "enable_grad",
     "erf",
+    "get_num_threads",
     "grad",
     "gradcheck",
+    "hessian",
     "hvp",
     "is_grad_enabled",
+    "jacobian",
     "jit",
     "jvp",
     "log_softmax",
@@ -38,10 +57,12 @@ __all__ = [
     "primitive",
     "random",
     "relu",
+    "set_num_threads",
     "sigmoid",
     "softmax",
     "softplus",
     "tensor",
     "value_and_grad",
     "vjp",
+    "vmap",
 ]

@@ -2,5 +2,19 @@
 
 from .custom import primitive
 from .gradients import grad, hvp, jvp, value_and_grad, vjp
+from .jacobians import hessian, jacobian
+from .mapping import vmap
+from .recomputing import checkpoint
 
-__all__ = ["grad", "hvp", "jvp", "primitive", "value_and_grad", "vjp"]
+__all__ = [
+    "checkpoint",
+    "grad",
+    "hessian",
+    "hvp",
+    "jacobian",
+    "jvp",
+    "primitive",
+    "value_and_grad",
+    "vjp",
+    "vmap",
+]

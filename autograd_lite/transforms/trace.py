@@ -41,19 +41,14 @@ class Trace:
                 if has_aux:
                     result, self.aux = _pair(result)
                 outputs, self.output_structure = tree.flatten(result)
-                self.outputs = [_output(leaf) for leaf in outputs]
+                self.outputs = [as_output(leaf) for leaf in outputs]
         finally:
             for target in self.targets:
                 if target.primitive is None:
                     target.free()  # whatever depends on it alone is a constant from here on
         # Whether an outer derivative may want to differentiate this one.
-        self.nested = grad_enabled and self._depends_on_outside(
-            self.outputs + tree.flatten(self.aux)[0] if has_aux else self.outputs
-        )
-
-    def _depends_on_outside(self, values: Sequence[Any]) -> bool:
-        nodes = [x._node for x in values if isinstance(x, Tensor) and x._node is not None]
-        return leads_to_leaf(nodes, self.start)
+        results = self.outputs + tree.flatten(self.aux)[0] if has_aux else self.outputs
+        self.nested = grad_enabled and _depends_on_outside(results, self.start)
 
     def pull(self, cotangents: Sequence[Any], last: bool = False) -> list[Any]:
         """The cotangent of each input, from that of each output. None stands for zeros."""
@@ -80,23 +75,32 @@ class Trace:
         ]
 
     def deliver(self, values: list[Any], plain: bool = True) -> list[Any]:
-        """Empty `values` into what the caller gets: arrays of its own, or else Tensors."""
-        in_graph = current_mode().grad_enabled and self._depends_on_outside(values)
-        plain = plain and self.plain and not in_graph
-        delivered = []
-        while values:
-            value = take(values)
-            if isinstance(value, Tensor):
-                if value._node is not None and not in_graph:
-                    value = value.detach()
-                # Never the same object twice, for `+=` on one result must not change another.
-                value = to_plain(value) if plain else value.copy()
-            elif plain and type(value) is np.ndarray and not value.ndim:
-                value = value[()]
-            elif not plain and isinstance(value, np.ndarray | np.generic):
-                value = Tensor(value)
-            delivered.append(value)
-        return delivered[::-1]
+        return deliver(values, plain and self.plain, self.start)
+
+
+def _depends_on_outside(values: Sequence[Any], start: int) -> bool:
+    nodes = [x._node for x in values if isinstance(x, Tensor) and x._node is not None]
+    return leads_to_leaf(nodes, start)
+
+
+def deliver(values: list[Any], plain: bool, start: int) -> list[Any]:
+    """Empty `values` into what the caller gets: arrays of its own, or else Tensors."""
+    in_graph = current_mode().grad_enabled and _depends_on_outside(values, start)
+    plain = plain and not in_graph
+    delivered = []
+    while values:
+        value = take(values)
+        if isinstance(value, Tensor):
+            if value._node is not None and not in_graph:
+                value = value.detach()
+            # Never the same object twice, for `+=` on one result must not change another.
+            value = to_plain(value) if plain else Tensor(value)
+        elif plain and type(value) is np.ndarray and not value.ndim:
+            value = value[()]
+        elif not plain and isinstance(value, np.ndarray | np.generic):
+            value = Tensor(value)
+        delivered.append(value)
+    return delivered[::-1]
 
 
 def _variable(value: Any) -> Tensor:
@@ -127,11 +131,10 @@ def _pair(result: Any) -> Sequence[Any]:
     return result
 
 
-def _output(value: Any) -> Tensor:
+def as_output(value: Any) -> Tensor:
     if not isinstance(value, NUMBERS):
         raise TypeError(
-            f"The function must return arrays or numbers, but returned {type(value).__name__}. "
-            "Return anything else with has_aux=True."
+            f"The function must return arrays or numbers, but returned {type(value).__name__}."
         )
     return astensor(value)
 
