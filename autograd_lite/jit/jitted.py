@@ -191,7 +191,7 @@ class BoundJitted(functools.partial[Any]):
         return scan(self.func, self.func._find, self.args, sequences, tuple(shared))
 
     def explain(self) -> str:
-        return self.func.explain()
+        return str(self.func.explain())
 
 
 Backend = Literal["native", "numpy"]

@@ -89,7 +89,7 @@ class Runner:
         lines, arrays = [], [*self._arrays, *map(name, native.constants)]
         stacked = {i for i, array in enumerate(arrays) if array in sequences}
         for output, value in enumerate(self._values):
-            shape, dtype = value.shape, name(np.dtype(value.dtype.str))
+            shape, dtype = value.shape, name(value.dtype)
             if output in self._grads:
                 fresh = (
                     f"g{output}._data"

@@ -31,13 +31,14 @@ def scan(
         )
     natively = all(type(sequence) is np.ndarray for sequence in sequences)
     natively &= not any(map(is_dynamic, tree.flatten(bound)[0]))
+    dense: dict[int, Any] = {}  # so that an awkward layout is copied once, not for each call
     pieces, start = [], 0
     while start < len(sequences[0]):
         args = (*bound, *[sequence[start, ...] for sequence in sequences], *shared)
         entry, done = find(args, {}) if natively else None, 0
         if entry and entry.runner and entry.runner.repeatable:
             rest = [sequence[start:] for sequence in sequences]
-            done, stacked = _repeat(entry.runner, rest, entry.arrays(args, {}))
+            done, stacked = _repeat(entry.runner, rest, entry.arrays(args, {}), dense)
         pieces.append(stacked if done else _map(_as_row, jitted(*args)))
         start += done or 1
     if len(pieces) == 1:
@@ -47,13 +48,21 @@ def scan(
     return tree.unflatten(tree.flatten(pieces[0])[1], joined)
 
 
-def _repeat(runner: Runner, sequences: list[Any], arrays: Any) -> tuple[int, Any]:
+def _repeat(
+    runner: Runner, sequences: list[Any], arrays: Any, dense: dict[int, Any]
+) -> tuple[int, Any]:
     """Take some steps in one native call. Returns how many passed their checks, and the results."""
     if arrays is MISS:  # another thread has just changed something
         return 0, None
     rows = [sequence[: runner.steps_per_call] for sequence in sequences]
+    shared = list(arrays[len(rows) :])
+    for position, array in enumerate(shared):
+        if type(array) is np.ndarray and not (array.flags.c_contiguous and array.flags.aligned):
+            shared[position] = dense[position] = (
+                dense[position] if position in dense else array.copy()
+            )
     count, began = len(rows[0]), time.perf_counter()
-    done, stacked = runner.repeater(len(rows))(count, *rows, *arrays[len(rows) :])
+    done, stacked = runner.repeater(len(rows))(count, *rows, *shared)
     seconds = max(time.perf_counter() - began, 1e-7)
     runner.steps_per_call = max(1, int(count * _SECONDS_PER_CALL / seconds))
     return done, stacked if done == count else _map(lambda results: results[:done], stacked)

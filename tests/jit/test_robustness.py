@@ -66,6 +66,12 @@ def test_odd_arrays(odd):
         assert_same(compiled(odd, odd), mixed(odd, odd))
 
 
+def test_an_equal_dtype_is_not_copied(monkeypatch):
+    _, compiled = replayed(mixed, X, X)
+    monkeypatch.delattr(function, "aligned_copy")
+    assert_same(compiled(X.astype(X.dtype.newbyteorder("=")), X), mixed(X, X))
+
+
 def test_memory_map_argument(tmp_path):
     np.save(tmp_path / "x.npy", X)
     mapped = np.load(tmp_path / "x.npy", mmap_mode="r")

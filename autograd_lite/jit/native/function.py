@@ -21,7 +21,7 @@ from .fuse import fuse
 from .memory import plan_memory
 from .schedule import schedule
 
-_DTYPES = {dtype: dtype for dtype in map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8".split())}  # noqa: SIM905
+_DTYPES = frozenset(map(np.dtype, "?bhilqBHILQfd"))
 _CACHED_PROGRAMS = 128
 
 
@@ -86,10 +86,9 @@ class NativeFunction:
 
     def __init__(self, program: Program, donors: dict[int, int], state: set[int]) -> None:
         program, constants = decompose(program)
-        self.constants = [aligned_copy(array, _DTYPES[array.dtype]) for array in constants]
+        self.constants = [aligned_copy(array, array.dtype) for array in constants]
         self._outputs = [value for i, value in enumerate(program.outputs) if i not in donors]
         self._arguments = program.inputs + self._outputs
-        self.dtypes = [_DTYPES[value.dtype] for value in self._arguments]
         fresh = [i for i in range(len(program.outputs)) if i not in donors]
         self._overwritten = {
             *donors.values(),
@@ -114,16 +113,22 @@ class NativeFunction:
     def bind(self, stacked: set[int]) -> Callable[..., int | None]:
         """The built-in function. The `stacked` arrays have a row for each step."""
         arguments = []
-        for position, (value, dtype) in enumerate(zip(self._arguments, self.dtypes, strict=True)):
-            nbytes, exclusive = value.size * dtype.itemsize, position in self._overwritten
-            step = nbytes if position in stacked else 0
+        for position, value in enumerate(self._arguments):
+            kind, itemsize, exclusive = (
+                ord(value.dtype.kind),
+                value.dtype.itemsize,
+                position in self._overwritten,
+            )
+            step = value.size * itemsize if position in stacked else 0
             misalignment = ALIGNMENT - 1 if exclusive else 0
-            arguments.append(runtime.Argument(id(dtype), value.size, step, exclusive, misalignment))
-        return runtime.bind(self._library, self._arena, arguments, self.dtypes)
+            arguments.append(
+                runtime.Argument(kind, itemsize, value.size, step, exclusive, misalignment)
+            )
+        return runtime.bind(self._library, self._arena, arguments)
 
     def __call__(self, *inputs: Any) -> list[Any]:
         """Run a program that has no donors."""
-        outputs = [np.empty(value.shape, _DTYPES[value.dtype]) for value in self._outputs]
+        outputs = [np.empty(value.shape, value.dtype) for value in self._outputs]
         arrays = [*inputs, *self.constants, *outputs]
         while (status := self._function(1, *arrays)) is not None:
             if status < 0:
@@ -133,10 +138,10 @@ class NativeFunction:
 
     def fitted(self, array: Any, position: int) -> np.ndarray[Any, Any]:
         """A copy of an array that the code has declined, which it will accept."""
-        shape = self._arguments[position].shape
+        shape, dtype = self._arguments[position].shape, self._arguments[position].dtype
         if array.shape not in (shape, (*array.shape[:1], *shape)):
             raise ValueError(f"An array of shape {shape} has become one of shape {array.shape}.")
-        return aligned_copy(array, self.dtypes[position])
+        return aligned_copy(array, dtype)
 
     def __str__(self) -> str:
         return self._code.description

@@ -8,6 +8,7 @@ in step i, it returns -1 - i. It keeps the interpreter lock, so to other threads
 import ctypes
 import functools
 import os
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -23,6 +24,8 @@ SUPPORTED = object.__basicsize__ == 16  # 64-bit CPython, with its interpreter l
 
 # Byte offsets in PyObject and PyArrayObject, and flag bits; all part of their stable interfaces.
 _REFERENCES, _TYPE, _DATA, _NDIM, _SHAPE, _BASE, _DTYPE, _FLAGS = 0, 8, 16, 24, 32, 48, 56, 64
+_KIND, _BYTE_ORDER, _ITEMSIZE = 24, 26, 40  # in PyArray_Descr
+_SWAPPED = ord(">" if sys.byteorder == "little" else "<")
 _CONTIGUOUS, _OWNS_DATA, _ALIGNED = 0x1, 0x4, 0x100
 _FASTCALL = 0x80
 _RUN, _ARENA, _COUNT, _NDARRAY, _NONE, _ARGUMENTS = range(6)  # the words of a table
@@ -36,7 +39,8 @@ _new_built_in = ctypes.PYFUNCTYPE(
 class Argument(NamedTuple):
     """What the table says about each array."""
 
-    dtype: int  # the address of the dtype object
+    kind: int  # the dtype's letter
+    itemsize: int
     size: int
     step: int  # the bytes from one step's row to the next, or 0 if all steps share the array
     exclusive: int  # whether it will be overwritten, so that nobody else may be holding it
@@ -57,10 +61,10 @@ class _MethodDefinition(ctypes.Structure):
 
 
 def bind(
-    library: machine.Library, arena: np.ndarray[Any, Any], arguments: Sequence[Argument], keeps: Any
+    library: machine.Library, arena: np.ndarray[Any, Any], arguments: Sequence[Argument]
 ) -> Callable[..., int | None]:
     header = [library.address("run"), arena.ctypes.data, len(arguments), id(np.ndarray), id(None)]
-    return _built_in("enter", [header, *arguments], (library, arena, keeps))
+    return _built_in("enter", [header, *arguments], (library, arena))
 
 
 def bind_comparison(
@@ -173,7 +177,7 @@ def _field(thing: Vector, offset: int, dtype: np.dtype[Any]) -> Vector:
 
 def _emit_fits(module: Module) -> str:
     code: Function = module.function(ADDRESS, *[INDEX] * (2 + len(Argument._fields)))
-    array, ndarray, steps, dtype, size, step, exclusive, misalignment = code.parameters
+    array, ndarray, steps, kind, itemsize, size, step, exclusive, misalignment = code.parameters
 
     def require(condition: Vector) -> None:
         with code.when(~condition):
@@ -182,7 +186,10 @@ def _emit_fits(module: Module) -> str:
     require(_field(array, _TYPE, INDEX).equal(ndarray))
     flags = _field(array, _FLAGS, INT)
     require((flags & (_CONTIGUOUS | _ALIGNED)).equal(_CONTIGUOUS | _ALIGNED))
-    require(_field(array, _DTYPE, INDEX).equal(dtype))
+    dtype = _field(array, _DTYPE, ADDRESS)
+    require(_field(dtype, _KIND, BYTE).astype(INDEX).equal(kind))
+    require(_field(dtype, _ITEMSIZE, INDEX).equal(itemsize))
+    require(_field(dtype, _BYTE_ORDER, BYTE).not_equal(_SWAPPED))
     require((_field(array, _DATA, INDEX) & misalignment).equal(0))
     elements, ndim = Variable(code.index(1)), _field(array, _NDIM, INT).astype(INDEX)
     with code.when(ndim > 0), code.loop(ndim) as axis:
