@@ -2,14 +2,17 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import autograd_lite as ag
+from autograd_lite import testing
 from tests.ops.table import ROWS
 
 SEEDS = st.integers(0, 2**32 - 1)
 TOLERANCE = {np.float32: 2e-4, np.float64: 1e-10}
+BROADCASTING = "add subtract multiply power maximum hypot arctan2 logaddexp"
+ALONG_AN_AXIS = "sum prod max mean std cumsum cumprod sort median"
 few_examples = settings(max_examples=max(settings().max_examples // 7, 1))
 rows = pytest.mark.parametrize("row", ROWS, ids=repr)
 
@@ -54,7 +57,23 @@ def test_values_shapes_and_dtypes_are_numpys(row, seed):
 @few_examples
 @given(seed=SEEDS)
 def test_first_and_second_derivatives(row, seed):
-    ag.gradcheck(row.function, *row.arguments(seed=seed), order=2)
+    try:
+        ag.gradcheck(row.function, *row.arguments(seed=seed), order=2)
+    except ag.GradientError as error:
+        assume(not error.kink)
+        raise
+
+
+@pytest.mark.parametrize("name", BROADCASTING.split())
+@given(arrays=testing.broadcastable(testing.POSITIVE, testing.REAL))
+def test_derivatives_under_any_broadcasting(name, arrays):
+    testing.check_gradients(getattr(np, name), *arrays)
+
+
+@pytest.mark.parametrize("name", ALONG_AN_AXIS.split())
+@given(x=testing.arrays(testing.shapes(min_dims=1, max_side=3)), axis=st.integers(-3, 2))
+def test_derivatives_along_any_axis(name, x, axis):
+    testing.check_gradients(lambda x: getattr(np, name)(x, axis=axis % x.ndim), x)
 
 
 @rows
