@@ -26,6 +26,7 @@ from .watch import ENGINE, Watch, is_foreign, is_library
 
 MOST_VALUES = 100_000
 MOST_BYTES = 256 * 2**20
+_DEFINED_IN_PYTHON = 1 << 9  # the flag of a heap type
 
 _UNCHANGING = (
     *(*BY_VALUE, type(None), type(...), enum.Enum, np.ufunc, type(np.sum), Program, Replay),
@@ -125,7 +126,7 @@ class Reach:
             raise Unguardable(f"there is no telling which attributes `{path}` reads; use a lambda")
         elif kind is Primitive:
             self._follow((thing.forward, thing.joint, *thing.rules), path)
-        elif kind.__module__.startswith(ENGINE):
+        elif kind.__module__.partition(".")[0] == ENGINE:
             self._follow(getattr(thing, "__wrapped__", None), path, wholly)
         elif kind.__module__ != "logging":  # which is contact with the outside
             self._instance(thing, path, wholly)
@@ -143,9 +144,7 @@ class Reach:
         ):
             with contextlib.suppress(ValueError):  # not assigned yet
                 cells[name] = cell, cell.cell_contents
-        if module.startswith(
-            (ENGINE, "functools", "contextlib")
-        ):  # a wrapper, which stays as it is
+        if module.partition(".")[0] in (ENGINE, "functools", "contextlib"):  # a fixed wrapper
             self._follow(tuple(tree.flatten([held for _, held in cells.values()])[0]), path)
         elif not is_foreign(module):
             if function.__dict__:
@@ -161,7 +160,7 @@ class Reach:
     def _class(self, kind: type, wholly: bool) -> None:
         wanted = self._watch.attributes
         for base in kind.__mro__:
-            if is_foreign(base.__module__):
+            if _is_fixed(base):
                 continue
             (table,) = gc.get_referents(vars(base))  # the dict behind the read-only proxy
             self._guards[id(table)] = guards.absent(
@@ -185,7 +184,7 @@ class Reach:
                 self._guards[id(thing), None] = guards.contents(path, thing)
         elif is_library(kind.__module__) or _has_hidden_state(kind):
             return self._pickled(thing, path)
-        if kind.__module__ != "builtins":
+        if not _is_fixed(kind) or hasattr(thing, "__dict__") or hasattr(kind, "__slots__"):
             self._field(thing, "__class__", f"type({path})", wholly)
             self._attributes(thing, path, wholly)
 
@@ -228,6 +227,14 @@ class Reach:
                 f"it reaches over {MOST_BYTES >> 20} MiB of plain data, as in `{path}`, which each "
                 "call would have to compare; pass it as an argument or wrap it in ag.tensor"
             )
+
+
+def _is_fixed(kind: type) -> bool:
+    """Whether a class belongs to a library. One made at run time may only seem to."""
+    if not kind.__flags__ & _DEFINED_IN_PYTHON:
+        return True
+    home = sys.modules.get(kind.__module__)
+    return is_foreign(kind.__module__) and getattr(home, kind.__name__, None) is kind
 
 
 def _has_hidden_state(kind: type) -> bool:

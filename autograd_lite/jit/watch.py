@@ -115,7 +115,8 @@ class Watch:
         if self._importing:
             return
         if event == "c_call":
-            if detail is os.urandom or isinstance(detail.__self__, random.Random):
+            generator = isinstance(detail.__self__, random.Random) and detail.__name__ != "getstate"
+            if generator or detail is os.urandom:
                 self.draw = f"a Python or NumPy generator ({calling_line()})"
         elif event in ("call", "return"):
             if (code, id(scope)) not in self._reflective:

@@ -100,6 +100,8 @@ HOLDERS = {
     "instance": lambda: _with_k(Plain()),
     "subclass": lambda: type("Derived", (Plain,), {}),
     "class": lambda: type("Config", (), {"k": 2.0}),
+    "made dataclass": lambda: dataclasses.make_dataclass("Made", [], namespace={"k": 2.0}),
+    "of no module": lambda: _with_k(type("Loose", (), {"__module__": "builtins"})()),
     "slots": Slotted,
     "dataclass": Data,
     "namespace": lambda: types.SimpleNamespace(k=2.0),
