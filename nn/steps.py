@@ -10,7 +10,7 @@ import autograd_lite as ag
 
 from .data import Chunk
 from .module import Module
-from .objective import Loss
+from .objective import Loss, batch_loss
 from .optim import LBFGS, Optimizer, clip_grad_norm
 from .schedules import Schedule
 from .state import Array, State
@@ -29,6 +29,7 @@ def _step_functions(
     """One step, eager and compiled. Plain closures, since `jit` guards all that they can reach."""
     trained = set(map(id, optimizer.parameters))
     parameters = (*optimizer.parameters, *[p for p in model.parameters() if id(p) not in trained])
+    loss = batch_loss(loss)
     message = _NOT_FINITE + " {}"
 
     def backward(rows: Any, x: Any, y: Any, weights: Any = None) -> Any:
@@ -70,6 +71,16 @@ def _step_functions(
     return step, ag.jit(step)
 
 
+class _LastFit:
+    """An optimizer keeps its latest step functions, so that a further fit need not record again."""
+
+    def __init__(self, settings: Any = None, functions: Any = None) -> None:
+        self.settings, self.functions = settings, functions
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _LastFit, ()  # a copy belongs to another model
+
+
 def put_back(weights: Weights) -> None:
     for tensor, values in weights:
         tensor.assign(values)
@@ -96,9 +107,14 @@ class Stepper:
         clip_norm: float | None,
     ) -> None:
         self._optimizer, self._schedule = optimizer, schedule
-        self._eager, self._compiled = _step_functions(
-            model, loss, optimizer, clip_norm, schedule is not None
-        )
+        scheduled = schedule is not None
+        # The functions hold these objects, so no id can be reused while it is noted here.
+        settings = (*map(id, (model, *model.parameters())), loss, clip_norm, scheduled)
+        last = vars(optimizer).get("_last_fit", _LastFit())
+        if last.settings != settings:
+            functions = _step_functions(model, loss, optimizer, clip_norm, scheduled)
+            last = vars(optimizer)["_last_fit"] = _LastFit(settings, functions)
+        self._eager, self._compiled = last.functions
         self._model = model
         self.find_tensors()
         self._size = max(sum(parameter.size for parameter in model.parameters()), 1)

@@ -73,7 +73,7 @@ def fit(
     if batch_size == "auto":
         batch_size = None if isinstance(optimizer, LBFGS) else 32
     size = sys.maxsize if batch_size is None else count(batch_size, "batch_size")
-    metrics, loss = _named(metrics), batch_loss(loss)
+    metrics, given_loss, loss = _named(metrics), loss, batch_loss(loss)
 
     if y is None and (hasattr(x, "shape") or sample_weight is not None):
         raise TypeError("fit needs the targets y beside x. For an autoencoder, pass x twice.")
@@ -86,7 +86,7 @@ def fit(
         held_out = Feed(validation, batched, model, epochs, "validation ")
         held_out.try_out(loss, min(size, 32))
 
-    stepper = Stepper(model, loss, optimizer, schedule, clip_norm)
+    stepper = Stepper(model, given_loss, optimizer, schedule, clip_norm)
     history, best, lowest, to_beat, waited = History(), None, math.inf, math.inf, 0
     # A model in train mode may have parts that were set to eval on purpose.
     mode = contextlib.nullcontext() if model.training else in_mode(model, True)

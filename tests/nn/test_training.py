@@ -1,4 +1,5 @@
 import _thread
+import copy
 import functools
 
 import numpy as np
@@ -254,3 +255,23 @@ def test_accuracy_takes_labels_one_hot_rows_and_single_logits():
     assert nn.metrics.accuracy([[0, 1], [1, 0]], [[0, 1], [0, 1]]) == 0.5
     assert nn.metrics.accuracy([[0, 1], [1, 0]], [[1], [0]]) == 1
     assert nn.metrics.accuracy([[2.0], [-1.0], [3.0], [1.0]], [1, 0, 1, -1]) == 0.75
+
+
+def test_a_further_fit_records_nothing_and_a_copy_trains_itself():
+    model, traced = network(), []
+    optimizer = nn.optim.Adam(model.parameters())
+
+    def train(model, optimizer, loss=cross_entropy):
+        return nn.fit(model, X, LABELS, loss=loss, optimizer=optimizer, epochs=6, batch_size=10)
+
+    for _ in range(2):
+        train(model, optimizer)
+        traced.append(optimizer._last_fit.functions[1].explain().splitlines()[0])
+    assert traced == ["nn.fit: 2 recordings, 1 compiled."] * 2
+
+    before = model.state_dict()
+    twin, twin_optimizer = copy.deepcopy((model, optimizer))
+    train(twin, twin_optimizer)
+    np.testing.assert_equal(model.state_dict(), before)
+    shifted = train(model, optimizer, lambda logits, y: 1000 + cross_entropy(logits, y))
+    assert min(shifted.loss) > 1000
