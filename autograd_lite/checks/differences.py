@@ -100,11 +100,13 @@ class Probe:
         if not np.isfinite(errors).any():
             return None  # the function is undefined on both sides
         # Once a step is too small to change anything, its zero says nothing about the slope.
-        errors[np.isnan(errors) | ((estimates[:-1] == 0) & (estimates[0] != 0))] = np.inf
+        scale = max(1, np.abs(weights * value).sum())
+        lost = (estimates == 0) & (estimates[0] != 0) & (abs(estimates[0]) * steps < 1e-9 * scale)
+        errors[np.isnan(errors) | lost[:-1]] = np.inf
         best = int(np.argmin(errors))
-        rounding = 1e-11 * max(1, np.abs(weights * value).sum()) / steps[best]
+        rounding = 1e-11 * scale / steps[best]
         slack = min(4 * errors[best], 1e-4 * abs(estimates[best]) + rounding)
-        if agrees(estimates[best], slack):
+        if agrees(estimates[best], slack or ROUNDING / steps[0]):
             return None
         # The sides of a smooth function draw together as the step shrinks.
         gaps = np.abs(rights - lefts)[best : best + 2]

@@ -88,7 +88,8 @@ def backpropagate(
     relevant = set(order)
     totals: defaultdict[Node, Total] = defaultdict(Total)
     for node, seed in seeds:
-        totals[node].add(*seed if type(seed) is Selected else (seed, None))
+        seed, mask = seed if type(seed) is Selected else (seed, None)
+        totals[node].add(seed, mask if _passes_masks(node) else None)
 
     found = {}
     while order:

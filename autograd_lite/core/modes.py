@@ -1,8 +1,8 @@
 """What is switched on in this thread: graph building, and observers of every operation."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from contextvars import ContextVar
+from contextlib import AbstractContextManager, ContextDecorator, contextmanager
+from contextvars import ContextVar, Token
 from typing import Any, NamedTuple
 
 
@@ -39,7 +39,8 @@ class Mode(NamedTuple):
     observers: tuple[Observer, ...]  # outermost first
 
 
-_mode = ContextVar("autograd_lite.mode", default=Mode(True, ()))  # noqa: B039 (immutable)
+_UNOBSERVED = (Mode(False, ()), Mode(True, ()))
+_mode = ContextVar("autograd_lite.mode", default=_UNOBSERVED[True])
 current_mode = _mode.get
 
 
@@ -52,17 +53,26 @@ def switched(mode: Mode) -> Iterator[None]:
         _mode.reset(token)
 
 
-@contextmanager
-def enable_grad(enabled: bool = True) -> Iterator[None]:
+class enable_grad(ContextDecorator):
     """Build graphs again inside `no_grad`. A context manager and a decorator."""
-    token = _mode.set(Mode(enabled, current_mode().observers))
-    try:
-        yield
-    finally:
-        _mode.reset(token)
+
+    def __init__(self, enabled: bool = True) -> None:
+        self._enabled = enabled
+        self._tokens: list[Token[Mode]] = []
+
+    def __enter__(self) -> None:
+        observers = current_mode().observers
+        mode = Mode(self._enabled, observers) if observers else _UNOBSERVED[bool(self._enabled)]
+        self._tokens.append(_mode.set(mode))
+
+    def __exit__(self, *_: object) -> None:
+        _mode.reset(self._tokens.pop())
+
+    def _recreate_cm(self) -> "enable_grad":
+        return enable_grad(self._enabled)  # each call of a decorated function, in any thread
 
 
-def no_grad() -> Any:
+def no_grad() -> enable_grad:
     """Build no graph in this thread. A context manager and a decorator.
 
     >>> x = ag.tensor(2.0, requires_grad=True)

@@ -247,7 +247,11 @@ class Tensor(ArrayInterface):
         return round(self.item()) if digits is None else self.round(digits)
 
     def __format__(self, spec: str) -> str:
-        return format(self._data, spec) if spec else str(self)
+        if not spec:
+            return str(self)
+        if self.size == 1:
+            return format(self._data.item(), spec)
+        return np.array2string(self._data, formatter={"all": lambda x: format(x, spec)})
 
     def __repr__(self) -> str:
         text = np.array2string(self._data, separator=", ", prefix="tensor(")

@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special
+
+import autograd_lite as ag
+
+X = np.array([0.5, 1.5, 3.0])
+gammaln = ag.primitive(special.gammaln, lambda g, y, x: g * special.digamma(x))
+
+
+def test_opaque_code_works_at_first_order_everywhere():
+    slope = ag.grad(lambda x: gammaln(x).sum())
+    compiled = ag.jit(slope, strict=True)
+    for k in range(6):
+        assert_allclose(compiled(X + k), special.digamma(X + k))
+    assert_allclose(ag.vmap(slope)(X), special.digamma(X))
+    assert_allclose(ag.grad(lambda x: ag.vmap(gammaln)(x).sum())(X), special.digamma(X))
+    assert_allclose(ag.jacobian(lambda k: gammaln(k * X))(1.0), X * special.digamma(X))
+    assert ag.gradcheck(gammaln, X)
+    with pytest.raises(ag.UnsupportedError, match="input 0 of gammaln"):
+        ag.grad(slope)(1.0)
+
+
+def test_numpy_rules_give_every_order_and_may_broadcast():
+    power = ag.primitive(
+        lambda a, b, n: a * b**n,
+        lambda g, y, a, b, n: g * b**n,
+        lambda g, y, a, b, n: g * a * n * b ** (n - 1),
+    )
+    assert ag.gradcheck(lambda a, b: power(a, b, n=3), X[:, None], X, order=3)
+    with pytest.raises(TypeError, match="by position"):
+        power(X, X, n=ag.tensor(3.0))
+
+
+def test_vmap_uses_the_rule_and_not_the_forwards_own_slope():
+    straight_through = ag.primitive(np.floor, lambda g, y, x: g)
+    assert_array_equal(ag.grad(lambda x: ag.vmap(straight_through)(x).sum())(X), [1, 1, 1])
+
+
+@pytest.mark.parametrize("alias", [lambda a: a, lambda a: a[::-1][::-1]])
+def test_a_result_never_aliases_an_array_of_the_users(alias):
+    buffer = np.ones(3)
+    cached = ag.primitive(lambda x: alias(buffer), lambda g, y, x: alias(buffer))
+    x = ag.tensor(X, requires_grad=True)
+    results = [cached(x), ag.primitive(lambda x, a: alias(a))(x, buffer)]
+    results[0].sum().backward()
+    buffer[:] = 0
+    for result in (*results, x.grad):
+        assert_array_equal(result.numpy(), [1, 1, 1])
+
+
+def test_a_forward_cannot_write_to_its_input():
+    with pytest.raises(ValueError, match="read-only"):
+        ag.primitive(lambda x: np.negative(x, out=x))(ag.tensor(X))
+
+
+@pytest.mark.parametrize("shape", [(), (2,), (3, 1), (2, 3)])
+def test_a_rule_of_the_wrong_shape_is_named(shape):
+    wrong = ag.primitive(np.sin, lambda g, y, x: np.ones(shape))
+    with pytest.raises(ValueError, match=r"input 0 of sin returned shape .* \(3,\)"):
+        ag.grad(lambda x: wrong(x).sum())(X)
+
+
+def test_a_missing_rule_is_named():
+    with pytest.raises(ag.UnsupportedError, match="add has no rule for input 1"):
+        ag.grad(ag.primitive(np.add, lambda g, y, a, b: g), 1)(1.0, 2.0)

@@ -1,0 +1,89 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import autograd_lite as ag
+import nn
+from autograd_lite.core import Observer, observing
+
+X = np.random.default_rng(0).normal(size=(4, 3))
+
+
+def test_axes_containers_and_nesting():
+    mapped = ag.vmap(lambda p, k: (p["a"] * p["b"] * k, 1.0), ({"a": 1, "b": None}, None), (1, 0))
+    product, constant = mapped({"a": X, "b": X[:, 0]}, 2)
+    assert_allclose(product, 2 * X * X[:, :1])
+    assert_array_equal(constant, np.ones(3), strict=True)
+    assert_allclose(ag.vmap(ag.vmap(np.dot, (None, 0)), (0, None))(X, X), X @ X.T)
+    assert ag.vmap(np.cumsum)(X[:0]).shape == (0, 3)
+
+
+@settings(max_examples=150)
+@given(st.lists(st.sampled_from("aab0:nt"), max_size=3), st.integers(0, 4), st.booleans())
+def test_any_index(kinds, dots, x_varies):
+    random = np.random.default_rng(0)
+    x, a = random.normal(size=(5, 2, 3, 4, 2)), random.integers(0, 2, (5, 3, 2))
+    x = x if x_varies else x[[0] * 5]
+
+    def function(x, a):
+        entries = {"a": a, "b": np.array([1, 0]), "0": 1, ":": slice(1, None), "n": None, "t": True}
+        index = [entries[kind] for kind in kinds]
+        index = tuple(index if dots == 4 else [*index[:dots], ..., *index[dots:]])
+        x = ag.astensor(x)
+        return x[index], x.at[index].set(-x[index]), x.at[index].add(x[index])
+
+    results = ag.vmap(function, (0 if x_varies else None, 0))(x if x_varies else x[0], a)
+    for row in range(5):
+        for result, expected in zip(results, function(x[row], a[row]), strict=True):
+            assert_allclose(result[row], expected.numpy(), strict=True)
+
+
+def test_per_sample_gradients_take_no_more_operations_for_more_samples():
+    model = nn.MLP([3, 5, 2], dtype=np.float64)
+    parameters, labels = dict(model.named_parameters()), np.array([0, 1, 1, 0])
+
+    def loss(parameters, x, y):
+        return nn.losses.cross_entropy(nn.call(model, parameters, x[None]), y[None])
+
+    class Counter(Observer):
+        count = 0
+
+        def operation(self, primitive, args, params, result):
+            self.count += 1
+
+    per_sample = ag.vmap(ag.grad(loss), (None, 0, 0))
+    with observing(few := Counter()):
+        per_sample(parameters, X[:2], labels[:2])
+    with observing(many := Counter()):
+        gradients = per_sample(parameters, X, labels)
+    assert few.count == many.count
+    for row in range(4):
+        model.zero_grad()
+        nn.losses.cross_entropy(model(X[[row]]), labels[[row]]).backward()
+        for name, parameter in parameters.items():
+            assert_allclose(gradients[name].numpy()[row], parameter.grad.numpy(), atol=1e-14)
+    ag.gradcheck(ag.vmap(model), X, parameters=parameters, order=2)
+
+
+def test_each_sample_draws_its_own_numbers():
+    draws = ag.vmap(ag.vmap(lambda x: ag.random.normal(size=2)))(X)
+    assert len(np.unique(draws)) == 24
+    generator = np.random.default_rng(0)
+    for draw in (lambda x: x + np.random.rand(), lambda x: x + generator.normal()):
+        with pytest.raises(RuntimeError, match=r"ag\.random"):
+            ag.vmap(draw)(X)
+
+
+def test_what_cannot_be_batched_is_refused():
+    with pytest.raises(TypeError, match=r"np\.where"):
+        ag.vmap(lambda x: x if x[0] > 0 else -x)(X)
+    with pytest.raises(ValueError, match=r"4.*3"):
+        ag.vmap(np.add)(X, X.T)
+    with pytest.raises(ValueError, match="not -1"):
+        ag.vmap(lambda x: ag.check(x > 0, "not {}", x))(np.array([1, -1]))
+    state = ag.tensor(np.zeros(3))
+    with pytest.raises(RuntimeError, match="from outside"):
+        ag.vmap(state.assign)(X)
+    assert not state.numpy().any()
