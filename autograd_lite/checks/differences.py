@@ -37,7 +37,7 @@ class Probe:
 
     def _run(self, points: Sequence[Array]) -> Trace:
         with no_grad():
-            return Trace(self.function, points)
+            return Trace(lambda variables: self.function(*variables), points)
 
     def gradients(self, weights: Array) -> list[Array]:
         """The gradient of `weights @ results` for each point, by backpropagation."""

@@ -111,7 +111,7 @@ def _derivative(function: Function, order: int) -> Function:
     """The gradient of a fixed random sum of the results, `order` times over."""
 
     def gradient(*variables: Tensor) -> Any:
-        trace = Trace(function, variables)
+        trace = Trace(lambda variables: function(*variables), variables)
         random = np.random.default_rng(order)
         seeds = [random.uniform(0.5, 1.5, y.shape) if y.size > 1 else 1 for y in trace.outputs]
         pairs = zip(seeds, trace.outputs, strict=True)

@@ -54,12 +54,12 @@ def unbroadcast(array: Any, shape: tuple[int, ...], combine: Any = np.sum) -> An
 
 
 class Total:
-    """The sum of the cotangents that have reached one value so far."""
+    """The sum of the cotangents that have reached one value so far, if some have masks or parts."""
 
     __slots__ = ("cotangent", "mask", "parts")
 
-    def __init__(self) -> None:
-        self.cotangent: Any = None
+    def __init__(self, cotangent: Any) -> None:
+        self.cotangent = cotangent
         self.mask: Any = None  # None: every element is selected
         self.parts: list[Part] = []
 
@@ -80,3 +80,19 @@ class Total:
                 mask = scatter(masks, places, shape)
             self.add(scatter([part.cotangent for part in self.parts], places, shape), mask)
         return self.cotangent, self.mask
+
+
+def total_of(totals: dict[Any, Any], node: Any) -> Total:
+    total = totals.get(node)
+    if type(total) is not Total:
+        total = totals[node] = Total(total)
+    return total
+
+
+def accumulate(totals: dict[Any, Any], node: Any, cotangent: Any, mask: Any) -> None:
+    """Add to the total of `node`, which stays a bare array for as long as it can."""
+    earlier = totals.get(node)
+    if mask is not None or type(earlier) is Total:
+        total_of(totals, node).add(cotangent, mask)
+    else:
+        totals[node] = cotangent if earlier is None else earlier + cotangent

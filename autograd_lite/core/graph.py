@@ -1,17 +1,17 @@
 """The graph that the forward pass leaves behind, and the backward pass over it."""
 
 import itertools
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from .cotangents import Part, Selected, Total, keep, unbroadcast
+from .cotangents import Part, Selected, Total, accumulate, keep, total_of, unbroadcast
 from .modes import current_mode, notify
 
 _clock = itertools.count()
+_age = attrgetter("time")
 
 
 class Node:
@@ -53,7 +53,7 @@ def topological_order(roots: Iterable[Node], since: int = 0) -> list[Node]:
             if parent is not None and parent not in found and parent.time >= since:
                 found.add(parent)
                 stack.append(parent)
-    return sorted(found, key=attrgetter("time"))
+    return sorted(found, key=_age)
 
 
 def leads_to_leaf(roots: Iterable[Node], since: int = 0) -> bool:
@@ -84,46 +84,49 @@ def backpropagate(
     fill a `.grad`. Rules run on plain arrays, or on Tensors made by `wrap`, in which case the
     backward pass is itself a computation that can be differentiated or compiled.
     """
-    order = _between([node for node, _ in seeds], targets)
-    relevant = set(order)
-    totals: defaultdict[Node, Total] = defaultdict(Total)
+    order, relevant = _between([node for node, _ in seeds], targets)
+    totals: dict[Node, Any] = {}
     for node, seed in seeds:
-        seed, mask = seed if type(seed) is Selected else (seed, None)
-        totals[node].add(seed, mask if _passes_masks(node) else None)
+        if type(seed) is Selected:
+            accumulate(totals, node, seed.cotangent, seed.mask if _passes_masks(node) else None)
+        else:
+            accumulate(totals, node, seed, None)
 
     found = {}
     while order:
         node = order.pop()  # every use of this value came later, so its total is complete
-        if node in totals:
-            cotangent, mask = totals.pop(node).finish(_passes_masks(node))
+        cotangent, mask = totals.pop(node, None), None
+        if cotangent is not None:
+            if type(cotangent) is Total:
+                cotangent, mask = cotangent.finish(_passes_masks(node))
             if node.holder is not None if targets is None else node in targets:
                 found[node] = cotangent
-            wanted = [parent in relevant for parent in node.parents]
-            if True in wanted:
-                _send_to_parents(node, cotangent, mask, wanted, totals, wrap)
+            if node.primitive is not None:
+                wanted = list(map(relevant.__contains__, node.parents))
+                if True in wanted:
+                    _send_to_parents(node, cotangent, mask, wanted, totals, wrap)
         if not retain_graph and node.primitive is not None:
             node.free()
     return found
 
 
-def _between(roots: list[Node], targets: Collection[Node] | None) -> list[Node]:
-    """The nodes on a path from a target to a root, in topological order."""
-    oldest = min((target.time for target in targets or ()), default=0)
-    order = topological_order(roots, since=oldest)
-    for node in order:
-        if node.inputs is None and node.primitive is not None and node.time >= oldest:
+def _between(roots: list[Node], targets: Collection[Node] | None) -> tuple[list[Node], set[Node]]:
+    """The nodes on a path from a target to a root: in topological order, and as a set."""
+    order = []
+    reached = set(targets or ())
+    for node in topological_order(roots, since=min(map(_age, targets)) if targets else 0):
+        if node.inputs is None and node.primitive is not None:
+            if targets and node.time < min(map(_age, targets)):
+                continue
             raise RuntimeError(
                 f"backward has already run through this {node.primitive.name} and freed its "
                 "graph. Compute the value again, pass retain_graph=True to the first backward, "
                 "or .detach() a value that is carried over from an earlier step."
             )
-    if targets is None:
-        return order
-    reached = set(targets)
-    for node in order:
-        if not reached.isdisjoint(node.parents):
+        if targets is None or not reached.isdisjoint(node.parents) or node in reached:
             reached.add(node)
-    return [node for node in order if node in reached]
+            order.append(node)
+    return order, reached
 
 
 def _send_to_parents(
@@ -131,7 +134,7 @@ def _send_to_parents(
     cotangent: Any,
     mask: Any,
     wanted: list[bool],
-    totals: defaultdict[Node, Total],
+    totals: dict[Node, Any],
     wrap: Callable[[Any, Node | None], Any] | None,
 ) -> None:
     """One step of the chain rule: add to the total of each wanted parent."""
@@ -150,26 +153,27 @@ def _send_to_parents(
         with np.errstate(all="ignore"):  # unselected elements may well overflow
             shares = list(_masked_shares(node, cotangent, mask, result, inputs, wanted))
 
-    sent: list[Any] = []
-    for share, parent, value in zip(shares, node.parents, node.inputs, strict=True):
+    sent: list[Any] = [None] * len(wanted)
+    for position, parent in enumerate(node.parents):
+        share = shares[position]
         if share is None or parent is None:
-            share = None
-        elif type(share) is Part:
-            totals[parent].parts.append(share)
-            share = share.cotangent
-        else:
-            selected = None
-            if type(share) is Selected:
-                if _passes_masks(parent):
-                    selected = unbroadcast(share.mask, value.shape, np.any)
-                share = keep(share.cotangent, share.mask)
-            if share.shape != value.shape:
-                share = unbroadcast(share, value.shape)
-            if share.dtype != value.dtype:
-                share = share.astype(value.dtype)
-            totals[parent].add(share, selected)
-        sent.append(share)
-    if current_mode().observers:
+            continue
+        if type(share) is Part:
+            total_of(totals, parent).parts.append(share)
+            sent[position] = share.cotangent
+            continue
+        value, selected = node.inputs[position], None
+        if type(share) is Selected:
+            if _passes_masks(parent):
+                selected = unbroadcast(share.mask, value.shape, np.any)
+            share = keep(share.cotangent, share.mask)
+        if share.shape != value.shape:
+            share = unbroadcast(share, value.shape)
+        if share.dtype is not value.dtype and share.dtype != value.dtype:
+            share = share.astype(value.dtype)
+        accumulate(totals, parent, share, selected)
+        sent[position] = share
+    if wrap is not None and current_mode().observers:
         notify("pulled_back", node, cotangent, sent)
 
 

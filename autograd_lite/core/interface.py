@@ -120,7 +120,7 @@ class ArrayInterface:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._data.shape
+        return self._data.shape  # type: ignore[no-any-return]
 
     @property
     def dtype(self) -> np.dtype[Any]:

@@ -72,7 +72,7 @@ class Primitive:
             else:
                 return self._call_converted(args, params)
 
-        data = self.forward(*inputs, **params)
+        data = self.forward(*inputs, **params) if params else self.forward(*inputs)
         if not any_tensor:
             return data
         if type(data) is not np.ndarray:
@@ -108,7 +108,8 @@ class Primitive:
         if self.joint is not None:
             return self.joint(g, result, inputs, wanted, **params)
         shares = [None] * len(inputs)
+        operands = (g, result, *inputs)
         for position, rule in enumerate(self.rules):
             if rule is not None and wanted[position]:
-                shares[position] = rule(g, result, *inputs, **params)
+                shares[position] = rule(*operands, **params) if params else rule(*operands)
         return shares

@@ -7,8 +7,12 @@ from typing import Any
 Structure = tuple[type, tuple[Any, ...] | None, tuple[Any, ...]] | None
 """None for a leaf; else the container's type, its keys if it is a dict, and its children."""
 
+_CONTAINERS = (dict, list, tuple)
+
 
 def flatten(tree: Any) -> tuple[list[Any], Structure]:
+    if not isinstance(tree, _CONTAINERS):
+        return [tree], None
     leaves: list[Any] = []
     return leaves, _collect(tree, leaves)
 
@@ -24,7 +28,7 @@ def _collect(tree: Any, leaves: list[Any]) -> Structure:
 
 
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
-    return _build(structure, iter(leaves))
+    return next(iter(leaves)) if structure is None else _build(structure, iter(leaves))
 
 
 def _build(structure: Structure, leaves: Iterator[Any]) -> Any:

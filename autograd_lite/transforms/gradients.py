@@ -17,25 +17,26 @@ def trace_call(
     function: Function, argnums: Argnums, args: Any, kwargs: Any, has_aux: bool = False
 ) -> Trace:
     """Trace a call with respect to one argument, or to a tuple of them."""
-    single = not isinstance(argnums, tuple | list | range)
-    numbers: Any = [argnums] if single else argnums
     count = len(args)
+    if type(argnums) is int and 0 <= argnums < count:
+        before, after = args[:argnums], args[argnums + 1 :]
+        return Trace(lambda x: function(*before, x, *after, **kwargs), args[argnums], has_aux)
+    numbers = np.ravel(argnums).tolist()
     positions = [number % count for number in numbers if -count <= number < count]
     if len(set(positions)) != len(numbers):
         raise TypeError(
             f"argnums={argnums} must name distinct positional arguments, and the call has {count}."
         )
+    if np.ndim(argnums) == 0:
+        return trace_call(function, positions[0], args, kwargs, has_aux)
 
-    def of_chosen(*chosen: Any) -> Any:
+    def of_chosen(chosen: Any) -> Any:
         merged = list(args)
         for position, value in zip(positions, chosen, strict=True):
             merged[position] = value
         return function(*merged, **kwargs)
 
-    trace = Trace(of_chosen, [args[position] for position in positions], has_aux)
-    if single:
-        trace.input_structure = trace.input_structure[2][0]  # type: ignore[index]
-    return trace
+    return Trace(of_chosen, tuple([args[position] for position in positions]), has_aux)
 
 
 def _gradient(trace: Trace) -> list[Any]:
@@ -97,7 +98,7 @@ def vjp(function: Function, *args: Any) -> tuple[Any, Function]:
     >>> pull_back(np.array([1.0, 10.0]))
     (array([ 2., 40.]),)
     """
-    trace = Trace(function, args)
+    trace = Trace(lambda args: function(*args), args)
 
     def pull_back(cotangent: Any) -> Any:
         seeds = matching(cotangent, trace.output_structure, trace.outputs, "The cotangent")
@@ -114,7 +115,7 @@ def transposed(trace: Trace) -> Trace:
     """
     with np.errstate(all="ignore"):  # any cotangents will do, and what they give is not used
         ones = [np.ones(y.shape, y.dtype) for y in trace.outputs]
-        return Trace(lambda *cotangents: trace.pull(cotangents), ones)
+        return Trace(trace.pull, ones)
 
 
 def jvp(function: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
@@ -125,7 +126,7 @@ def jvp(function: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> 
     """
     if not isinstance(primals, tuple | list):
         raise TypeError("jvp takes a tuple of arguments, as in jvp(f, (x,), (v,)).")
-    trace = Trace(function, primals)
+    trace = Trace(lambda args: function(*args), primals)
     seeds = matching(tangents, trace.input_structure, trace.inputs, "The tangent")
     results = trace.deliver(
         trace.outputs + transposed(trace).pull(seeds, last=True), all(map(is_plain, seeds))

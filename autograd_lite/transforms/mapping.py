@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..core import Node, Tensor, as_operand, tree
+from ..core import Node, as_operand, tree
 from .batching import run_batched
 from .batching_rules import Batch
 from .trace import deliver, is_plain
@@ -58,8 +58,8 @@ def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> C
             )
         outputs, layout = tree.flatten(results)
         axes = tree.flatten_like(out_axes, layout, "out_axes", spread=True)
-        pairs = zip(outputs, axes, strict=True)
-        moved = [np.moveaxis(y, 0, axis) if isinstance(y, Tensor) else y for y, axis in pairs]
+        pairs: Any = zip(outputs, axes, strict=True)
+        moved = [None if y is None else np.moveaxis(y, 0, axis) for y, axis in pairs]
         return tree.unflatten(layout, deliver(moved, plain, start))
 
     return mapped

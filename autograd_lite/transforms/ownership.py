@@ -34,6 +34,6 @@ def lend(values: Any) -> list[Any]:
     for value in values:
         if type(value) is np.ndarray:
             value = value.view()
-            value.setflags(False)
+            value.setflags(False)  # type: ignore[call-arg]
         lent.append(value)
     return lent

@@ -1,6 +1,7 @@
 """What all the derivatives share: run a function once, and pull cotangents back through it."""
 
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from ..core.modes import current_mode, enable_grad
 from .ownership import take
 
 NUMBERS = (Tensor, np.ndarray, np.generic, float, int)
+_FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+_node_of = attrgetter("_node")
 
 
 def is_plain(value: Any) -> bool:
@@ -19,33 +22,33 @@ def is_plain(value: Any) -> bool:
 
 
 class Trace:
-    """The graph of `function(*arguments)`, from the leaves of the arguments to those of the result.
+    """The graph of `function(argument)`, from the leaves of the argument to those of the result.
 
     Each input gets a node of its own. That keeps nested derivatives apart, even when both are
     with respect to the same tensor, and keeps backward out of any graph that was there before.
     """
 
     def __init__(
-        self, function: Callable[..., Any], arguments: Sequence[Any], has_aux: bool = False
+        self, function: Callable[[Any], Any], argument: Any, has_aux: bool = False
     ) -> None:
-        leaves, self.input_structure = tree.flatten(tuple(arguments))
+        leaves, self.input_structure = tree.flatten(argument)
         self.plain = all(map(is_plain, leaves))
         self.start = Node().time
+        self.inputs = list(map(_variable, leaves))
+        self.targets: list[Any] = list(map(_node_of, self.inputs))
+        self.aux = None
         grad_enabled = current_mode().grad_enabled
-        self.inputs = [_variable(leaf) for leaf in leaves]
-        self.targets: list[Any] = [variable._node for variable in self.inputs]
         try:
-            with enable_grad():
-                result = function(*tree.unflatten(self.input_structure, self.inputs))
-                self.aux = None
-                if has_aux:
-                    result, self.aux = _pair(result)
-                outputs, self.output_structure = tree.flatten(result)
-                self.outputs = [as_output(leaf) for leaf in outputs]
+            run = function if grad_enabled else enable_grad()(function)
+            result = run(tree.unflatten(self.input_structure, self.inputs))
         finally:
             for target in self.targets:
                 if target.primitive is None:
                     target.free()  # whatever depends on it alone is a constant from here on
+        if has_aux:
+            result, self.aux = _pair(result)
+        outputs, self.output_structure = tree.flatten(result)
+        self.outputs = list(map(as_output, outputs))
         # Whether an outer derivative may want to differentiate this one.
         results = self.outputs + tree.flatten(self.aux)[0] if has_aux else self.outputs
         self.nested = grad_enabled and _depends_on_outside(results, self.start)
@@ -54,33 +57,38 @@ class Trace:
         """The cotangent of each input, from that of each output. None stands for zeros."""
         grad_enabled, observers = current_mode()
         seeds = []
-        build = self.nested
-        for output, cotangent in zip(self.outputs, cotangents, strict=True):
+        on_tensors = bool(observers) or (self.nested and grad_enabled)
+        for position, output in enumerate(self.outputs):
+            cotangent = cotangents[position]
             if output._node is not None and cotangent is not None:
                 seeds.append((output._node, cotangent))
-                build = build or getattr(cotangent, "requires_grad", False)
-        build = build and grad_enabled
-        if build or observers:
-            as_tensor: Any = wrap if self.nested else lambda values, node: wrap(values)
-        else:
-            as_tensor = None
-            seeds = [(node, x._data if isinstance(x, Tensor) else x) for node, x in seeds]
-        with enable_grad(build):
-            found = backpropagate(
-                seeds, set(self.targets), retain_graph=self.nested or not last, wrap=as_tensor
-            )
-        return [
-            found[target] if target in found else np.zeros(variable.shape, variable.dtype)
-            for target, variable in zip(self.targets, self.inputs, strict=True)
-        ]
+                on_tensors = on_tensors or isinstance(cotangent, Tensor)
+        found = backpropagate(
+            seeds,
+            set(self.targets),
+            retain_graph=self.nested or not last,
+            wrap=(wrap if self.nested else _as_constant) if on_tensors else None,
+        )
+        shares = list(map(found.get, self.targets))
+        for position, variable in enumerate(self.inputs):
+            if shares[position] is None:
+                shares[position] = np.zeros(variable.shape, variable.dtype)
+        return shares
 
     def deliver(self, values: list[Any], plain: bool = True) -> list[Any]:
         return deliver(values, plain and self.plain, self.start)
 
 
+def _as_constant(values: Any, node: Node | None) -> Tensor:
+    return wrap(values)
+
+
 def _depends_on_outside(values: Sequence[Any], start: int) -> bool:
-    nodes = [x._node for x in values if isinstance(x, Tensor) and x._node is not None]
-    return leads_to_leaf(nodes, start)
+    nodes = []
+    for value in values:
+        if isinstance(value, Tensor) and value._node is not None:
+            nodes.append(value._node)
+    return bool(nodes) and leads_to_leaf(nodes, start)
 
 
 def deliver(values: list[Any], plain: bool, start: int) -> list[Any]:
@@ -105,7 +113,7 @@ def deliver(values: list[Any], plain: bool, start: int) -> list[Any]:
 
 def _variable(value: Any) -> Tensor:
     """`value` as a float Tensor with a new node."""
-    if type(value) is np.ndarray and value.dtype in (np.float64, np.float32):
+    if type(value) is np.ndarray and value.dtype in _FLOATS:
         variable = Tensor(value) if current_mode().observers else wrap(value.copy())
     else:
         try:
@@ -132,6 +140,8 @@ def _pair(result: Any) -> Sequence[Any]:
 
 
 def as_output(value: Any) -> Tensor:
+    if type(value) is Tensor:
+        return value
     if not isinstance(value, NUMBERS):
         raise TypeError(
             f"The function must return arrays or numbers, but returned {type(value).__name__}."
