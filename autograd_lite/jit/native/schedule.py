@@ -17,6 +17,8 @@ _SLICE_BYTES = 160 * 1024  # leaves room in a second-level cache for what all th
 _CYCLES_PER_THREAD = 12_000  # less work than this does not repay handing it over
 _TRIVIAL_CYCLES = 400
 _FEWEST_ROWS = 8
+_LOPSIDED = 2
+_FLOOR = 4096
 
 
 @dataclass(eq=False)
@@ -45,6 +47,13 @@ def row_stride(kernel: Kernel, axis: int, access: Access) -> int | None:
     low = access.offset + sum(span for span in spans if span < 0)
     high = access.offset + sum(span for span in spans if span > 0)
     return stride if not access.indirect and 0 <= low <= high < stride else None
+
+
+def _extent(kernel: Kernel, access: Access) -> int:
+    """How many elements of one matrix a product's access touches."""
+    return math.prod(
+        n for n, stride in zip(kernel.shape[-3:], access.strides[-3:], strict=True) if stride
+    )
 
 
 def schedule(
@@ -141,16 +150,19 @@ class _Scheduler:
         if longest < 2:
             return None
         enough = min(longest, 2 * _FEWEST_ROWS * self.threads)
-        axes = [axis for axis in axes if kernel.shape[axis] >= enough]
-        if (
-            isinstance(kernel, Product)
-            and kernel.shape[-1] > 16 * math.prod(kernel.shape[-3:-1]) ** 0.5
-        ):
-            return len(kernel.shape) - 1 if len(kernel.shape) - 1 in axes else axes[0]
-        return axes[0]
+        return next(axis for axis in axes if kernel.shape[axis] >= enough)
 
     def _can_slice(self, kernel: Kernel, axis: int) -> bool:
         """Not if slices could write to the same place, unless that is a small total."""
+        if isinstance(kernel, Product) and axis >= len(kernel.shape) - 3:
+            # Where one operand is most of the data, each thread should have its own part of it.
+            *smaller, largest = sorted(kernel.accesses, key=lambda x: _extent(kernel, x))
+            if (
+                _extent(kernel, largest)
+                > _LOPSIDED * sum(_extent(kernel, x) for x in smaller) + _FLOOR
+            ):
+                outermost = max(range(-3, 0), key=lambda i: abs(largest.strides[i]))
+                return axis == len(kernel.shape) + outermost
         elements = sum(access.buffer.size for access in kernel.reads if access.strides[axis])
         return not any(
             access.indirect or (access.strides[axis] == 0 and access.buffer.size * 8 > elements)

@@ -1,0 +1,48 @@
+"""The manual is true: its code runs, its links lead somewhere, and the API page is complete."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import autograd_lite as ag
+import nn
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def code_in(page):
+    return "\n".join(
+        re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    )
+
+
+@pytest.mark.parametrize("page", [*filter(code_in, PAGES)], ids=lambda page: page.name)
+def test_code_runs(page, tmp_path):
+    script = tmp_path / "page.py"
+    script.write_text(code_in(page))
+    strict = ["-W", "error::UserWarning", "-W", "error::RuntimeWarning"]
+    subprocess.run([sys.executable, *strict, script], cwd=tmp_path, check=True, timeout=120)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    targets = re.findall(
+        r"\]\((?!http|#)([^)#\s]+)[^)]*\)", re.sub(r"(?s)`+.*?`+", "", page.read_text())
+    )
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_api_page_names_everything():
+    words = set(re.findall(r"\w+", (ROOT / "docs" / "api.md").read_text()))
+    names = {*ag.__all__, *nn.__all__, *nn.optim.__all__}
+    for module in (ag.random, nn.losses, nn.metrics, nn.schedules, nn.init):
+        defined = {
+            k for k, v in vars(module).items() if getattr(v, "__module__", "") == module.__name__
+        }
+        names |= {name for name in defined if not name.startswith("_")}
+    fused = {"total_squares", "total_cross_entropy"}  # named for the sake of drawings and errors
+    assert names - words - fused == set()
