@@ -13,9 +13,9 @@ from .module import Module
 from .objective import Loss, batch_loss
 from .optim import LBFGS, Optimizer, clip_grad_norm
 from .schedules import Schedule
-from .state import Array, State
+from .state import Array
 
-Weights = list[tuple[ag.Tensor, Array]]
+Weights = list[tuple[ag.Tensor, ag.Tensor]]
 _NOT_FINITE = "the loss became"
 
 
@@ -91,7 +91,7 @@ class _Mark(NamedTuple):
 
     chunk: Chunk
     weights: Weights
-    optimizer: State
+    optimizer: dict[str, ag.Tensor]
     generator: Array
 
 
@@ -129,8 +129,8 @@ class Stepper:
         self._tensors = list({id(tensor): tensor for tensor in held}.values())
 
     def weights(self) -> Weights:
-        """A copy of those tensors' values, for `put_back`."""
-        return [(tensor, tensor.numpy()) for tensor in self._tensors]
+        """Those tensors' present values, for `put_back`. Only what then changes gets copied."""
+        return [(tensor, tensor.detach()) for tensor in self._tensors]
 
     def most_steps(self, batch_size: int) -> int:
         """A chunk of at most about 0.5 s: cheap to mark, and little to lose."""
@@ -138,7 +138,8 @@ class Stepper:
 
     def run(self, chunk: Chunk) -> float:
         """Take the chunk's steps, and return the sum over its rows of their batch's loss."""
-        mark = _Mark(chunk, self.weights(), self._optimizer.state_dict(), ag.random.get_state())
+        state = {name: tensor.detach() for name, tensor in self._optimizer._saved.items()}
+        mark = _Mark(chunk, self.weights(), state, ag.random.get_state())
         try:
             losses = self._take(chunk, chunk.steps)
             if not self._finite():  # no later loss may come to show it
@@ -184,7 +185,7 @@ class Stepper:
         return losses
 
     def _finite(self) -> bool:
-        return all(np.isfinite(p.numpy()).all() for p in self._optimizer.parameters)
+        return all(np.isfinite(p).all() for p in self._optimizer.parameters)
 
     def _go_back(self, mark: _Mark) -> None:
         put_back(mark.weights)

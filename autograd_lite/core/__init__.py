@@ -1,5 +1,6 @@
 """Backpropagation. Read `primitive`, then `graph`, then `tensor`; the rest supports them."""
 
+from . import allocator  # noqa: F401 (for its effect)
 from .cotangents import Part, Selected
 from .graph import Node, backpropagate, topological_order
 from .interface import UnsupportedError, implements

@@ -15,7 +15,7 @@ from .loops import emit_loop
 from .machine import Target
 from .memory import Plan
 from .products import best_tiling, emit_product
-from .schedule import Stage
+from .schedule import THREAD_GAP, Stage
 
 SHARE_OUT = "autograd_lite_share_out"
 _TINY = 16  # elements
@@ -77,9 +77,8 @@ class _Emitter:
             for rows in _slices(stage)
             if isinstance(kernel, Product)
         ]
-        self.share_bytes = (
-            plan.scratch_bytes + math.ceil(max(packing, default=0) / ALIGNMENT) * ALIGNMENT
-        )
+        used = plan.scratch_bytes + max(packing, default=0)
+        self.share_bytes = used + -used % ALIGNMENT + THREAD_GAP
 
     def _arena(self, code: Function) -> Pointer:
         return Pointer(Pointer(code.parameters[0], ADDRESS).load(), BYTE)

@@ -2,7 +2,7 @@
 
 A tile is a few rows by a few vectors. Each step along the depth loads a row of B's panel and
 multiplies it by one element from each row of A. Where it pays, the panel is first packed into
-contiguous memory, in blocks of a depth that keeps it in the first-level cache.
+contiguous memory, in blocks of a depth that keeps it in cache.
 """
 
 import math
@@ -12,7 +12,7 @@ from .builder import Function, Pointer, Variable, Vector
 from .kernels import Product
 from .machine import Target
 
-_PANEL_BYTES = 16 * 1024
+_PANEL_BYTES = 64 * 1024
 _FAR_BYTES = 512  # rows this far apart crowd into a few sets of the cache
 
 

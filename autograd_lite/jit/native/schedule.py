@@ -13,12 +13,11 @@ from .arithmetic import cycles
 from .kernels import Access, Buffer, Dataflow, Kernel, Loop, Product, Step, Store
 from .machine import Target
 
-_SLICE_BYTES = 160 * 1024  # leaves room in a second-level cache for what all the slices share
-_CYCLES_PER_THREAD = 12_000  # less work than this does not repay handing it over
+THREAD_GAP = 8192  # bytes between two threads' memory, so that neither prefetches the other's
+_SLICE_BYTES = 256 * 1024  # leaves room in a second-level cache for what all the slices share
+_CYCLES_PER_THREAD = 8000  # less work than this does not repay handing it over
 _TRIVIAL_CYCLES = 400
 _FEWEST_ROWS = 8
-_LOPSIDED = 2
-_FLOOR = 4096
 
 
 @dataclass(eq=False)
@@ -157,10 +156,7 @@ class _Scheduler:
         if isinstance(kernel, Product) and axis >= len(kernel.shape) - 3:
             # Where one operand is most of the data, each thread should have its own part of it.
             *smaller, largest = sorted(kernel.accesses, key=lambda x: _extent(kernel, x))
-            if (
-                _extent(kernel, largest)
-                > _LOPSIDED * sum(_extent(kernel, x) for x in smaller) + _FLOOR
-            ):
+            if _extent(kernel, largest) > 4096 + 1.2 * sum(_extent(kernel, x) for x in smaller):
                 outermost = max(range(-3, 0), key=lambda i: abs(largest.strides[i]))
                 return axis == len(kernel.shape) + outermost
         elements = sum(access.buffer.size for access in kernel.reads if access.strides[axis])
@@ -243,7 +239,7 @@ class _Scheduler:
                 if write.strides[axis]:
                     continue
                 size, dtype = write.buffer.size, write.buffer.dtype
-                padded = size + -size % 128  # so that threads write to different cache lines
+                padded = size + -size % 64 + THREAD_GAP // dtype.itemsize
                 partial = Buffer(padded * stage.shares, dtype)
                 stage.partials.add(partial)
                 kernel.writes[position] = write._replace(buffer=partial)
