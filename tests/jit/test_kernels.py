@@ -11,7 +11,15 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import autograd_lite as ag
-from autograd_lite.jit.native import arithmetic, builder, function, machine, runtime, schedule
+from autograd_lite.jit.native import (
+    arithmetic,
+    builder,
+    function,
+    machine,
+    runtime,
+    schedule,
+    stages,
+)
 from tests.jit.twins import assert_same, replayed
 
 HOST = machine.host()
@@ -49,12 +57,10 @@ def compiling_for(target, threads=None, eager_to_slice=False):
         patch.setattr(machine, "host", lambda: target)
         if eager_to_slice:
             patch.setattr(function, "_translations", type(function._translations)())
-            for name, value in (
-                ("SLICE_BYTES", 200),
-                ("CYCLES_PER_THREAD", 2),
-                ("TRIVIAL_CYCLES", 2),
-            ):
-                patch.setattr(schedule, f"_{name}", value)
+            patch.setattr(stages, "_SLICE_BYTES", 200)
+            patch.setattr(stages, "_CYCLES_PER_THREAD", 2)
+            patch.setattr(stages, "FEWEST_ROWS", 1)
+            patch.setattr(schedule, "_TRIVIAL_CYCLES", 2)
         ag.set_num_threads(threads)
         try:
             yield
@@ -210,7 +216,7 @@ def test_random_programs(moves, lengths, dtype, seed, name, threads, eager_to_sl
 
 @given(
     sizes=st.lists(
-        st.integers(2, 40) | st.sampled_from([64, 129, 300, 700]), min_size=3, max_size=3
+        st.integers(2, 40) | st.sampled_from([64, 129, 300, 1101]), min_size=3, max_size=3
     ),
     flips=st.lists(st.booleans(), min_size=3, max_size=3),
     stacks=st.sampled_from([((), ()), ((), ()), ((2,), (2,)), ((3, 1), (2,))]),

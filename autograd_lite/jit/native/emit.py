@@ -14,8 +14,9 @@ from .kernels import Buffer, Kernel, Loop, Product
 from .loops import emit_loop
 from .machine import Target
 from .memory import Plan
-from .products import best_tiling, emit_product
-from .schedule import THREAD_GAP, Stage
+from .products import emit_product
+from .stages import THREAD_GAP, Stage
+from .tiling import best_tiling
 
 SHARE_OUT = "autograd_lite_share_out"
 _TINY = 16  # elements
@@ -149,12 +150,7 @@ class _Emitter:
         if isinstance(kernel, Loop):
             emit_loop(code, kernel, self.target, pointers, first, running)
         elif isinstance(kernel, Product):
-            emit_product(
-                code,
-                kernel,
-                self.target,
-                pointers,
-                first if running else None,
-                Pointer(scratch, BYTE),
-            )
+            pointers.append(Pointer(scratch, pointers[0].dtype))
+            adding = ~first if running else None
+            emit_product(code, kernel, best_tiling(kernel, self.target), pointers, adding)
         caller.call(code.define(inline=kernel.size <= _TINY), args)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ..arrays import ALIGNMENT
 from .kernels import Access, Buffer, Dataflow, Kernel, Loop, copy_loop
-from .schedule import Stage, row_stride
+from .stages import Stage, row_stride
 
 
 @dataclass
