@@ -29,7 +29,7 @@ class Entry:
         self.guards = Guards(
             [*facts, guards.item("the number of threads", vars(threads), "chosen")]
         )
-        self._lines, self._source = recording.signature.lines, recording.source
+        self._lines, self._source = recording.signature.lines, recording.signature.source
 
         name = self._source.name
         lines = [
@@ -43,7 +43,7 @@ class Entry:
             lines.append(f"if {name(first_broken)}({name(self.guards.unplaced)}): return MISS")
         lines.append(f"return then({', '.join(f'a{i}' for i in recording.signature.dynamic)})")
         self._source.namespace.update(MISS=MISS)
-        self.dispatch: Callable[..., Any] = self._source.function("args, kwargs, then", lines)
+        self.dispatch: Callable[..., Any] = self._source.function(["args", "kwargs", "then"], lines)
 
     def agrees_with(self, earlier: "Entry") -> bool:
         """Whether both have one program, and the earlier guards covered all the code that ran."""

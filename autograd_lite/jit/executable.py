@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..core import Primitive
+from .effects import Effects
 from .program import Program, Replay, Value, forward
-from .recording import Recording
 from .simplify import simplify
 from .vocabulary import VIEWS
 
@@ -20,8 +20,8 @@ _SHORTEST_STRETCH = 3
 class Executable:
     """`native` is set if the whole program is one native function, which updates state in place."""
 
-    def __init__(self, recording: Recording, backend: str) -> None:
-        self.program = simplify(recording.program)
+    def __init__(self, effects: Effects, backend: str) -> None:
+        self.program = simplify(effects.program)
         self.native = self.snapshot = None
         self._stretches: list[Any] = []
         self._in_numpy = self.program.operations
@@ -33,7 +33,7 @@ class Executable:
             if all(map(is_native, self.program.operations)) and all(
                 is_native(Value(v.shape, v.dtype)) for v in ends
             ):
-                self.native = NativeFunction(self.program, recording.donors, recording.state)
+                self.native = NativeFunction(self.program, effects.donors, effects.state)
                 self._stretches, self._in_numpy = [self.native], []
             else:
                 mixed = self._split(NativeFunction, is_native)

@@ -129,7 +129,7 @@ class Jitted:
 
         # A step that updates tensors takes its numbers from compiled code even now, so that
         # training gives the same bits wherever it was resumed.
-        exact = bool(recording.writes or recording.grads) and self._backend == "native"
+        exact = bool(recording.effects.state) and self._backend == "native"
         agreed = earlier is not None and entry.agrees_with(earlier)
         if not agreed and not (exact and self._credit > _FULL_CREDIT - 10 * _COMPILING):
             self._remember(entry, earlier)
@@ -139,9 +139,9 @@ class Jitted:
         if entry.executable is None:
             self._credit -= _COMPILING
             try:
-                entry.executable = Executable(recording, self._backend)
+                entry.executable = Executable(recording.effects, self._backend)
             except MemoryError:  # NumPy has just managed, so let it go on
-                entry.executable = Executable(recording, "numpy")
+                entry.executable = Executable(recording.effects, "numpy")
         runner = Runner(recording, entry.executable, functools.partial(jit, backend=self._backend))
         if agreed:
             entry.runner, entry.guards.snapshot = runner, entry.executable.snapshot

@@ -46,8 +46,8 @@ _WRAPPERS: dict[Any, tuple[str, ...]] = {  # immutable, with the attributes that
 }
 
 
-class Unguardable(Exception):
-    """The function reaches something whose changes cannot be noticed."""
+class Unreplayable(Exception):
+    """A recording cannot stand for later calls. The message says why."""
 
 
 class Reach:
@@ -80,7 +80,7 @@ class Reach:
     def _follow(self, thing: Any, path: str, wholly: bool = False) -> None:
         self._values += 1
         if self._values > MOST_VALUES:
-            raise Unguardable(
+            raise Unreplayable(
                 f"it reaches over {MOST_VALUES:,} Python values, as in `{path}`; "
                 "keep data in arrays or Tensors"
             )
@@ -123,7 +123,7 @@ class Reach:
         elif kind is weakref.ref:
             self._computed(thing, thing, path, wholly)
         elif kind in (operator.attrgetter, operator.methodcaller):
-            raise Unguardable(f"there is no telling which attributes `{path}` reads; use a lambda")
+            raise Unreplayable(f"there is no telling which attributes `{path}` reads; use a lambda")
         elif kind is Primitive:
             self._follow((thing.forward, thing.joint, *thing.rules), path)
         elif kind.__module__.partition(".")[0] == ENGINE:
@@ -214,7 +214,7 @@ class Reach:
         try:
             state = pickle.dumps(thing)
         except Exception as error:
-            raise Unguardable(
+            raise Unreplayable(
                 f"there is no telling whether `{path}`, a {type(thing).__name__}, has changed"
             ) from error
         self._count_bytes(len(state), path)
@@ -223,7 +223,7 @@ class Reach:
     def _count_bytes(self, count: int, path: str) -> None:
         self._bytes += count
         if self._bytes > MOST_BYTES:
-            raise Unguardable(
+            raise Unreplayable(
                 f"it reaches over {MOST_BYTES >> 20} MiB of plain data, as in `{path}`, which each "
                 "call would have to compare; pass it as an argument or wrap it in ag.tensor"
             )

@@ -1,10 +1,10 @@
-"""A call's arguments: which are arrays that may vary, and a test that others are like them."""
+"""A call's arguments: which are arrays that may vary, and code that tests a later call's."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core import Tensor, tree
+from ..core import Tensor, current_mode, tree
 from .guards import BY_VALUE, same
 from .program import signature
 from .source import Source
@@ -22,45 +22,48 @@ def is_dynamic(leaf: Any) -> bool:
 
 
 class Signature:
-    """`lines` unpack `args` and `kwargs` into a0, a1, ..., between the tests on each."""
+    """`lines` unpack `args` and `kwargs` into a0, a1, ..., one for each leaf, and test them."""
 
-    def __init__(self, source: Source, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.source = Source(current_mode=current_mode)
         self.lines: list[str | Test] = []
         self.leaves: list[Any] = []
-        self.paths: list[str] = []
-        self._source = source
+        self.dynamic: list[int] = []  # the positions of the arrays among them
+        self.static: list[tuple[str, Any]] = []  # the others, each with its path
         self._unpack("args", args, "args")
         self._unpack("kwargs", kwargs, "kwargs")
-        self.dynamic = [i for i, leaf in enumerate(self.leaves) if is_dynamic(leaf)]
+        self.require(f"current_mode() == {self.source.name(current_mode())}", "no_grad")
+
+    def require(self, expression: str, subject: str) -> None:
+        self.lines.append(Test(expression, subject))
 
     def _unpack(self, variable: str, value: Any, path: str) -> None:
-        name = self._source.name
+        name = self.source.name
         keys = list(value) if isinstance(value, dict) else range(len(value))
         tests = [] if variable == path else [f"type({variable}) is {name(type(value))}"]
         tests.append(f"len({variable}) == {len(value)}" if value else f"not {variable}")
         if value and isinstance(value, dict):
             tests.append(f"list({variable}) == {name(keys)}")
-        self.lines.append(Test(" and ".join(tests), f"the structure of {path}"))
+        self.require(" and ".join(tests), f"the structure of {path}")
         for key in keys:
             item, where = value[key], f"{path}[{key!r}]"
-            is_leaf = not isinstance(item, list | tuple | dict) or tree.flatten(item)[1] is None
+            is_leaf = tree.flatten(item)[1] is None
             target = f"a{len(self.leaves)}" if is_leaf else f"c{len(self.lines)}"
             self.lines.append(f"{target} = {variable}[{key if type(key) is int else name(key)}]")
-            if not is_leaf:
-                self._unpack(target, item, where)
-                continue
-            self.leaves.append(item)
-            self.paths.append(where)
-            if is_dynamic(item):
-                array = f"{target}._data" if isinstance(item, Tensor) else target
-                dtype = name(item.dtype)
-                test = (
-                    f"type({target}) is {name(type(item))} and {array}.shape == {item.shape} "
-                    f"and ({array}.dtype is {dtype} or {array}.dtype == {dtype})"
-                )
-                self.lines.append(Test(test, f"{where}, which was {signature(item)},"))
-            else:
-                test = f"{target} is {name(item)}"
-                if isinstance(item, BY_VALUE):
-                    test += f" or {name(same)}({target}, {name(item)})"
-                self.lines.append(Test(test, where))
+            (self._leaf if is_leaf else self._unpack)(target, item, where)
+
+    def _leaf(self, variable: str, leaf: Any, path: str) -> None:
+        name = self.source.name
+        if is_dynamic(leaf):
+            self.dynamic.append(len(self.leaves))
+            array = f"{variable}._data" if isinstance(leaf, Tensor) else variable
+            self.require(
+                f"type({variable}) is {name(type(leaf))} and {array}.shape == {leaf.shape} and "
+                f"({array}.dtype is {name(leaf.dtype)} or {array}.dtype == {name(leaf.dtype)})",
+                f"{path}, which was {signature(leaf)},",
+            )
+        else:
+            self.static.append((path, leaf))
+            equal = f" or {name(same)}({variable}, {name(leaf)})" * isinstance(leaf, BY_VALUE)
+            self.require(f"{variable} is {name(leaf)}{equal}", path)
+        self.leaves.append(leaf)

@@ -16,8 +16,8 @@ class Source:
         self.namespace[name] = thing
         return name
 
-    def function(self, parameters: str, lines: list[str]) -> Callable[..., Any]:
-        text = "\n    ".join([f"def function({parameters}):", *lines])
+    def function(self, parameters: list[str], lines: list[str]) -> Callable[..., Any]:
+        text = "\n    ".join([f"def function({', '.join(parameters)}):", *lines])
         defined: dict[str, Any] = {}
         exec(compile(text, "<jit>", "exec"), self.namespace, defined)
         return defined["function"]  # type: ignore[no-any-return]
