@@ -12,11 +12,19 @@ import numpy as np
 from .interface import IMPLEMENTATIONS
 
 
-class Selected(NamedTuple):
-    """A rule's answer when only the elements in `mask` took part."""
+class Selected:
+    """A cotangent of which only the elements in `mask` took part. A rule may answer with one.
 
-    cotangent: Any
-    mask: Any
+    Unless it is `zeroed`, the others hold anything: along a chain of elementwise operations they
+    meet no selected element, so it is enough to clear them at its end.
+    """
+
+    __slots__ = ("cotangent", "mask", "zeroed")
+
+    def __init__(self, cotangent: Any, mask: Any, zeroed: bool = False) -> None:
+        self.cotangent = cotangent
+        self.mask = mask
+        self.zeroed = zeroed
 
 
 class Part(NamedTuple):
@@ -30,7 +38,7 @@ class Part(NamedTuple):
     place: Any
     scatter: Callable[..., Any]
     shape: tuple[int, ...]
-    mask: Any = None
+    mask: Any = np.True_
 
 
 def keep(values: Any, mask: Any) -> Any:
@@ -53,46 +61,42 @@ def unbroadcast(array: Any, shape: tuple[int, ...], combine: Any = np.sum) -> An
     return IMPLEMENTATIONS[combine](array, axes).reshape(shape) if axes else array
 
 
-class Total:
-    """The sum of the cotangents that have reached one value so far, if some have masks or parts."""
-
-    __slots__ = ("cotangent", "mask", "parts")
-
-    def __init__(self, cotangent: Any) -> None:
-        self.cotangent = cotangent
-        self.mask: Any = None  # None: every element is selected
-        self.parts: list[Part] = []
-
-    def add(self, cotangent: Any, mask: Any) -> None:
-        if self.cotangent is None:
-            self.cotangent, self.mask = cotangent, mask
-        else:
-            self.cotangent = self.cotangent + cotangent
-            self.mask = None if mask is None or self.mask is None else self.mask | mask
-
-    def finish(self, wants_mask: bool) -> tuple[Any, Any]:
-        if self.parts:
-            _, _, scatter, shape, _ = self.parts[0]
-            places = [part.place for part in self.parts]
-            mask = None
-            if wants_mask and (self.cotangent is None or self.mask is not None):
-                masks = [np.True_ if part.mask is None else part.mask for part in self.parts]
-                mask = scatter(masks, places, shape)
-            self.add(scatter([part.cotangent for part in self.parts], places, shape), mask)
-        return self.cotangent, self.mask
+def cleared(total: Any) -> Any:
+    """A cotangent as a bare array, with zeros for what was not selected."""
+    if type(total) is not Selected:
+        return total
+    return total.cotangent if total.zeroed else keep(total.cotangent, total.mask)
 
 
-def total_of(totals: dict[Any, Any], node: Any) -> Total:
-    total = totals.get(node)
-    if type(total) is not Total:
-        total = totals[node] = Total(total)
-    return total
+def add(first: Any, second: Any) -> Any:
+    """The sum of two cotangents. An element is selected if it is in either."""
+    if type(first) is not Selected or type(second) is not Selected:
+        return cleared(first) + cleared(second)
+    if first.mask is second.mask:
+        zeroed = first.zeroed and second.zeroed
+        return Selected(first.cotangent + second.cotangent, first.mask, zeroed)
+    return Selected(cleared(first) + cleared(second), first.mask | second.mask, True)
 
 
-def accumulate(totals: dict[Any, Any], node: Any, cotangent: Any, mask: Any) -> None:
-    """Add to the total of `node`, which stays a bare array for as long as it can."""
-    earlier = totals.get(node)
-    if mask is not None or type(earlier) is Total:
-        total_of(totals, node).add(cotangent, mask)
-    else:
-        totals[node] = cotangent if earlier is None else earlier + cotangent
+def add_parts(total: Any, parts: list[Part], wants_mask: bool) -> Any:
+    """`total`, which may be None, plus all the parts."""
+    cotangents, places, (scatter, *_), (shape, *_), masks = zip(*parts, strict=True)
+    whole = scatter(cotangents, places, shape)
+    if wants_mask and (total is None or type(total) is Selected):
+        whole = Selected(whole, scatter(masks, places, shape), True)
+    return whole if total is None else add(total, whole)
+
+
+def fitted(share: Any, value: Any, wants_mask: bool, clear: bool) -> Any:
+    """A rule's answer in the shape and dtype of the input `value`."""
+    mask = share.mask if wants_mask and type(share) is Selected else None
+    if mask is not None:
+        array = share.cotangent
+        if not clear and array.shape == mask.shape == value.shape and array.dtype is value.dtype:
+            return share
+    array = cleared(share)
+    if array.shape != value.shape:
+        array = unbroadcast(array, value.shape)
+    if array.dtype != value.dtype:
+        array = array.astype(value.dtype)
+    return array if mask is None else Selected(array, unbroadcast(mask, value.shape, np.any), True)

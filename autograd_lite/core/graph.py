@@ -1,17 +1,18 @@
 """The graph that the forward pass leaves behind, and the backward pass over it."""
 
 import itertools
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextvars import copy_context
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from .cotangents import Part, Selected, Total, accumulate, keep, total_of, unbroadcast
+from .cotangents import Part, Selected, add, add_parts, cleared, fitted
 from .modes import current_mode, notify
 
 _clock = itertools.count()
-_age = attrgetter("time")
+_age, _wants_mask = attrgetter("time"), attrgetter("wants_mask")
 
 
 class Node:
@@ -21,7 +22,7 @@ class Node:
     or None where no gradient is wanted.
     """
 
-    __slots__ = ("holder", "inputs", "params", "parents", "primitive", "result", "time")
+    __slots__ = ("holder", "inputs", "params", "parents", "primitive", "result", "time", "wants_mask")
 
     def __init__(
         self,
@@ -38,6 +39,10 @@ class Node:
         self.result = result
         self.holder: Any = None  # a weak reference to the Tensor whose .grad this node fills
         self.time = next(_clock)
+        # A mask matters to an elementwise rule, which may compute 0 * inf, and on the way to one.
+        self.wants_mask: bool = primitive is not None and (
+            primitive.elementwise or (primitive.moves and any(map(_wants_mask, filter(None, parents))))
+        )
 
     def free(self) -> None:
         self.inputs = self.result = None
@@ -46,14 +51,15 @@ class Node:
 
 def topological_order(roots: Iterable[Node], since: int = 0) -> list[Node]:
     """All that `roots` depend on, inputs first: a node is always younger than its parents."""
-    found = set(roots)
-    stack = list(found)
-    while stack:
-        for parent in stack.pop().parents:
-            if parent is not None and parent not in found and parent.time >= since:
+    order = list(set(roots))
+    found = {None, *order}
+    for node in order:  # which grows meanwhile
+        for parent in node.parents:
+            if parent not in found and parent.time >= since:  # type: ignore[union-attr]
                 found.add(parent)
-                stack.append(parent)
-    return sorted(found, key=_age)
+                order.append(parent)  # type: ignore[arg-type]
+    order.sort(key=_age)
+    return order
 
 
 def leads_to_leaf(roots: Iterable[Node], since: int = 0) -> bool:
@@ -86,26 +92,32 @@ def backpropagate(
     """
     order, relevant = _between([node for node, _ in seeds], targets)
     totals: dict[Node, Any] = {}
+    parts: dict[Node, list[Part]] = {}
     for node, seed in seeds:
         if type(seed) is Selected:
-            accumulate(totals, node, seed.cotangent, seed.mask if _passes_masks(node) else None)
-        else:
-            accumulate(totals, node, seed, None)
+            seed = Selected(seed.cotangent, seed.mask, True) if node.wants_mask else seed.cotangent
+        totals[node] = add(totals[node], seed) if node in totals else seed
 
-    found = {}
+    found, quiet = {}, None
     while order:
         node = order.pop()  # every use of this value came later, so its total is complete
-        cotangent, mask = totals.pop(node, None), None
-        if cotangent is not None:
-            if type(cotangent) is Total:
-                cotangent, mask = cotangent.finish(_passes_masks(node))
-            if node.holder is not None if targets is None else node in targets:
-                found[node] = cotangent
-            if node.primitive is not None:
-                wanted = list(map(relevant.__contains__, node.parents))
-                if True in wanted:
-                    _send_to_parents(node, cotangent, mask, wanted, totals, wrap)
-        if not retain_graph and node.primitive is not None:
+        total = totals.pop(node, None)
+        if node in parts:
+            total = add_parts(total, parts.pop(node), node.wants_mask)
+        if total is not None and (node.holder is not None if targets is None else node in targets):
+            found[node] = cleared(total)
+            if relevant.isdisjoint(node.parents):
+                total = None
+        if node.primitive is None:
+            continue
+        if type(total) is Selected:
+            if quiet is None:  # unselected elements may well overflow
+                with np.errstate(all="ignore"):
+                    quiet = copy_context()
+            quiet.run(_send_to_parents, node, total, relevant, totals, parts, wrap)
+        elif total is not None:
+            _send_to_parents(node, total, relevant, totals, parts, wrap)
+        if not retain_graph:
             node.free()
     return found
 
@@ -132,68 +144,68 @@ def _between(roots: list[Node], targets: Collection[Node] | None) -> tuple[list[
 def _send_to_parents(
     node: Node,
     cotangent: Any,
-    mask: Any,
-    wanted: list[bool],
+    relevant: set[Node],
     totals: dict[Node, Any],
+    parts: dict[Node, list[Part]],
     wrap: Callable[[Any, Node | None], Any] | None,
 ) -> None:
-    """One step of the chain rule: add to the total of each wanted parent."""
+    """One step of the chain rule: add to the total of each relevant parent."""
     if node.result is None:  # dropped by `checkpoint`
         node.inputs.recompute(node)
-    inputs, result = node.inputs, node.result
+    primitive, inputs, mask, shares = node.primitive, node.inputs, None, None
+    if type(cotangent) is Selected:
+        mask = cotangent.mask
+        mixes = primitive.moves or primitive.composite  # its rule may combine elements
+        cotangent = cleared(cotangent) if mixes else cotangent.cotangent
+    if wrap is not None or primitive.joint is not None or (mask is not None and primitive.moves):
+        shares, mask = _all_shares(node, cotangent, mask, relevant, wrap)
+
+    for position, parent in enumerate(node.parents):
+        if parent not in relevant:
+            continue
+        if shares is not None:
+            share = shares[position]
+        else:
+            rule = primitive.rules[position] if position < len(primitive.rules) else None
+            share = rule and rule(cotangent, node.result, *inputs, **node.params)
+        if share is None:
+            continue
+        if type(share) is Part:
+            parts.setdefault(parent, []).append(share)
+            continue
+        if mask is not None:
+            own = type(share) is Selected
+            share = Selected(share.cotangent, share.mask & mask) if own else Selected(share, mask)
+        value = inputs[position]
+        if type(share) is Selected or share.shape != value.shape or share.dtype is not value.dtype:
+            share = fitted(share, value, parent.wants_mask, clear=wrap is not None)
+        totals[parent] = add(totals[parent], share) if parent in totals else share
+        if shares is not None:
+            shares[position] = share
+    if wrap is not None and current_mode().observers:
+        sent = [s.cotangent if type(s) in (Selected, Part) else s for s in shares or ()]
+        notify("pulled_back", node, cotangent, sent)
+
+
+def _all_shares(
+    node: Node, cotangent: Any, mask: Any, relevant: set[Node], wrap: Any
+) -> tuple[list[Any], Any]:
+    """Each input's share of `cotangent`, and the mask if it has still to be applied to them."""
+    inputs, result, primitive = node.inputs, node.result, node.primitive
     if wrap is not None:
         result = wrap(result, node)
         inputs = [
             wrap(value, parent) if type(value) is np.ndarray else value
             for value, parent in zip(inputs, node.parents, strict=True)
         ]
-    if mask is None:
-        shares = node.primitive.pull_back(cotangent, result, inputs, wanted, node.params)
-    else:
-        with np.errstate(all="ignore"):  # unselected elements may well overflow
-            shares = list(_masked_shares(node, cotangent, mask, result, inputs, wanted))
-
-    sent: list[Any] = [None] * len(wanted)
-    for position, parent in enumerate(node.parents):
-        share = shares[position]
-        if share is None or parent is None:
-            continue
-        if type(share) is Part:
-            total_of(totals, parent).parts.append(share)
-            sent[position] = share.cotangent
-            continue
-        value, selected = node.inputs[position], None
-        if type(share) is Selected:
-            if _passes_masks(parent):
-                selected = unbroadcast(share.mask, value.shape, np.any)
-            share = keep(share.cotangent, share.mask)
-        if share.shape != value.shape:
-            share = unbroadcast(share, value.shape)
-        if share.dtype is not value.dtype and share.dtype != value.dtype:
-            share = share.astype(value.dtype)
-        accumulate(totals, parent, share, selected)
-        sent[position] = share
-    if wrap is not None and current_mode().observers:
-        notify("pulled_back", node, cotangent, sent)
-
-
-def _passes_masks(node: Node) -> bool:
-    return node.primitive is not None and (node.primitive.elementwise or node.primitive.moves)
-
-
-def _masked_shares(
-    node: Node, cotangent: Any, mask: Any, result: Any, inputs: Any, wanted: list[bool]
-) -> Iterator[Any]:
-    """Each input's share of `cotangent`, marked with the elements that are still selected."""
-    pull_back = node.primitive.pull_back
-    shares = pull_back(cotangent, result, inputs, wanted, node.params)
-    masks = [mask] * len(shares)
-    if node.primitive.moves:  # the mask moves just as the cotangent does
-        masks = pull_back(mask, result, inputs, wanted, node.params)
-    for share, moved in zip(shares, masks, strict=True):
-        if type(share) is Part:
-            yield share._replace(mask=moved.cotangent)
-        elif type(share) is Selected:
-            yield Selected(share.cotangent, share.mask & moved)
-        else:
-            yield None if share is None else Selected(share, moved)
+    wanted = list(map(relevant.__contains__, node.parents))
+    shares = list(primitive.pull_back(cotangent, result, inputs, wanted, node.params))
+    if mask is None or not primitive.moves:
+        return shares, mask
+    # The mask moves just as the cotangent does.
+    for position, moved in enumerate(primitive.pull_back(mask, result, inputs, wanted, node.params)):
+        if type(moved) is Part:
+            shares[position] = shares[position]._replace(mask=moved.cotangent)
+        elif moved is not None:
+            shares[position] = Selected(shares[position], moved, True)
+    return shares, None

@@ -7,9 +7,10 @@ import numpy as np
 
 from .graph import Node
 from .modes import current_mode, notify
-from .tensor import Tensor, as_operand, require_real, wrap
+from .tensor import Tensor, as_operand, require_real
 
 _READY = frozenset({np.ndarray, float, int, bool, np.float64, np.float32})
+_new = object.__new__
 
 
 class Primitive:
@@ -92,7 +93,10 @@ class Primitive:
                     for arg, value in zip(args, inputs, strict=True)
                 ]
             node = Node(self, inputs, params, parents, data)
-        result = wrap(data, node)
+        result = _new(Tensor)  # as `wrap` does
+        result._data = data
+        result._node = node
+        result._grad = None
         result._is_view = self.view
         if observers:
             notify("operation", self, args, params, result)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Observer, Primitive, Selected, Tensor, astensor, observing, tree, wrap
-from ..core.cotangents import keep, unbroadcast
+from ..core import Observer, Primitive, Tensor, astensor, observing, tree, wrap
+from ..core.cotangents import cleared, unbroadcast
 from ..core.modes import Mode, enable_grad, switched
 from .batching_rules import Batch, by_family
 from .trace import as_output
@@ -143,7 +143,7 @@ def _in_general(
     def joint(g: Any, result: Any, inputs: Any, wanted: list[bool]) -> Any:
         def pull_back(g: Any, result: Any, *inputs: Any) -> Any:
             shares = primitive.pull_back(g, result, inputs, wanted, params)
-            shares = [keep(*share) if type(share) is Selected else share for share in shares]
+            shares = [cleared(share) for share in shares]
             pairs = zip(shares, inputs, strict=True)
             return [None if share is None else unbroadcast(share, x.shape) for share, x in pairs]
 
