@@ -72,10 +72,12 @@ class _Nest:
             return last, 1 if any(moving + stuck) else lanes
         if last and inner < 2 * lanes:
             return last - 1, max(1, min(lanes // inner, self.shape[-2]))
-        if any(strides[-1] == 0 for strides in self.written) and inner >= 8 * lanes:
-            # Separate totals let one addition start before the last has finished.
-            work = sum(map(cycles, kernel.steps))
-            lanes *= 4 if work < 3 else 2 if work < 6 else 1
+        # Several vectors side by side hide the wait for a running total, or inside a polynomial.
+        work = sum(map(cycles, kernel.steps))
+        if any(strides[-1] == 0 for strides in self.written) and inner >= 8 * lanes and work < 6:
+            lanes *= 4 if work < 3 else 2
+        elif 12 <= work <= 24:
+            lanes *= min(4, inner // lanes) or 1
         return last, min(lanes, inner)
 
     def _offsets(self, strides: list[int], step: int) -> list[int]:
