@@ -16,4 +16,4 @@ settings.load_profile("quick")
 @pytest.fixture(autouse=True)
 def _seeded(doctest_namespace):
     ag.random.seed(0)
-    doctest_namespace.update(np=np, ag=ag, nn=nn)
+    doctest_namespace.update(np=np, ag=ag, nn=nn, __name__="__main__")

@@ -5,12 +5,12 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ..core import Node, Tensor, topological_order, tree
+from ..core import Tensor, topological_order, tree
 from ..core.graph import leads_to_leaf
 from .guards import BY_VALUE
 from .program import Program, Value
 from .reach import Unreplayable
-from .recorder import External, Recorder
+from .recorder import External, Recorder, node_kind
 
 
 class Result(NamedTuple):
@@ -27,10 +27,6 @@ class Result(NamedTuple):
     is_view: bool = False
 
 
-def node_kind(node: Node | None) -> str:
-    return "constant" if node is None else "leaf" if node.primitive is None else "computed"
-
-
 class Effects:
     """`known` has the id of each Python object that was there before the call."""
 
@@ -39,6 +35,7 @@ class Effects:
         self._outputs: list[Value] = []
         self.writes: dict[External, int] = {}  # the output that holds each tensor's new values
         self.grads: dict[External, int] = {}  # and each one's new .grad
+        self.flags: dict[External, bool] = {}  # whose requires_grad changes
         self.cleared: list[External] = []  # whose .grad becomes None
         for external in list(recorder.externals.values()):
             if external.value_set:
@@ -68,11 +65,13 @@ class Effects:
 
     def _note_value(self, external: External) -> None:
         tensor, owner = external.tensor, external.grad_of
-        if node_kind(tensor._node) != node_kind(external.node) or not tensor.is_leaf:
+        if "computed" in (node_kind(tensor._node), node_kind(external.node)):
             raise Unreplayable(
-                "it changes requires_grad of a tensor that outlives the call, or gives it a "
-                "graph (detach what you accumulate)"
+                f"it updates a tensor of shape {tensor.shape} that outlives the call and has a "
+                "graph; detach what you accumulate"
             )
+        if node_kind(tensor._node) != node_kind(external.node):
+            self.flags[external] = tensor.requires_grad
         if tensor._data is not external.data:
             if owner and owner.tensor._grad not in {None, tensor}:
                 raise Unreplayable("it updates a .grad in place and then replaces it")
@@ -115,6 +114,11 @@ class Effects:
         inner = topological_order([node], since=recorder.start)
         if any(x.holder is not None and x.holder() is not None for x in inner):
             raise Unreplayable("its result would give a .grad to a tensor made inside; detach it")
-        if recorder.uses_updated_leaf:
-            raise Unreplayable("its result depends on a parameter that it has updated; detach it")
+        if self.flags or not recorder.updated_leaves <= {
+            self._outputs[i] for i in self.writes.values()
+        }:
+            raise Unreplayable(
+                "its result needs a gradient, and it freezes a tensor or updates one twice; "
+                "detach the result"
+            )
         return Result("live", self._output(tensor), tensor._is_view)

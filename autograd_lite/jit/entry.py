@@ -1,6 +1,7 @@
 """One entry of a jitted function's cache: when it applies, and what to do then."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable
 from typing import Any
 
 from . import guards, threads
@@ -19,16 +20,18 @@ class Entry:
     An entry is waiting for a second recording, has a `refusal`, or has a `runner`.
     """
 
-    def __init__(self, recording: Recording, facts: Sequence[Guard]) -> None:
+    def __init__(self, recording: Recording, guarded: bool = True) -> None:
         self.refusal = recording.refusal
         self.executable: Executable | None = None
         self.runner: Runner | None = None
-        self.fingerprint = () if self.refusal else recording.fingerprint()
-        self._code = recording.code
+        self.fingerprint = recording.fingerprint() if recording.is_complete else None
         self.attempts = 1
-        self.guards = Guards(
-            [*facts, guards.item("the number of threads", vars(threads), "chosen")]
-        )
+        self.calls_left = math.inf  # until a refusal is looked at again
+        self.resets: set[Guard] = set()  # what the function itself sets, such as a model's mode
+        self._code = recording.code
+        self._state = recording.guards if guarded else []
+        threading = guards.item("the number of threads", vars(threads), "chosen")
+        self.guards = Guards([*self._state, *recording.tensor_guards * guarded, threading])
         self._lines, self._source = recording.signature.lines, recording.signature.source
 
         name = self._source.name
@@ -47,23 +50,22 @@ class Entry:
 
     def agrees_with(self, earlier: "Entry") -> bool:
         """Whether both have one program, and the earlier guards covered all the code that ran."""
-        return self.fingerprint == earlier.fingerprint and self._code <= earlier._code
+        same = self.fingerprint is not None and self.fingerprint == earlier.fingerprint
+        return same and self._code <= earlier._code
 
     def arrays(self, args: Any, kwargs: Any) -> Any:
         """The arrays among the arguments, or MISS."""
         return self.dispatch(args, kwargs, lambda *arrays: arrays)
 
-    def changed(self, args: Any, kwargs: Any) -> str | None:
+    def obstacle(self, args: Any, kwargs: Any) -> Test | Guard | None:
         """What keeps this entry from applying."""
         variables = {"args": args, "kwargs": kwargs}
         for line in self._lines:
             if not isinstance(line, Test):
                 exec(line, self._source.namespace, variables)
             elif not eval(line.expression, self._source.namespace, variables):
-                return line.subject
-        return self.changed_state()
+                return line
+        return first_broken(self.guards.all)
 
-    def changed_state(self) -> str | None:
-        """The same among the Python values that the function reaches, leaving arguments aside."""
-        broken = first_broken(self.guards.all)
-        return broken.subject if broken else None
+    def changed_state(self) -> Guard | None:
+        return first_broken(self._state)

@@ -3,6 +3,7 @@
 The call keeps only its inputs. Backward computes the rest again, and is itself compiled.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -23,13 +24,16 @@ def _differentiably(value: Value, args: list[Any]) -> Any:
 
 def as_primitive(
     program: Program, given: Sequence[Value], output: Value, jit: Callable[..., Any]
-) -> tuple[Primitive, list[Value]]:
-    """A primitive for `output`, and which of the `given` values are its inputs."""
+) -> tuple[Primitive, list[Value], set[Value]]:
+    """A primitive for `output`, its inputs among the `given` values, and what gets a gradient."""
     known = set(given)
     operations = [value for value in program.operations if value not in known]
     operations = Program([], operations, []).needed_for([output]).operations
     used = {output, *(arg for value in operations for arg in value.args)}
     inputs = [value for value in dict.fromkeys(given) if value in used]
+    flowing = {output}
+    for value in reversed(operations):
+        flowing.update(itertools.compress(value.args, value.flows if value in flowing else ()))
     replay = Replay(Program(inputs, operations, [output]))
 
     @jit
@@ -45,4 +49,4 @@ def as_primitive(
         shares = dict(zip(positions, pull_back(g, positions, *arrays), strict=True))
         return [shares.get(position) for position in range(len(arrays))]
 
-    return Primitive("jit", lambda *arrays: replay(arrays)[0], joint=joint), inputs
+    return Primitive("jit", lambda *arrays: replay(arrays)[0], joint=joint), inputs, flowing

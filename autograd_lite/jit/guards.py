@@ -1,7 +1,8 @@
 """A guard is one fact about Python's state that a recording relies on."""
 
 import operator
-from collections.abc import Callable, Collection, Sequence
+import types
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,9 +15,16 @@ MISSING = object()
 
 
 def same(now: Any, then: Any) -> bool:
-    return now is then or (
-        type(now) is type(then) and isinstance(now, BY_VALUE) and frozen(now) == frozen(then)
-    )
+    if now is then or type(now) is not type(then):
+        return now is then
+    if isinstance(now, types.MethodType):  # made anew each time that it is named
+        return now.__func__ is then.__func__ and now.__self__ is then.__self__
+    return isinstance(now, BY_VALUE) and frozen(now) == frozen(then)
+
+
+def _kept(now: Any, then: Any) -> bool:
+    """An equal string may be a tensor's values that the function has formatted and stored."""
+    return now is then or (not isinstance(then, str) and same(now, then))
 
 
 @dataclass(eq=False, slots=True)
@@ -30,7 +38,7 @@ class Guard:
 
 def item(subject: str, table: dict[Any, Any], key: Any) -> Guard:
     value = table[key]
-    return Guard(subject, lambda: same(table.get(key, MISSING), value), ("item", table, key))
+    return Guard(subject, lambda: _kept(table.get(key, MISSING), value), ("item", table, key))
 
 
 def absent(subject: str, table: dict[str, Any], names: Collection[str] | None) -> Guard:
@@ -48,18 +56,18 @@ def field(subject: str, owner: Any, name: str) -> Guard:
     """For an attribute that is stored in the object itself, and not in a dict."""
     value = getattr(owner, name, MISSING)
     return Guard(
-        subject, lambda: same(getattr(owner, name, MISSING), value), ("field", owner, name)
+        subject, lambda: _kept(getattr(owner, name, MISSING), value), ("field", owner, name)
     )
 
 
 def contents(subject: str, container: Any) -> Guard:
     def listed() -> list[Any]:
-        return [*container, *(container.values() if hasattr(container, "values") else ())]
+        return [*container, *(container.values() if isinstance(container, Mapping) else ())]
 
     def holds() -> bool:
         now = listed()
         return len(now) == len(then) and (
-            all(map(operator.is_, now, then)) or all(map(same, now, then))
+            all(map(operator.is_, now, then)) or all(map(_kept, now, then))
         )
 
     then = listed()

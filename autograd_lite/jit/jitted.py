@@ -10,6 +10,7 @@ from typing import Any, Literal, overload
 from ..core import current_mode, tree
 from .entry import MISS, Entry
 from .executable import Executable
+from .guards import Guard, first_broken
 from .recording import Recording
 from .runner import FAILED, Runner
 from .scan import scan
@@ -18,9 +19,11 @@ from .watch import user_stack_level
 MOST_ENTRIES = 64
 MOST_ARGUMENTS = 10_000
 _ATTEMPTS = 3  # recordings that may disagree before the function is given up
+_SUSPECTS = 4  # recent entries that are asked why they do not apply
+_PATIENCE = 256  # calls after which a function that changed Python state may have settled
 # A function whose arguments never repeat must not spend its time recording and compiling. Those
-# cost credit, about in proportion to their time, and calls earn it back.
-_FULL_CREDIT, _RECORDING, _COMPILING, _UNCOMPILED_CALL = 16_000.0, 30, 200, -0.25
+# cost credit, the more the longer nothing has repeated, and calls earn it back.
+_FULL_CREDIT, _RECORDING, _COMPILING, _UNCOMPILED_CALL = 16_000.0, 8, 200, -0.25
 
 
 class JitError(RuntimeError):
@@ -38,9 +41,10 @@ class Jitted:
         functools.update_wrapper(self, function, updated=())
         self._function, self._backend, self._strict = function, backend, strict
         self._ready: tuple[tuple[Any, Any], ...] = ()  # the compiled entries, unpacked for speed
-        self._entries: tuple[Entry, ...] = ()  # the most recently found first
+        self._entries: tuple[Entry, ...] = ()  # the newest first
         self._credit = _FULL_CREDIT
         self._recordings = 0
+        self._misses = 0  # recordings in a row that met no earlier one
         self._last_change: str | None = None
         self._refusal: str | None = None
 
@@ -97,34 +101,56 @@ class Jitted:
     def _call_slowly(self, args: Any, kwargs: Any) -> Any:
         if current_mode().observers:  # an outer jit or vmap needs to see each operation
             return self._function(*args, **kwargs)
+        self._credit = min(self._credit - _UNCOMPILED_CALL, _FULL_CREDIT)
         earlier = self._find(args, kwargs)
-        self._credit = min(self._credit, _FULL_CREDIT)
-        if earlier is not None and earlier.refusal:
+        if earlier is None:
+            return self._miss(args, kwargs)
+        earlier.calls_left -= 1
+        if earlier.refusal and earlier.calls_left > 0:
             self._give_up(earlier.refusal)
-        elif self._credit < (_RECORDING if earlier else _COMPILING):
+            return self._function(*args, **kwargs)
+        self._misses = 0
+        if earlier.refusal:
+            self._remember(None, earlier)
+        return self._record(args, kwargs, None if earlier.refusal else earlier)
+
+    def _miss(self, args: Any, kwargs: Any) -> Any:
+        """No entry applies. Record, unless there is reason to think that it would be wasted."""
+        obstacles = {entry: entry.obstacle(args, kwargs) for entry in self._entries[:_SUSPECTS]}
+        broken = {entry: x for entry, x in obstacles.items() if isinstance(x, Guard)}
+        if obstacle := next(iter([*broken.values(), *obstacles.values()]), None):
+            self._last_change = f"{obstacle.subject} changed"
+        resetting = [entry for entry, guard in broken.items() if guard in entry.resets]
+        if resetting:
+            if not any(entry.runner for entry in resetting):
+                self._give_up(_changes_state(broken[resetting[0]]))
+        elif self._credit < _COMPILING:
             self._give_up(
-                f"it keeps having to record again: {self._last_change}. Pass what varies as an "
-                "array or a Tensor, of few different shapes"
+                f"it keeps having to record again: {self._last_change}. Keep what varies in "
+                "arrays or Tensors of few different shapes, or out of the function's reach"
             )
         elif len(tree.flatten((args, kwargs))[0]) > MOST_ARGUMENTS:
             self._give_up(f"its arguments hold over {MOST_ARGUMENTS:,} values; pass data as arrays")
         else:
-            return self._record(args, kwargs, earlier)
-        self._credit -= _UNCOMPILED_CALL
+            self._misses = min(self._misses + 1, MOST_ENTRIES)
+            result = self._record(args, kwargs, None)
+            for entry, guard in broken.items():
+                if not first_broken([guard]):
+                    entry.resets.add(guard)
+            return result
         return self._function(*args, **kwargs)
 
     def _record(self, args: Any, kwargs: Any, earlier: Entry | None) -> Any:
-        if earlier is None and self._entries:
-            self._last_change = f"{self._entries[0].changed(args, kwargs)} changed"
-        self._credit -= _RECORDING
+        self._credit -= _RECORDING * max(self._misses, 1)
         self._recordings += 1
         recording = Recording(self._function, args, kwargs)
-        entry = self._judge(recording, earlier)
-        if entry.refusal:
+        entry = _judge(recording, earlier)
+        if entry.refusal or not recording.is_complete:
             self._remember(entry, earlier)
-            if self._strict:
+            if entry.refusal and self._strict:
                 recording.undo()
-            self._give_up(entry.refusal)
+            if entry.refusal:
+                self._give_up(entry.refusal)
             return recording.returned
 
         # A step that updates tensors takes its numbers from compiled code even now, so that
@@ -140,7 +166,8 @@ class Jitted:
             self._credit -= _COMPILING
             try:
                 entry.executable = Executable(recording.effects, self._backend)
-            except MemoryError:  # NumPy has just managed, so let it go on
+            except (MemoryError, OSError) as error:  # as when there is no room to load LLVM
+                self._give_up(f"native code is not to be had ({error!r}), so it replays in NumPy")
                 entry.executable = Executable(recording.effects, "numpy")
         runner = Runner(recording, entry.executable, functools.partial(jit, backend=self._backend))
         if agreed:
@@ -148,25 +175,10 @@ class Jitted:
         self._remember(entry, earlier)
         return recording.redo(runner.run, FAILED) if exact else recording.returned
 
-    def _judge(self, recording: Recording, earlier: Entry | None) -> Entry:
-        """An entry for the recording, with a refusal if there is cause."""
-        # The earlier guards held before this call, so only the function can have broken one.
-        changed = earlier.changed_state() if earlier else None
-        entry = Entry(recording, [] if changed else recording.guards)
-        if changed and not entry.refusal:
-            entry.refusal = (
-                f"it changes Python state (`{changed}`); keep state in Tensors, or return it"
-            )
-        if earlier and not entry.refusal and not entry.agrees_with(earlier):
-            entry.attempts = earlier.attempts + 1
-            if entry.attempts >= _ATTEMPTS:
-                place = recording.first_difference(earlier.fingerprint)
-                entry.refusal = f"it differs from call to call, at {place}"
-        return entry
-
-    def _remember(self, entry: Entry, replaced: Entry | None) -> None:
+    def _remember(self, entry: Entry | None, replaced: Entry | None) -> None:
         # New tuples, so that a call in another thread sees either the old ones or the new.
-        self._entries = (entry, *[x for x in self._entries if x is not replaced])[:MOST_ENTRIES]
+        entries = [x for x in (entry, *self._entries) if x is not None and x is not replaced]
+        self._entries = tuple(entries[:MOST_ENTRIES])
         self._ready = tuple([(x.dispatch, x.runner.run) for x in self._entries if x.runner])
 
     def _give_up(self, reason: str) -> None:
@@ -176,6 +188,25 @@ class Jitted:
         if not warned:
             message = f"{self._name()} runs uncompiled, because {reason}."
             warnings.warn(message, JitWarning, stacklevel=user_stack_level())
+
+
+def _judge(recording: Recording, earlier: Entry | None) -> Entry:
+    """An entry for the recording, with a refusal if there is cause."""
+    # The earlier guards held before this call, so only the function can have broken one.
+    changed = earlier.changed_state() if earlier else None
+    entry = Entry(recording, guarded=not changed)
+    if changed:
+        entry.refusal, entry.calls_left = entry.refusal or _changes_state(changed), _PATIENCE
+    elif earlier and not entry.refusal and not entry.agrees_with(earlier):
+        entry.attempts = earlier.attempts + 1
+        if entry.attempts >= _ATTEMPTS:
+            place = recording.first_difference(earlier.fingerprint)
+            entry.refusal = f"it differs from call to call, at {place}"
+    return entry
+
+
+def _changes_state(guard: Guard) -> str:
+    return f"it changes Python state (`{guard.subject}`); keep state in Tensors, or set it outside"
 
 
 class BoundJitted(functools.partial[Any]):

@@ -2,7 +2,6 @@
 
 import contextlib
 import contextvars
-import enum
 import functools
 import gc
 import io
@@ -13,7 +12,7 @@ import threading
 import types
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,25 +20,31 @@ import numpy as np
 from ..core import Primitive, Tensor, tree
 from . import guards
 from .guards import BY_VALUE, MISSING, Guard, same
-from .program import Program, Replay
+from .program import Replay
 from .watch import ENGINE, Watch, is_foreign, is_library
 
 MOST_VALUES = 100_000
 MOST_BYTES = 256 * 2**20
+_MEMOISED = type(functools.cache(len))
 _DEFINED_IN_PYTHON = 1 << 9  # the flag of a heap type
 
 _UNCHANGING = (
-    *(*BY_VALUE, type(None), type(...), enum.Enum, np.ufunc, type(np.sum), Program, Replay),
+    *(*BY_VALUE, type(None), type(...), np.ufunc, type(np.sum)),
     *(types.GetSetDescriptorType, types.MemberDescriptorType, types.WrapperDescriptorType),
     *(types.MethodDescriptorType, types.GenericAlias, types.UnionType, types.CodeType),
-    *(contextlib.ContextDecorator, io.IOBase, type(threading.Lock()), type(threading.RLock())),
+    *(
+        contextlib._GeneratorContextManager,
+        io.IOBase,
+        type(threading.Lock()),
+        type(threading.RLock()),
+    ),
 )
+_CONTAINERS = (list, deque, set, dict, types.MappingProxyType, tuple, frozenset)
 _WRAPPERS: dict[Any, tuple[str, ...]] = {  # immutable, with the attributes that they hold
     types.MethodType: ("__func__", "__self__"),
     types.BuiltinMethodType: ("__self__",),
     types.MethodWrapperType: ("__self__",),
     functools.partial: ("func", "args", "keywords"),
-    type(functools.cache(len)): ("__wrapped__",),
     property: ("fget", "fset"),
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
@@ -59,13 +64,15 @@ class Reach:
     def __init__(self, watch: Watch, roots: Iterable[tuple[str, Any]]) -> None:
         self.tensors: dict[int, tuple[Tensor, str]] = {}
         self.visited: dict[int, tuple[Any, bool]] = {}
-        self._watch = watch
+        self._watch, self._names = watch, watch.attributes | watch.methods
         self._guards: dict[Any, Guard] = {}
         self._queue = deque((thing, path, False) for path, thing in roots)
         self._values = self._bytes = 0
         for scope, names in watch.scopes.values():
             for name in sorted(names.globals & scope.keys()):
                 self._item(scope, name, name, names.reflective)
+            built_in = names.globals.difference(scope)
+            self._guards[id(scope), built_in] = guards.absent("a built-in name", scope, built_in)
             for name in names.modules:
                 self._follow(sys.modules.get(name), name, names.reflective)
                 self._follow(sys.modules.get(scope.get("__package__") or ""), name)
@@ -79,7 +86,7 @@ class Reach:
 
     def _follow(self, thing: Any, path: str, wholly: bool = False) -> None:
         self._values += 1
-        if self._values > MOST_VALUES:
+        if self._values > 2 * MOST_VALUES:  # each item comes with its key
             raise Unreplayable(
                 f"it reaches over {MOST_VALUES:,} Python values, as in `{path}`; "
                 "keep data in arrays or Tensors"
@@ -124,12 +131,34 @@ class Reach:
             self._computed(thing, thing, path, wholly)
         elif kind in (operator.attrgetter, operator.methodcaller):
             raise Unreplayable(f"there is no telling which attributes `{path}` reads; use a lambda")
+        elif kind is _MEMOISED:
+            self._memoised(thing, path)
         elif kind is Primitive:
             self._follow((thing.forward, thing.joint, *thing.rules), path)
+        elif kind is Replay:
+            self._follow(tuple({value.primitive for value in thing.program.operations}), path)
         elif kind.__module__.partition(".")[0] == ENGINE:
-            self._follow(getattr(thing, "__wrapped__", None), path, wholly)
+            if hasattr(thing, "__wrapped__"):
+                self._follow(thing.__wrapped__, path, wholly)
+                self._attributes(thing, path, False)
         elif kind.__module__ != "logging":  # which is contact with the outside
             self._instance(thing, path, wholly)
+
+    def _memoised(self, function: Any, path: str) -> None:
+        """On a hit its code does not run, so guard that what it has cached stays there."""
+
+        def held() -> dict[int, Any]:
+            parts = [x for x in gc.get_referents(function) if x is not vars(function)]
+            return {
+                id(x): x
+                for part in parts
+                for x in (part.values() if type(part) is dict else [part])
+            }
+
+        then = held()
+        self._guards[id(function)] = Guard(path, lambda: held().keys() >= then.keys())
+        own = ("object", "_lru_list_elem")  # the cache's own markers and links
+        self._follow(tuple([x for x in then.values() if type(x).__name__ not in own]), f"{path}()")
 
     def _ran(self, function: Any) -> bool:
         """Whether it ran, or may be a library's wrapper around something that did."""
@@ -147,7 +176,7 @@ class Reach:
         if module.partition(".")[0] in (ENGINE, "functools", "contextlib"):  # a fixed wrapper
             self._follow(tuple(tree.flatten([held for _, held in cells.values()])[0]), path)
         elif not is_foreign(module):
-            if function.__dict__:
+            if function.__dict__ or wholly:
                 self._attributes(function, path, wholly)
             if self._ran(function):
                 self._field(function, "__code__", path)
@@ -158,27 +187,25 @@ class Reach:
                     self._field(cell, "cell_contents", name)
 
     def _class(self, kind: type, wholly: bool) -> None:
-        wanted = self._watch.attributes
         for base in kind.__mro__:
             if _is_fixed(base):
                 continue
             (table,) = gc.get_referents(vars(base))  # the dict behind the read-only proxy
             self._guards[id(table)] = guards.absent(
-                base.__name__, table, None if wholly else wanted
+                base.__name__, table, None if wholly else self._names
             )
             for key, value in table.items():
-                is_data = not key.startswith("_") and not hasattr(value, "__get__")
+                is_data = wholly and not key.startswith("_") and not hasattr(type(value), "__get__")
                 idle = type(value) is types.FunctionType and not self._ran(value)
-                if (key in wanted or (wholly and is_data)) and not idle:
-                    self._item(table, key, f"{base.__name__}.{key}", wholly and is_data)
+                if (is_data or self._watch.uses(key, value)) and not idle:
+                    self._item(table, key, f"{base.__name__}.{key}", is_data)
         self._follow(type(kind), kind.__name__)
 
     def _instance(self, thing: Any, path: str, wholly: bool) -> None:
         kind = type(thing)
-        if isinstance(
-            thing, list | deque | set | dict | types.MappingProxyType | tuple | frozenset
-        ):
-            for key, item in thing.items() if hasattr(thing, "items") else enumerate(thing):
+        if isinstance(thing, _CONTAINERS):
+            for key, item in thing.items() if isinstance(thing, Mapping) else enumerate(thing):
+                self._follow(key, f"a key of {path}", wholly)
                 self._follow(item, f"{path}[{key!r}]" if kind is not tuple else path, wholly)
             if not isinstance(thing, tuple | frozenset):
                 self._guards[id(thing), None] = guards.contents(path, thing)
@@ -192,7 +219,7 @@ class Reach:
         for base in type(thing).__mro__:
             if "__slots__" in vars(base) and not is_library(base.__module__):
                 for key, slot in vars(base).items():
-                    wanted = wholly or key in self._watch.attributes
+                    wanted = wholly or key in self._names
                     if wanted and isinstance(slot, types.MemberDescriptorType):
                         self._field(thing, key, f"{path}.{key}", wholly)
         if hasattr(thing, "__dict__"):
@@ -202,16 +229,17 @@ class Reach:
             self._namespace(table, path, wholly, wholly)
 
     def _namespace(self, table: dict[str, Any], path: str, all_names: bool, wholly: bool) -> None:
-        wanted = self._watch.attributes
         subject = f"the attributes of {path}"  # a new one may hide one of the class
-        self._guards[id(table)] = guards.absent(subject, table, None if all_names else wanted)
-        for key in list(table):
-            if (all_names or key in wanted) and not str(key).startswith("__"):
+        self._guards[id(table)] = guards.absent(subject, table, None if all_names else self._names)
+        for key, value in list(table.items()):
+            if (all_names or self._watch.uses(key, value)) and not str(key).startswith("__"):
                 self._item(table, key, f"{path}.{key}", wholly)
 
     def _pickled(self, thing: Any, path: str) -> None:
         """For state that Python cannot walk: generators of numbers, iterators, DataFrames."""
         try:
+            if type(thing).__module__ == "itertools":
+                raise TypeError("Python is giving up pickling these.")
             state = pickle.dumps(thing)
         except Exception as error:
             raise Unreplayable(

@@ -8,13 +8,17 @@ from typing import Any
 import numpy as np
 
 from ..core import Node, Observer, Primitive, Tensor, no_grad, observing, wrap
-from ..ops.shapes import broadcast
+from ..ops.shapes import broadcast, transpose
 from .program import Value, constant, frozen
 from .stand_in import StandIn, make_plain
 from .watch import calling_line
 
 
-@dataclass(eq=False)
+def node_kind(node: Node | None) -> str:
+    return "constant" if node is None else "leaf" if node.primitive is None else "computed"
+
+
+@dataclass(eq=False, slots=True)
 class External:
     """An argument, or a Tensor that is older than the call, with its state before the call."""
 
@@ -23,6 +27,7 @@ class External:
     node: Node | None
     grad: Tensor | None
     value: Value
+    transposed: bool = False  # whether the program takes its transpose, as `value`
     value_set: bool = False
     grad_read: bool = False  # before the function set it
     grad_set: bool = False
@@ -33,7 +38,10 @@ class External:
         tensor = self.tensor
         if self.value_set:
             tensor._data, self.data = self.data, tensor._data
-            tensor._node, self.node = self.node, tensor._node
+            if node_kind(tensor._node) != node_kind(self.node):
+                tensor._node, self.node = self.node, tensor._node
+                if node_kind(tensor._node) == "leaf":
+                    tensor.retain_grad()
         if self.grad_set:
             tensor._grad, self.grad = self.grad, tensor._grad
 
@@ -48,7 +56,9 @@ class Recorder(Observer):
         self.externals: dict[int, External] = {}
         self.refusal: str | None = None  # why the recording cannot be replayed
         self.start = Node().time
-        self.uses_updated_leaf = False
+        self.updated_leaves: set[Value] = set()  # new values of parameters, used in a graph
+        self.stand_ins: list[weakref.ref[Tensor]] = []
+        self._raising = _raises_on_floating_errors()
         self._node_times: dict[Value, int] = {}
         self._arrays: dict[int, tuple[weakref.ref[Any], Value]] = {}
         self._constants: dict[Hashable, Value] = {}
@@ -79,6 +89,14 @@ class Recorder(Observer):
                 tensor, tensor._data, tensor._node, tensor._grad, value
             )
         return self.externals[id(tensor)]
+
+    def take_transposed(self, external: External) -> None:
+        """For a large array in Fortran order, which would otherwise be copied on every call."""
+        given, axes = external.value, tuple(reversed(range(external.data.ndim)))
+        external.value, external.transposed = Value(given.shape[::-1], given.dtype), True
+        given.primitive, given.args, given.params = transpose, (external.value,), {"axes": axes}
+        self.operations.append(given)
+        self._name(external.data, given)
 
     def is_external(self, tensor: Tensor) -> bool:
         return id(tensor) in self.externals or self._known(tensor._data) is None
@@ -116,6 +134,8 @@ class Recorder(Observer):
         self._name(result._data, value)
         if not self._varying.isdisjoint(operands):
             self._varying.add(value)
+            if not self._raising and _raises_on_floating_errors():
+                self.refuse(f"native code cannot raise as np.errstate asks ({calling_line()})")
 
         if node is not None:
             self._node_times[value] = node.time
@@ -126,13 +146,14 @@ class Recorder(Observer):
                     private = saved.copy("K") if type(arg) is StandIn else saved.view()
                     node.inputs[position] = self._name(private, operands[position])
         elif all(type(arg) is StandIn for arg in args if isinstance(arg, Tensor)):
-            make_plain(result)
+            self.stand_ins.append(weakref.ref(make_plain(result)))
 
     def _flows(self, operand: Value, parent: Node | None) -> bool:
         if parent is None or parent.time == self._node_times.get(operand):
             return parent is not None
-        self.uses_updated_leaf |= parent.time < self.start
-        return False
+        if parent.time < self.start:
+            self.updated_leaves.add(operand)
+        return parent.time < self.start
 
     def _look_inside(self, value: Value, args: Sequence[Any]) -> Value | None:
         """Run a composite's forward again, on stand-ins. None if it has to stay opaque."""
@@ -150,11 +171,8 @@ class Recorder(Observer):
                 inner = self.value_of(value.primitive.forward(*inputs, **value.params))
             if (inner.shape, inner.dtype) == (value.shape, value.dtype):
                 return inner
-        except (
-            _Opaque,
-            Exception,
-        ):  # it has just run on real arrays, so the stand-ins are the cause
-            pass
+        except (_Opaque, Exception):
+            pass  # it has just run on real arrays, so the stand-ins are the cause
         finally:
             self._inside_composite -= 1
         del self.operations[start:]
@@ -189,5 +207,16 @@ class Recorder(Observer):
                     self.refuse(f"it reaches one .grad in two ways ({calling_line()})")
                 self.external(external.grad).grad_of = external
 
+    def failed(self, primitive: Primitive, args: Sequence[Any]) -> None:
+        tensors = [arg for arg in args if isinstance(arg, Tensor)]
+        if not self._varying.isdisjoint(map(self.value_of, tensors)):
+            self.refuse(f"it goes on after an error in {primitive.name} ({calling_line()})")
+
     def plain(self, tensor: Tensor) -> Tensor:
-        return make_plain(wrap(self._name(tensor._data.copy(), self.value_of(tensor))))
+        result = make_plain(wrap(self._name(tensor._data.copy(), self.value_of(tensor))))
+        self.stand_ins.append(weakref.ref(result))
+        return result
+
+
+def _raises_on_floating_errors() -> bool:
+    return "raise" in np.geterr().values()

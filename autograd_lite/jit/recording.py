@@ -7,6 +7,7 @@ from .. import random
 from ..core import Tensor, observing, tree
 from .effects import Effects
 from .guards import BY_VALUE, Guard
+from .leftovers import replace_everywhere
 from .program import frozen
 from .reach import Reach, Unreplayable
 from .recorder import External, Recorder
@@ -16,40 +17,59 @@ from .substitution import Substitution
 from .variables import Variables
 from .watch import Watch
 
+_CHEAP_TO_COPY = 16 * 1024  # bytes
+
 
 class Recording:
-    """If it has a `refusal`, it may lack `effects` and `variables`."""
+    """It has `effects` and `variables` if it `is_complete`, which one with a `refusal` is not."""
 
     def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
         self.signature = Signature(args, kwargs)
-        self.guards: list[Guard] = []
+        self.guards: list[Guard] = []  # on Python state, as the call has left it
+        self.tensor_guards: list[Guard] = []  # on requires_grad, as the call found it
+        self.is_complete = False
         self._recorder, self._watch = Recorder(), Watch()
         self._arguments: dict[int, External] = {}
+        self._returned: Any = None
 
-        returned = self.returned = self._run(function, args, kwargs)
-        if any(type(leaf) is StandIn for leaf in tree.flatten(returned)[0]):
-            self.returned = tree.map_leaves(self._real, returned)
-        if self._watch.draw:
-            self._recorder.refuse(f"it draws from {self._watch.draw}; ag.random compiles")
+        self._returned = self._run(function, args, kwargs)
+        if self._watch.obstacle:
+            self._recorder.refuse(self._watch.obstacle)
         try:
-            self._analyse(function, returned)
+            self._analyse(function)
         except Unreplayable as error:
             self._recorder.refuse(str(error))
         self.refusal = self._recorder.refusal
         self.externals = list(self._recorder.externals.values())
         self.code = set(self._watch.scopes)
+        if self.refusal:
+            self._remove_stand_ins()
+
+    @property
+    def returned(self) -> Any:
+        if any(type(leaf) is StandIn for leaf in tree.flatten(self._returned)[0]):
+            return tree.map_leaves(self._real, self._returned)
+        return self._returned
 
     def _run(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         leaves = list(self.signature.leaves)
         for position in self.signature.dynamic:
-            if not isinstance(leaves[position], Tensor):
-                leaves[position] = stand_in(leaves[position])
+            leaf = leaves[position]
+            plain = not isinstance(leaf, Tensor)
+            leaves[position] = stand_in(leaf) if plain else leaf
             self._arguments[position] = self._recorder.external(leaves[position])
+            if plain and leaf.flags.fnc and leaf.nbytes > _CHEAP_TO_COPY:
+                self._recorder.take_transposed(self._arguments[position])
         substitution = Substitution((args, kwargs), leaves)
         args, kwargs = substitution.value
         try:
             with observing(self._recorder), self._watch.running():
                 return function(*args, **kwargs)
+        except Exception as error:
+            if isinstance(error, TypeError) and any(type(x) is StandIn for x in leaves):
+                error.add_note("jit was recording, so array arguments were stand-ins for ndarrays.")
+            self._remove_stand_ins()
+            raise
         finally:
             if substitution.changed():
                 self._recorder.refuse("it changes a list or dict among its arguments")
@@ -61,14 +81,38 @@ class Recording:
                 return self.signature.leaves[position]
         return real(leaf)
 
-    def _analyse(self, function: Callable[..., Any], returned: Any) -> None:
+    def _remove_stand_ins(self) -> None:
+        self._returned = self.returned
+        made = [x.tensor for x in self._arguments.values()] + [
+            x() for x in self._recorder.stand_ins
+        ]
+        replace_everywhere([(x, self._real(x)) for x in made if type(x) is StandIn])
+
+    def _reach(self, function: Callable[..., Any]) -> Reach:
         roots = [(getattr(function, "__name__", "f"), function), ("ag.random", random._state)]
-        reach = Reach(self._watch, [*roots, *self.signature.static])
+        try:
+            return Reach(self._watch, [*roots, *self.signature.static])
+        except (TypeError, ValueError, LookupError, AttributeError, RuntimeError) as error:
+            raise Unreplayable(
+                f"an object that it reaches cannot be examined ({error!r})"
+            ) from error
+
+    def _analyse(self, function: Callable[..., Any]) -> None:
+        reach = self._reach(function)
+        if any(type(tensor) is StandIn for tensor, _ in reach.tensors.values()):
+            # It has stored an array. That may be set-up, so leave it to the next call to tell.
+            self._remove_stand_ins()
+            self.guards = self._reach(function).guards
+            return
         self.guards = reach.guards
-        self.effects = Effects(self._recorder, returned, reach.visited)
+        self.effects = Effects(self._recorder, self._returned, reach.visited)
+        if self._watch.formats and any(isinstance(x.what, str) for x in self.effects.results):
+            raise Unreplayable("it formats a tensor and returns text; format the result outside")
         externals = self._recorder.externals.values()
+        self.guards = []  # should it have lost track of a tensor, they might never hold again
         self.variables = Variables(self.signature, self._arguments, externals, reach.tensors)
-        self.guards += self.variables.guards
+        self.guards = reach.guards
+        self.tensor_guards, self.is_complete = self.variables.guards, not self._recorder.refusal
 
     def fingerprint(self) -> tuple[Hashable, ...]:
         """Equal for two recordings only if one can stand for the other."""
@@ -79,16 +123,19 @@ class Recording:
             return frozen(what) if isinstance(what, BY_VALUE) else id(what)
 
         effects = self.effects
-        tensors = effects.inputs, effects.writes, effects.grads, effects.cleared
+        tensors = effects.inputs, effects.writes, effects.grads, effects.cleared, effects.flags
         return (
             *effects.program.fingerprint(),
             *[tuple(map(label, group)) for group in tensors],
+            *[external.transposed for external in effects.inputs],
             *[(result.kind, label(result.what)) for result in effects.results],
             effects.structure,
         )
 
-    def first_difference(self, other: tuple[Hashable, ...]) -> str:
+    def first_difference(self, other: tuple[Hashable, ...] | None) -> str:
         """Where this recording parts from the one with the fingerprint `other`."""
+        if other is None or not self.is_complete:
+            return "what it stores"
         operations = self.effects.program.operations
         for value, mine, theirs in zip(operations, self.fingerprint()[1:], other[1:], strict=False):
             if mine != theirs:

@@ -30,11 +30,16 @@ class ResultCode:
         self.after: list[str] = []
         # What backward may go on to: the array and the node of each input and earlier live result.
         self._starts: dict[Value, tuple[str, str]] = {
-            x.value: (f"{variables[x]}.copy()", "None")
+            x.value: (f"{variables.array(x)}.copy()", "None")
             if type(x.tensor) is StandIn
             else (variables.array(x), f"{variables[x]}._node")
             for x in effects.inputs
         }
+
+        for x, output in effects.writes.items():
+            self._starts.setdefault(
+                effects.program.outputs[output], (variables.array(x), f"{variables[x]}._node")
+            )
 
         order = {value: number for number, value in enumerate(effects.program.operations)}
         live = [result for result in effects.results if result.kind == "live"]
@@ -67,10 +72,13 @@ class ResultCode:
 
     def _node(self, name: str, output: int) -> str:
         program, starts = self._effects.program, self._starts
-        primitive, inputs = as_primitive(program, list(starts), program.outputs[output], self._jit)
+        given = [x for x in starts if x.primitive is None or x is not program.outputs[output]]
+        primitive, inputs, flowing = as_primitive(
+            program, given, program.outputs[output], self._jit
+        )
         older = ", ".join(starts[value][0] for value in inputs if value.primitive is None)
         newer = ", ".join(starts[value][0] for value in inputs if value.primitive is not None)
-        parents = ", ".join(starts[value][1] for value in inputs)
+        parents = ", ".join(starts[value][1] if value in flowing else "None" for value in inputs)
         self.before.append(f"s{output} = [{older}]")  # before the call updates them
         starts.setdefault(program.outputs[output], (f"o{output}", f"{name}._node"))
         operation = self._source.name(primitive)

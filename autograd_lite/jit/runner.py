@@ -44,9 +44,15 @@ class Runner:
             i for i in signature.dynamic if isinstance(signature.leaves[i], np.generic | np.memmap)
         ]
         self._opening = [f"a{position} = asarray(a{position})" for position in odd]
+        turned = [variables[external] for external in effects.inputs if external.transposed]
+        self._opening += [f"{variable}_T = {variable}.T" for variable in turned]
         self._opening += [f"g{output} = {owner}._grad" for output, owner in self._owners.items()]
         self._closing = [f"{owner}._grad = g{output}" for output, owner in self._owners.items()]
         self._closing += [f"{variables[x]}._grad = None" for x in effects.cleared]
+
+        self._closing += [
+            f"{variables[x]}.requires_grad = {x.tensor.requires_grad}" for x in effects.flags
+        ]
 
         result = ResultCode(recording, jit)
         call = self._native_call() if executable.native else self._general_call()
@@ -55,7 +61,12 @@ class Runner:
 
         read = [external for external in recording.externals if external.grad_read]
         steady = all((x.grad is None) == (x.tensor._grad is None) for x in read)
-        self.repeatable = bool(executable.native and steady and result.stacked)
+        repeatable = executable.native and steady and not effects.flags and result.stacked
+        # How many of the first arrays `repeater` can take with a row for each step.
+        self.most_sequences = min(
+            map(self._parameters.index, turned), default=len(self._parameters)
+        )
+        self.most_sequences *= bool(repeatable)
         self.steps_per_call = 4
         self._stacked = result.stacked
         self._repeaters: dict[int, Callable[..., Any]] = {}

@@ -36,7 +36,7 @@ def scan(
     while start < len(sequences[0]):
         args = (*bound, *[sequence[start, ...] for sequence in sequences], *shared)
         entry, done = find(args, {}) if natively else None, 0
-        if entry and entry.runner and entry.runner.repeatable:
+        if entry and entry.runner and entry.runner.most_sequences >= len(sequences):
             rest = [sequence[start:] for sequence in sequences]
             done, stacked = _repeat(entry.runner, rest, entry.arrays(args, {}), dense)
         pieces.append(stacked if done else _map(_as_row, jitted(*args)))
@@ -57,7 +57,7 @@ def _repeat(
     rows = [sequence[: runner.steps_per_call] for sequence in sequences]
     shared = list(arrays[len(rows) :])
     for position, array in enumerate(shared):
-        if type(array) is np.ndarray and not (array.flags.c_contiguous and array.flags.aligned):
+        if type(array) is np.ndarray and not (array.flags.forc and array.flags.aligned):
             shared[position] = dense[position] = (
                 dense[position] if position in dense else array.copy()
             )

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core import Tensor, current_mode, tree
-from .guards import BY_VALUE, same
+from .guards import same
 from .program import signature
 from .source import Source
 
@@ -64,6 +64,6 @@ class Signature:
             )
         else:
             self.static.append((path, leaf))
-            equal = f" or {name(same)}({variable}, {name(leaf)})" * isinstance(leaf, BY_VALUE)
-            self.require(f"{variable} is {name(leaf)}{equal}", path)
+            test = f"{variable} is {name(leaf)} or {name(same)}({variable}, {name(leaf)})"
+            self.require(test, f"{path}, a {type(leaf).__name__},")
         self.leaves.append(leaf)

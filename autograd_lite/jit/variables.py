@@ -3,10 +3,9 @@
 from collections.abc import Hashable, Iterable
 
 from ..core import Tensor
-from .effects import node_kind
 from .guards import Guard
 from .reach import Unreplayable
-from .recorder import External
+from .recorder import External, node_kind
 from .signature import Signature
 from .stand_in import StandIn
 
@@ -78,7 +77,8 @@ class Variables(dict[External, str]):
             if not fixed:
                 raise Unreplayable(
                     f"it uses a tensor of shape {tensor.shape} that comes neither from its "
-                    "arguments nor from a variable that it names"
+                    "arguments nor from a variable that it names. If it rebinds that variable, "
+                    "use .assign instead"
                 )
             self[external] = name(tensor)
 
@@ -93,6 +93,8 @@ class Variables(dict[External, str]):
             )
 
     def array(self, external: External) -> str:
+        if external.transposed:
+            return f"{self[external]}_T"
         return self[external] if type(external.tensor) is StandIn else f"{self[external]}._data"
 
     def label(self, external: External) -> Hashable:

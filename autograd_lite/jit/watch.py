@@ -14,14 +14,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core import tree
-
 ENGINE = __name__.partition(".")[0]
 _LIBRARIES = frozenset({ENGINE, "numpy", "scipy", "pandas"})
 _REFLECTION = frozenset(
     {"getattr", "hasattr", "vars", "dir", "__dict__", "__getattribute__", "__reduce_ex__"}
     | {"attrgetter", "methodcaller"}
 )
+_THREAD_STARTS = ("threading.start", "concurrent.futures.thread.submit")
 _STANDARD_FOLDER = os.path.dirname(os.__file__)
 
 
@@ -37,10 +36,17 @@ def is_standard(module: Any) -> bool:
 
 
 def calling_line() -> str:
-    """Where the innermost user code stands now."""
-    frame = sys._getframe(user_stack_level() - 1)
-    path, line = frame.f_code.co_filename, frame.f_lineno
-    return f"{path}, line {line}: {linecache.getline(path, line).strip()}".rstrip(": ")
+    """Where the innermost user code stands now, and the jitted function's line that led there."""
+    places = []
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_globals.get("__name__") != f"{__package__}.recording":
+        if not is_foreign(frame.f_globals.get("__name__")):
+            path, line = frame.f_code.co_filename, frame.f_lineno
+            places.append(
+                f"{path}, line {line}: {linecache.getline(path, line).strip()}".rstrip(": ")
+            )
+        frame = frame.f_back
+    return "; by way of ".join(dict.fromkeys(places[-1:] + places[:1])) or "in a library"
 
 
 def user_stack_level() -> int:
@@ -58,23 +64,33 @@ def is_foreign(module: Any) -> bool:
 class Names(NamedTuple):
     globals: frozenset[str]
     attributes: frozenset[str]
+    methods: frozenset[str]  # attributes that are only ever called
     modules: frozenset[str]
     reflective: bool  # it may use any attribute of the objects that it holds
 
 
 @functools.lru_cache(maxsize=4096)
 def _names_in(code: CodeType) -> Names:
-    named = [
-        (op.opname, op.argval) for op in dis.get_instructions(code) if op.opcode in dis.hasname
-    ]
-    variables = {name for kind, name in named if kind.endswith(("_GLOBAL", "D_NAME"))}
-    attributes = {name for kind, name in named if not kind.endswith("_GLOBAL")}
-    texts = {text for text in tree.flatten(code.co_consts)[0] if isinstance(text, str)}
+    variables, attributes, methods, modules = set(), set(), {code.co_name}, set()
+    reflective = not _REFLECTION.isdisjoint(code.co_names)
+    for op in dis.get_instructions(code):
+        reflective |= op.opname == "MATCH_CLASS"
+        if op.opcode not in dis.hasname:
+            continue
+        if op.opname.endswith(("_GLOBAL", "LOAD_NAME")):
+            variables.add(op.argval)
+        elif op.opname == "IMPORT_NAME":
+            modules.add(op.argval)
+        elif op.opname == "LOAD_METHOD" or "NULL|self" in op.argrepr:  # in Python 3.11, and later
+            methods.add(op.argval)
+        else:
+            attributes.add(op.argval)
     return Names(
         frozenset(variables),
-        frozenset({*attributes, *texts, code.co_name}),
-        frozenset(name for kind, name in named if kind == "IMPORT_NAME"),
-        not _REFLECTION.isdisjoint(code.co_names),
+        frozenset(attributes),
+        frozenset(methods),
+        frozenset(modules),
+        reflective,
     )
 
 
@@ -82,11 +98,18 @@ class Watch:
     def __init__(self) -> None:
         self.scopes: dict[tuple[CodeType, int], tuple[dict[str, Any], Names]] = {}  # of user code
         self.attributes: set[str] = set()
+        self.methods: set[str] = set()
+        self.formats = False  # whether a tensor was turned into text
         self.reflected: dict[int, Any] = {}  # objects that reflective code has held
-        self.draw: str | None = None  # which generator outside the engine was used
+        self.obstacle: str | None = None  # something that happened and that cannot be replayed
         self._reflective: dict[tuple[CodeType, int], bool] = {}
         self._ignored: dict[int, CodeType] = {}
         self._importing = 0
+
+    def uses(self, name: str, value: Any) -> bool:
+        """Whether the code that ran may have used an attribute of this name and value."""
+        can_be_called = callable(value) or hasattr(type(value), "__get__")
+        return name in self.attributes or (can_be_called and name in self.methods)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -104,7 +127,7 @@ class Watch:
             if collecting:
                 gc.enable()
         if before not in (None, _numpy_generator_state()):
-            self.draw = "NumPy's global generator"
+            self.obstacle = "it draws from NumPy's global generator; ag.random compiles"
 
     def _event(self, frame: FrameType, event: str, detail: Any) -> None:
         if id(frame.f_code) in self._ignored:  # nearly always, so this has to be quick
@@ -117,7 +140,7 @@ class Watch:
         if event == "c_call":
             generator = isinstance(detail.__self__, random.Random) and detail.__name__ != "getstate"
             if generator or detail is os.urandom:
-                self.draw = f"a Python or NumPy generator ({calling_line()})"
+                self.obstacle = f"it draws from a generator other than ag.random ({calling_line()})"
         elif event in ("call", "return"):
             if (code, id(scope)) not in self._reflective:
                 self._reflective[code, id(scope)] = self._note(code, scope)
@@ -143,9 +166,13 @@ class Watch:
         module = scope.get("__name__")
         if is_library(module) or str(module).startswith(("contextlib", "namedtuple_", "abc")):
             self._ignored[id(code)] = code
+            self.formats |= code.co_name in ("__repr__", "__str__", "__format__")
             return False
+        if f"{module}.{code.co_name}" in _THREAD_STARTS:
+            self.obstacle = f"it hands work to another thread ({calling_line()})"
         names = _names_in(code)
         self.attributes |= names.attributes
+        self.methods |= names.methods
         if not is_standard(module):
             if not {"globals", "eval", "exec"}.isdisjoint(names.globals):
                 names = names._replace(globals=names.globals | scope.keys() - {"__builtins__"})

@@ -3,6 +3,7 @@
 import collections
 import contextvars
 import dataclasses
+import enum
 import functools
 import itertools
 import operator
@@ -10,6 +11,7 @@ import random
 import sys
 import threading
 import types
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -238,6 +240,22 @@ def test_users_text_stays_text():
     assert_same(ag.jit(lambda **named: {key: jitted(named[key])})(**{key: X}), {key: X * 2})
 
 
+SERIES = pd.Series([1.0, np.nan, 3.0])
+
+
+def _in_a_thread(x):
+    with ThreadPoolExecutor(1) as pool:
+        return x * pool.submit(float, 2).result()
+
+
+def _with_errstate(x):
+    try:
+        with np.errstate(invalid="raise"):
+            return np.log(x)
+    except FloatingPointError:
+        return x
+
+
 def _counting():
     count = 0
 
@@ -285,6 +303,13 @@ def _accumulating():
         (_drawing(np.random.default_rng, lambda generator: generator.random()), "`generator`"),
         (_drawing(random.seed, lambda _: random.random()), "generator .*test_guards.py, line"),
         (_iterating(itertools.count), "`iterator`"),
+        (_iterating(lambda: iter(range(99))), "changes Python state .`iterator`"),
+        (lambda: lambda x, s=SERIES: np.mean(x - s), "operand of type Series"),
+        (lambda: lambda x: np.abs(x + 1j), "operand of type complex"),
+        (lambda: lambda x: len(set(x)), "Use as a key"),
+        (lambda: lambda x: f"{x.sum():.1f}", "formats a tensor"),
+        (lambda: _in_a_thread, "another thread"),
+        (lambda: _with_errstate, "np.errstate"),
         (_iterating(lambda: (i for i in range(99))), "`iterator`, a generator"),
         (lambda: lambda x: 2 * x if x.sum() > 0 else -x, "branch.*test_guards.py, line"),
         (lambda: lambda x: x * ag.tensor(x).sum().item(), r"\.item\(\)"),
@@ -369,3 +394,78 @@ def test_tensors_alias_only_as_they_do_in_eager_mode():
         return [function(*pair) for pair in calls], shared, a, b
 
     assert_same(run(ag.jit(strict=True)), run(lambda f: f))
+
+
+def test_memoised_settings():
+    settings = functools.lru_cache(Data)
+    follows(lambda x: x * settings().k, lambda: setattr(settings(), "k", 3.0), X)
+    follows(lambda x: x * settings().k, settings.cache_clear, X)
+
+
+def test_rarer_places_for_state(monkeypatch):
+    key, mode = Plain(), enum.Enum("Mode", {"ON": [2.0]})
+    table, Row = {key: 1}, collections.namedtuple("Row", "items values")
+    row = Row([2.0], [3.0])
+    follows(lambda x: x * next(iter(table)).k, lambda: setattr(key, "k", 3.0), X)
+    follows(lambda x: x * sum(mode.ON.value), lambda: mode.ON.value.append(1.0), X)
+    follows(lambda x: x * row.items[0] * row.values[0], lambda: row.items.insert(0, 5.0), X)
+    follows(lambda x: abs(x), lambda: monkeypatch.setitem(globals(), "abs", np.exp), X)
+
+    @ag.jit(strict=True)
+    def function(x):
+        return x * function.k
+
+    for function.k in (2, 2, 2, 2, 3):
+        assert_same(function(X), X * function.k)
+
+
+def test_a_counter_may_share_its_name_with_a_method():
+    state, optimizer = types.SimpleNamespace(step=0, loss=[]), nn.optim.SGD([nn.Parameter(1.0)])
+    jitted = ag.jit(lambda x, state: {"loss": optimizer.step() or x * 2}, strict=True)
+    for state.step in range(CALLS):
+        state.loss.append(jitted(X, state))
+    assert "2 recordings, 1 compiled" in jitted.explain()
+
+
+def test_a_mode_that_the_function_sets_for_itself():
+    layer = nn.Dropout(0.5)
+    jitted = ag.jit(lambda x: layer.train()(x), strict=True)
+    for _ in range(20):
+        assert all(0 in jitted(np.ones(99)) for _ in range(3))
+        layer.eval()
+    assert "3 recordings, 1 compiled" in jitted.explain()
+
+
+def test_no_stand_in_stays_behind():
+    state, history, last = Slotted(X), [], X
+
+    def function(x):
+        nonlocal last
+        state.k, last = state.k + x, x * 2
+        history.append((len(history), np.mean(x)))
+        return Data(x.sum())
+
+    jitted = ag.jit(function)
+    with pytest.warns(ag.JitWarning):
+        totals = [jitted(X).k for _ in range(3)]
+    assert_same((state.k, last, totals), (X * 4, X * 2, [np.float64(6)] * 3))
+    assert_same(history, [(n, np.float64(2)) for n in range(3)])
+
+
+def test_set_up_in_the_first_call_compiles():
+    state = Data(None)
+
+    def function(x):
+        if state.k is None:
+            state.k = x.mean()
+        return x - state.k
+
+    jitted = ag.jit(function, strict=True)
+    assert_same([jitted(X + n) for n in range(CALLS)], [X + n - 2 for n in range(CALLS)])
+    assert type(state.k) is np.float64
+    assert "1 compiled" in jitted.explain()
+
+
+def test_a_scalar_argument_is_taken_for_what_it_is():
+    jitted = ag.jit(lambda k: (isinstance(k, float), np.isscalar(k), isinstance(k, np.ndarray)))
+    assert [jitted(np.float64(n)) for n in range(CALLS)] == [(True, True, False)] * CALLS

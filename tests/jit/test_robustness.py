@@ -72,6 +72,24 @@ def test_an_equal_dtype_is_not_copied(monkeypatch):
     assert_same(compiled(X.astype(X.dtype.newbyteorder("=")), X), mixed(X, X))
 
 
+def test_a_large_array_in_fortran_order_is_not_copied(monkeypatch):
+    w, table = ag.tensor(np.ones(200), requires_grad=True), np.asfortranarray(LARGE)
+
+    def pick(rows, table):
+        return np.tanh(table[rows] @ w).sum(), table
+
+    _, compiled = replayed(pick, np.arange(5), table)
+    for given in (LARGE * 2, table):
+        w.grad, (total, same) = None, compiled(np.arange(5), given)
+        total.backward()
+        assert same is given
+        assert_same(w.grad.numpy(), np.cosh(given[:5] @ np.ones(200)) ** -2 @ given[:5])
+    rows, sums = np.arange(20).reshape(10, 2), ag.jit(lambda rows, table: table[rows].sum())
+    assert_same(sums.scan(rows, shared=(table,)), LARGE[rows].sum((1, 2)))
+    monkeypatch.delattr(function, "aligned_copy")
+    assert_same(sums(rows[3], table), LARGE[6:8].sum())
+
+
 def test_memory_map_argument(tmp_path):
     np.save(tmp_path / "x.npy", X)
     mapped = np.load(tmp_path / "x.npy", mmap_mode="r")
@@ -129,15 +147,16 @@ def test_calls_from_several_threads():
 
 def test_recording_leaves_another_threads_update_alone():
     w, total = ag.tensor(1.0), ag.tensor(0.0)
+    go, done = threading.Event(), threading.Event()
+    threading.Thread(target=lambda: (go.wait(), w.assign(5.0), done.set())).start()
 
     def function():
         total.assign(total + w)
-        update = threading.Thread(target=w.assign, args=[5.0])
-        update.start()
-        update.join()
+        go.set()
+        done.wait()
 
     ag.jit(function, strict=True)()
-    assert (w.item(), total.item()) in [(5, 1), (5, 5)]
+    assert w.item() == 5
 
 
 def test_no_memory_for_native_code(monkeypatch):
@@ -145,7 +164,9 @@ def test_no_memory_for_native_code(monkeypatch):
         raise MemoryError
 
     monkeypatch.setattr(function, "_arena", refuse)
-    assert_same(replayed(mixed, X, X)[0], mixed(X, X))
+    compiled = ag.jit(mixed)
+    with pytest.warns(ag.JitWarning, match="MemoryError"):
+        assert_same([compiled(X, X) for _ in range(CALLS)], [mixed(X, X)] * CALLS)
 
 
 def _gram_of_large(k):

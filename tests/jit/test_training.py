@@ -331,3 +331,42 @@ def test_scan_is_the_loop_of_calls(backend):
         )
     with pytest.raises(ValueError, match="same number of rows"):
         ag.jit(np.add).scan(rates, rates[1:])
+
+
+@BACKENDS
+@pytest.mark.parametrize("thaw_at_once", [True, False])
+def test_steps_that_freeze_and_thaw(backend, thaw_at_once):
+    def run(decorate):
+        a, b = nn.Parameter([1.0, 2.0]), nn.Parameter([3.0, 4.0])
+
+        def descend(moving, other):
+            moving.grad, moving.requires_grad, other.requires_grad = None, True, False
+            np.sum(np.sin(moving * other)).backward()
+            moving.assign(moving - 0.1 * moving.grad)
+            other.requires_grad = thaw_at_once
+
+        steps = decorate(lambda: descend(a, b)), decorate(lambda: descend(b, a))
+        for step in steps * CALLS:
+            step()
+        return a, b, a.grad, b.grad
+
+    assert_same(run(ag.jit(backend=backend, strict=True)), run(lambda f: f))
+
+
+@BACKENDS
+def test_a_result_that_uses_the_updated_parameter(backend):
+    def run(decorate):
+        w, fixed, results = nn.Parameter([1.0, 2.0]), nn.Parameter([3.0, 4.0]), []
+
+        @decorate
+        def function():
+            before = np.sum(np.sin(w) * fixed.detach())
+            w.assign(w * 0.9)
+            return before + np.sum(w**3)
+
+        for _ in range(CALLS):
+            function().backward()
+            results.append((w.grad, fixed.grad))
+        return results
+
+    assert_same(run(ag.jit(backend=backend, strict=True)), run(lambda f: f))
