@@ -28,6 +28,7 @@ from .transforms import (
     vmap,
 )
 
+__version__ = "0.1.0"
 __all__ = [
     "GradientError",
     "JitError",
@@ -53,7 +54,6 @@ __all__ = [
     "log_softmax",
     "logsumexp",
     "no_grad",
-    "ops",
     "primitive",
     "random",
     "relu",

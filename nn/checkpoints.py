@@ -1,7 +1,6 @@
 """Checkpoints, as safetensors files: named arrays and a little text, and never any code."""
 
 import os
-import shutil
 from pathlib import Path
 
 import safetensors
@@ -35,21 +34,25 @@ def save(path: str | os.PathLike[str], model: Module, optimizer: Optimizer | Non
         metadata["optimizer"] = type(optimizer).__name__
     # safetensors writes an array's memory as it lies, whatever its strides.
     arrays = {name: array.astype(array.dtype, "C", copy=False) for name, array in arrays.items()}
-    _replace(Path(path).resolve(), safetensors.numpy.save(arrays, metadata))
+    _write(Path(path).resolve(), arrays, metadata)
 
 
-def _replace(path: Path, contents: bytes) -> None:
+def _write(path: Path, arrays: State, metadata: dict[str, str]) -> None:
     if not path.parent.is_dir():
         raise FileNotFoundError(f"Cannot save {path}: make the folder {path.parent} first.")
     partial = path.with_name(f".{path.name[:40]}.{os.urandom(6).hex()}.partial")
     try:
-        with open(partial, "xb") as file:
-            if path.is_file():
-                shutil.copymode(path, partial)
-            file.write(contents)
-            file.flush()
+        partial.touch(exist_ok=False)
+        mode = (path if path.is_file() else partial).stat().st_mode
+        partial.chmod(0o600)
+        # Straight to the file: safetensors aborts the process if it cannot allocate a copy.
+        safetensors.numpy.save_file(arrays, partial, metadata)
+        with open(partial, "r+b") as file:
             os.fsync(file.fileno())
+        partial.chmod(mode)
         os.replace(partial, path)
+    except safetensors.SafetensorError as error:
+        raise OSError(f"Cannot save {path}, which is left as it was: {error}") from error
     finally:
         partial.unlink(missing_ok=True)
 

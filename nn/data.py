@@ -58,12 +58,13 @@ def _from_pandas(table: Any, name: str) -> Any:
                     f"{name} must hold real numbers, but column {label!r} is {column.dtype}, with "
                     f"values such as {odd!r}. Encode it, as with pandas.get_dummies, or drop it."
                 )
+    dtypes = [column.dtype for _, column in columns]
+    if dtypes and all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in dtypes):
+        return table.to_numpy(np.result_type(*dtypes))  # pandas would box a mix with booleans
     array = table.to_numpy()
-    return (
-        array
-        if array.dtype.kind in "fiub"
-        else table.astype("Float64").to_numpy(float, na_value=np.nan)
-    )
+    if array.dtype.kind in "fiub":
+        return array
+    return table.astype("Float64").to_numpy(float, na_value=np.nan)
 
 
 def _place(index: tuple[int, ...], labels: Any = None) -> str:
@@ -83,7 +84,8 @@ class Source:
     """One array of samples. Floats are read in the model's dtype, and integers as they are."""
 
     def __init__(self, data: Any, name: str, float_dtype: Any) -> None:
-        self.name, self._labels = name, getattr(data, "columns", None)
+        self.name = name
+        self.labels: Any = getattr(data, "columns", None)
         self.array = self._given = array = as_rows(data, name)
         floats = array.dtype.kind == "f" and float_dtype is not None
         self.dtype = np.dtype(float_dtype if floats else array.dtype).newbyteorder("=")
@@ -114,7 +116,7 @@ class Source:
                 cause = "NaN" if np.isnan(value) else str(value)
                 cause += f", too large for {self.dtype}," if np.isfinite(value) else ""
                 raise ValueError(
-                    f"{self.name} has {cause} at {_place(place, self._labels)}. Fill, rescale or "
+                    f"{self.name} has {cause} at {_place(place, self.labels)}. Fill, rescale or "
                     "drop such values first."
                 )
 

@@ -46,6 +46,17 @@ class Feed:
     def tables(self) -> Iterable[Table]:
         return [self.table] if self.table else tables(self._data, self._dtype, self._prefix)
 
+    def require_columns_of(self, other: "Feed") -> None:
+        """Where both have named columns, they must be the same and in the same order."""
+        if self.table and other.table:
+            for ours, theirs in zip(self.table.sources[:2], other.table.sources, strict=False):
+                named = ours.labels is not None and theirs.labels is not None
+                if named and list(ours.labels) != list(theirs.labels):
+                    raise ValueError(
+                        f"{ours.name} has the columns {list(ours.labels)}, but {theirs.name} has "
+                        f"{list(theirs.labels)}. Select the same columns, in the same order."
+                    )
+
     def try_out(self, loss: Loss, size: int) -> None:
         if self.table or isinstance(self._data, list | tuple):
             for table in self.tables():

@@ -33,6 +33,9 @@ class History:
         validation = {"val_loss": self.val_loss} if self.val_loss else {}
         return {"loss": self.loss, **validation, **self.metrics}
 
+    def keys(self) -> list[str]:
+        return [*self.series(), "lr"]
+
     def __getitem__(self, name: str) -> list[float]:
         return {**self.series(), "lr": self.lr}[name]
 

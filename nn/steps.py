@@ -90,8 +90,7 @@ class _Mark(NamedTuple):
     """All that changes in training, as it was before `chunk`."""
 
     chunk: Chunk
-    weights: Weights
-    optimizer: dict[str, ag.Tensor]
+    weights: Weights  # and the optimizer's state
     generator: Array
 
 
@@ -138,8 +137,8 @@ class Stepper:
 
     def run(self, chunk: Chunk) -> float:
         """Take the chunk's steps, and return the sum over its rows of their batch's loss."""
-        state = {name: tensor.detach() for name, tensor in self._optimizer._saved.items()}
-        mark = _Mark(chunk, self.weights(), state, ag.random.get_state())
+        state = [(tensor, tensor.detach()) for tensor in self._optimizer._saved.values()]
+        mark = _Mark(chunk, self.weights() + state, ag.random.get_state())
         try:
             losses = self._take(chunk, chunk.steps)
             if not self._finite():  # no later loss may come to show it
@@ -188,9 +187,11 @@ class Stepper:
         return all(np.isfinite(p).all() for p in self._optimizer.parameters)
 
     def _go_back(self, mark: _Mark) -> None:
-        put_back(mark.weights)
-        self._optimizer.load_state_dict(mark.optimizer)
+        """This allocates nothing, since the cause may be a lack of memory."""
         self._optimizer.zero_grad()
+        put_back(mark.weights)
+        for settings in (self._optimizer, *self._optimizer.groups):
+            settings._find_zeros()
         ag.random.set_state(mark.generator)
 
     def _replay(self, mark: _Mark, completed: int) -> None:

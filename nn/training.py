@@ -84,6 +84,7 @@ def fit(
     if validation is not None:
         batched = not isinstance(validation, tuple | list) or holds_batches(validation)
         held_out = Feed(validation, batched, model, epochs, "validation ")
+        held_out.require_columns_of(training)
         held_out.try_out(loss, min(size, 32))
 
     stepper = Stepper(model, given_loss, optimizer, schedule, clip_norm)

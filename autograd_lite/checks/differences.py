@@ -30,10 +30,9 @@ class Probe:
         self.trace = self._run(points)
         self.value = _flat(self.trace)
         random = np.random.default_rng(0)
-        weights = random.uniform(0.5, 1.5, self.value.size) * random.choice(
-            [-1, 1], self.value.size
-        )
-        self.weights = np.isfinite(self.value) * (weights if weights.size > 1 else 1.0)
+        # Even a scalar's weight is not 1, which would hide a rule that forgets its cotangent.
+        signs = random.choice([-1, 1], self.value.size)
+        self.weights = np.isfinite(self.value) * signs * random.uniform(0.5, 1.5, signs.size)
 
     def _run(self, points: Sequence[Array]) -> Trace:
         with no_grad():

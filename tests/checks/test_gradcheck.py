@@ -116,3 +116,9 @@ def test_a_property_test_fails_on_a_wrong_rule():
 
     with pytest.raises(ag.GradientError):
         wrong()
+
+
+def test_a_rule_that_forgets_its_cotangent():
+    sine = ag.primitive(np.sin, lambda g, y, x: np.cos(x))
+    with pytest.raises(ag.GradientError, match="sin"):
+        ag.gradcheck(lambda x: sine(x).sum(), np.array([0.3, 1.0]))

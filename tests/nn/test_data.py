@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 
 import autograd_lite as ag
 import nn
+from nn.data import as_rows
 from nn.losses import cross_entropy
 
 X = np.random.default_rng(0).integers(5, size=(50, 3)).astype(np.float32)
@@ -112,3 +113,14 @@ def test_bad_data_is_refused_before_any_step(data, options, message, assert_same
 def test_a_bad_embedding_index_is_refused_with_its_row():
     with pytest.raises(ValueError, match=r"row 40.*index 9"):
         nn.fit(nn.Embedding(3, 3), changed(Y, 40, 9), Y, loss=cross_entropy)
+
+
+def test_a_boolean_column_keeps_the_floats_dtype():
+    table = pd.DataFrame({"a": np.float32([1, 2]), "b": [True, False]})
+    np.testing.assert_array_equal(as_rows(table, "x"), np.float32([[1, 1], [2, 0]]), strict=True)
+
+
+def test_validation_columns_in_another_order():
+    table, y = pd.DataFrame({"a": [1.0, 2.0], "b": [3.0, 4.0]}), [0.0, 1.0]
+    with pytest.raises(ValueError, match=r"\['b', 'a'\], but x has \['a', 'b'\]"):
+        nn.fit(nn.Linear(2, 1), table, y, loss=nn.losses.mse, validation=(table[["b", "a"]], y))
