@@ -14,7 +14,9 @@ import autograd_lite as ag
 from autograd_lite.jit.native import (
     arithmetic,
     builder,
+    emit,
     function,
+    fuse,
     machine,
     runtime,
     schedule,
@@ -60,6 +62,8 @@ def compiling_for(target, threads=None, eager_to_slice=False):
             patch.setattr(stages, "_SLICE_BYTES", 200)
             patch.setattr(stages, "_CYCLES_PER_THREAD", 2)
             patch.setattr(stages, "FEWEST_ROWS", 1)
+            patch.setattr(fuse, "_LARGEST_GROUP", 5)
+            patch.setattr(emit, "_LONGEST_FUNCTION", 9)
             patch.setattr(schedule, "_TRIVIAL_CYCLES", 2)
         ag.set_num_threads(threads)
         try:

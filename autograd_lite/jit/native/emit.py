@@ -6,9 +6,11 @@ The frame holds the address of the arena, and then that of each argument.
 import functools
 import math
 import operator
+from collections.abc import Hashable
 from typing import Any
 
 from ..arrays import ALIGNMENT
+from ..program import frozen
 from .builder import ADDRESS, BOOL, BYTE, INDEX, INT, Function, Module, Pointer, Vector
 from .kernels import Buffer, Kernel, Loop, Product
 from .loops import emit_loop
@@ -20,38 +22,25 @@ from .tiling import best_tiling
 
 SHARE_OUT = "autograd_lite_share_out"
 _TINY = 16  # elements
+_LONGEST_FUNCTION = 64  # stages; the time that LLVM takes grows faster than a function does
 
 
 def emit(plan: Plan, target: Target) -> tuple[str, int]:
     """The module's text, and the bytes of arena that it needs."""
     emitter = _Emitter(plan, target)
     code = emitter.module.function(ADDRESS)
-    (frame,) = code.parameters
-    # LLVM keeps small variables of a function in registers.
-    shared = {
-        x.buffer
-        for stage in plan.stages
-        if stage.slice < stage.rows
-        for k in stage.axes
-        for x in k.accesses
-    }
-    for buffer in plan.offsets:
-        if buffer.size <= _TINY and buffer not in shared:
-            emitter.variables[buffer] = code.allocate(f"[{buffer.nbytes} x i8]")
-    for number, stage in enumerate(plan.stages, 1):
-        if stage.slice == stage.rows:
-            for kernel in stage.axes:
-                emitter.call_whole(code, kernel)
-        elif stage.shares == 1:
-            code.call(emitter.share(stage), [frame, code.index(0)])
-        else:
-            code.call(
-                SHARE_OUT, [code.symbol(emitter.share(stage)), frame, code.index(stage.shares)]
-            )
-        if number == plan.gate:
-            flags = [emitter.address(code, flag).load() for flag in plan.checks]
-            with code.when(~functools.reduce(operator.and_, flags)):
-                code.ret(code.constant(0, INT))
+    if emitter.is_short:  # LLVM keeps the small variables of a function in registers
+        sliced = [k for stage in plan.stages if stage.slice < stage.rows for k in stage.axes]
+        shared = {access.buffer for kernel in sliced for access in kernel.accesses}
+        for buffer in plan.offsets:
+            if buffer.size <= _TINY and buffer not in shared:
+                emitter.variables[buffer] = code.allocate(f"[{buffer.nbytes} x i8]")
+    emitter.run(code, plan.stages[: plan.gate])
+    if plan.checks:
+        flags = [emitter.address(code, flag).load() for flag in plan.checks]
+        with code.when(~functools.reduce(operator.and_, flags)):
+            code.ret(code.constant(0, INT))
+    emitter.run(code, plan.stages[plan.gate :])
     code.ret(code.constant(1, INT))
     code.define("run")
     shares = max((stage.shares for stage in plan.stages), default=1)
@@ -69,6 +58,8 @@ class _Emitter:
     def __init__(self, plan: Plan, target: Target) -> None:
         self.plan, self.target, self.module = plan, target, Module()
         self.variables: dict[Buffer, Vector] = {}
+        self.is_short = len(plan.stages) <= _LONGEST_FUNCTION
+        self._kernels: dict[Hashable, str] = {}
         packing = [
             best_tiling(
                 kernel if stage.slice == stage.rows else kernel.resized(axis, rows), target
@@ -97,11 +88,26 @@ class _Emitter:
         base = self._scratch(code, share) if buffer in self.plan.local else self._arena(code)
         return (base + self.plan.offsets[buffer]).to(buffer.dtype)
 
-    def call_whole(self, code: Function, kernel: Kernel) -> None:
-        pointers = [self.address(code, x.buffer) + x.offset for x in kernel.accesses]
-        self._call(code, kernel, pointers, 0, code.constant(True, BOOL), set())
+    def run(self, code: Function, stages: list[Stage]) -> None:
+        (frame,) = code.parameters
+        if len(stages) > _LONGEST_FUNCTION:
+            for start in range(0, len(stages), _LONGEST_FUNCTION):
+                part = self.module.function(ADDRESS)
+                self.run(part, stages[start : start + _LONGEST_FUNCTION])
+                code.call(part.define(), [frame])
+            return
+        for stage in stages:
+            if stage.slice == stage.rows:
+                (kernel,) = stage.axes
+                pointers = [self.address(code, x.buffer) + x.offset for x in kernel.accesses]
+                self._call(code, kernel, pointers, 0, code.constant(True, BOOL), set())
+            elif stage.shares == 1:
+                code.call(self._share(stage), [frame, code.index(0)])
+            else:
+                job = code.symbol(self._share(stage))
+                code.call(SHARE_OUT, [job, frame, code.index(stage.shares)])
 
-    def share(self, stage: Stage) -> str:
+    def _share(self, stage: Stage) -> str:
         """A function of the frame and a share's number, which runs that share's slices."""
         code = self.module.function(ADDRESS, INDEX)
         share, count = code.parameters[1], math.ceil(stage.rows / stage.slice)
@@ -142,10 +148,23 @@ class _Emitter:
     ) -> None:
         args = [pointer.address for pointer in addresses]
         args += [(self._scratch(caller, share) + self.plan.scratch_bytes).address, first]
-        code = self.module.function(*[arg.dtype for arg in args])
-        *parameters, scratch, first = code.parameters
+        layout = tuple([(x.buffer.dtype, x.strides, x.indirect) for x in kernel.accesses])
+        work = (
+            frozen((kernel.steps, kernel.stores, kernel.lookups))
+            if isinstance(kernel, Loop)
+            else None
+        )
+        key = kernel.shape, layout, work, frozenset(running)
+        if key not in self._kernels:
+            self._kernels[key] = self._kernel(kernel, running)
+        caller.call(self._kernels[key], args)
+
+    def _kernel(self, kernel: Kernel, running: set[int]) -> str:
+        """A function of each access's address, room for packing, and if the slice is first."""
+        code = self.module.function(*[ADDRESS] * (len(kernel.accesses) + 1), BOOL)
+        *addresses, scratch, first = code.parameters
         pointers = [
-            Pointer(p, x.buffer.dtype) for p, x in zip(parameters, kernel.accesses, strict=True)
+            Pointer(p, x.buffer.dtype) for p, x in zip(addresses, kernel.accesses, strict=True)
         ]
         if isinstance(kernel, Loop):
             emit_loop(code, kernel, self.target, pointers, first, running)
@@ -153,4 +172,4 @@ class _Emitter:
             pointers.append(Pointer(scratch, pointers[0].dtype))
             adding = ~first if running else None
             emit_product(code, kernel, best_tiling(kernel, self.target), pointers, adding)
-        caller.call(code.define(inline=kernel.size <= _TINY), args)
+        return code.define(inline=self.is_short and kernel.size <= _TINY)

@@ -16,6 +16,7 @@ from .decompose import copy, require
 from .kernels import Access, Buffer, Dataflow, Kernel, Lookup, Loop, Product, Step, Store, copy_loop
 from .layouts import Layout, Layouts, indexed
 
+_LARGEST_GROUP = 96  # operations; more would spill registers and be slow to compile
 _REDUCTIONS = {**REDUCTIONS, require: "logical_and"}
 
 
@@ -105,7 +106,11 @@ class _Fuser:
         groups: dict[object, list[Value]] = {}
         for value in sorted(self.operations, key=phases.__getitem__):
             groups.setdefault(leader(value), []).append(value)
-        return list(groups.values())
+        return [
+            group[start : start + _LARGEST_GROUP]
+            for group in groups.values()
+            for start in range(0, len(group), _LARGEST_GROUP)
+        ]
 
     def _access(self, layout: Layout, shape: tuple[int, ...]) -> Access:
         return Access(self.buffers[layout.base], layout.offset, layout.strides_over(shape))
