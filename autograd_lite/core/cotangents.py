@@ -4,14 +4,18 @@ A cotangent may carry a mask of the elements that `where` or an index selected. 
 contribute exactly zero, even where a rule would compute 0 * inf for them.
 """
 
+import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
 
 import numpy as np
 
 from .interface import IMPLEMENTATIONS
 
 
+@dataclass(slots=True)
 class Selected:
     """A cotangent of which only the elements in `mask` took part. A rule may answer with one.
 
@@ -19,15 +23,13 @@ class Selected:
     meet no selected element, so it is enough to clear them at its end.
     """
 
-    __slots__ = ("cotangent", "mask", "zeroed")
-
-    def __init__(self, cotangent: Any, mask: Any, zeroed: bool = False) -> None:
-        self.cotangent = cotangent
-        self.mask = mask
-        self.zeroed = zeroed
+    cotangent: Any
+    mask: Any
+    zeroed: bool = False
 
 
-class Part(NamedTuple):
+@dataclass(slots=True)
+class Part:
     """A rule's answer when only `input[place]` took part.
 
     All the parts of one value go through one `scatter(values, places, shape)`, so indexing a
@@ -46,7 +48,7 @@ def keep(values: Any, mask: Any) -> Any:
     if type(values) is type(mask) is np.ndarray and values.size > 256 and values.itemsize <= 8:
         # Multiplying the bits by 0 or 1 has no branch to mispredict, and clears NaN too.
         return (values.view(f"i{values.itemsize}") * mask).view(values.dtype)
-    return np.where(mask, values, values.dtype.type(0))
+    return np.where(mask, values, 0.0)
 
 
 def unbroadcast(array: Any, shape: tuple[int, ...], combine: Any = np.sum) -> Any:
@@ -68,35 +70,46 @@ def cleared(total: Any) -> Any:
     return total.cotangent if total.zeroed else keep(total.cotangent, total.mask)
 
 
-def add(first: Any, second: Any) -> Any:
-    """The sum of two cotangents. An element is selected if it is in either."""
-    if type(first) is not Selected or type(second) is not Selected:
-        return cleared(first) + cleared(second)
-    if first.mask is second.mask:
-        zeroed = first.zeroed and second.zeroed
-        return Selected(first.cotangent + second.cotangent, first.mask, zeroed)
-    return Selected(cleared(first) + cleared(second), first.mask | second.mask, True)
+def accumulate(totals: dict[Any, Any], waiting: dict[Any, list[Any]], node: Any, new: Any) -> None:
+    """Add to the total of `node`. One with another mask waits, so a run of them is cleared once."""
+    old = totals[node]
+    if type(old) is not Selected and type(new) is not Selected:
+        new = old + new
+    elif type(old) is type(new) and old.mask is new.mask:
+        new = Selected(old.cotangent + new.cotangent, new.mask, old.zeroed and new.zeroed)
+    else:
+        waiting.setdefault(node, []).append(old)
+    totals[node] = new
 
 
-def add_parts(total: Any, parts: list[Part], wants_mask: bool) -> Any:
-    """`total`, which may be None, plus all the parts."""
-    cotangents, places, (scatter, *_), (shape, *_), masks = zip(*parts, strict=True)
-    whole = scatter(cotangents, places, shape)
-    if wants_mask and (total is None or type(total) is Selected):
-        whole = Selected(whole, scatter(masks, places, shape), True)
-    return whole if total is None else add(total, whole)
+def finished(total: Any, waiting: list[Any], wants_mask: bool) -> Any:
+    """`total`, which may be None, plus all that waited. An element is selected if it is in any."""
+    terms, masks, parts = [], [], []
+    for share in waiting if total is None else [*waiting, total]:
+        if type(share) is Part:
+            parts.append(share)
+        elif type(share) is Selected:
+            terms.append(cleared(share))
+            masks.append(share.mask)
+        else:
+            terms.append(share)
+            wants_mask = False
+    if parts:
+        scatter, shape, places = parts[0].scatter, parts[0].shape, [part.place for part in parts]
+        terms.append(scatter([part.cotangent for part in parts], places, shape))
+        if wants_mask:
+            masks.append(scatter([part.mask for part in parts], places, shape))
+    total = reduce(operator.add, terms)
+    return Selected(total, reduce(operator.or_, masks), True) if wants_mask else total
 
 
-def fitted(share: Any, value: Any, wants_mask: bool, clear: bool) -> Any:
-    """A rule's answer in the shape and dtype of the input `value`."""
-    mask = share.mask if wants_mask and type(share) is Selected else None
-    if mask is not None:
-        array = share.cotangent
-        if not clear and array.shape == mask.shape == value.shape and array.dtype is value.dtype:
-            return share
+def fitted(share: Any, value: Any, wants_mask: bool) -> Any:
+    """A rule's answer, cleared and in the shape and dtype of the input `value`."""
     array = cleared(share)
     if array.shape != value.shape:
         array = unbroadcast(array, value.shape)
     if array.dtype != value.dtype:
         array = array.astype(value.dtype)
-    return array if mask is None else Selected(array, unbroadcast(mask, value.shape, np.any), True)
+    if wants_mask and type(share) is Selected:
+        return Selected(array, unbroadcast(share.mask, value.shape, np.any), True)
+    return array

@@ -2,17 +2,17 @@
 
 import itertools
 from collections.abc import Callable, Collection, Iterable, Sequence
-from contextvars import copy_context
+from contextvars import Context, copy_context
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from .cotangents import Part, Selected, add, add_parts, cleared, fitted
+from .cotangents import Part, Selected, accumulate, cleared, finished, fitted, unbroadcast
 from .modes import current_mode, notify
 
 _clock = itertools.count()
-_age, _wants_mask = attrgetter("time"), attrgetter("wants_mask")
+_age = attrgetter("time")
 
 
 class Node:
@@ -22,7 +22,16 @@ class Node:
     or None where no gradient is wanted.
     """
 
-    __slots__ = ("holder", "inputs", "params", "parents", "primitive", "result", "time", "wants_mask")
+    __slots__ = (
+        "holder",
+        "inputs",
+        "params",
+        "parents",
+        "primitive",
+        "result",
+        "time",
+        "wants_mask",
+    )
 
     def __init__(
         self,
@@ -41,7 +50,7 @@ class Node:
         self.time = next(_clock)
         # A mask matters to an elementwise rule, which may compute 0 * inf, and on the way to one.
         self.wants_mask: bool = primitive is not None and (
-            primitive.elementwise or (primitive.moves and any(map(_wants_mask, filter(None, parents))))
+            primitive.elementwise or (primitive.moves and _any_wants_mask(parents))
         )
 
     def free(self) -> None:
@@ -49,32 +58,49 @@ class Node:
         self.parents = ()
 
 
-def topological_order(roots: Iterable[Node], since: int = 0) -> list[Node]:
-    """All that `roots` depend on, inputs first: a node is always younger than its parents."""
-    order = list(set(roots))
-    found = {None, *order}
-    for node in order:  # which grows meanwhile
-        for parent in node.parents:
-            if parent not in found and parent.time >= since:  # type: ignore[union-attr]
-                found.add(parent)
-                order.append(parent)  # type: ignore[arg-type]
-    order.sort(key=_age)
-    return order
+def _any_wants_mask(nodes: Iterable[Node | None]) -> bool:
+    for node in nodes:  # noqa: SIM110 (a generator takes twice as long)
+        if node is not None and node.wants_mask:
+            return True
+    return False
+
+
+class Graph:
+    """All that `roots` depend on, back to the time `since`.
+
+    `ends` are where the search stopped: leaves, freed nodes, and the first nodes that are older.
+    The graph is `live` unless all of those have been freed.
+    """
+
+    __slots__ = ("ends", "live", "nodes")
+
+    def __init__(self, roots: Iterable[Node], since: int = 0) -> None:
+        nodes: list[Any] = list(set(roots))
+        found, ends, live = {None, *nodes}, [], False
+        for node in nodes:  # which grows meanwhile
+            if not node.parents or node.time < since:
+                ends.append(node)
+                live = live or node.inputs is not None
+                continue
+            for parent in node.parents:
+                if parent not in found:
+                    found.add(parent)
+                    nodes.append(parent)
+        self.nodes: list[Node] = nodes
+        self.ends: list[Node] = ends
+        self.live = live
 
 
 def leads_to_leaf(roots: Iterable[Node], since: int = 0) -> bool:
     """Whether a gradient from `roots` could still reach a leaf, or a node older than `since`."""
-    found = set(roots)
-    stack = list(found)
-    while stack:
-        node = stack.pop()
-        if node.inputs is not None and (node.primitive is None or node.time < since):
-            return True
-        for parent in node.parents:
-            if parent is not None and parent not in found:
-                found.add(parent)
-                stack.append(parent)
-    return False
+    return Graph(roots, since).live
+
+
+def topological_order(roots: Iterable[Node], since: int = 0) -> list[Node]:
+    """All that `roots` depend on, inputs first: a node is always younger than its parents."""
+    roots = set(roots)
+    nodes = Graph(roots, since).nodes
+    return sorted([node for node in nodes if node.time >= since or node in roots], key=_age)
 
 
 def backpropagate(
@@ -83,62 +109,77 @@ def backpropagate(
     *,
     retain_graph: bool = False,
     wrap: Callable[[Any, Node | None], Any] | None = None,
+    graph: Graph | None = None,
 ) -> dict[Node, Any]:
     """Apply the chain rule from the `seeds`, each a node and its cotangent, back to `targets`.
 
     Returns the cotangent of each target that was reached. The default targets are the nodes that
     fill a `.grad`. Rules run on plain arrays, or on Tensors made by `wrap`, in which case the
-    backward pass is itself a computation that can be differentiated or compiled.
+    backward pass is itself a computation that can be differentiated or compiled. A caller that
+    has just searched the `graph` of the seeds may hand it over.
     """
-    order, relevant = _between([node for node, _ in seeds], targets)
+    if graph is None:
+        graph = Graph([node for node, _ in seeds], min(map(_age, targets)) if targets else 0)
+    order, relevant = _between(graph, targets)
     totals: dict[Node, Any] = {}
-    parts: dict[Node, list[Part]] = {}
+    waiting: dict[Node, list[Any]] = {}
     for node, seed in seeds:
         if type(seed) is Selected:
-            seed = Selected(seed.cotangent, seed.mask, True) if node.wants_mask else seed.cotangent
-        totals[node] = add(totals[node], seed) if node in totals else seed
+            seed = Selected(seed.cotangent, seed.mask, zeroed=True)
+        if node in totals:
+            accumulate(totals, waiting, node, seed)
+        else:
+            totals[node] = seed
 
     found, quiet = {}, None
     while order:
         node = order.pop()  # every use of this value came later, so its total is complete
         total = totals.pop(node, None)
-        if node in parts:
-            total = add_parts(total, parts.pop(node), node.wants_mask)
-        if total is not None and (node.holder is not None if targets is None else node in targets):
+        if node in waiting:
+            total = finished(total, waiting.pop(node), node.wants_mask)
+        if (node.holder is not None if targets is None else node in targets) and total is not None:
             found[node] = cleared(total)
             if relevant.isdisjoint(node.parents):
                 total = None
         if node.primitive is None:
             continue
-        if type(total) is Selected:
-            if quiet is None:  # unselected elements may well overflow
-                with np.errstate(all="ignore"):
-                    quiet = copy_context()
-            quiet.run(_send_to_parents, node, total, relevant, totals, parts, wrap)
+        if type(total) is Selected and node.wants_mask:
+            quiet = _quiet_context() if quiet is None else quiet
+            quiet.run(_send_to_parents, node, total, relevant, totals, waiting, wrap)
         elif total is not None:
-            _send_to_parents(node, total, relevant, totals, parts, wrap)
+            total = cleared(total) if type(total) is Selected else total
+            _send_to_parents(node, total, relevant, totals, waiting, wrap)
         if not retain_graph:
             node.free()
     return found
 
 
-def _between(roots: list[Node], targets: Collection[Node] | None) -> tuple[list[Node], set[Node]]:
+@np.errstate(all="ignore")
+def _quiet_context() -> Context:
+    """Where masked rules run, since unselected elements may well overflow. It is cheap to enter."""
+    return copy_context()
+
+
+def _between(graph: Graph, targets: Collection[Node] | None) -> tuple[list[Node], set[Node]]:
     """The nodes on a path from a target to a root: in topological order, and as a set."""
-    order = []
-    reached = set(targets or ())
-    for node in topological_order(roots, since=min(map(_age, targets)) if targets else 0):
-        if node.inputs is None and node.primitive is not None:
-            if targets and node.time < min(map(_age, targets)):
-                continue
+    order, strays = graph.nodes, False
+    order.sort(key=_age)
+    for end in graph.ends:
+        freed = end.inputs is None and end.primitive is not None
+        if freed and not (targets and end.time < min(map(_age, targets))):
             raise RuntimeError(
-                f"backward has already run through this {node.primitive.name} and freed its "
+                f"backward has already run through this {end.primitive.name} and freed its "
                 "graph. Compute the value again, pass retain_graph=True to the first backward, "
                 "or .detach() a value that is carried over from an earlier step."
             )
-        if targets is None or not reached.isdisjoint(node.parents) or node in reached:
+        strays = strays or (targets is not None and end not in targets)
+    if not strays:
+        return order, set(order)
+    reached = set(targets or ())
+    for node in order:
+        if not reached.isdisjoint(node.parents):
             reached.add(node)
-            order.append(node)
-    return order, reached
+    return list(filter(reached.__contains__, order)), reached
 
 
 def _send_to_parents(
@@ -146,7 +187,7 @@ def _send_to_parents(
     cotangent: Any,
     relevant: set[Node],
     totals: dict[Node, Any],
-    parts: dict[Node, list[Part]],
+    waiting: dict[Node, list[Any]],
     wrap: Callable[[Any, Node | None], Any] | None,
 ) -> None:
     """One step of the chain rule: add to the total of each relevant parent."""
@@ -159,6 +200,7 @@ def _send_to_parents(
         cotangent = cleared(cotangent) if mixes else cotangent.cotangent
     if wrap is not None or primitive.joint is not None or (mask is not None and primitive.moves):
         shares, mask = _all_shares(node, cotangent, mask, relevant, wrap)
+    operands, params = (cotangent, node.result, *inputs), node.params
 
     for position, parent in enumerate(node.parents):
         if parent not in relevant:
@@ -167,19 +209,25 @@ def _send_to_parents(
             share = shares[position]
         else:
             rule = primitive.rules[position] if position < len(primitive.rules) else None
-            share = rule and rule(cotangent, node.result, *inputs, **node.params)
+            share = rule and (rule(*operands, **params) if params else rule(*operands))
         if share is None:
             continue
-        if type(share) is Part:
-            parts.setdefault(parent, []).append(share)
+        array, value, kind = share, inputs[position], type(share)
+        if kind is Part:
+            waiting.setdefault(parent, []).append(share)
             continue
-        if mask is not None:
-            own = type(share) is Selected
-            share = Selected(share.cotangent, share.mask & mask) if own else Selected(share, mask)
-        value = inputs[position]
-        if type(share) is Selected or share.shape != value.shape or share.dtype is not value.dtype:
-            share = fitted(share, value, parent.wants_mask, clear=wrap is not None)
-        totals[parent] = add(totals[parent], share) if parent in totals else share
+        if kind is Selected:
+            array = share.cotangent
+            share = share if mask is None else Selected(array, share.mask & mask)
+        elif mask is not None:
+            share = Selected(array, mask)
+        # Observers see every share, so on Tensors each is cleared at once.
+        if wrap is not None or array.shape != value.shape or array.dtype is not value.dtype:
+            share = fitted(share, value, parent.wants_mask)
+        if parent in totals:
+            accumulate(totals, waiting, parent, share)
+        else:
+            totals[parent] = share
         if shares is not None:
             shares[position] = share
     if wrap is not None and current_mode().observers:
@@ -202,10 +250,12 @@ def _all_shares(
     shares = list(primitive.pull_back(cotangent, result, inputs, wanted, node.params))
     if mask is None or not primitive.moves:
         return shares, mask
-    # The mask moves just as the cotangent does.
-    for position, moved in enumerate(primitive.pull_back(mask, result, inputs, wanted, node.params)):
+    mask = unbroadcast(mask, result.shape, np.any)  # and now it moves just as the cotangent does
+    for position, moved in enumerate(
+        primitive.pull_back(mask, result, inputs, wanted, node.params)
+    ):
         if type(moved) is Part:
-            shares[position] = shares[position]._replace(mask=moved.cotangent)
+            shares[position].mask = moved.cotangent
         elif moved is not None:
             shares[position] = Selected(shares[position], moved, True)
     return shares, None

@@ -3,6 +3,7 @@
 All of it leads to one table from NumPy's functions to ours, which `ops` fills.
 """
 
+import functools
 import inspect
 import operator
 from collections.abc import Callable, Iterator
@@ -16,10 +17,21 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Method = Callable[..., Any]
 
 IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
+COVERED: set[Any] = set()  # those that take NumPy's other parameters at their defaults
+_signature = functools.cache(inspect.signature)
+_NOT_GIVEN = id(_signature(np.sum).parameters["keepdims"].default)
+_DEFAULTS = {"where": True, "casting": "same_kind", "order": "K", "dtype": None, "subok": True}
 
 
 class UnsupportedError(TypeError):
     """A call would lose a gradient, because there is no rule for it."""
+
+
+class UnsupportedOptionError(ValueError):
+    """An argument has a value for which there is no rule. Takes the function and the problem."""
+
+    def __str__(self) -> str:
+        return "np.{} is not supported {}".format(*self.args)
 
 
 def implements(*numpy_functions: Any) -> Callable[[Function], Function]:
@@ -30,6 +42,15 @@ def implements(*numpy_functions: Any) -> Callable[[Function], Function]:
         return function
 
     return register
+
+
+def is_option(value: Any, option: Any) -> bool:
+    """`value == option`, safe for a `value` that may be an array."""
+    return value is option or (isinstance(value, str) and value == option)
+
+
+def _attribute(name: str) -> Any:
+    return property(operator.attrgetter(f"_data.{name}"), doc=f"As `ndarray.{name}`.")
 
 
 def _method(function: Any) -> Method:
@@ -62,15 +83,22 @@ def _operators(ufunc: Any) -> tuple[Method, Method, Method]:
     )
 
 
-def _why_not(function: Any, args: Any, kwargs: dict[str, Any]) -> str | None:
-    """What keeps our version of `function` from taking these arguments, if anything."""
-    if function not in IMPLEMENTATIONS:
-        return "has no derivative rule"
+def _misfit(ours: Any, args: Any, kwargs: dict[str, Any]) -> str | None:
+    """What keeps our version of a function from taking these arguments, if anything."""
     try:
-        inspect.signature(IMPLEMENTATIONS[function]).bind(*args, **kwargs)
+        _signature(ours).bind(*args, **kwargs)
     except TypeError as error:
         return f"is not supported with these arguments ({error})"
     return None
+
+
+def _beyond_defaults(function: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """By name, the arguments that differ from NumPy's defaults."""
+    signature = _signature(function)
+    given = signature.bind(*args, **kwargs).arguments
+    given = {k: v for k, v in given.items() if not is_option(v, signature.parameters[k].default)}
+    extra = given.pop("kwargs", {})
+    return given | extra  # type: ignore[no-any-return]
 
 
 class ArrayInterface:
@@ -85,25 +113,46 @@ class ArrayInterface:
         raise NotImplementedError
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        if kwargs:
+            kwargs = {k: v for k, v in kwargs.items() if not is_option(v, _DEFAULTS.get(k, ...))}
+        elif method == "__call__" and ufunc in IMPLEMENTATIONS:
+            return IMPLEMENTATIONS[ufunc](*args)
+        # NumPy's `at` writes even to a read-only array. One of jit's stand-ins is a plain array.
+        if method == "at" and not isinstance(args[0], np.ndarray):
+            raise UnsupportedError(
+                f"np.{ufunc.__name__}.at would change a Tensor behind its graph. Write "
+                "`t = t.at[index].add(value)` or `.set(value)`, or work on `t.numpy()`."
+            )
         if method != "__call__":
             return self.__array_function__(getattr(ufunc, method), (), args, kwargs)
-        if not kwargs and ufunc in IMPLEMENTATIONS:
-            return IMPLEMENTATIONS[ufunc](*args)
-        if ufunc in IMPLEMENTATIONS and kwargs.keys() == {"dtype"}:
-            inputs = (IMPLEMENTATIONS[np.astype](arg, kwargs["dtype"]) for arg in args)
-            return IMPLEMENTATIONS[ufunc](*inputs)
+        if ufunc in IMPLEMENTATIONS and kwargs.keys() <= {"dtype", "axis", "keepdims"}:
+            if "dtype" in kwargs:
+                dtype = kwargs.pop("dtype")
+                args = tuple([IMPLEMENTATIONS[np.astype](arg, dtype) for arg in args])
+            return self.__array_function__(ufunc, (), args, kwargs)
         problem = f"with {'=, '.join(kwargs)}=" if kwargs else "has no derivative rule"
         if "out" in kwargs:
             problem += " (as in `array += tensor`; write `array = array + tensor`)"
         return self._run_in_numpy(ufunc, problem, args, kwargs)
 
     def __array_function__(self, function: Any, _: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if kwargs and _NOT_GIVEN in map(id, kwargs.values()):
+            kwargs = {name: value for name, value in kwargs.items() if id(value) != _NOT_GIVEN}
         try:
             return IMPLEMENTATIONS[function](*args, **kwargs)
+        except UnsupportedOptionError as error:
+            problem = error.args[1]
         except (KeyError, TypeError):
-            problem = _why_not(function, args, kwargs)
+            ours = IMPLEMENTATIONS.get(function)
+            problem = "has no derivative rule" if ours is None else _misfit(ours, args, kwargs)
             if problem is None:
                 raise
+            if function in COVERED:
+                given = _beyond_defaults(function, args, kwargs)
+                if _misfit(ours, (), given) is None:
+                    return self.__array_function__(function, (), (), given)
+                unknown = [name for name in given if name not in _signature(ours).parameters]
+                problem = f"with {'=, '.join(unknown)}="
         return self._run_in_numpy(function, problem, args, kwargs)
 
     def _run_in_numpy(self, function: Any, problem: str, args: Any, kwargs: Any) -> Any:
@@ -118,29 +167,12 @@ class ArrayInterface:
         )
         return function(*args, **kwargs)
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self._data.shape  # type: ignore[no-any-return]
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self._data.dtype  # type: ignore[no-any-return]
-
-    @property
-    def ndim(self) -> int:
-        return self._data.ndim
-
-    @property
-    def size(self) -> int:
-        return self._data.size
-
-    @property
-    def itemsize(self) -> int:
-        return self._data.itemsize
-
-    @property
-    def nbytes(self) -> int:
-        return self._data.nbytes
+    shape: tuple[int, ...] = _attribute("shape")
+    dtype: np.dtype[Any] = _attribute("dtype")
+    ndim: int = _attribute("ndim")
+    size: int = _attribute("size")
+    itemsize: int = _attribute("itemsize")
+    nbytes: int = _attribute("nbytes")
 
     def __len__(self) -> int:
         return len(self._data)
@@ -158,7 +190,8 @@ class ArrayInterface:
         )
 
     def reshape(self, *shape: Any, **kwargs: Any) -> Any:
-        return np.reshape(self, shape[0] if len(shape) == 1 else shape, **kwargs)  # type: ignore[call-overload]
+        args = (self, shape[0] if len(shape) == 1 else shape)
+        return self.__array_function__(np.reshape, (), args, kwargs)
 
     def transpose(self, *axes: Any) -> Any:
         one_sequence = len(axes) == 1 and not isinstance(axes[0], int)

@@ -28,6 +28,7 @@ class Primitive:
     view:         NumPy would return a view, so `+=` on the result is refused.
     reads_inputs: False if the rules use no more than the inputs' shapes, which saves a copy.
     composite:    `forward` is built of other operations, and `jit` may look inside.
+    expands:      those differentiate as well as the rules do, so `vmap` may use them instead.
     """
 
     def __init__(
@@ -41,6 +42,7 @@ class Primitive:
         view: bool = False,
         reads_inputs: bool = True,
         composite: bool = False,
+        expands: bool = False,
     ) -> None:
         self.name = name
         self.forward = forward
@@ -51,7 +53,8 @@ class Primitive:
         self.moves = moves
         self.view = view
         self.reads_inputs = reads_inputs
-        self.composite = composite
+        self.composite = composite or expands
+        self.expands = expands
 
     def __repr__(self) -> str:
         return f"<primitive {self.name}>"
@@ -60,12 +63,13 @@ class Primitive:
         """Run forward. The result is a Tensor if any argument is one."""
         inputs: list[Any] = []
         parents: list[Node | None] = []
-        any_tensor = any_plain = False
+        any_tensor = any_plain = any_parent = False
         for arg in args:
             if isinstance(arg, Tensor):
                 any_tensor = True
                 inputs.append(arg._data)
-                parents.append(arg._node)
+                parents.append(parent := arg._node)
+                any_parent = any_parent or parent is not None
             elif type(arg) in _READY:
                 any_plain = any_plain or type(arg) is np.ndarray
                 inputs.append(arg)
@@ -78,20 +82,20 @@ class Primitive:
             return data
         if type(data) is not np.ndarray:
             data = np.asarray(data)
-        grad_enabled, observers = current_mode()
-        if observers and any(data is value for value in inputs):
+        mode = current_mode()
+        observers = mode.observers
+        if observers and id(data) in map(id, inputs):
             data = data.view()
 
         node = None
         if data.dtype.kind != "f":
             require_real(data)
-        elif grad_enabled and self.differentiable and any(parents):
+        elif any_parent and mode.grad_enabled and self.differentiable:
             if any_plain and (self.reads_inputs or observers):
                 # The caller may overwrite a plain array before backward reads it.
-                inputs = [
-                    value.copy("K") if type(arg) is np.ndarray else value
-                    for arg, value in zip(args, inputs, strict=True)
-                ]
+                for position, arg in enumerate(args):
+                    if type(arg) is np.ndarray:
+                        inputs[position] = arg.copy("K")
             node = Node(self, inputs, params, parents, data)
         result = _new(Tensor)  # as `wrap` does
         result._data = data
@@ -113,7 +117,7 @@ class Primitive:
             return self.joint(g, result, inputs, wanted, **params)
         shares = [None] * len(inputs)
         operands = (g, result, *inputs)
-        for position, rule in enumerate(self.rules):
+        for position, rule in enumerate(self.rules[: len(inputs)]):
             if rule is not None and wanted[position]:
                 shares[position] = rule(*operands, **params) if params else rule(*operands)
         return shares

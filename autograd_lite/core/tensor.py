@@ -39,7 +39,8 @@ class Tensor(ArrayInterface):
             self._data, self._node = source._data, None if requires_grad else source._node
         else:
             self._data, self._node = require_real(np.array(source, dtype, order="C")), None
-            notify("created", self)
+            if current_mode().observers:
+                notify("created", self)
         self._grad, self._is_view = None, False
         if requires_grad:
             self.requires_grad = True
@@ -70,7 +71,7 @@ class Tensor(ArrayInterface):
         on_tensors = create_graph or bool(current_mode().observers)
         with enable_grad(create_graph):
             if gradient is None:
-                seed: Any = np.ones(self.shape, self.dtype)
+                seed: Any = np.array(1, self.dtype, ndmin=self.ndim)
             else:
                 seed = self._like_self(gradient, "backward's gradient")
                 seed = seed if on_tensors else seed._data
@@ -142,8 +143,10 @@ class Tensor(ArrayInterface):
         """Replace the values, keeping shape and dtype. Not differentiated; a scalar fills."""
         if current_mode().observers:
             notify("accessed", self, "set value")
-        elif type(value) is Tensor and (value.shape, value.dtype) == (self.shape, self.dtype):
-            return self._take(value._data, None)
+        elif type(value) is Tensor:
+            new, old = value._data, self._data
+            if new.shape == old.shape and new.dtype is old.dtype:
+                return self._take(new, None)
         with no_grad():
             value = as_operand(value)
             if value.ndim == 0 and self.ndim != 0:
@@ -171,7 +174,8 @@ class Tensor(ArrayInterface):
 
     def _take(self, data: np.ndarray[Any, Any], node: Node | None) -> Self:
         self._data = data
-        if self._node is None or self._node.primitive is not None:  # a leaf stays a leaf
+        old = self._node
+        if old is not node and (old is None or old.primitive is not None):  # a leaf stays a leaf
             self._move_to(node)
         return self
 
@@ -303,6 +307,8 @@ def as_operand(data: Any) -> Any:
     """A Tensor or a real ndarray, with no copy where possible. Lists of Tensors are stacked."""
     if isinstance(data, Tensor):
         return data
+    if type(data) is np.ndarray:
+        return require_real(data)
     if isinstance(data, list | tuple) and any(isinstance(x, Tensor) for x in tree.flatten(data)[0]):
         return IMPLEMENTATIONS[np.stack]([as_operand(item) for item in data])
     if type(data).__module__.startswith("numpy.ma.") and np.ma.is_masked(data):

@@ -10,7 +10,7 @@ from ..core import Primitive
 from ..core.cotangents import keep
 from .arguments import as_axes, as_float
 from .elementwise import clamp, detach, fused, logistic
-from .reductions import reduce_max, reduce_sum, reduces
+from .reductions import max_of, reduce_max, reduce_sum, reduces, sum_of
 
 # erf(x) = tanh(x P(x²) / Q(x²)), by a weighted minimax fit; highest power first. The tanh damps
 # the error of the fit as x grows, so one formula serves the whole line, to a few ulp.
@@ -58,13 +58,13 @@ def _erf_rule(g: Any, y: Any, x: Any) -> Any:
 
 
 def _log_softmax_forward(x: Any, axis: tuple[int, ...]) -> Any:
-    shifted = x - reduce_max(x, axis=axis, keepdims=True)
-    return shifted - np.log(reduce_sum(np.exp(shifted), axis=axis, keepdims=True))
+    shifted = x - max_of(x, axis, True)
+    return shifted - np.log(sum_of(np.exp(shifted), axis, True))
 
 
 def _softmax_forward(x: Any, axis: tuple[int, ...]) -> Any:
-    weights = np.exp(x - reduce_max(x, axis=axis, keepdims=True))
-    return weights / reduce_sum(weights, axis=axis, keepdims=True)
+    weights = np.exp(x - max_of(x, axis, True))
+    return weights / sum_of(weights, axis, True)
 
 
 def _below_peak_forward(x: Any, peak: Any) -> Any:

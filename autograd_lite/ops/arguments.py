@@ -1,7 +1,5 @@
 """NumPy's conventions for arguments and results, which every family of operations shares."""
 
-import functools
-import inspect
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -9,18 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..core import Tensor, as_operand, implements, tree
-from ..core.interface import Function
+from ..core import Tensor, as_operand, implements
+from ..core.interface import COVERED, Function, UnsupportedOptionError, is_option
 
-_signature = functools.cache(inspect.signature)
-_NOT_GIVEN = _signature(np.sum).parameters["keepdims"].default
-
-
-class UnsupportedOptionError(ValueError):
-    """An argument has a value for which there is no rule. Takes the function and the problem."""
-
-    def __str__(self) -> str:
-        return "np.{} is not supported {}".format(*self.args)
+_AXES = tuple(range(64))  # as many as NumPy allows
 
 
 def covers(*numpy_functions: Any) -> Callable[[Function], Function]:
@@ -30,60 +20,19 @@ def covers(*numpy_functions: Any) -> Callable[[Function], Function]:
     `np.sum(t, 0, None, None, True)` works. Anything else is treated like a function with no rule.
     """
 
-    def register(ours: Function) -> Function:
-        for theirs in numpy_functions:
-            implements(theirs)(_adapted(ours, theirs))
-        return ours
-
-    return register
-
-
-def _adapted(ours: Callable[..., Any], theirs: Any) -> Callable[..., Any]:
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if kwargs:
-            kwargs = {name: value for name, value in kwargs.items() if value is not _NOT_GIVEN}
-        try:
-            return ours(*args, **kwargs)
-        except UnsupportedOptionError as error:
-            problem = error.args[1]
-        except TypeError:
-            if _binds(ours, args, kwargs):
-                raise
-            given = _signature(theirs).bind(*args, **kwargs).arguments
-            defaults = _signature(theirs).parameters
-            given = {k: v for k, v in given.items() if not _same(v, defaults[k].default)}
-            given |= given.pop("kwargs", {})
-            if _binds(ours, (), given):
-                return call(**given)
-            unknown = [name for name in given if name not in _signature(ours).parameters]
-            problem = f"with {'=, '.join(unknown)}="
-        tensor = next(x for x in tree.flatten((args, kwargs))[0] if isinstance(x, Tensor))
-        return tensor._run_in_numpy(theirs, problem, args, kwargs)
-
-    return call
-
-
-def _binds(function: Callable[..., Any], args: Any, kwargs: Any) -> bool:
-    try:
-        _signature(function).bind(*args, **kwargs)
-    except TypeError:
-        return False
-    return True
-
-
-def _same(value: Any, option: Any) -> bool:
-    return value is option or (isinstance(value, str) and value == option)
+    COVERED.update(numpy_functions)
+    return implements(*numpy_functions)
 
 
 def require_option(function: str, name: str, value: Any, *supported: Any) -> None:
-    if not any(_same(value, option) for option in supported):
+    if value is not supported[0] and not any(is_option(value, option) for option in supported):
         options = " or ".join(map(repr, supported))
         raise UnsupportedOptionError(function, f"with {name}={value!r} (the rule is for {options})")
 
 
 def as_axes(axis: Any, ndim: int) -> tuple[int, ...]:
     if axis is None:
-        return tuple(range(ndim))
+        return _AXES[:ndim]
     if type(axis) is int:
         return () if ndim == 0 and axis in (0, -1) else (normalize_axis_index(axis, ndim),)
     return tuple(sorted(normalize_axis_tuple(as_shape(axis), ndim)))
@@ -98,23 +47,23 @@ def one_axis(a: Any, axis: Any) -> tuple[Any, int]:
 
 
 def as_shape(shape: Any) -> tuple[int, ...]:
-    if type(shape) is not int and np.iterable(shape):
+    if type(shape) is tuple or (type(shape) is not int and np.iterable(shape)):
         return tuple(map(operator.index, shape))
     return (operator.index(shape),)
 
 
 def as_float(x: Any) -> Any:
-    x = as_operand(x)
+    x = x if type(x) is Tensor else as_operand(x)
     return x if x.dtype.kind == "f" else x.astype(np.float64)
 
 
 def as_mask(condition: Any) -> Any:
     condition = as_operand(condition)
-    return condition if condition.dtype == bool else condition != 0
+    return condition if condition.dtype.kind == "b" else condition != 0
 
 
 def as_dtype(x: Any, dtype: Any) -> Any:
-    x = as_operand(x)
+    x = x if type(x) is Tensor else as_operand(x)
     return x if dtype is None or x.dtype == dtype else x.astype(dtype)
 
 
@@ -128,7 +77,7 @@ def fitted(values: Any, dtype: np.dtype[Any]) -> Any:
 
 def along(axis: int, index: Any) -> tuple[Any, ...]:
     """The index that applies `index` to one axis."""
-    return (*[slice(None)] * axis, index)
+    return (slice(None),) * axis + (index,)
 
 
 def owned(result: Any) -> Any:

@@ -1,5 +1,6 @@
 """Arrays built around others: padding, triangles, diagonals and grids."""
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from .arguments import along, as_dtype, covers, owned, require_option
 from .elementwise import where
 from .indexing import placed, take
 from .joining import join
+from .matrices import triangle
 from .shapes import broadcast_arrays
 from .values import check
 
@@ -91,12 +93,17 @@ def _border(array: Any, axis: int, side: int, width: list[int], mode: Any, setti
 
 @covers(np.tril)
 def _tril(m: Any, k: int = 0) -> Any:
-    return where(np.tri(*m.shape[-2:], k=k, dtype=bool), m, np.zeros((), m.dtype))  # type: ignore[call-overload]
+    return where(_below(m, k), m, np.zeros((), m.dtype))
 
 
 @covers(np.triu)
 def _triu(m: Any, k: int = 0) -> Any:
-    return where(np.tri(*m.shape[-2:], k=k - 1, dtype=bool), np.zeros((), m.dtype), m)  # type: ignore[call-overload]
+    return where(_below(m, k - 1), np.zeros((), m.dtype), m)
+
+
+def _below(m: Any, k: int) -> Any:
+    sides = m.shape[-2:]
+    return triangle(sides[0], sides[-1], operator.index(k))
 
 
 def _diagonal_of_flat(rows: int, columns: int, offset: int) -> slice:

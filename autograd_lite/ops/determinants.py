@@ -8,6 +8,8 @@ from numpy.linalg._linalg import SlogdetResult
 
 from ..core import Primitive, implements
 from .arguments import owned
+from .elementwise import detach
+from .indexing import subscript
 from .matrices import as_matrices, possibly
 from .scans import product_of_others
 from .values import check
@@ -65,11 +67,12 @@ def _slogdet_forward(a: Any) -> Any:
 
 
 def _slogdet_rule(g: Any, y: Any, a: Any) -> Any:
-    check(
-        y[..., 0] != 0,
-        "slogdet is -inf at a singular matrix, and has no derivative there. Use det, or add a "
-        "small multiple of the identity.",
-    )
+    if possibly(singular := y[..., 0] == 0):
+        check(
+            ~singular,
+            "slogdet is -inf at a singular matrix, and has no derivative there. Use det, or add a "
+            "small multiple of the identity.",
+        )
     return g[..., 1:] * np.linalg.inv(a).mT
 
 
@@ -90,4 +93,5 @@ def _numpy_det(a: Any) -> Any:
 @implements(np.linalg.slogdet)
 def _numpy_slogdet(a: Any) -> Any:
     packed = _slogdet(as_matrices("slogdet", a, square=True))
-    return SlogdetResult(packed[..., 0, 0].detach(), owned(packed[..., 0, 1]))
+    sign = subscript(detach(packed), template=(..., 0, 0))
+    return SlogdetResult(owned(sign), owned(subscript(packed, template=(..., 0, 1))))

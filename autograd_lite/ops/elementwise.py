@@ -35,7 +35,7 @@ def _flat(g: Any, *_: Any) -> Selected:
 def _share(g: Any, mine: Any, other: Any, chosen: Any) -> Selected:
     """The cotangent for one side of a maximum or minimum. Ties share evenly."""
     ties = mine == other
-    if type(g) is type(ties) is np.ndarray and not ties.any():
+    if type(g) is type(ties) is np.ndarray and not np.count_nonzero(ties):
         return Selected(g, chosen)
     return Selected(np.where(ties, g * 0.5, g), chosen)
 
@@ -78,9 +78,9 @@ def _arctan_rule(g: Any, y: Any, x: Any) -> Any:
         return g / (1 + x * x)
 
 
+@np.errstate(over="ignore")
 def _sigmoid_forward(x: Any) -> Any:
-    with np.errstate(over="ignore"):
-        return 1 / (1 + np.exp(-x))
+    return 1.0 / (1.0 + np.exp(-x))
 
 
 def _weight(y: Any, mine: Any, other: Any, scale: float) -> Any:
@@ -92,7 +92,8 @@ def _weight(y: Any, mine: Any, other: Any, scale: float) -> Any:
     return logistic(lead)
 
 
-logistic = fused("sigmoid", _sigmoid_forward, lambda g, y, x: g * ((1 - y) * y))
+logistic = fused("sigmoid", _sigmoid_forward, lambda g, y, x: g * ((1.0 - y) * y))
+_tanh_slope = fused("tanh_slope", lambda y: 1.0 - y * y, lambda g, slope, y: g * y * -2.0)
 _function: np.ufunc
 _LN2, _LN10, _DEGREE = math.log(2), math.log(10), math.pi / 180
 
@@ -113,8 +114,8 @@ ufunc(np.nextafter, lambda g, y, a, b: g, _flat)
 ufunc(np.heaviside, _flat, lambda g, y, a, b: Selected(g, as_operand(a) == 0))
 ufunc(np.ldexp, lambda g, y, x, n: np.ldexp(g, n), None)
 ufunc(np.reciprocal, lambda g, y, x: -g * y * y)
-ufunc(np.square, lambda g, y, x: g * 2 * x)
-ufunc(np.sqrt, lambda g, y, x: g / (2 * y))
+ufunc(np.square, lambda g, y, x: g * 2.0 * x)
+ufunc(np.sqrt, lambda g, y, x: g / (2.0 * y))
 ufunc(np.cbrt, lambda g, y, x: g / (3 * y * y))
 ufunc(np.hypot, lambda g, y, a, b: g * _over(a, y), lambda g, y, a, b: g * _over(b, y))
 ufunc(np.exp, lambda g, y, x: g * y)
@@ -123,7 +124,7 @@ ufunc(np.expm1, lambda g, y, x: g * np.exp(x))
 ufunc(np.log, lambda g, y, x: g / x)
 ufunc(np.log2, lambda g, y, x: g / _LN2 / x)
 ufunc(np.log10, lambda g, y, x: g / _LN10 / x)
-ufunc(np.log1p, lambda g, y, x: g / (1 + x))
+ufunc(np.log1p, lambda g, y, x: g / (1.0 + x))
 ufunc(np.sin, lambda g, y, x: g * np.cos(x))
 ufunc(np.cos, lambda g, y, x: -np.sin(x) * g)
 ufunc(np.tan, lambda g, y, x: g * (1 + y * y))
@@ -133,7 +134,7 @@ ufunc(np.arctan, _arctan_rule)
 ufunc(np.arctan2, lambda g, y, a, b: _angle_rule(g, b, a), lambda g, y, a, b: _angle_rule(-g, a, b))
 ufunc(np.sinh, lambda g, y, x: g * np.cosh(x))
 ufunc(np.cosh, lambda g, y, x: g * np.sinh(x))
-ufunc(np.tanh, lambda g, y, x: g * (1 - y * y))
+ufunc(np.tanh, lambda g, y, x: g * _tanh_slope(y))
 ufunc(np.arcsinh, lambda g, y, x: g / np.cosh(y))
 ufunc(np.arccosh, lambda g, y, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)))
 ufunc(np.arctanh, lambda g, y, x: g / ((1 - x) * (1 + x)))

@@ -18,37 +18,49 @@ from .values import check
 
 ARRAY = "array"
 Template = tuple[Any, ...]
+_BOUNDS = frozenset({int, type(None)})
+_BASIC = _BOUNDS | {bool, slice, type(...)}
 
 
 def fill(template: Template, arrays: Iterable[Any]) -> tuple[Any, ...]:
-    remaining = iter(arrays)
-    return tuple([next(remaining) if entry is ARRAY else entry for entry in template])
+    remaining, index = iter(arrays), list(template)
+    for position, entry in enumerate(template):
+        if entry is ARRAY:
+            index[position] = next(remaining)
+    return tuple(index)
 
 
 def split_index(index: Any, shape: tuple[int, ...]) -> tuple[Template, list[Any]]:
     """The template of an index into `shape`, and its integer arrays. Masks become positions."""
-    entries = [_entry(entry) for entry in (index if isinstance(index, tuple) else (index,))]
-    arrays = [entry for entry in entries if hasattr(entry, "shape")]
-    if not arrays:
-        return tuple(entries), arrays
-    if any(array.dtype == bool for array in arrays):
-        entries = [
-            entry._read("A boolean index, whose result has no fixed shape (np.where has one)")
-            if isinstance(entry, Tensor) and entry.dtype == bool
-            else entry
-            for entry in entries
-        ]
-        entries = list(_without_masks(entries, shape))
-        arrays = [entry for entry in entries if hasattr(entry, "shape")]
-    return tuple([ARRAY if hasattr(entry, "shape") else entry for entry in entries]), arrays
+    entries = list(map(_entry, index)) if isinstance(index, tuple) else [_entry(index)]
+    if _BASIC.issuperset(map(type, entries)):
+        return tuple(entries), []
+    for entry in entries:
+        if type(entry) not in _BASIC and entry.dtype.kind == "b":
+            entries = list(_without_masks(list(map(_with_values, entries)), shape))
+            break
+    template, arrays = list(entries), []
+    for position, entry in enumerate(entries):
+        if type(entry) not in _BASIC:
+            template[position] = ARRAY
+            arrays.append(entry)
+    return tuple(template), arrays
+
+
+def _with_values(entry: Any) -> Any:
+    if isinstance(entry, Tensor) and entry.dtype == bool:
+        return entry._read("A boolean index, whose result has no fixed shape (np.where has one)")
+    return entry
 
 
 def _entry(entry: Any) -> Any:
-    if entry is None or entry is ... or type(entry) in (int, bool):
-        return entry
-    if isinstance(entry, slice):
+    if type(entry) is slice:
         bounds = (entry.start, entry.stop, entry.step)
+        if _BOUNDS.issuperset(map(type, bounds)):
+            return entry
         return slice(*[None if bound is None else operator.index(bound) for bound in bounds])
+    if type(entry) in _BASIC:
+        return entry
     if isinstance(entry, np.integer):
         return int(entry)
     array = as_operand(entry)
@@ -60,18 +72,14 @@ def _entry(entry: Any) -> Any:
 
 
 def _without_masks(entries: list[Any], shape: tuple[int, ...]) -> Iterator[Any]:
-    def is_mask(entry: Any) -> bool:
-        return hasattr(entry, "shape") and entry.dtype == bool
-
-    widths = [
-        entry.ndim
-        if is_mask(entry)
-        else int(not (entry is None or entry is ... or type(entry) is bool))
-        for entry in entries
-    ]
+    widths = []  # how many axes each entry uses up
+    for entry in entries:
+        is_mask = type(entry) not in _BASIC and entry.dtype.kind == "b"
+        uses_none = entry is None or entry is ... or type(entry) is bool
+        widths.append(entry.ndim if is_mask else int(not uses_none))
     axis = 0
     for entry, width in zip(entries, widths, strict=True):
-        if not is_mask(entry):
+        if type(entry) in _BASIC or entry.dtype.kind != "b":
             yield entry
         elif entry.shape != shape[axis : axis + width]:
             raise IndexError(
@@ -83,14 +91,13 @@ def _without_masks(entries: list[Any], shape: tuple[int, ...]) -> Iterator[Any]:
 
 
 def _scatter(values: Sequence[Any], places: Sequence[Any], shape: tuple[int, ...]) -> Any:
-    templates = tuple([template for template, _ in places])
-    arrays = itertools.chain.from_iterable(arrays for _, arrays in places)
-    return scatter_add(*values, *arrays, templates=templates, shape=shape)
+    templates, arrays = zip(*places, strict=True)
+    return scatter_add(*values, *itertools.chain(*arrays), templates=templates, shape=shape)
 
 
 def _scatter_add(*inputs: Any, templates: tuple[Template, ...], shape: tuple[int, ...]) -> Any:
     """Zeros, plus `inputs[i]` at `templates[i]`. The index arrays follow the values."""
-    total = np.zeros(shape, np.result_type(inputs[0]))
+    total = np.zeros(shape, np.asarray(inputs[0]).dtype)
     arrays = iter(inputs[len(templates) :])
     for values, template in zip(inputs, templates, strict=False):
         if ARRAY in template:
@@ -114,7 +121,7 @@ def _add_at(total: Any, index: tuple[Any, ...], values: Any) -> None:
     ):
         for row, addend in zip(index[0].tolist(), values, strict=True):  # wide rows
             total[row] += addend
-    elif total.ndim > 1 and np.size(values) > max(512, total.size // 8):
+    elif total.ndim > 1 and np.asarray(values).size > max(512, total.size // 8):
         # np.add.at is several times faster on flat positions, which pays for finding them.
         positions = np.arange(total.size).reshape(total.shape)[index]
         copies = np.empty(positions.shape, total.dtype)

@@ -1,5 +1,6 @@
 """Joining, splitting and repeating arrays."""
 
+import functools
 import itertools
 import operator
 from collections.abc import Callable, Sequence
@@ -9,8 +10,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ..core import Primitive, as_operand, implements
+from ..core.interface import UnsupportedOptionError
 from .arguments import (
-    UnsupportedOptionError,
     along,
     as_shape,
     covers,
@@ -19,7 +20,7 @@ from .arguments import (
     owned,
 )
 from .indexing import take
-from .reductions import reduce_any, reduce_sum
+from .reductions import filled, reduce_any, reduce_sum
 from .shapes import concatenate, reshape
 
 
@@ -105,11 +106,13 @@ def _splitter(function: Any) -> Callable[..., list[Any]]:
     def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
         ary = as_operand(ary)
         axis = normalize_axis_index(axis, ary.ndim)
-        if np.ndim(indices_or_sections):
+        if type(indices_or_sections) is not int and np.ndim(indices_or_sections):
             edges = [0, *indices_or_sections, None]
-        else:  # NumPy finds the lengths, on an array that holds nothing
-            parts = function(np.empty((ary.shape[axis], 0)), int(indices_or_sections))
-            edges = list(itertools.accumulate(map(len, parts), initial=0))
+        else:
+            count, length = int(indices_or_sections), ary.shape[axis]
+            if count <= 0 or length % count:  # NumPy raises, unless it allows this
+                function(np.empty((length, 0)), count)
+            edges = [i * (length // count) + min(i, length % count) for i in range(count + 1)]
         return [ary[along(axis, slice(*bounds))] for bounds in itertools.pairwise(edges)]
 
     return covers(function)(split)
@@ -133,7 +136,7 @@ def _unstack(x: Any, *, axis: int = 0) -> tuple[Any, ...]:
 
 def _rotate_forward(x: Any, step: int, axis: int) -> Any:
     cut = -step % max(x.shape[axis], 1)
-    return concatenate(x[along(axis, slice(cut, None))], x[along(axis, slice(cut))], axis=axis)
+    return np.concatenate([x[along(axis, slice(cut, None))], x[along(axis, slice(cut))]], axis)
 
 
 _rotate: Primitive = Primitive(
@@ -149,7 +152,8 @@ _rotate: Primitive = Primitive(
 def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
     if axis is None:
         return owned(_roll(a.ravel(), shift, 0).reshape(a.shape))
-    for step, i in np.broadcast(np.asarray(shift), axis):
+    single = type(shift) is type(axis) is int
+    for step, i in [(shift, axis)] if single else np.broadcast(np.asarray(shift), axis):
         a = _rotate(a, step=int(step), axis=normalize_axis_index(i, a.ndim))
     return a
 
@@ -157,8 +161,8 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
 def _copies_forward(x: Any, counts: tuple[int, ...], inner: int) -> Any:
     """`counts` copies along each axis: of each element if `inner` is 1, and else of the whole."""
     spaced = x.reshape(_paired(x.shape, (1,) * x.ndim, inner))
-    copies = np.broadcast_to(spaced, _paired(x.shape, counts, inner))
-    return copies.copy().reshape(tuple(map(operator.mul, x.shape, counts)))
+    copies = filled(spaced, _paired(x.shape, counts, inner))
+    return copies.reshape(tuple(map(operator.mul, x.shape, counts)))
 
 
 def _copies_rule(g: Any, y: Any, x: Any, counts: tuple[int, ...], inner: int) -> Any:
@@ -167,6 +171,7 @@ def _copies_rule(g: Any, y: Any, x: Any, counts: tuple[int, ...], inner: int) ->
     return combine(g.reshape(_paired(x.shape, counts, inner)), axis=axes, keepdims=False)
 
 
+@functools.lru_cache(maxsize=256)
 def _paired(shape: tuple[int, ...], counts: tuple[int, ...], inner: int) -> tuple[int, ...]:
     return sum(zip(shape, counts, strict=True) if inner else zip(counts, shape, strict=True), ())
 

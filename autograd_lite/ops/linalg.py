@@ -11,13 +11,13 @@ from ..core import Primitive, implements
 from . import determinants, einsum, norms  # noqa: F401 (the rest of np.linalg)
 from .arguments import as_dtype, as_float, owned
 from .matrices import as_matrices, lower_half, mirrored, onto_triangle, pack, unpack
-from .products import matmul
+from .products import times
 from .spectral import through_complement
 from .values import check
 
 
 def _solve_forward(a: Any, b: Any) -> Any:
-    if math.prod(a.shape[:-2]) != 1 or b.ndim < a.ndim or b.ndim == 2:
+    if b.ndim == 2 or b.ndim < a.ndim or math.prod(a.shape[:-2]) != 1:
         return np.linalg.solve(a, b)
     # NumPy would factorise the one matrix again for each item of the stack.
     columns = np.moveaxis(b, -2, 0)
@@ -27,7 +27,7 @@ def _solve_forward(a: Any, b: Any) -> Any:
 
 def _solve_rule(g: Any, y: Any, inputs: Any, wanted: list[bool]) -> list[Any]:
     g_b = _solve(inputs[0].mT, g)
-    return [matmul(-g_b, y.mT) if wanted[0] else None, g_b if wanted[1] else None]
+    return [times(-g_b, y.mT) if wanted[0] else None, g_b if wanted[1] else None]
 
 
 def _pinv_rule(g: Any, y: Any, a: Any, cutoff: Any) -> Any:

@@ -1,10 +1,13 @@
 """What the linear algebra shares. Its primitives take and return stacks of matrices."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
+from ..core import Tensor
 from .arguments import as_float, owned
+from .indexing import subscript
 
 
 def as_matrices(name: str, a: Any, square: bool = False) -> Any:
@@ -31,23 +34,27 @@ def unpack(packed: Any, *shapes: tuple[int, ...]) -> list[Any]:
     blocks, top = [], 0
     for *height, width in shapes:
         rows = slice(top, top + height[0]) if height else top
-        blocks.append(owned(packed[..., rows, :width]))
+        blocks.append(owned(subscript(packed, template=(..., rows, slice(None, width)))))
         top += height[0] if height else 1
     return blocks
 
 
+@functools.lru_cache(maxsize=64)
+def triangle(rows: int, columns: int, k: int = 0, dtype: Any = bool, edge: float = 1) -> Any:
+    """As `np.tri`, with `edge` on diagonal k. A read-only view of rows + columns elements."""
+    diagonals = np.arange(-rows, columns)
+    values = np.where(diagonals == k, edge, diagonals < k).astype(dtype)
+    return np.lib.stride_tricks.sliding_window_view(values, columns)[:0:-1]
+
+
 def lower_half(like: Any) -> Any:
     """Ones below the diagonal and halves on it."""
-    n = like.shape[-1]
-    half = (np.arange(n)[:, None] >= np.arange(n)).astype(like.dtype)
-    half.flat[:: n + 1] = 0.5
-    return half
+    return triangle(like.shape[-1], like.shape[-1], 0, like.dtype, 0.5)
 
 
 def mirrored(a: Any) -> Any:
     """The symmetric matrix with the lower triangle of `a`."""
-    order = np.arange(a.shape[-1])
-    return np.where(order[:, None] >= order, a, a.mT)
+    return np.where(triangle(*a.shape[-2:]), a, a.mT)
 
 
 def onto_triangle(share: Any, upper: bool) -> Any:
@@ -62,5 +69,5 @@ def largest(x: Any) -> Any:
 
 
 def possibly(mask: Any) -> bool:
-    """False if `mask` is plain and all false, so that a rule may skip work with no effect."""
-    return type(mask) is not np.ndarray or bool(np.count_nonzero(mask))
+    """False if `mask` is plain and all zero, so that a rule may skip work with no effect."""
+    return isinstance(mask, Tensor) or bool(np.count_nonzero(mask))

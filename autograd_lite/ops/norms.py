@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..core import Primitive, implements
 from .arguments import as_axes, as_float, owned
-from .matrices import as_matrices
+from .matrices import as_matrices, possibly
 from .reductions import kept_shape, unreduce
 
 
@@ -43,7 +43,7 @@ def _norm_rule(g: Any, y: Any, x: Any, axis: tuple[int, ...], power: float) -> A
             factor = g / y
         if np.all((abs(factor) >= np.finfo(x.dtype).tiny) & np.isfinite(factor)):
             return x * factor  # one pass over x, when the factor is in range
-    ratio = x / np.where(y == 0, np.inf, y)
+    ratio = x / (np.where(zero, np.inf, y) if possibly(zero := y == 0) else y)
     if power == 2:
         return ratio * g
     return g * np.sign(ratio) * np.where(ratio == 0, 1, abs(ratio)) ** (power - 1)

@@ -13,10 +13,17 @@ from .elementwise import clamp, detach, fused, where
 from .indexing import At, getitem, wrapped
 from .values import check
 
+
+def _inside_rule(g: Any, y: Any, x: Any, low: Any, high: Any) -> Selected:
+    if (low <= high) is True:  # two numbers
+        return Selected(g, (y == x) | (x != x))
+    return Selected(g, ~((x < low) | (x > high) | (low > high)))
+
+
 _clip = fused(
     "clip",
     clamp,
-    lambda g, y, x, low, high: Selected(g, np.logical_not((x < low) | (x > high) | (low > high))),
+    _inside_rule,
     lambda g, y, x, low, high: Selected(g, np.logical_and(x < low, low <= high)),
     lambda g, y, x, low, high: Selected(g, np.logical_or(x > high, low > high)),
 )

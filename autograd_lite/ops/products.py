@@ -34,32 +34,32 @@ def _matmul_forward(a: Any, b: Any) -> Any:
     return _dense(a) @ _dense(b)
 
 
-def _times(a: Any, b: Any) -> Any:
+def times(a: Any, b: Any) -> Any:
     """`matmul`, without the cost of its entry point when a rule runs on plain arrays."""
     return _matmul_forward(a, b) if type(a) is type(b) is np.ndarray else matmul(a, b)
 
 
 def _matmul_left(g: Any, y: Any, a: Any, b: Any) -> Any:
     if a.ndim == 2 and b.ndim > 2:  # one product also adds up over the stack
-        return _times(_rows(g.mT).T, _rows(b.mT))
-    return _times(g, b.mT)
+        return times(_rows(g.mT).T, _rows(b.mT))
+    return times(g, b.mT)
 
 
 def _matmul_right(g: Any, y: Any, a: Any, b: Any) -> Any:
     if a.ndim > 2 and b.ndim == 2:
-        return _times(_rows(a).T, _rows(g))
-    return _times(a.mT, g)
+        return times(_rows(a).T, _rows(g))
+    return times(a.mT, g)
 
 
 def _dot_forward(a: Any, b: Any) -> Any:
     if a.ndim <= 2 and type(a) is type(b) is np.ndarray:
         return _dense(a) @ _dense(b)
-    product = _times(_rows(a), b if b.ndim == 2 else b.reshape((b.size, 1)))
+    product = times(_rows(a), b if b.ndim == 2 else b.reshape((b.size, 1)))
     return product.reshape(a.shape[:-1] + b.shape[1:])
 
 
 def _outer_forward(a: Any, b: Any) -> Any:
-    return _times(a.reshape((a.size, 1)), b.reshape((1, b.size))).reshape(a.shape + b.shape)
+    return times(a.reshape((a.size, 1)), b.reshape((1, b.size))).reshape(a.shape + b.shape)
 
 
 def _dot_left(g: Any, y: Any, a: Any, b: Any) -> Any:
@@ -70,21 +70,21 @@ def _dot_left(g: Any, y: Any, a: Any, b: Any) -> Any:
 
 def _dot_right(g: Any, y: Any, a: Any, b: Any) -> Any:
     if b.ndim == 2:
-        return _times(_rows(a).T, _rows(g))
+        return times(_rows(a).T, _rows(g))
     return g * a if a.ndim == 1 else _dot(_flat(g), _rows(a))
 
 
 # Both operands have at least two axes.
 matmul = Primitive("matmul", _matmul_forward, _matmul_left, _matmul_right)
 # Anything times one vector or matrix: a 2-D `matmul` and its reshapes, as a single node.
-_dot = Primitive("dot", _dot_forward, _dot_left, _dot_right, composite=True)
+_dot = Primitive("dot", _dot_forward, _dot_left, _dot_right, expands=True)
 # Anything times each element of a vector, likewise.
 _outer = Primitive(
     "outer",
     _outer_forward,
     lambda g, y, a, b: _dot(g, b),
     lambda g, y, a, b: _dot(_flat(a), _rows(g)),
-    composite=True,
+    expands=True,
 )
 
 
@@ -183,7 +183,9 @@ def _to_end(x: Any, axis: int) -> Any:
 
 
 @implements(np.vecdot, np.linalg.vecdot)
-def _vecdot(a: Any, b: Any, *, axis: int = -1) -> Any:
+def _vecdot(a: Any, b: Any, *, axis: int = -1, keepdims: bool = False) -> Any:
+    if keepdims:
+        return owned(np.expand_dims(_vecdot(a, b, axis=axis), axis))
     a, b = as_operand(a), as_operand(b)
     left, right = _to_end(a, axis), _to_end(b, axis)
     if left.shape[-1] != right.shape[-1]:

@@ -1,5 +1,6 @@
 """Reductions. Each primitive takes `axis` as a sorted tuple, and `keepdims`."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +15,7 @@ from .scans import product_of_others
 Axes = tuple[int, ...]
 
 
+@functools.lru_cache(maxsize=256)
 def kept_shape(shape: tuple[int, ...], axis: Axes) -> tuple[int, ...]:
     return tuple([1 if i in axis else n for i, n in enumerate(shape)])
 
@@ -24,13 +26,14 @@ def reduced_shape(shape: tuple[int, ...], axis: Axes, keepdims: bool) -> tuple[i
     return tuple([n for i, n in enumerate(shape) if i not in axis])
 
 
+@functools.lru_cache(maxsize=256)
 def reduced_size(shape: tuple[int, ...], axis: Axes) -> int:
     return math.prod([shape[i] for i in axis])
 
 
 def unreduce(reduced: Any, x: Any, axis: Axes) -> Any:
     """Put back the reduced axes of `x`, with length 1, or leave it as it is if it broadcasts."""
-    if reduced.ndim in (0, x.ndim):
+    if reduced.ndim in (0, x.ndim) or axis[-1] == len(axis) - 1:
         return reduced
     return reduced.reshape(kept_shape(x.shape, axis))
 
@@ -45,12 +48,17 @@ def as_rows(x: Any, axis: Axes) -> Any:
 
 
 def _spread(g: Any, x: Any, axis: Axes) -> Any:
-    g = unreduce(g, x, axis)
-    if x.size < 4096 and not isinstance(g, Tensor):
-        copies = np.empty(x.shape, g.dtype)  # several times quicker to make than a broadcast
-        copies[...] = g
-        return copies
-    return np.broadcast_to(g, x.shape)
+    g = unreduce(g, x, axis) if g.ndim else g
+    return filled(g, x.shape) if x.size < 4096 else np.broadcast_to(g, x.shape)
+
+
+def filled(values: Any, shape: tuple[int, ...]) -> Any:
+    """`values` broadcast to `shape`. Plain ones are copied, which is quicker if they are few."""
+    if isinstance(values, Tensor):
+        return np.broadcast_to(values, shape)
+    copies = np.empty(shape, values.dtype)
+    copies[...] = values
+    return copies
 
 
 def _forward(combine: np.ufunc, widest: int, faster: Callable[[Any, int], Any]) -> Any:
@@ -69,9 +77,8 @@ def _forward(combine: np.ufunc, widest: int, faster: Callable[[Any, int], Any]) 
     return forward
 
 
-def _extreme(name: str, combine: np.ufunc) -> Primitive:
-    forward = _forward(combine, 16, lambda matrix, axis: combine.reduce(matrix.T.copy(), 1 - axis))
-    return Primitive(name, forward, _extreme_rule)
+def _extreme_forward(combine: np.ufunc) -> Any:
+    return _forward(combine, 16, lambda matrix, axis: combine.reduce(matrix.T.copy(), 1 - axis))
 
 
 def _extreme_rule(g: Any, y: Any, x: Any, axis: Axes, keepdims: bool) -> Any:
@@ -84,7 +91,7 @@ def _extreme_rule(g: Any, y: Any, x: Any, axis: Axes, keepdims: bool) -> Any:
 def _product_rule(g: Any, y: Any, x: Any, axis: Axes, keepdims: bool) -> Any:
     if x.size == 0:
         return _spread(g, x, axis)
-    if type(x) is np.ndarray and np.all(np.isfinite(y) & (np.abs(y) >= np.finfo(y.dtype).tiny)):
+    if type(x) is np.ndarray and (np.isfinite(y) & (np.abs(y) >= np.finfo(y.dtype).tiny)).all():
         return unreduce(y, x, axis) / x * unreduce(g, x, axis)
     order = [i for i in range(x.ndim) if i not in axis] + list(axis)
     others = product_of_others(as_rows(x, axis)).reshape([x.shape[i] for i in order])
@@ -98,25 +105,26 @@ def _position(name: str, find: Callable[..., Any]) -> Primitive:
     return Primitive(name, forward)
 
 
-def _mean_forward(x: Any, axis: Axes, keepdims: bool) -> Any:
-    wide = x.astype(np.float32) if x.dtype == np.float16 else x
-    mean = reduce_sum(wide, axis=axis, keepdims=keepdims) / reduced_size(x.shape, axis)
+def mean_of(x: Any, axis: Axes, keepdims: bool) -> Any:
+    wide = x.astype(np.float32) if x.dtype.char == "e" else x
+    mean = sum_of(wide, axis, keepdims) / reduced_size(x.shape, axis)
     return mean if wide is x else mean.astype(x.dtype)
 
 
-reduce_sum = Primitive(
-    "sum",
-    _forward(np.add, 128, lambda matrix, axis: np.einsum(matrix, [0, 1], [1 - axis])),
-    lambda g, y, x, axis, keepdims: _spread(g, x, axis),
-)
+# These forwards take Tensors too. Rules call them, to spare plain arrays the entry point.
+sum_of = _forward(np.add, 128, lambda matrix, axis: np.einsum(matrix, [0, 1], [1 - axis]))
+max_of = _extreme_forward(np.maximum)
+
+reduce_sum = Primitive("sum", sum_of, lambda g, y, x, axis, keepdims: _spread(g, x, axis))
 reduce_mean = Primitive(
     "mean",
-    _mean_forward,
+    mean_of,
     lambda g, y, x, axis, keepdims: _spread(g / max(reduced_size(x.shape, axis), 1), x, axis),
     composite=True,
 )
 reduce_prod = Primitive("prod", np.multiply.reduce, _product_rule)
-reduce_max, reduce_min = _extreme("max", np.maximum), _extreme("min", np.minimum)
+reduce_max = Primitive("max", max_of, _extreme_rule)
+reduce_min = Primitive("min", _extreme_forward(np.minimum), _extreme_rule)
 reduce_any = Primitive("any", np.logical_or.reduce)
 reduce_all = Primitive("all", np.logical_and.reduce)
 reduce_argmax, reduce_argmin = _position("argmax", np.argmax), _position("argmin", np.argmin)
@@ -137,7 +145,7 @@ def _accumulating(primitive: Primitive, combine: np.ufunc) -> Callable[..., Any]
         initial: Any = None,
         where: Any = True,
     ) -> Any:
-        a = as_dtype(a, dtype)
+        a = a if dtype is None and type(a) is Tensor else as_dtype(a, dtype)
         a = a if where is True else masked(a, where, combine.identity)
         result = primitive(a, axis=as_axes(axis, a.ndim), keepdims=bool(keepdims))
         result = result if initial is None else combine(result, as_dtype(initial, result.dtype))

@@ -1,6 +1,6 @@
 """Operations that rearrange elements: the primitives, and the functions that give views."""
 
-import itertools
+import functools
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,16 @@ from .values import blank
 
 
 def _split_cotangent(g: Any, y: Any, inputs: Any, wanted: list[bool], axis: int) -> list[Any]:
-    edges = itertools.accumulate((x.shape[axis] for x in inputs), initial=0)
-    return [
-        g[along(axis, slice(start, stop))] if needed else None
-        for (start, stop), needed in zip(itertools.pairwise(edges), wanted, strict=True)
-    ]
+    shares, stop = [], 0
+    for position, x in enumerate(inputs):
+        start, stop = stop, stop + x.shape[axis]
+        shares.append(g[along(axis, slice(start, stop))] if wanted[position] else None)
+    return shares
+
+
+@functools.lru_cache(maxsize=256)
+def _inverse(axes: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(sorted(range(len(axes)), key=axes.__getitem__))
 
 
 reshape = Primitive(
@@ -29,7 +34,7 @@ reshape = Primitive(
 transpose = Primitive(
     "transpose",
     lambda x, axes: np.asarray(x).transpose(axes),
-    lambda g, y, x, axes: g.transpose(sorted(range(len(axes)), key=axes.__getitem__)),
+    lambda g, y, x, axes: g.transpose(_inverse(axes)),
     moves=True,
     view=True,
 )
@@ -57,7 +62,7 @@ def _reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) 
 
 @covers(np.ravel)
 def _ravel(a: Any, order: str = "C") -> Any:
-    return _reshape(a, (a.size,), order)
+    return _reshape(a, a.size, order)
 
 
 @covers(np.expand_dims)

@@ -21,7 +21,7 @@ from .indexing import take_along_axis
 from .reductions import as_rows, mean, reduced_shape
 from .values import check
 
-order = Primitive("argsort", lambda x, axis, stable: np.argsort(x, axis, stable=stable))
+order = Primitive("argsort", lambda x, axis, stable: x.argsort(axis, stable=stable))
 _partial_order = Primitive("argpartition", lambda x, axis, kth: np.argpartition(x, kth, axis))
 _insertion = Primitive("searchsorted", lambda a, v, side: np.searchsorted(a, v, side))
 

@@ -24,7 +24,7 @@ _REPEATED = (
 
 def _noise(values: Any) -> float:
     """The relative gap below which two computed values may well be the same."""
-    return float(8 * math.sqrt(values.shape[-1]) * np.finfo(values.dtype).eps)
+    return 8 * math.sqrt(values.shape[-1]) * float(np.finfo(values.dtype).eps)
 
 
 def _matters(x: Any, scale: Any) -> Any:
@@ -115,9 +115,10 @@ def _eigh_forward(a: Any, upper: bool, strict: bool) -> Any:
 def _eigh_rule(g: Any, y: Any, a: Any, upper: bool, strict: bool) -> Any:
     if a.size == 0:
         return np.zeros(a.shape, a.dtype)
-    blocks = [(x[..., :1, :], x[..., 1:, :]) for x in (y, *_unmarked(g))]
-    (values, vectors), (g_values, g_vectors), (uses_values, uses_vectors) = blocks
-    if possibly(uses_vectors):
+    values, vectors = y[..., :1, :], y[..., 1:, :]
+    g_values, uses_values = _unmarked(g[..., :1, :])
+    if possibly(g_vectors := g[..., 1:, :]):
+        g_vectors, uses_vectors = _unmarked(g_vectors)
         pull = abs(g_vectors).max(-2, keepdims=True)
         used, overlap = uses_vectors.any(-2, keepdims=True), vectors.mT @ g_vectors
         joint = used & uses_values
@@ -222,7 +223,7 @@ def _is_upper(triangle: str) -> bool:
 def _numpy_eigh(a: Any, UPLO: str = "L") -> Any:
     a = as_matrices("eigh", a, square=True)
     packed = _eigh(a, upper=_is_upper(UPLO), strict=False)
-    return EighResult(*unpack(_mark(packed), a.shape[-1:], a.shape[-2:]))
+    return EighResult(*map(_mark, unpack(packed, a.shape[-1:], a.shape[-2:])))
 
 
 @implements(np.linalg.eigvalsh)

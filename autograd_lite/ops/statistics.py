@@ -17,12 +17,12 @@ from .reductions import (
     largest,
     masked,
     mean,
+    mean_of,
     product,
-    reduce_mean,
-    reduce_sum,
     reduced_size,
     reduces,
     smallest,
+    sum_of,
     total,
     unreduce,
 )
@@ -30,11 +30,11 @@ from .values import check
 
 
 def _centred(x: Any, axis: Axes) -> Any:
-    return x - reduce_mean(x, axis=axis, keepdims=True)
+    return x - mean_of(x, axis, True)
 
 
 def _variance_forward(x: Any, axis: Axes, keepdims: bool, divisor: float) -> Any:
-    return reduce_sum(np.square(_centred(x, axis)), axis=axis, keepdims=keepdims) / divisor
+    return sum_of(np.square(_centred(x, axis)), axis, keepdims) / divisor
 
 
 def _variance_rule(g: Any, y: Any, x: Any, axis: Axes, keepdims: bool, divisor: float) -> Any:

@@ -12,7 +12,7 @@ from .arguments import as_mask, covers, fitted
 
 
 def _verify(condition: Any, *values: Any, message: str) -> Any:
-    if not np.logical_and.reduce(condition, axis=None):
+    if np.count_nonzero(condition) != np.asarray(condition).size:
         condition, *arrays = np.broadcast_arrays(condition, *values)
         first = np.argmin(condition)
         raise ValueError(message.format(*[a.flat[first] for a in arrays]) if values else message)

@@ -13,7 +13,7 @@ from ..core.modes import Mode, enable_grad, switched
 from .batching_rules import Batch, by_family
 from .trace import as_output
 
-_SAFE_TO_EXPAND = {"dot", "outer"}  # their forwards differentiate as well as their rules
+_MOST_AT_ONCE = 2**18  # elements of per-sample gradients that are only to be summed
 
 
 class Batcher(Observer):
@@ -110,6 +110,10 @@ def run_batched(function: Callable[..., Any], args: Sequence[Any], size: int) ->
     return results
 
 
+def _samples(args: Sequence[Any], rows: slice) -> list[Any]:
+    return [Batch(arg.values[rows]) if type(arg) is Batch else arg for arg in args]
+
+
 def _in_general(
     primitive: Primitive, args: Sequence[Any], params: dict[str, Any], size: int, sample: Tensor
 ) -> Any:
@@ -117,7 +121,7 @@ def _in_general(
     varying = [type(arg) is Batch for arg in args]
     shape, dtype = (size, *sample.shape), sample.dtype
     alone = functools.partial(primitive.forward, **params)
-    if primitive.name in _SAFE_TO_EXPAND and not primitive.joint:
+    if primitive.expands:
         return run_batched(alone, args, size)
 
     def marked(inputs: Sequence[Any]) -> list[Any]:
@@ -147,7 +151,21 @@ def _in_general(
             pairs = zip(shares, inputs, strict=True)
             return [None if share is None else unbroadcast(share, x.shape) for share, x in pairs]
 
-        shares = run_batched(pull_back, [Batch(g), Batch(result), *marked(inputs)], size)
+        def over(operands: list[Any], rows: int) -> list[Any]:
+            """An input that the samples have in common gets their sum, a few samples at a time."""
+            if rows == 1 or rows * common <= _MOST_AT_ONCE:
+                pairs = zip(run_batched(pull_back, operands, rows), varying, strict=True)
+                return [x if varies or x is None else x.sum(0) for x, varies in pairs]
+            half = rows // 2
+            first = over(_samples(operands, slice(half)), half)
+            second = over(_samples(operands, slice(half, None)), rows - half)
+            return [
+                None if a is None else np.concatenate([a, b]) if varies else a + b
+                for a, b, varies in zip(first, second, varying, strict=True)
+            ]
+
+        common = sum(x.size for i, x in enumerate(inputs) if wanted[i] and not varying[i])
+        shares = over([Batch(g), Batch(result), *marked(inputs)], size)
         if isinstance(result, Tensor):
             return shares
         return [None if share is None else share._data for share in shares]

@@ -19,6 +19,8 @@ def trace_call(
     """Trace a call with respect to one argument, or to a tuple of them."""
     count = len(args)
     if type(argnums) is int and 0 <= argnums < count:
+        if count == 1 and not kwargs:
+            return Trace(function, args[0], has_aux)
         before, after = args[:argnums], args[argnums + 1 :]
         return Trace(lambda x: function(*before, x, *after, **kwargs), args[argnums], has_aux)
     numbers = np.ravel(argnums).tolist()

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..core import Node, Tensor, as_operand, astensor, backpropagate, to_plain, tree, wrap
-from ..core.graph import leads_to_leaf
+from ..core.graph import Graph, leads_to_leaf
 from ..core.modes import current_mode, enable_grad
 from .ownership import take
 
@@ -51,10 +51,14 @@ class Trace:
         self.outputs = list(map(as_output, outputs))
         # Whether an outer derivative may want to differentiate this one.
         results = self.outputs + tree.flatten(self.aux)[0] if has_aux else self.outputs
-        self.nested = grad_enabled and _depends_on_outside(results, self.start)
+        self._graph = Graph(_nodes(results), self.start)
+        self.nested = grad_enabled and self._graph.live
 
     def pull(self, cotangents: Sequence[Any], last: bool = False) -> list[Any]:
-        """The cotangent of each input, from that of each output. None stands for zeros."""
+        """The cotangent of each input, from that of each output. None stands for zeros.
+
+        `last` is for a pull that comes straight after the trace, with no other to follow.
+        """
         grad_enabled, observers = current_mode()
         seeds = []
         on_tensors = bool(observers) or (self.nested and grad_enabled)
@@ -68,11 +72,12 @@ class Trace:
             set(self.targets),
             retain_graph=self.nested or not last,
             wrap=(wrap if self.nested else _as_constant) if on_tensors else None,
+            graph=self._graph if last else None,
         )
         shares = list(map(found.get, self.targets))
-        for position, variable in enumerate(self.inputs):
-            if shares[position] is None:
-                shares[position] = np.zeros(variable.shape, variable.dtype)
+        if len(found) < len(shares):
+            pairs = zip(shares, self.inputs, strict=True)
+            shares = [np.zeros(x.shape, x.dtype) if share is None else share for share, x in pairs]
         return shares
 
     def deliver(self, values: list[Any], plain: bool = True) -> list[Any]:
@@ -83,17 +88,18 @@ def _as_constant(values: Any, node: Node | None) -> Tensor:
     return wrap(values)
 
 
-def _depends_on_outside(values: Sequence[Any], start: int) -> bool:
+def _nodes(values: Sequence[Any]) -> list[Node]:
     nodes = []
     for value in values:
         if isinstance(value, Tensor) and value._node is not None:
             nodes.append(value._node)
-    return bool(nodes) and leads_to_leaf(nodes, start)
+    return nodes
 
 
 def deliver(values: list[Any], plain: bool, start: int) -> list[Any]:
     """Empty `values` into what the caller gets: arrays of its own, or else Tensors."""
-    in_graph = current_mode().grad_enabled and _depends_on_outside(values, start)
+    nodes = _nodes(values)
+    in_graph = bool(nodes) and current_mode().grad_enabled and leads_to_leaf(nodes, start)
     plain = plain and not in_graph
     delivered = []
     while values:

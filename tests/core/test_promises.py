@@ -174,3 +174,16 @@ def test_backward_on_a_vector_names_its_shape():
     with pytest.raises(ValueError, match=r"shape \(2,\)"):
         (x * 2).backward()
     assert x.grad is None
+
+
+@pytest.mark.parametrize("through_tensors", [False, True])
+def test_unselected_elements_stay_out_of_sums_moves_and_casts(through_tensors):
+    x = ag.tensor([[0.0, 4.0], [1.0, 0.0]], requires_grad=True, dtype=np.float32)
+    chosen = x > 0
+    with np.errstate(all="ignore"):
+        root = np.sqrt(x)
+        turned = np.log(np.tile(root.T, (1, 1)).astype(np.float64)).T
+        loss = np.where(chosen, root * root + turned - 1 / x, 0).sum() + np.exp(root[0, 1])
+    (loss + x.sum()).backward(create_graph=through_tensors)
+    expected = [[1, 2 + 1 / 8 + 1 / 16 + np.exp(2) / 4], [3.5, 1]]
+    np.testing.assert_allclose(x.grad.numpy(), expected, rtol=1e-6)

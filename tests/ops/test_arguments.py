@@ -162,3 +162,50 @@ def test_any_axes_reduce_as_in_numpy(data, shape, keepdims):
         if axis != () or function is not np.median:
             expected = function(x, axis, keepdims=keepdims)
             same(function(ag.tensor(x), axis, keepdims=keepdims), expected)
+
+
+@pytest.mark.parametrize("ufunc", [np.add, np.maximum])
+def test_at_never_changes_a_tensor(ufunc):
+    tensor = ag.tensor([1.0, 2.0])
+    with pytest.raises(ag.UnsupportedError, match=r"t\.at\[index\]"):
+        ufunc.at(tensor, 0, 5)
+    assert tensor.tolist() == [1, 2]
+    array = np.zeros(2)
+    ufunc.at(array, [0, 1], tensor)
+    assert array.tolist() == [1, 2]
+
+
+def test_at_still_changes_a_plain_argument_of_a_jitted_function():
+    array = np.zeros(2)
+    with pytest.warns(ag.JitWarning):
+        ag.jit(lambda x: np.add.at(x, 0, 1))(array)
+    assert array.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: np.multiply(x, x, out=None, where=True, casting="same_kind"),
+        lambda x: np.sin(x, None, order="K", dtype=None, subok=True),
+        lambda x: np.add(x, X, dtype=np.float64, where=True),
+        lambda x: np.multiply.outer(x, x[0], where=True),
+        lambda x: np.matmul(x, x.T, out=None, casting="same_kind"),
+        lambda x: np.vecdot(x, x * X, axis=0),
+        lambda x: np.vecdot(x, X, axis=0, keepdims=True),
+        lambda x: np.vecdot(x, X[0], keepdims=True, dtype=np.float64),
+    ],
+)
+def test_ufuncs_take_numpys_defaults_and_their_own_keywords(call):
+    result, expected = call(ag.tensor(X, requires_grad=True)), call(X)
+    np.testing.assert_allclose(result.numpy(), expected, strict=True)
+    ag.gradcheck(call, X)
+
+
+@pytest.mark.parametrize("shape", [(3, 5), (5, 3), (4,), (0, 2), (2, 0)])
+@pytest.mark.parametrize("k", [-9, -1, 0, 2, 9])
+def test_triangles_of_any_shape(shape, k):
+    x = np.random.default_rng(0).normal(size=shape)
+    for function in (np.tril, np.triu):
+        np.testing.assert_array_equal(
+            function(ag.tensor(x), k).numpy(), function(x, k), strict=True
+        )

@@ -1,5 +1,6 @@
 """The table has a row for everything that is registered, and the docs list it."""
 
+import functools
 import operator
 import re
 import sys
@@ -34,7 +35,12 @@ def test_every_function_has_a_row(monkeypatch):
     called = set()
 
     def watched(function, implementation):
-        return lambda *args, **kwargs: called.add(function) or implementation(*args, **kwargs)
+        @functools.wraps(implementation)
+        def call(*args, **kwargs):
+            called.add(function)
+            return implementation(*args, **kwargs)
+
+        return call
 
     for function, implementation in IMPLEMENTATIONS.items():
         monkeypatch.setitem(IMPLEMENTATIONS, function, watched(function, implementation))

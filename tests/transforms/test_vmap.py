@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -87,3 +89,26 @@ def test_what_cannot_be_batched_is_refused():
     with pytest.raises(RuntimeError, match="from outside"):
         ag.vmap(state.assign)(X)
     assert not state.numpy().any()
+
+
+product = ag.primitive(
+    lambda x, w: w @ x, lambda g, y, x, w: g @ w, lambda g, y, x, w: np.outer(g, x)
+)
+
+
+@pytest.mark.parametrize("own", [False, True])
+def test_a_shared_weight_needs_no_gradient_for_each_sample(own):
+    random = np.random.default_rng(0)
+    x, w = random.normal(size=(501, 200)), random.normal(size=(100, 200)) / 20
+    layer = nn.Linear(200, 100, bias=False, dtype=np.float64)
+    one = product if own else lambda row, w: nn.call(layer, {"weight": w}, row)
+    gradient = ag.grad(lambda x, w: np.sin(ag.vmap(one, (0, None))(x, w)).sum(), (0, 1))
+    tracemalloc.start()
+    try:
+        of_x, of_w = gradient(x, w)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < len(x) * w.nbytes / 5
+    assert_allclose(of_x, np.cos(x @ w.T) @ w, atol=1e-12)
+    assert_allclose(of_w, np.cos(x @ w.T).T @ x, atol=1e-11)
