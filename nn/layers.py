@@ -1,11 +1,13 @@
 """Layers. Rows are samples, features lie along the last axis, and input is cast to `dtype`."""
 
+import functools
 import math
 from typing import Any, Literal
 
 import numpy as np
 
 import autograd_lite as ag
+from autograd_lite.core import Primitive
 
 from . import init as initialisers
 from .arguments import count, within
@@ -23,7 +25,7 @@ def linear(x: Any, weight: Any, bias: Any = None) -> Any:
 
 
 def _input_rule(g: Any, z: Any, x: Any, weight: Any, bias: Any = None) -> Any:
-    return g @ weight
+    return np.dot(g, weight) if len(weight) == 1 else g @ weight  # `@` is slow on outer products
 
 
 def _weight_rule(g: Any, z: Any, x: Any, weight: Any, bias: Any = None) -> Any:
@@ -31,13 +33,13 @@ def _weight_rule(g: Any, z: Any, x: Any, weight: Any, bias: Any = None) -> Any:
 
 
 def _bias_rule(g: Any, z: Any, x: Any, weight: Any, bias: Any) -> Any:
-    if isinstance(g, ag.Tensor) or len(g) <= 64:
+    if isinstance(g, ag.Tensor):
         return g.sum(0)
-    return np.ones(len(g), g.dtype) @ g  # NumPy adds up many short rows far slower than BLAS
+    return _ones(len(g), g.dtype) @ g  # NumPy adds up many short rows far slower than BLAS
 
 
-_affine = ag.primitive(linear, _input_rule, _weight_rule, _bias_rule)
-_unbiased = ag.primitive(linear, _input_rule, _weight_rule)
+_ones = functools.lru_cache(maxsize=4)(np.ones)
+_linear = Primitive("linear", linear, _input_rule, _weight_rule, _bias_rule, expands=True)
 
 
 def _with_features(x: Any, features: int, dtype: Any, layer: Module) -> Any:
@@ -91,7 +93,7 @@ class Linear(Module):
         x = _with_features(x, features, weight.dtype, self)
         flat = x.ndim == 2
         rows = x if flat else x.reshape(math.prod(x.shape[:-1]), features)
-        z = _unbiased(rows, weight) if bias is None else _affine(rows, weight, bias)
+        z = _linear(rows, weight) if bias is None else _linear(rows, weight, bias)
         return z if flat else z.reshape(*x.shape[:-1], outputs).copy()  # a view refuses `+=`
 
     def _describe(self) -> str:

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 import autograd_lite as ag
+from autograd_lite.core import Primitive
 
 from .arguments import within
 from .layers import check_indices
@@ -303,13 +304,16 @@ def total_cross_entropy(logits: Any, chosen: Any, scale: float) -> Any:
     return (np.log(np.exp(shifted).sum(-1)) - np.where(chosen, shifted, 0).sum(-1)).sum() * scale
 
 
-_total_squares = ag.primitive(
+_total_squares = Primitive(
+    "total_squares",
     total_squares,
     lambda g, loss, prediction, target, scale: (prediction - target) * (g * (2 * scale)),
     lambda g, loss, prediction, target, scale: (target - prediction) * (g * (2 * scale)),
+    composite=True,
 )
-_total_cross_entropy = ag.primitive(
+_total_cross_entropy = Primitive(
+    "total_cross_entropy",
     total_cross_entropy,
     lambda g, loss, logits, chosen, scale: (ag.softmax(logits) - chosen) * (g * scale),
-    None,
+    composite=True,
 )

@@ -4,11 +4,17 @@ Eager steps so make few Tensors and reuse their temporaries, and `jit` looks ins
 scalars is done in float64.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-import autograd_lite as ag
+from autograd_lite.core import Primitive
+
+
+def _operation(forward: Callable[..., Any]) -> Callable[..., Any]:
+    """One operation with no derivative. `forward` writes only to arrays that it has made."""
+    return Primitive(forward.__name__, forward, composite=True).__call__
 
 
 def _like(scalar: Any, array: Any) -> Any:
@@ -18,17 +24,18 @@ def _like(scalar: Any, array: Any) -> Any:
 
 def _negligible(x: Any) -> float:
     """Far below any real gradient, and far above the subnormal numbers, which are slow."""
-    return 1e-26 if x.dtype == np.float32 else 1e-280
+    return 1e-26 if x.dtype.char == "f" else 1e-280
 
 
 def _flushed(x: Any) -> Any:
     """Round to a grid near zero, so that a decaying average stops before it turns subnormal."""
-    x += _negligible(x)
-    x -= _negligible(x)
+    negligible = _negligible(x)
+    x += negligible
+    x -= negligible
     return x
 
 
-@ag.primitive
+@_operation
 def descend(value: Any, direction: Any, rate: Any) -> Any:
     """value - rate * direction"""
     result = direction * -_like(rate, value)
@@ -36,7 +43,7 @@ def descend(value: Any, direction: Any, rate: Any) -> Any:
     return result
 
 
-@ag.primitive
+@_operation
 def decayed(gradient: Any, parameter: Any, weight_decay: Any) -> Any:
     """gradient + weight_decay * parameter"""
     result = parameter * _like(weight_decay, parameter)
@@ -44,12 +51,12 @@ def decayed(gradient: Any, parameter: Any, weight_decay: Any) -> Any:
     return result
 
 
-@ag.primitive
+@_operation
 def shrunk(value: Any, fraction: Any) -> Any:
     return value * _like(1 - fraction, value)
 
 
-@ag.primitive
+@_operation
 def accelerated(velocity: Any, direction: Any, momentum: Any, rate: Any) -> Any:
     """momentum * velocity - rate * direction"""
     result = velocity * _like(momentum, velocity)
@@ -57,7 +64,7 @@ def accelerated(velocity: Any, direction: Any, momentum: Any, rate: Any) -> Any:
     return _flushed(result)
 
 
-@ag.primitive
+@_operation
 def running_mean(mean: Any, gradient: Any, share: Any) -> Any:
     """Move `mean` by `share` of the way to the gradient."""
     result = gradient - mean
@@ -66,7 +73,7 @@ def running_mean(mean: Any, gradient: Any, share: Any) -> Any:
     return _flushed(result)
 
 
-@ag.primitive
+@_operation
 def running_square(square: Any, gradient: Any, share: Any) -> Any:
     """Move `square` by `share` of the way to the squared gradient."""
     result = gradient * gradient
@@ -77,7 +84,7 @@ def running_square(square: Any, gradient: Any, share: Any) -> Any:
     return result
 
 
-@ag.primitive
+@_operation
 def normalised(gradient: Any, square: Any, eps: Any) -> Any:
     """gradient / (sqrt(square) + eps)"""
     scale = np.sqrt(square)
@@ -85,7 +92,7 @@ def normalised(gradient: Any, square: Any, eps: Any) -> Any:
     return gradient / scale
 
 
-@ag.primitive
+@_operation
 def adam_scalars(counts: Any, betas: Any, rate: Any, eps: Any, dtype: Any) -> Any:
     """Shape (2, parameters): each one's -rate and eps, with the bias corrections folded in.
 
@@ -97,7 +104,7 @@ def adam_scalars(counts: Any, betas: Any, rate: Any, eps: Any, dtype: Any) -> An
     return scalars.astype(dtype)
 
 
-@ag.primitive
+@_operation
 def adam_step(value: Any, mean: Any, square: Any, scalars: Any, position: int) -> Any:
     """value - rate * mean / (sqrt(square) + eps), with this parameter's own rate and eps."""
     scale = np.sqrt(square)
