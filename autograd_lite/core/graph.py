@@ -193,14 +193,15 @@ def _send_to_parents(
     """One step of the chain rule: add to the total of each relevant parent."""
     if node.result is None:  # dropped by `checkpoint`
         node.inputs.recompute(node)
-    primitive, inputs, mask, shares = node.primitive, node.inputs, None, None
+    primitive, inputs, params = node.primitive, node.inputs, node.params
+    mask = shares = None
     if type(cotangent) is Selected:
         mask = cotangent.mask
         mixes = primitive.moves or primitive.composite  # its rule may combine elements
         cotangent = cleared(cotangent) if mixes else cotangent.cotangent
     if wrap is not None or primitive.joint is not None or (mask is not None and primitive.moves):
         shares, mask = _all_shares(node, cotangent, mask, relevant, wrap)
-    operands, params = (cotangent, node.result, *inputs), node.params
+    operands = (cotangent, node.result, *inputs)
 
     for position, parent in enumerate(node.parents):
         if parent not in relevant:

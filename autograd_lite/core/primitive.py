@@ -65,15 +65,15 @@ class Primitive:
         parents: list[Node | None] = []
         any_tensor = any_plain = any_parent = False
         for arg in args:
-            if isinstance(arg, Tensor):
+            if type(arg) in _READY:
+                any_plain = any_plain or type(arg) is np.ndarray
+                inputs.append(arg)
+                parents.append(None)
+            elif isinstance(arg, Tensor):
                 any_tensor = True
                 inputs.append(arg._data)
                 parents.append(parent := arg._node)
                 any_parent = any_parent or parent is not None
-            elif type(arg) in _READY:
-                any_plain = any_plain or type(arg) is np.ndarray
-                inputs.append(arg)
-                parents.append(None)
             else:
                 return self._call_converted(args, params)
 

@@ -41,7 +41,7 @@ def _share(g: Any, mine: Any, other: Any, chosen: Any) -> Selected:
 
 
 def _power_base(g: Any, y: Any, x: Any, p: Any) -> Any:
-    if isinstance(p, int | float):
+    if isinstance(p, (int, float)):
         p = float(p)
         return _flat(g) if p == 0 else g * p * (x if p == 2 else x ** (p - 1))
     # x**0 is flat, even where x**-1 is infinite. But its slope does change with p.
@@ -107,8 +107,8 @@ ufunc(np.power, _power_base, _power_exponent)
 ufunc(np.negative, lambda g, y, x: -g)
 ufunc(np.positive, lambda g, y, x: g)
 ufunc(np.conjugate, lambda g, y, x: g)
-ufunc(np.absolute, lambda g, y, x: g * np.sign(detach(x)))
-ufunc(np.fabs, lambda g, y, x: g * np.sign(detach(x)))
+for _function in (np.absolute, np.fabs):
+    ufunc(_function, lambda g, y, x: g * np.sign(x if type(x) is np.ndarray else detach(x)))
 ufunc(np.copysign, lambda g, y, a, b: g * np.sign(a) * np.sign(y), _flat)
 ufunc(np.nextafter, lambda g, y, a, b: g, _flat)
 ufunc(np.heaviside, _flat, lambda g, y, a, b: Selected(g, as_operand(a) == 0))
