@@ -1,8 +1,9 @@
 """Reverse-mode automatic differentiation for NumPy."""
 
-from . import ops, random
+from . import random
 from .checks import GradientError, detect_anomaly, gradcheck
 from .core import (
+    Primitive,
     Tensor,
     UnsupportedError,
     astensor,
@@ -33,6 +34,7 @@ __all__ = [
     "GradientError",
     "JitError",
     "JitWarning",
+    "Primitive",
     "Tensor",
     "UnsupportedError",
     "astensor",

@@ -13,6 +13,7 @@ import atexit
 import functools
 import os
 import sys
+import time
 import zlib
 from collections.abc import Callable
 from typing import Any, Literal
@@ -20,7 +21,6 @@ from typing import Any, Literal
 import numpy as np
 
 import autograd_lite as ag
-from autograd_lite.jit import get_num_threads, set_num_threads
 
 from .module import Module
 from .optim import Optimizer
@@ -49,7 +49,7 @@ class _Job:
             atexit.register(self._leave)
             neighbours = self.world.Split_type(MPI.COMM_TYPE_SHARED).Get_size()
             cores = max(1, (os.cpu_count() or 1) // neighbours)
-            set_num_threads(min(get_num_threads(), cores))
+            ag.set_num_threads(min(ag.get_num_threads(), cores))
 
     def reduce(self, values: Array, operation: Any) -> None:
         self._wait(self.world.Iallreduce(self.mpi.IN_PLACE, values, operation))
@@ -90,6 +90,8 @@ class _Job:
         try:
             self._report(*error)
             sys.stdout.flush()
+            sys.stderr.flush()
+            time.sleep(0.5)  # an abort discards what mpiexec has not yet passed on
         finally:
             self.mpi.COMM_WORLD.Abort(1)
 

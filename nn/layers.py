@@ -7,7 +7,6 @@ from typing import Any, Literal
 import numpy as np
 
 import autograd_lite as ag
-from autograd_lite.core import Primitive
 
 from . import init as initialisers
 from .arguments import count, within
@@ -33,13 +32,15 @@ def _weight_rule(g: Any, z: Any, x: Any, weight: Any, bias: Any = None) -> Any:
 
 
 def _bias_rule(g: Any, z: Any, x: Any, weight: Any, bias: Any) -> Any:
-    if isinstance(g, ag.Tensor):
-        return g.sum(0)
+    return g.sum(0) if isinstance(g, ag.Tensor) else _column_sums(g)
+
+
+def _column_sums(g: Any) -> Any:
     return _ones(len(g), g.dtype) @ g  # NumPy adds up many short rows far slower than BLAS
 
 
 _ones = functools.lru_cache(maxsize=4)(np.ones)
-_linear = Primitive("linear", linear, _input_rule, _weight_rule, _bias_rule, expands=True)
+_linear = ag.Primitive("linear", linear, _input_rule, _weight_rule, _bias_rule, expands=True)
 
 
 def _with_features(x: Any, features: int, dtype: Any, layer: Module) -> Any:

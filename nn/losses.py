@@ -11,7 +11,6 @@ from typing import Any, Literal
 import numpy as np
 
 import autograd_lite as ag
-from autograd_lite.core import Primitive
 
 from .arguments import within
 from .layers import check_indices
@@ -304,14 +303,14 @@ def total_cross_entropy(logits: Any, chosen: Any, scale: float) -> Any:
     return (np.log(np.exp(shifted).sum(-1)) - np.where(chosen, shifted, 0).sum(-1)).sum() * scale
 
 
-_total_squares = Primitive(
+_total_squares = ag.Primitive(
     "total_squares",
     total_squares,
     lambda g, loss, prediction, target, scale: (prediction - target) * (g * (2 * scale)),
     lambda g, loss, prediction, target, scale: (target - prediction) * (g * (2 * scale)),
     composite=True,
 )
-_total_cross_entropy = Primitive(
+_total_cross_entropy = ag.Primitive(
     "total_cross_entropy",
     total_cross_entropy,
     lambda g, loss, logits, chosen, scale: (ag.softmax(logits) - chosen) * (g * scale),

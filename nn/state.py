@@ -1,6 +1,6 @@
 """A state is a flat dict from names to arrays. Loading one is all or nothing."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import autograd_lite as ag
 
 Array = np.ndarray[Any, Any]
 State = dict[str, Array]
+Change = tuple[ag.Tensor, ag.Tensor]  # a tensor, and a value for it
 
 
 def as_array(value: Any) -> Array:
@@ -49,3 +50,8 @@ def refuse(problems: list[str], what: str) -> None:
 def restore(tensors: Mapping[str, ag.Tensor], state: Mapping[str, Any]) -> None:
     for name, tensor in tensors.items():
         tensor.assign(state[name])
+
+
+def assign_all(changes: Iterable[Change]) -> None:
+    for tensor, value in changes:
+        tensor.assign(value)

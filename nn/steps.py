@@ -13,9 +13,8 @@ from .module import Module
 from .objective import Loss, batch_loss
 from .optim import LBFGS, Optimizer, clip_grad_norm
 from .schedules import Schedule
-from .state import Array
+from .state import Array, Change, assign_all
 
-Weights = list[tuple[ag.Tensor, ag.Tensor]]
 _NOT_FINITE = "the loss became"
 
 
@@ -81,16 +80,12 @@ class _LastFit:
         return _LastFit, ()  # a copy belongs to another model
 
 
-def put_back(weights: Weights) -> None:
-    for tensor, values in weights:
-        tensor.assign(values)
-
-
 class _Mark(NamedTuple):
     """All that changes in training, as it was before `chunk`."""
 
     chunk: Chunk
-    weights: Weights  # and the optimizer's state
+    weights: list[Change]
+    restore_optimizer: Callable[[], None]
     generator: Array
 
 
@@ -127,8 +122,8 @@ class Stepper:
         held = [tensor for _, tensor in self._model.named_tensors()] + self._optimizer.parameters
         self._tensors = list({id(tensor): tensor for tensor in held}.values())
 
-    def weights(self) -> Weights:
-        """Those tensors' present values, for `put_back`. Only what then changes gets copied."""
+    def weights(self) -> list[Change]:
+        """Those tensors' present values, for `assign_all`. Only what then changes gets copied."""
         return [(tensor, tensor.detach()) for tensor in self._tensors]
 
     def most_steps(self, batch_size: int) -> int:
@@ -137,8 +132,7 @@ class Stepper:
 
     def run(self, chunk: Chunk) -> float:
         """Take the chunk's steps, and return the sum over its rows of their batch's loss."""
-        state = [(tensor, tensor.detach()) for tensor in self._optimizer._saved.values()]
-        mark = _Mark(chunk, self.weights() + state, ag.random.get_state())
+        mark = _Mark(chunk, self.weights(), self._optimizer.marked(), ag.random.get_state())
         try:
             losses = self._take(chunk, chunk.steps)
             if not self._finite():  # no later loss may come to show it
@@ -189,9 +183,8 @@ class Stepper:
     def _go_back(self, mark: _Mark) -> None:
         """This allocates nothing, since the cause may be a lack of memory."""
         self._optimizer.zero_grad()
-        put_back(mark.weights)
-        for settings in (self._optimizer, *self._optimizer.groups):
-            settings._find_zeros()
+        assign_all(mark.weights)
+        mark.restore_optimizer()
         ag.random.set_state(mark.generator)
 
     def _replay(self, mark: _Mark, completed: int) -> None:

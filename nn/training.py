@@ -15,7 +15,8 @@ from .module import Module, in_mode
 from .objective import Loss, batch_loss, evaluate
 from .optim import LBFGS, Adam, Optimizer
 from .schedules import Schedule
-from .steps import Stepper, put_back
+from .state import assign_all
+from .steps import Stepper
 
 
 def fit(
@@ -130,7 +131,7 @@ def fit(
             if history.stopped:
                 break
     if best is not None:
-        put_back(best)
+        assign_all(best)
     history.stopped = history.stopped or "epochs"
     return history
 

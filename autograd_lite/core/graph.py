@@ -50,7 +50,7 @@ class Node:
         self.time = next(_clock)
         # A mask matters to an elementwise rule, which may compute 0 * inf, and on the way to one.
         self.wants_mask: bool = primitive is not None and (
-            primitive.elementwise or (primitive.moves and _any_wants_mask(parents))
+            primitive.wants_mask or (primitive.moves and _any_wants_mask(parents))
         )
 
     def free(self) -> None:
@@ -248,6 +248,8 @@ def _all_shares(
             for value, parent in zip(inputs, node.parents, strict=True)
         ]
     wanted = list(map(relevant.__contains__, node.parents))
+    if mask is not None and primitive.takes_mask:
+        cotangent, mask = Selected(cotangent, mask), None
     shares = list(primitive.pull_back(cotangent, result, inputs, wanted, node.params))
     if mask is None or not primitive.moves:
         return shares, mask

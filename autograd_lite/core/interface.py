@@ -159,8 +159,11 @@ class ArrayInterface:
         """Without a rule, a function is still fine on tensors that are not being differentiated."""
         owner = getattr(function, "__self__", None)
         prefix = f"np.{owner.__name__}" if isinstance(owner, np.ufunc) else None
-        prefix = prefix or (getattr(function, "__module__", None) or "np").replace("numpy", "np")
-        how = f"{prefix}.{function.__name__} {problem}"
+        prefix = prefix or ("np" if getattr(np, function.__name__, None) is function else None)
+        prefix = prefix or (getattr(function, "__module__", None) or "").replace("numpy", "np")
+        how = f"{prefix}.{function.__name__} {problem}".lstrip(".")
+        if function.__name__ in ("expit", "erf"):
+            how += " (but there are ag.sigmoid and ag.erf)"
         args, kwargs = tree.map_leaves(
             lambda leaf: leaf._export(how) if isinstance(leaf, ArrayInterface) else leaf,
             (args, kwargs),

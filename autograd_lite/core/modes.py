@@ -18,6 +18,9 @@ class Observer:
     ) -> None:
         """`primitive(*args, **params)` made the Tensor `result`."""
 
+    def failed(self, primitive: Any, args: Sequence[Any]) -> None:
+        """`primitive(*args)` is raising an error."""
+
     def created(self, tensor: Any) -> None:
         """`tensor` was made from plain data."""
 

@@ -25,6 +25,7 @@ class Primitive:
                   returns a cotangent or None for each input.
     elementwise:  each element of the result depends on the matching elements of the inputs.
     moves:        the result only rearranges elements of the inputs.
+    takes_mask:   `joint` gets a `Selected` if only some elements of the result took part.
     view:         NumPy would return a view, so `+=` on the result is refused.
     reads_inputs: False if the rules use no more than the inputs' shapes, which saves a copy.
     composite:    `forward` is built of other operations, and `jit` may look inside.
@@ -39,6 +40,7 @@ class Primitive:
         joint: Callable[..., Sequence[Any]] | None = None,
         elementwise: bool = False,
         moves: bool = False,
+        takes_mask: bool = False,
         view: bool = False,
         reads_inputs: bool = True,
         composite: bool = False,
@@ -51,6 +53,8 @@ class Primitive:
         self.differentiable = joint is not None or any(rules)
         self.elementwise = elementwise
         self.moves = moves
+        self.takes_mask = takes_mask
+        self.wants_mask = elementwise or takes_mask
         self.view = view
         self.reads_inputs = reads_inputs
         self.composite = composite or expands
@@ -77,7 +81,11 @@ class Primitive:
             else:
                 return self._call_converted(args, params)
 
-        data = self.forward(*inputs, **params) if params else self.forward(*inputs)
+        try:
+            data = self.forward(*inputs, **params) if params else self.forward(*inputs)
+        except Exception:
+            notify("failed", self, args)
+            raise
         if not any_tensor:
             return data
         if type(data) is not np.ndarray:

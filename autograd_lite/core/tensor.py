@@ -213,7 +213,8 @@ class Tensor(ArrayInterface):
             raise UnsupportedError(
                 f"{how}: that would drop the gradient of a tensor of shape {self.shape}. Keep to "
                 "NumPy calls that take Tensors: np.exp(t) for math.exp(t), `array @ t` for "
-                "array.dot(t), np.stack([a, b]) for np.array([a, b]), t.at[i].set(v) for item "
+                "array.dot(t), frame.to_numpy() @ t for frame @ t, ag.logsumexp for SciPy's, "
+                "np.stack([a, b]) for np.array([a, b]), t.at[i].set(v) for item "
                 "assignment, or ag.primitive for a rule of your own. If no gradient is wanted, "
                 "use .item(), .numpy() or .detach()."
             )
@@ -313,7 +314,10 @@ def as_operand(data: Any) -> Any:
         return IMPLEMENTATIONS[np.stack]([as_operand(item) for item in data])
     if type(data).__module__.startswith("numpy.ma.") and np.ma.is_masked(data):
         raise TypeError("A masked array would lose its mask. Use .filled(value) or .compressed().")
-    return require_real(np.asarray(data))
+    array = np.asarray(data)
+    if array.dtype == object and hasattr(data, "dtypes"):  # pandas boxes a mix with booleans
+        array = np.array(array.tolist())
+    return require_real(array)
 
 
 def require_real(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:

@@ -7,7 +7,9 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..core import Primitive, Tensor
+import numpy as np
+
+from ..core import Primitive, Selected, Tensor, to_plain
 from ..transforms import vjp
 from .program import Program, Replay, Value
 
@@ -37,16 +39,46 @@ def as_primitive(
     replay = Replay(Program(inputs, operations, [output]))
 
     @jit
-    def pull_back(g: Any, wanted: tuple[int, ...], *arrays: Any) -> Any:
-        def compute(*chosen: Any) -> Any:
-            merged = {**dict(enumerate(arrays)), **dict(zip(wanted, chosen, strict=True))}
-            return replay(list(merged.values()), _differentiably)[0]
-
-        return vjp(compute, *[arrays[position] for position in wanted])[1](g)
+    def pull_back(g: Any, mask: Any, wanted: tuple[int, ...], *arrays: Any) -> Any:
+        return _pull_back(replay, g, mask, wanted, arrays)
 
     def joint(g: Any, result: Any, arrays: Any, wanted: list[bool]) -> list[Any]:
         positions = tuple([position for position, needed in enumerate(wanted) if needed])
-        shares = dict(zip(positions, pull_back(g, positions, *arrays), strict=True))
-        return [shares.get(position) for position in range(len(arrays))]
+        g, mask = (g.cotangent, g.mask) if type(g) is Selected else (g, None)
+        shares: list[Any] = [None] * len(arrays)
+        for position, share, selected in zip(
+            positions, *pull_back(g, mask, positions, *arrays), strict=True
+        ):
+            shares[position] = share if selected is None else Selected(share, selected, True)
+        return shares
 
-    return Primitive("jit", lambda *arrays: replay(arrays)[0], joint=joint), inputs, flowing
+    primitive = Primitive("jit", lambda *arrays: replay(arrays)[0], joint=joint, takes_mask=True)
+    return primitive, inputs, flowing
+
+
+def _pull_back(replay: Replay, g: Any, mask: Any, wanted: tuple[int, ...], arrays: Any) -> Any:
+    """The shares of the wanted arrays, and which of their elements were selected, if not all.
+
+    Masks go in and out, so that a `where` on either side of the call shields the other side.
+    """
+    masks: dict[int, Any] = {}
+
+    def note_mask(g: Any, result: Any, inputs: Any, _: Any, position: int) -> list[Any]:
+        if type(g) is Selected:
+            masks[position] = np.broadcast_to(g.mask, result.shape)
+        return [g]
+
+    tap = Primitive("tap", lambda x, position: x, joint=note_mask, takes_mask=True, composite=True)
+
+    def compute(*chosen: Any) -> Any:
+        inputs = list(arrays)
+        for position, variable in zip(wanted, chosen, strict=True):
+            inputs[position] = tap(variable, position=position)
+        (result,) = replay(inputs, _differentiably)
+        return result if mask is None else np.where(mask, result, 0)
+
+    shares = vjp(compute, *[arrays[position] for position in wanted])[1](g)
+    found = [masks.get(position) for position in wanted]
+    if not isinstance(shares[0], Tensor) or isinstance(shares[0], np.ndarray):
+        found = [to_plain(x) if isinstance(x, Tensor) else x for x in found]
+    return shares, found

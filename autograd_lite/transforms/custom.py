@@ -44,10 +44,14 @@ def primitive(forward: Callable[..., Any], *rules: Rule | None) -> Callable[...,
                     "ag.primitive one rule for each input, or .detach() this one."
                 )
             rule: Any = rules[position]
-            if plain:
-                share = take([rule(*operands, **params)])
-            else:
-                share = _on_tensors(rule, steps[position], operands, params)
+            try:
+                if plain:
+                    share = take([rule(*operands, **params)])
+                else:
+                    share = _on_tensors(rule, steps[position], operands, params)
+            except TypeError as error:
+                error.add_note(f"Each rule of {name} is called as rule(g, result, *inputs).")
+                raise
             if type(share) is not np.ndarray or share.shape != inputs[position].shape:
                 share = _checked(share, name, position, result, inputs, plain)
             shares[position] = share

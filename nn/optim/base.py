@@ -1,6 +1,6 @@
 """What all optimizers share: parameter groups, the step count, and saving."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 import autograd_lite as ag
 
 from ..module import Module
-from ..state import State, mismatches, refuse, restore, snapshot
+from ..state import Change, State, assign_all, mismatches, refuse, restore, snapshot
 from .settings import Group, Settings, updating
 
 
@@ -60,7 +60,7 @@ class Optimizer(Settings):
 
     def __init_subclass__(cls) -> None:
         if "update" in vars(cls):  # the built-in optimizers have fused loops, which never call it
-            cls._step_group = Optimizer._step_group  # type: ignore[method-assign]
+            cls._changes = Optimizer._changes  # type: ignore[method-assign]
 
     def _shared_state(self, group: Group) -> Mapping[str, Any]:
         return {}
@@ -69,7 +69,7 @@ class Optimizer(Settings):
     def steps(self) -> Any:
         """How many steps were taken. In `update` it is a Tensor that includes the current one."""
         now = updating.get()
-        return self._steps.item() if now is None else self._steps.astype(now[2])
+        return self._steps.item() if now is None else (self._steps + 1).astype(now[2])
 
     def zero_grad(self) -> None:
         """Set every parameter's `.grad` to None."""
@@ -77,16 +77,20 @@ class Optimizer(Settings):
             parameter.grad = None
 
     def step(self) -> Any:
-        """Move each parameter that has a gradient and is not frozen, once."""
+        """Move each parameter that has a gradient and is not frozen, once. All move, or none."""
         with ag.no_grad():
-            self._steps.assign(self._steps + 1)
+            changes = [(self._steps, self._steps + 1)]
             for group in self.groups:
-                self._step_group(
-                    group, [p.grad if p.requires_grad else None for p in group.parameters]
-                )
+                gradients = [p.grad if p.requires_grad else None for p in group.parameters]
+                changes += self._changes(group, gradients)
+            try:
+                assign_all(changes)
+            except KeyboardInterrupt:
+                assign_all(changes)
+                raise
 
-    def _step_group(self, group: Group, gradients: list[Any]) -> None:
-        changes = []
+    def _changes(self, group: Group, gradients: list[Any]) -> Iterator[Change]:
+        """Each tensor that this step changes in the group, with its new value."""
         for parameter, gradient, state in zip(
             group.parameters, gradients, group.states, strict=True
         ):
@@ -103,13 +107,19 @@ class Optimizer(Settings):
                     "update must return the parameter's new value, and keep to the names that "
                     f"initial_state gave: {list(state)}."
                 )
-            changes += [(parameter, value)]
-            changes += [
-                (state[name], new.copy() if isinstance(new, ag.Tensor) else new)
-                for name, new in new_state.items()
-            ]
-        for tensor, value in reversed(changes):  # the state first: it may keep the old parameter
-            tensor.assign(value)
+            for tensor, new in [(parameter, value), *((state[k], new_state[k]) for k in state)]:
+                yield tensor, tensor.detach().assign(new)  # which checks it, and takes a copy
+
+    def marked(self) -> Callable[[], None]:
+        """A function that takes the optimizer back to its present state, allocating nothing."""
+        saved = [(tensor, tensor.detach()) for tensor in self._saved.values()]
+
+        def go_back() -> None:
+            assign_all(saved)
+            for settings in (self, *self.groups):
+                settings._find_zeros()
+
+        return go_back
 
     def _set(self, name: str, value: ag.Tensor, nonzero: bool) -> None:
         super()._set(name, value, nonzero)

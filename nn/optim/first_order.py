@@ -1,12 +1,13 @@
 """Optimizers that take one gradient a step. Defaults and numbers are PyTorch's."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 import autograd_lite as ag
 
+from ..state import Change
 from . import updates
 from .base import Optimizer
 from .settings import Group
@@ -16,17 +17,16 @@ def _zeros(parameter: ag.Tensor, *names: str) -> dict[str, Any]:
     return dict.fromkeys(names, np.zeros(parameter.shape, parameter.dtype))
 
 
-def _descended(group: Group, parameter: Any, direction: Any, state: dict[str, Any]) -> Any:
-    """The parameter after a step against `direction`. Momentum carries the whole last step."""
+def _descent(group: Group, parameter: Any, direction: Any, state: dict[str, Any]) -> list[Change]:
+    """A step against `direction`, the parameter first. Momentum carries the whole last step."""
     rate = group.tensors["lr"]
     if not group.nonzero["momentum"]:
-        return updates.descend(parameter, direction, rate)
+        return [(parameter, updates.descend(parameter, direction, rate))]
     momentum = group.tensors["momentum"]
-    step = updates.accelerated(state["velocity"], direction, momentum, rate)
-    state["velocity"].assign(step)
+    step = velocity = updates.accelerated(state["velocity"], direction, momentum, rate)
     if group.nonzero.get("nesterov"):
-        step = updates.accelerated(step, direction, momentum, rate)
-    return parameter + step
+        step = updates.accelerated(velocity, direction, momentum, rate)
+    return [(parameter, parameter + step), (state["velocity"], velocity)]
 
 
 class SGD(Optimizer):
@@ -62,7 +62,7 @@ class SGD(Optimizer):
     def initial_state(self, parameter: ag.Tensor) -> Mapping[str, Any]:
         return _zeros(parameter, "velocity")
 
-    def _step_group(self, group: Group, gradients: list[Any]) -> None:
+    def _changes(self, group: Group, gradients: list[Any]) -> Iterator[Change]:
         for parameter, gradient, state in zip(
             group.parameters, gradients, group.states, strict=True
         ):
@@ -70,10 +70,10 @@ class SGD(Optimizer):
                 continue
             if group.nonzero["weight_decay"]:
                 gradient = updates.decayed(gradient, parameter, group.tensors["weight_decay"])
-            value = _descended(group, parameter, gradient, state)
+            (_, value), *velocity = _descent(group, parameter, gradient, state)
             if group.nonzero["shrink"] and parameter.ndim >= 2:
                 value = updates.shrunk(value, group.tensors["shrink"])
-            parameter.assign(value)
+            yield from [(parameter, value), *velocity]
 
 
 class RMSprop(Optimizer):
@@ -95,7 +95,7 @@ class RMSprop(Optimizer):
     def initial_state(self, parameter: ag.Tensor) -> Mapping[str, Any]:
         return _zeros(parameter, "square", "velocity")
 
-    def _step_group(self, group: Group, gradients: list[Any]) -> None:
+    def _changes(self, group: Group, gradients: list[Any]) -> Iterator[Change]:
         share = 1 - group.tensors["alpha"]
         for parameter, gradient, state in zip(
             group.parameters, gradients, group.states, strict=True
@@ -104,11 +104,10 @@ class RMSprop(Optimizer):
                 continue
             if group.nonzero["weight_decay"]:
                 gradient = updates.decayed(gradient, parameter, group.tensors["weight_decay"])
-            square = state["square"].assign(
-                updates.running_square(state["square"], gradient, share)
-            )
+            square = updates.running_square(state["square"], gradient, share)
+            yield state["square"], square
             direction = updates.normalised(gradient, square, group.tensors["eps"])
-            parameter.assign(_descended(group, parameter, direction, state))
+            yield from _descent(group, parameter, direction, state)
 
 
 class Adam(Optimizer):
@@ -144,10 +143,11 @@ class Adam(Optimizer):
         # One count for each parameter: one that was frozen for a while has had fewer steps.
         return {"counts": np.zeros(len(group.parameters))}
 
-    def _step_group(self, group: Group, gradients: list[Any]) -> None:
-        settings, counts = group.tensors, group.shared["counts"]
+    def _changes(self, group: Group, gradients: list[Any]) -> Iterator[Change]:
+        settings = group.tensors
         rate, betas = settings["lr"], settings["betas"]
-        counts.assign(counts + np.array([gradient is not None for gradient in gradients], float))
+        counts = group.shared["counts"] + np.array([g is not None for g in gradients], float)
+        yield group.shared["counts"], counts
         dtype = np.result_type(*{parameter.dtype for parameter in group.parameters})
         shares = (1 - betas).astype(dtype)
         mean_share, square_share = shares[0], shares[1]
@@ -161,9 +161,11 @@ class Adam(Optimizer):
                 value = updates.shrunk(parameter, rate * settings["weight_decay"])
             elif group.nonzero["weight_decay"]:
                 gradient = updates.decayed(gradient, parameter, settings["weight_decay"])
-            mean.assign(updates.running_mean(mean, gradient, mean_share))
-            square.assign(updates.running_square(square, gradient, square_share))
-            parameter.assign(updates.adam_step(value, mean, square, scalars, position=position))
+            mean = updates.running_mean(mean, gradient, mean_share)
+            square = updates.running_square(square, gradient, square_share)
+            yield state["mean"], mean
+            yield state["square"], square
+            yield parameter, updates.adam_step(value, mean, square, scalars, position=position)
 
 
 class AdamW(Adam):

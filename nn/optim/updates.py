@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite.core import Primitive
+import autograd_lite as ag
 
 
 def _operation(forward: Callable[..., Any]) -> Callable[..., Any]:
     """One operation with no derivative. `forward` writes only to arrays that it has made."""
-    return Primitive(forward.__name__, forward, composite=True).__call__
+    return ag.Primitive(forward.__name__, forward, composite=True).__call__
 
 
 def _like(scalar: Any, array: Any) -> Any:

@@ -184,3 +184,16 @@ def test_explain_shows_the_program_and_what_was_fused():
     assert "loop [7]: exp, multiply, multiply, add, add.reduce" in text
     jitted(X[:3])
     assert "because args[0], which was float64[7], changed" in jitted.explain()
+
+
+@pytest.mark.parametrize("order", [1, 2])
+def test_a_selection_reaches_across_a_call(order):
+    root = ag.jit(lambda x: np.sqrt(x * 1), strict=True)
+    choose = ag.jit(lambda x, y: np.where(x > 0, y, 0).sum(), strict=True)
+    x, expected = np.array([-9.0, 0.0, 4.0]), [0, 0, [1 / 4, -1 / 32][order - 1]]
+    for function in (lambda x: np.where(x > 0, root(x), 0).sum(), lambda x: choose(x, np.sqrt(x))):
+        derivative = ag.grad(function)
+        if order == 2:
+            derivative = ag.grad(lambda x, first=derivative: first(x).sum())
+        with np.errstate(invalid="ignore"):
+            assert [derivative(x).tolist() for _ in range(CALLS)] == [expected] * CALLS

@@ -256,6 +256,13 @@ def _with_errstate(x):
         return x
 
 
+def _with_a_fallback(x):
+    try:
+        return np.linalg.cholesky(np.diag(-x))
+    except np.linalg.LinAlgError:
+        return np.diag(x)
+
+
 def _counting():
     count = 0
 
@@ -310,6 +317,7 @@ def _accumulating():
         (lambda: lambda x: f"{x.sum():.1f}", "formats a tensor"),
         (lambda: _in_a_thread, "another thread"),
         (lambda: _with_errstate, "np.errstate"),
+        (lambda: _with_a_fallback, "goes on after an error in cholesky"),
         (_iterating(lambda: (i for i in range(99))), "`iterator`, a generator"),
         (lambda: lambda x: 2 * x if x.sum() > 0 else -x, "branch.*test_guards.py, line"),
         (lambda: lambda x: x * ag.tensor(x).sum().item(), r"\.item\(\)"),

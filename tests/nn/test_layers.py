@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -113,3 +114,8 @@ def test_linear_takes_any_leading_axes(shape):
 def test_batch_norm_refuses_to_train_on_one_row():
     with pytest.raises(ValueError, match="two rows"):
         nn.BatchNorm(2)(np.ones((1, 2)))
+
+
+def test_a_frame_with_a_boolean_column_is_an_input():
+    layer, frame = nn.Linear(2, 1), pd.DataFrame({"a": [0.5, 2.0], "b": [True, False]})
+    assert layer(frame).tolist() == layer([[0.5, 1], [2, 0]]).tolist()

@@ -255,3 +255,23 @@ def test_schedules():
 def test_mistakes_are_named(build, message):
     with pytest.raises((ValueError, TypeError), match=message):
         build(nn.Parameter([1.0]))
+
+
+@pytest.mark.parametrize("kind", [nn.optim.SGD, nn.optim.RMSprop, nn.optim.Adam])
+def test_a_step_that_fails_half_way_changes_nothing(kind, monkeypatch):
+    parameters = [nn.Parameter([1.0]), nn.Parameter([2.0, 3.0])]
+    optimizer = kind(parameters, weight_decay=0.1)
+    before = optimizer.state_dict()
+    for parameter in parameters:
+        parameter.grad = np.ones(parameter.shape)
+
+    def out_of_memory(gradient, *rest):
+        if gradient.size == 2:
+            raise MemoryError
+        return gradient
+
+    monkeypatch.setattr(nn.optim.updates, "decayed", out_of_memory)
+    with pytest.raises(MemoryError):
+        optimizer.step()
+    np.testing.assert_equal(optimizer.state_dict(), before)
+    assert [parameter.tolist() for parameter in parameters] == [[1], [2, 3]]
