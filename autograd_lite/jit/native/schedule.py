@@ -38,7 +38,7 @@ class _Scheduler:
         self.waits_for: defaultdict[Kernel, set[Kernel]] = defaultdict(set)
         for output, donor in donors.items():
             self.waits_for[writer[output]] |= (self.checks | readers[donor]) - {writer[output]}
-        urgent = set(self.checks)
+        self.urgent = urgent = set(self.checks)  # and all that they need
         for kernel in reversed(flow.kernels):
             if kernel in urgent:
                 urgent |= self.needs[kernel]
@@ -112,6 +112,8 @@ class _Scheduler:
             if other in self.checks or isinstance(other, Product):  # it needs all the rows first
                 return None
         shared = [access for access in kernel.accesses if access.buffer in written]
+        if not shared and kernel not in self.urgent and not self.checks <= self.done:
+            return None  # it might be a gradient, whose update could then not follow it
         for axis in range(len(kernel.shape)) if shared else [self._own_axis(kernel)]:
             if axis is None or kernel.shape[axis] != stage.rows or not can_slice(kernel, axis):
                 continue

@@ -65,7 +65,7 @@ def can_slice(kernel: Kernel, axis: int) -> bool:
             return axis == max(matrix_axes, key=lambda i: abs(largest.strides[i]))
     elements = sum(access.buffer.size for access in kernel.reads if access.strides[axis])
     return not any(
-        access.indirect or (access.strides[axis] == 0 and access.buffer.size * 8 > elements)
+        access.indirect or (access.strides[axis] == 0 and access.buffer.size * 2 > elements)
         for access in kernel.writes
     )
 
