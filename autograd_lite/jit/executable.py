@@ -13,7 +13,7 @@ from .program import Program, Replay, Value, forward
 from .simplify import simplify
 from .vocabulary import VIEWS
 
-MOST_OPERATIONS = 10_000  # compiling takes about a second for each thousand
+MOST_OPERATIONS = 10_000  # which take a few seconds to compile
 _SHORTEST_STRETCH = 3
 
 

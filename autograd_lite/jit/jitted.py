@@ -147,10 +147,8 @@ class Jitted:
         entry = _judge(recording, earlier)
         if entry.refusal or not recording.is_complete:
             self._remember(entry, earlier)
-            if entry.refusal and self._strict:
-                recording.undo()
             if entry.refusal:
-                self._give_up(entry.refusal)
+                self._give_up(entry.refusal, recording)
             return recording.returned
 
         # A step that updates tensors takes its numbers from compiled code even now, so that
@@ -167,7 +165,9 @@ class Jitted:
             try:
                 entry.executable = Executable(recording.effects, self._backend)
             except (MemoryError, OSError) as error:  # as when there is no room to load LLVM
-                self._give_up(f"native code is not to be had ({error!r}), so it replays in NumPy")
+                self._give_up(
+                    f"native code is not to be had ({error!r}), so it replays in NumPy", recording
+                )
                 entry.executable = Executable(recording.effects, "numpy")
         runner = Runner(recording, entry.executable, functools.partial(jit, backend=self._backend))
         if agreed:
@@ -181,8 +181,10 @@ class Jitted:
         self._entries = tuple(entries[:MOST_ENTRIES])
         self._ready = tuple([(x.dispatch, x.runner.run) for x in self._entries if x.runner])
 
-    def _give_up(self, reason: str) -> None:
+    def _give_up(self, reason: str, recording: Recording | None = None) -> None:
         if self._strict:
+            if recording is not None:
+                recording.undo()
             raise JitError(f"{self._name()} cannot be compiled, because {reason}.")
         warned, self._refusal = self._refusal, reason
         if not warned:
