@@ -1,6 +1,7 @@
 """jit with every operation, with the transforms, and inside eager graphs."""
 
 import collections
+import gc
 import re
 
 import numpy as np
@@ -197,3 +198,55 @@ def test_a_selection_reaches_across_a_call(order):
             derivative = ag.grad(lambda x, first=derivative: first(x).sum())
         with np.errstate(invalid="ignore"):
             assert [derivative(x).tolist() for _ in range(CALLS)] == [expected] * CALLS
+
+
+def test_errors_of_graphs_are_the_eager_ones():
+    def backward_twice(x):
+        y = np.sum(5 * (2 * x))
+        y.backward()
+        y.backward()
+
+    def store(x):
+        np.zeros(2)[1] = x[0] * x[1]
+
+    twice, stored = ag.jit(backward_twice), ag.jit(store)
+    for _ in range(CALLS):
+        x = ag.tensor([1.0, 2.0], requires_grad=True)
+        with pytest.raises(RuntimeError, match="already"):
+            twice(x)
+        assert x.grad.tolist() == [10, 10]
+        with pytest.raises(ValueError, match="sequence") as caught:
+            stored(x)
+        assert "np.stack" in str(caught.value.__cause__)
+
+
+def test_a_deep_graph():
+    def chain(y):
+        for _ in range(3000):
+            y = y * 1.00001
+        return y
+
+    assert replayed(ag.grad(chain), np.float64(1))[0] == pytest.approx(1.00001**3000, rel=1e-12)
+
+
+def test_create_graph_on_fresh_tensors_keeps_none_alive():
+    @ag.jit(strict=True)
+    def curvature(values):
+        x = ag.tensor(values, requires_grad=True)
+        np.sum(x**3).backward(create_graph=True)
+        slope, x.grad = x.grad, None
+        slope.sum().backward()
+        return x.grad
+
+    counts = []
+    for calls in (CALLS, 1000):
+        assert all(np.allclose(curvature(X), 6 * X) for _ in range(calls))
+        counts.append(sum(type(thing) is ag.Tensor for thing in gc.get_objects()))
+    assert counts[1] <= counts[0]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_gradcheck_of_a_compiled_function(dtype):
+    matrix = np.linspace(-1, 1, 6, dtype=dtype).reshape(2, 3)
+    assert ag.gradcheck(replayed(np.tanh, matrix.T)[1], matrix.T)
+    np.testing.assert_array_equal(matrix.ravel(), np.linspace(-1, 1, 6, dtype=dtype))
