@@ -11,6 +11,7 @@ import numpy as np
 
 from ..core import Primitive, Selected, Tensor, to_plain
 from ..transforms import vjp
+from ..transforms.trace import is_plain
 from .program import Program, Replay, Value
 
 
@@ -79,6 +80,6 @@ def _pull_back(replay: Replay, g: Any, mask: Any, wanted: tuple[int, ...], array
 
     shares = vjp(compute, *[arrays[position] for position in wanted])[1](g)
     found = [masks.get(position) for position in wanted]
-    if not isinstance(shares[0], Tensor) or isinstance(shares[0], np.ndarray):
+    if is_plain(shares[0]):
         found = [to_plain(x) if isinstance(x, Tensor) else x for x in found]
     return shares, found

@@ -21,7 +21,7 @@ from ..core import Primitive, Tensor, tree
 from . import guards
 from .guards import BY_VALUE, MISSING, Guard, same
 from .program import Replay
-from .watch import ENGINE, Watch, is_foreign, is_library
+from .watch import ENGINE, Watch, is_foreign, is_library, package_of
 
 MOST_VALUES = 100_000
 MOST_BYTES = 256 * 2**20
@@ -137,7 +137,7 @@ class Reach:
             self._follow((thing.forward, thing.joint, *thing.rules), path)
         elif kind is Replay:
             self._follow(tuple({value.primitive for value in thing.program.operations}), path)
-        elif kind.__module__.partition(".")[0] == ENGINE:
+        elif package_of(kind.__module__) == ENGINE:
             if hasattr(thing, "__wrapped__"):
                 self._follow(thing.__wrapped__, path, wholly)
                 self._attributes(thing, path, False)
@@ -173,7 +173,7 @@ class Reach:
         ):
             with contextlib.suppress(ValueError):  # not assigned yet
                 cells[name] = cell, cell.cell_contents
-        if module.partition(".")[0] in (ENGINE, "functools", "contextlib"):  # a fixed wrapper
+        if package_of(module) in (ENGINE, "functools", "contextlib"):  # a fixed wrapper
             self._follow(tuple(tree.flatten([held for _, held in cells.values()])[0]), path)
         elif not is_foreign(module):
             if function.__dict__ or wholly:

@@ -58,9 +58,9 @@ def _repeat(
     shared = list(arrays[len(rows) :])
     for position, array in enumerate(shared):
         if type(array) is np.ndarray and not (array.flags.forc and array.flags.aligned):
-            shared[position] = dense[position] = (
-                dense[position] if position in dense else array.copy()
-            )
+            if position not in dense:
+                dense[position] = array.copy()
+            shared[position] = dense[position]
     count, began = len(rows[0]), time.perf_counter()
     done, stacked = runner.repeater(len(rows))(count, *rows, *shared)
     seconds = max(time.perf_counter() - began, 1e-7)

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..core import Tensor, tree, wrap
-from .watch import ENGINE
+from .watch import ENGINE, package_of
 
 _set_class = vars(object)["__class__"].__set__
 _OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
@@ -62,8 +62,8 @@ class StandIn(Tensor):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """For isinstance. To the engine every stand-in is an ndarray, and to others what it is."""
-        caller = str(sys._getframe(1).f_globals.get("__name__"))
-        return np.ndarray if caller.partition(".")[0] == ENGINE else type(real(self))
+        caller = package_of(sys._getframe(1).f_globals.get("__name__"))
+        return np.ndarray if caller == ENGINE else type(real(self))
 
     __array_ufunc__ = _or_in_numpy(
         "__array_ufunc__", lambda _, f, way, *a, **k: getattr(f, way)(*a, **k)

@@ -24,13 +24,17 @@ _THREAD_STARTS = ("threading.start", "concurrent.futures.thread.submit")
 _STANDARD_FOLDER = os.path.dirname(os.__file__)
 
 
+def package_of(module: Any) -> str:
+    return str(module).partition(".")[0]
+
+
 def is_library(module: Any) -> bool:
     """Whether a module of this name is taken to be unchanging, and to ignore users' attributes."""
-    return str(module).partition(".")[0] in _LIBRARIES
+    return package_of(module) in _LIBRARIES
 
 
 def is_standard(module: Any) -> bool:
-    root = str(module).partition(".")[0]
+    root = package_of(module)
     path = getattr(sys.modules.get(root), "__file__", None) or _STANDARD_FOLDER
     return root in sys.stdlib_module_names and path.startswith(_STANDARD_FOLDER)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...ops.elementwise import cast, where
+from ...ops.elementwise import where
 from ...ops.indexing import subscript
 from ..arrays import ALIGNMENT, aligned_copy, aligned_empty
 from ..program import Program, Value
@@ -41,7 +41,7 @@ def is_native(value: Value) -> bool:
     if value.primitive in INDEXED or value.primitive is subscript:
         templates = value.params.get("templates") or [value.params["template"]]
         return not any(type(entry) is bool for template in templates for entry in template)
-    return value.primitive in (None, cast) or is_understood(value)
+    return value.primitive is None or is_understood(value)
 
 
 class ObjectCode(NamedTuple):
@@ -87,9 +87,9 @@ class NativeFunction:
     def __init__(self, program: Program, donors: dict[int, int], state: set[int]) -> None:
         program, constants = decompose(program)
         self.constants = [aligned_copy(array, array.dtype) for array in constants]
-        self._outputs = [value for i, value in enumerate(program.outputs) if i not in donors]
-        self._arguments = program.inputs + self._outputs
         fresh = [i for i in range(len(program.outputs)) if i not in donors]
+        self._outputs = [program.outputs[i] for i in fresh]
+        self._arguments = program.inputs + self._outputs
         self._overwritten = {
             *donors.values(),
             *(len(program.inputs) + n for n, i in enumerate(fresh) if i in state),
