@@ -1,9 +1,11 @@
 """Reverse-mode automatic differentiation for NumPy."""
 
-from . import random
+from . import pickled_names, random  # noqa: F401 (the first, for its effect)
 from .checks import GradientError, detect_anomaly, gradcheck
+from .compiler import JitError, JitWarning, get_num_threads, jit, set_num_threads, worth_compiling
 from .core import (
     Primitive,
+    Snapshot,
     Tensor,
     UnsupportedError,
     astensor,
@@ -13,7 +15,6 @@ from .core import (
     tensor,
 )
 from .drawing import draw
-from .jit import JitError, JitWarning, get_num_threads, jit, set_num_threads
 from .ops.activations import erf, log_softmax, logsumexp, relu, sigmoid, softmax, softplus
 from .ops.values import check
 from .transforms import (
@@ -35,6 +36,7 @@ __all__ = [
     "JitError",
     "JitWarning",
     "Primitive",
+    "Snapshot",
     "Tensor",
     "UnsupportedError",
     "astensor",
@@ -67,4 +69,5 @@ __all__ = [
     "value_and_grad",
     "vjp",
     "vmap",
+    "worth_compiling",
 ]

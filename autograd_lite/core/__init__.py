@@ -6,6 +6,7 @@ from .graph import Node, backpropagate, topological_order
 from .interface import UnsupportedError, implements
 from .modes import Observer, current_mode, enable_grad, is_grad_enabled, no_grad, observing
 from .primitive import Primitive
+from .snapshot import Snapshot
 from .tensor import Tensor, as_operand, astensor, tensor, to_plain, wrap
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "Part",
     "Primitive",
     "Selected",
+    "Snapshot",
     "Tensor",
     "UnsupportedError",
     "as_operand",

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from . import tree
-from .graph import Node, backpropagate, leads_to_leaf
+from .graph import Node, backpropagate, leads_to_leaf, topological_order
 from .interface import IMPLEMENTATIONS, ArrayInterface, UnsupportedError
 from .modes import current_mode, enable_grad, no_grad, notify
 
@@ -132,6 +132,16 @@ class Tensor(ArrayInterface):
         if self._node is None:
             raise RuntimeError("retain_grad() needs a tensor that requires grad.")
         self._node.holder = weakref.ref(self)
+
+    def leaves(self) -> list["Tensor"]:
+        """The tensors whose `.grad` a `backward` from here would fill.
+
+        >>> w = ag.tensor(2.0, requires_grad=True)
+        >>> (3 * w).leaves()
+        [tensor(2., requires_grad=True)]
+        """
+        nodes = topological_order([self._node] if self._node else [])
+        return [leaf for node in nodes if node.holder and (leaf := node.holder()) is not None]
 
     def detach(self) -> "Tensor":
         """The same values, as a constant."""

@@ -1,0 +1,15 @@
+"""The compiler: record a call, simplify its program, and replay it in NumPy or as native code."""
+
+from .calling.jitted import JitError, Jitted, JitWarning, jit
+from .calling.policy import worth_compiling
+from .native.threads import get_num_threads, set_num_threads
+
+__all__ = [
+    "JitError",
+    "JitWarning",
+    "Jitted",
+    "get_num_threads",
+    "jit",
+    "set_num_threads",
+    "worth_compiling",
+]

@@ -1,0 +1,1 @@
+"""Calling a jitted function: the cache, the policy, arguments and results."""

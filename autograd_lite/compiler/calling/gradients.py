@@ -1,0 +1,85 @@
+"""Lets gradients flow through a compiled call that is part of an eager graph.
+
+The call keeps only its inputs. Backward computes the rest again, and is itself compiled.
+"""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...core import Primitive, Selected, Tensor, to_plain
+from ...transforms import vjp
+from ...transforms.trace import is_plain
+from ..program.program import Program, Replay, Value
+
+
+def _differentiably(value: Value, args: list[Any]) -> Any:
+    assert value.primitive is not None
+    flows = value.flows or [False] * len(args)
+    args = [
+        arg.detach() if isinstance(arg, Tensor) and arg.requires_grad and not flow else arg
+        for arg, flow in zip(args, flows, strict=True)
+    ]
+    return value.primitive(*args, **value.params)
+
+
+def as_primitive(
+    program: Program, given: Sequence[Value], output: Value, jit: Callable[..., Any]
+) -> tuple[Primitive, list[Value], set[Value]]:
+    """A primitive for `output`, its inputs among the `given` values, and what gets a gradient."""
+    known = set(given)
+    operations = [value for value in program.operations if value not in known]
+    operations = Program([], operations, []).needed_for([output]).operations
+    used = {output, *(arg for value in operations for arg in value.args)}
+    inputs = [value for value in dict.fromkeys(given) if value in used]
+    flowing = {output}
+    for value in reversed(operations):
+        flowing.update(itertools.compress(value.args, value.flows if value in flowing else ()))
+    replay = Replay(Program(inputs, operations, [output]))
+
+    @jit
+    def pull_back(g: Any, mask: Any, wanted: tuple[int, ...], *arrays: Any) -> Any:
+        return _pull_back(replay, g, mask, wanted, arrays)
+
+    def joint(g: Any, result: Any, arrays: Any, wanted: list[bool]) -> list[Any]:
+        positions = tuple([position for position, needed in enumerate(wanted) if needed])
+        g, mask = (g.cotangent, g.mask) if type(g) is Selected else (g, None)
+        shares: list[Any] = [None] * len(arrays)
+        for position, share, selected in zip(
+            positions, *pull_back(g, mask, positions, *arrays), strict=True
+        ):
+            shares[position] = share if selected is None else Selected(share, selected, True)
+        return shares
+
+    primitive = Primitive("jit", lambda *arrays: replay(arrays)[0], joint=joint, takes_mask=True)
+    return primitive, inputs, flowing
+
+
+def _pull_back(replay: Replay, g: Any, mask: Any, wanted: tuple[int, ...], arrays: Any) -> Any:
+    """The shares of the wanted arrays, and which of their elements were selected, if not all.
+
+    Masks go in and out, so that a `where` on either side of the call shields the other side.
+    """
+    masks: dict[int, Any] = {}
+
+    def note_mask(g: Any, result: Any, inputs: Any, _: Any, position: int) -> list[Any]:
+        if type(g) is Selected:
+            masks[position] = np.broadcast_to(g.mask, result.shape)
+        return [g]
+
+    tap = Primitive("tap", lambda x, position: x, joint=note_mask, takes_mask=True, composite=True)
+
+    def compute(*chosen: Any) -> Any:
+        inputs = list(arrays)
+        for position, variable in zip(wanted, chosen, strict=True):
+            inputs[position] = tap(variable, position=position)
+        (result,) = replay(inputs, _differentiably)
+        return result if mask is None else np.where(mask, result, 0)
+
+    shares = vjp(compute, *[arrays[position] for position in wanted])[1](g)
+    found = [masks.get(position) for position in wanted]
+    if is_plain(shares[0]):
+        found = [to_plain(x) if isinstance(x, Tensor) else x for x in found]
+    return shares, found

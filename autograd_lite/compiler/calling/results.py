@@ -1,0 +1,103 @@
+"""Writes the Python that makes a call's result out of the program's outputs, o0, o1, ..."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ...core import Node, Primitive, tree, wrap
+from ..program.program import Value
+from ..tracing.effects import Result
+from ..tracing.stand_in import StandIn
+from .gradients import as_primitive
+from .recording import Recording
+
+_SPENT = Node(Primitive("jitted function", np.positive))
+_SPENT.free()
+
+
+class ResultCode:
+    """The lines to run `before` and `after` the program, and the `expression` to return.
+
+    `stacked` is the expression for outputs with a row for each step, if results can be stacked.
+    """
+
+    def __init__(self, recording: Recording, jit: Callable[..., Any]) -> None:
+        self._effects, self._variables = effects, variables = recording.effects, recording.variables
+        self._source, self._jit = recording.signature.source, jit
+        self._source.namespace.update(wrap=wrap, Node=Node, SPENT=_SPENT)
+        self.before: list[str] = []
+        self.after: list[str] = []
+        # What backward may go on to: the array and the node of each input and earlier live result.
+        self._starts: dict[Value, tuple[str, str]] = {
+            x.value: (f"{variables.array(x)}.copy()", "None")
+            if type(x.tensor) is StandIn
+            else (variables.array(x), f"{variables[x]}._node")
+            for x in effects.inputs
+        }
+
+        for x, output in effects.writes.items():
+            self._starts.setdefault(
+                effects.program.outputs[output], (variables.array(x), f"{variables[x]}._node")
+            )
+
+        order = {value: number for number, value in enumerate(effects.program.operations)}
+        live = [result for result in effects.results if result.kind == "live"]
+        live.sort(key=lambda result: order.get(effects.program.outputs[result.what], -1))
+        names: dict[int, str] = {}
+        for result in (*live, *effects.results):
+            if id(result) not in names:
+                names[id(result)] = self._variable(f"r{len(names)}", result)
+        self.expression = self._nested(effects.structure, (names[id(x)] for x in effects.results))
+
+        rows = list(map(_stacked, effects.results))
+        self.stacked = self._nested(effects.structure, iter(rows)) if all(rows) else None
+
+    def _variable(self, name: str, result: Result) -> str:
+        kind, what, is_view = result
+        if kind == "static":
+            return self._source.name(what)
+        if kind == "state":
+            self.before.append(f"{name} = {self._variables[what]}")
+        elif kind == "grad":
+            self.after.append(f"{name} = {self._variables[what]}._grad")
+        elif kind == "plain":
+            scalar = not self._effects.program.outputs[what].shape
+            self.after.append(f"{name} = o{what}{'[()]' * scalar}")
+        else:
+            node = {"constant": "None", "spent": "SPENT"}.get(kind) or self._node(name, what)
+            self.after.append(f"{name} = wrap(o{what}, {node})")
+            self.after += [f"{name}._is_view = True"] * is_view
+        return name
+
+    def _node(self, name: str, output: int) -> str:
+        program, starts = self._effects.program, self._starts
+        given = [x for x in starts if x.primitive is None or x is not program.outputs[output]]
+        primitive, inputs, flowing = as_primitive(
+            program, given, program.outputs[output], self._jit
+        )
+        older = ", ".join(starts[value][0] for value in inputs if value.primitive is None)
+        newer = ", ".join(starts[value][0] for value in inputs if value.primitive is not None)
+        parents = ", ".join(starts[value][1] if value in flowing else "None" for value in inputs)
+        self.before.append(f"s{output} = [{older}]")  # before the call updates them
+        starts.setdefault(program.outputs[output], (f"o{output}", f"{name}._node"))
+        operation = self._source.name(primitive)
+        return f"Node({operation}, [*s{output}, {newer}], {{}}, [{parents}], o{output})"
+
+    def _nested(self, structure: tree.Structure, leaves: Iterator[str]) -> str:
+        if structure is None:
+            return next(leaves)
+        name, (kind, keys, children) = self._source.name, structure
+        items = [self._nested(child, leaves) for child in children]
+        if keys is not None:
+            items = [f"{name(key)}: {item}" for key, item in zip(keys, items, strict=True)]
+        inside = "".join(f"{item}, " for item in items)
+        if kind in (list, tuple):
+            return f"[{inside}]" if kind is list else f"({inside})"
+        return f"{name(kind)}({inside if keys is None else f'{{{inside}}}'})"
+
+
+def _stacked(result: Result) -> str:
+    if result.kind in ("constant", "spent"):
+        return f"wrap(o{result.what})"
+    return f"o{result.what}" if result.kind == "plain" else "None" * (result.what is None)

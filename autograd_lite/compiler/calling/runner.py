@@ -1,0 +1,135 @@
+"""Writes the Python around compiled code, which passes it the arrays and stores the new state.
+
+In it, a0, a1, ... are the arguments, and output i is called oi, or gi if it is a new .grad.
+"""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..native.arrays import aligned_empty
+from .executable import Executable
+from .recording import Recording
+from .results import ResultCode
+
+FAILED = object()
+"""What a runner returns when a check has failed. Nothing has been changed."""
+
+
+class Runner:
+    """`run(*arrays)` replays one recording on the arrays among a call's arguments."""
+
+    def __init__(
+        self, recording: Recording, executable: Executable, jit: Callable[..., Any]
+    ) -> None:
+        signature, effects, variables = recording.signature, recording.effects, recording.variables
+        self.executable, self._source = executable, signature.source
+        self._source.namespace.update(FAILED=FAILED, references=sys.getrefcount)
+        self._source.namespace.update(
+            empty=np.empty, asarray=np.asarray, aligned_empty=aligned_empty
+        )
+        self._parameters = [f"a{position}" for position in signature.dynamic]
+        self._outputs, self._donors = effects.program.outputs, effects.donors
+        self._inputs = [
+            f"g{effects.grads[x.grad_of]}._data"
+            if x.grad_of in effects.grads
+            else variables.array(x)
+            for x in effects.inputs
+        ]
+        self._owners = {output: variables[x] for x, output in effects.grads.items()}
+
+        odd = [
+            i for i in signature.dynamic if isinstance(signature.leaves[i], np.generic | np.memmap)
+        ]
+        self._opening = [f"a{position} = asarray(a{position})" for position in odd]
+        turned = [variables[external] for external in effects.inputs if external.transposed]
+        self._opening += [f"{variable}_T = {variable}.T" for variable in turned]
+        self._opening += [f"g{output} = {owner}._grad" for output, owner in self._owners.items()]
+        self._closing = [f"{owner}._grad = g{output}" for output, owner in self._owners.items()]
+        self._closing += [f"{variables[x]}._grad = None" for x in effects.cleared]
+
+        self._closing += [
+            f"{variables[x]}.requires_grad = {x.tensor.requires_grad}" for x in effects.flags
+        ]
+
+        result = ResultCode(recording, jit)
+        call = self._native_call() if executable.native else self._general_call()
+        lines = [*self._opening, *result.before, *call, *self._closing, *result.after]
+        self.run = self._source.function(self._parameters, [*lines, f"return {result.expression}"])
+
+        read = [external for external in recording.externals if external.grad_read]
+        steady = all((x.grad is None) == (x.tensor._grad is None) for x in read)
+        repeatable = executable.native and steady and not effects.flags and result.stacked
+        # How many of the first arrays `repeater` can take with a row for each step.
+        self.most_sequences = min(
+            map(self._parameters.index, turned), default=len(self._parameters)
+        )
+        self.most_sequences *= bool(repeatable)
+        self.steps_per_call = 4
+        self._stacked = result.stacked
+        self._repeaters: dict[int, Callable[..., Any]] = {}
+
+    def repeater(self, sequences: int) -> Callable[..., Any]:
+        """`f(count, *arrays)`, whose first few arrays have a row for each of `count` steps.
+
+        It returns how many steps passed their checks, and the stacked results.
+        """
+        if sequences not in self._repeaters:
+            call = self._native_call(self._parameters[:sequences])
+            lines = [*self._opening, "done = count", *call, *self._closing]
+            lines.append(f"return done, {self._stacked}")
+            self._repeaters[sequences] = self._source.function(["count", *self._parameters], lines)
+        return self._repeaters[sequences]
+
+    def _native_call(self, sequences: Sequence[str] = ()) -> list[str]:
+        native, name = self.executable.native, self._source.name
+        assert native is not None
+        lines, arrays = [], [*self._inputs, *map(name, native.constants)]
+        stacked = {position for position, array in enumerate(arrays) if array in sequences}
+        replaceable = dict(enumerate(self._inputs))
+        for output, value in enumerate(self._outputs):
+            shape, dtype, grad = value.shape, name(value.dtype), f"g{output}"
+            if output in self._owners:
+                # Reuse the Tensor if only its owner, this variable and the call hold it.
+                held = f"references({self._owners[output]}._grad) > 3"
+                fresh = (
+                    f"{grad}._data"
+                    if output in self._donors
+                    else f"aligned_empty({shape}, {dtype})"
+                )
+                lines.append(f"if {grad} is None or {grad}._node or {held}: {grad} = wrap({fresh})")
+            if output in self._donors:
+                continue
+            if output in self._owners:
+                replaceable[len(arrays)] = f"{grad}._data"
+                arrays.append(f"{grad}._data")
+            else:
+                stacked.add(len(arrays))
+                arrays.append(f"o{output}")
+                full = f"(count, *{shape})" if sequences else shape
+                lines.append(f"o{output} = empty({full}, {dtype})")
+
+        # The code declines an array that it cannot safely use, by its position.
+        function = name(native.bind(stacked if sequences else set()))
+        arguments = ", ".join(["count" if sequences else "1", *arrays])
+        lines.append(f"while (status := {function}({arguments})) is not None:")
+        for position, array in replaceable.items():
+            fix = f"{array} = {name(native)}.fitted({array}, status)"
+            lines.append(f"    if status == {position}: {fix}; continue")
+        if sequences:
+            return [*lines, "    if status == -1: return 0, None", "    done = -1 - status; break"]
+        return [*lines, "    return FAILED"]
+
+    def _general_call(self) -> list[str]:
+        call = f"outputs = {self._source.name(self.executable)}({', '.join(self._inputs)})"
+        lines = [call, "if outputs is None: return FAILED"]
+        for output in range(len(self._outputs)):
+            if output in self._owners:
+                lines.append(f"g{output} = wrap(outputs[{output}])")
+            elif output in self._donors:
+                lines.append(f"{self._inputs[self._donors[output]]} = outputs[{output}]")
+            else:
+                lines.append(f"o{output} = outputs[{output}]")
+        return lines

@@ -1,0 +1,109 @@
+"""How generated code finds each tensor from outside a call, and tests that it is as recorded."""
+
+from collections.abc import Hashable, Iterable
+
+from ...core import Tensor
+from ..guards.guards import Guard
+from ..guards.reach import Unreplayable
+from ..tracing.recorder import External, node_kind
+from ..tracing.stand_in import StandIn
+from .signature import Signature
+
+_IDENTITY = "which tensors are passed"
+
+
+class Variables(dict[External, str]):
+    """An expression for each: an argument, a fixed object, or the .grad of one of those.
+
+    `reached` has the tensors that the function can reach by name, by id, each with that name.
+    """
+
+    def __init__(
+        self,
+        signature: Signature,
+        arguments: dict[int, External],
+        externals: Iterable[External],
+        reached: dict[int, tuple[Tensor, str]],
+    ) -> None:
+        self._signature, self._reached = signature, reached
+        self._distinct: list[str] = []  # those that could be one object in another call
+        for position, external in arguments.items():
+            self._add_argument(f"a{position}", external)
+        nodes = {}
+        for external in externals:
+            nodes[id(external.tensor)] = external.node
+            self._add(external)
+        if len(self._distinct) > 1:
+            identities = ", ".join(f"id({variable})" for variable in self._distinct)
+            signature.require(f"len({{{identities}}}) == {len(self._distinct)}", _IDENTITY)
+        self.guards = [
+            _keeps_kind(tensor, node_kind(nodes.get(key, tensor._node)), path)
+            for key, (tensor, path) in reached.items()
+        ]
+
+    def _add_argument(self, variable: str, external: External) -> None:
+        name, require, tensor = (
+            self._signature.source.name,
+            self._signature.require,
+            external.tensor,
+        )
+        if external in self:
+            require(f"{variable} is {self[external]}", _IDENTITY)
+            return
+        self[external] = variable
+        if id(tensor) in self._reached:
+            require(f"{variable} is {name(tensor)}", _IDENTITY)
+        elif type(tensor) is not StandIn:
+            require(f"id({variable}) not in {name(self._reached)}", _IDENTITY)
+            self._distinct.append(variable)
+            if external.value_set:
+                require(f"{variable}._is_view is {tensor._is_view}", "whether a tensor is a view")
+
+    def _add(self, external: External) -> None:
+        name, require, tensor = (
+            self._signature.source.name,
+            self._signature.require,
+            external.tensor,
+        )
+        fixed = id(tensor) in self._reached
+        path = self._reached[id(tensor)][1] if fixed else "an argument"
+        if external.grad_of is not None:
+            if fixed:
+                raise Unreplayable(f"it reaches `{path}` as a .grad too")
+            self[external] = f"{self[external.grad_of]}._grad"
+            if self._distinct:
+                self._distinct.append(self[external])
+        elif external not in self:
+            if not fixed:
+                raise Unreplayable(
+                    f"it uses a tensor of shape {tensor.shape} that comes neither from its "
+                    "arguments nor from a variable that it names. If it rebinds that variable, "
+                    "use .assign instead"
+                )
+            self[external] = name(tensor)
+
+        variable = self[external]
+        if external.grad_read:
+            state = "None" if external.grad is None else "not None"
+            require(f"{variable}._grad is {state}", f"whether {path} has a .grad")
+        if not fixed and type(tensor) is not StandIn:
+            kind = f"{name(node_kind)}({variable}._node) == {node_kind(external.node)!r}"
+            require(
+                kind if external.node else f"{variable}._node is None", f"requires_grad of {path}"
+            )
+
+    def array(self, external: External) -> str:
+        if external.transposed:
+            return f"{self[external]}_T"
+        return self[external] if type(external.tensor) is StandIn else f"{self[external]}._data"
+
+    def label(self, external: External) -> Hashable:
+        """The same in two recordings if they mean the same tensor."""
+        if external.grad_of is not None:
+            return "grad", self.label(external.grad_of)
+        return id(external.tensor) if id(external.tensor) in self._reached else self[external]
+
+
+def _keeps_kind(tensor: Tensor, kind: str, path: str) -> Guard:
+    place = "field", tensor, "_node"
+    return Guard(f"requires_grad of {path}", lambda: node_kind(tensor._node) == kind, place)

@@ -1,0 +1,1 @@
+"""What a recording relied on, and whether that still holds."""

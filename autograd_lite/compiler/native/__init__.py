@@ -1,0 +1,1 @@
+"""From a program to native code: decompose, fuse, schedule, plan memory, emit."""

@@ -1,0 +1,197 @@
+"""Emits a fused loop. It moves through its shape in tiles, with a vector lane for each position."""
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from ..machine import Target
+from ..passes.kernels import Loop, Step, Store
+from .arithmetic import apply, cycles, identity
+from .builder import Function, Pointer, Variable, Vector
+
+_LONGEST_FLOAT32_RUN = 512  # additions into one lane; a longer sum is kept in float64
+
+
+def emit_loop(
+    code: Function,
+    kernel: Loop,
+    target: Target,
+    pointers: list[Pointer],
+    first: Vector,
+    running: set[int],
+) -> None:
+    """The writes in `running` are totals that go on from the last slice, unless `first`."""
+    _Nest(code, kernel, target).emit(pointers, first, running)
+
+
+def _merged(
+    shape: tuple[int, ...], strides: list[tuple[int, ...]]
+) -> tuple[list[int], list[list[int]]]:
+    """Join neighbouring axes that every access runs through as if they were one."""
+    lengths: list[int] = []
+    columns: list[list[int]] = []
+    for axis, length in enumerate(shape):
+        column = [row[axis] for row in strides]
+        if columns and columns[-1] == [stride * length for stride in column]:
+            lengths[-1], columns[-1] = lengths[-1] * length, column
+        elif length > 1:
+            lengths.append(length)
+            columns.append(column)
+    return lengths or [1], [list(row) for row in zip(*columns or [[1] * len(strides)], strict=True)]
+
+
+class _Nest:
+    def __init__(self, code: Function, kernel: Loop, target: Target) -> None:
+        self.code, self.kernel, self.target = code, kernel, target
+        self.shape, self.strides = _merged(kernel.shape, [x.strides for x in kernel.accesses])
+        self.written = self.strides[len(kernel.reads) :]
+        self.last, self.step = self._choose_tile()
+
+        # A reduction stays in registers through the inner loops that do not move its target.
+        self.depths: dict[int, int] = {}
+        for write, (store, strides) in enumerate(zip(kernel.stores, self.written, strict=True)):
+            depth = self.last + 1
+            while store.combine and not kernel.lookups and depth and strides[depth - 1] == 0:
+                depth -= 1
+            self.depths[write] = depth
+        self.totals: dict[int, Variable] = {}
+        self.joining: set[int] = set()  # the writes that combine with what is in memory
+
+    def _choose_tile(self) -> tuple[int, int]:
+        """The innermost axis that gets a loop, and its step. Any axis after it is taken whole."""
+        kernel, inner, last = self.kernel, self.shape[-1], len(self.shape) - 1
+        floats = [step.dtype for step in kernel.steps if step.dtype.kind == "f"]
+        lanes = max(map(self.target.lanes, floats or [step.dtype for step in kernel.steps]))
+        if kernel.lookups:
+            moving = [self.strides[lookup.read][-1] for lookup in kernel.lookups]
+            stuck = [
+                s[-1] == 0 for s, x in zip(self.strides, kernel.accesses, strict=True) if x.indirect
+            ]
+            return last, 1 if any(moving + stuck) else lanes
+        if last and inner < 2 * lanes:
+            return last - 1, max(1, min(lanes // inner, self.shape[-2]))
+        # Several vectors side by side hide the wait for a running total, or inside a polynomial.
+        work = sum(map(cycles, kernel.steps))
+        if any(strides[-1] == 0 for strides in self.written) and inner >= 8 * lanes and work < 6:
+            lanes *= 4 if work < 3 else 2
+        elif 12 <= work <= 24:
+            lanes *= min(4, inner // lanes) or 1
+        return last, min(lanes, inner)
+
+    def _offsets(self, strides: list[int], step: int) -> list[int]:
+        tile = itertools.product(range(step), *map(range, self.shape[self.last + 1 :]))
+        return [sum(map(math.prod, zip(lane, strides[self.last :], strict=True))) for lane in tile]
+
+    def emit(self, pointers: list[Pointer], first: Vector, running: set[int]) -> None:
+        for write, store in enumerate(self.kernel.stores):
+            revisits = store.combine and 0 in self.written[write][: self.depths[write]]
+            if store.onto or revisits or write in running:
+                self.joining.add(write)
+            if write in self.joining and not store.onto:
+                with self.code.when(first if write in running else first.like(True)):
+                    self._reset(write, pointers[len(self.kernel.reads) + write], first)
+        self._visit(0, pointers, self.step)
+
+    def _reset(self, write: int, pointer: Pointer, first: Vector) -> None:
+        access = self.kernel.writes[write]
+        shape = tuple(
+            [
+                n if stride else 1
+                for n, stride in zip(self.kernel.shape, access.strides, strict=True)
+            ]
+        )
+        number = Step("number", (self._identity(write),), pointer.dtype)
+        fill = Loop(shape, [], [access], [number], [Store(0)])
+        emit_loop(self.code, fill, self.target, [pointer], first, set())
+
+    def _identity(self, write: int) -> Any:
+        return identity(
+            str(self.kernel.stores[write].combine), self.kernel.writes[write].buffer.dtype
+        )
+
+    def _visit(self, axis: int, pointers: list[Pointer], step: int) -> None:
+        if axis > self.last:
+            return self._tile(pointers, step)
+        opened = [write for write, depth in self.depths.items() if depth == axis]
+        for write in opened:
+            dtype = self.kernel.writes[write].buffer.dtype
+            run = math.prod(self.shape[axis : self.last + 1]) / self.step
+            if (
+                dtype == np.float32
+                and self.kernel.stores[write].combine == "add"
+                and run > _LONGEST_FLOAT32_RUN
+            ):
+                dtype = np.dtype(np.float64)
+            lanes = self.step * math.prod(self.shape[self.last + 1 :])
+            self.totals[write] = Variable(self.code.constant(self._identity(write), dtype, lanes))
+        for start, size in self.code.blocks(
+            self.shape[axis], self.step if axis == self.last else 1
+        ):
+            moved = [
+                pointer + start * strides[axis] if strides[axis] else pointer
+                for pointer, strides in zip(pointers, self.strides, strict=True)
+            ]
+            self._visit(axis + 1, moved, size)
+        for write in opened:
+            self._store(write, self.totals[write].get(), pointers, self.step)
+
+    def _tile(self, pointers: list[Pointer], step: int) -> None:
+        kernel, lanes = self.kernel, step * math.prod(self.shape[self.last + 1 :])
+        for read, length, stride in kernel.lookups:
+            # A bad index has failed a check. Until that is seen, it must stay inside the array.
+            index = pointers[read].load()
+            index = (index < 0).select(index + length, index).intrinsic("umin", length - 1)
+            pointers = [
+                p + index * stride if x.indirect else p
+                for p, x in zip(pointers, kernel.accesses, strict=True)
+            ]
+
+        values: list[Vector] = []
+        for name, args, dtype in kernel.steps:
+            if name == "load":
+                values.append(pointers[args[0]].gather(self._offsets(self.strides[args[0]], step)))
+            elif name == "number":
+                values.append(self.code.constant(args[0], dtype, lanes))
+            else:
+                values.append(apply(name, [values[arg] for arg in args], dtype))
+
+        for write, store in enumerate(kernel.stores):
+            if write not in self.totals:
+                self._store(write, values[store.step], pointers, step)
+                continue
+            total = self.totals[write].get()
+            value = values[store.step].astype(total.dtype)
+            value = value.padded(total.lanes, self._identity(write))
+            self.totals[write].set(apply(str(store.combine), [total, value], total.dtype))
+
+    def _store(self, write: int, value: Vector, pointers: list[Pointer], step: int) -> None:
+        pointer, combine = (
+            pointers[len(self.kernel.reads) + write],
+            self.kernel.stores[write].combine,
+        )
+        offsets = self._offsets(self.written[write], step)
+        if combine:
+            value, offsets = _fold(value, offsets, combine, self._identity(write))
+            value = value.astype(pointer.dtype)
+            if write in self.joining:
+                value = apply(combine, [pointer.gather(offsets), value], value.dtype)
+        pointer.scatter(offsets, value)
+
+
+def _fold(
+    value: Vector, offsets: list[int], combine: str, neutral: Any
+) -> tuple[Vector, list[int]]:
+    """Combine the lanes that have the same offset, half of them at a time."""
+    groups: dict[int, list[int]] = {}
+    for lane, offset in enumerate(offsets):
+        groups.setdefault(offset, []).append(lane)
+    rounds = (len(offsets) // len(groups) - 1).bit_length()
+    members = [[*lanes, *[value.lanes] * 2**rounds] for lanes in groups.values()]
+    value = value.shuffle([lanes[i] for i in range(2**rounds) for lanes in members], neutral)
+    for _ in range(rounds):
+        half = value.lanes // 2
+        halves = [value.shuffle(range(half)), value.shuffle(range(half, 2 * half))]
+        value = apply(combine, halves, value.dtype)
+    return value, list(groups)

@@ -1,0 +1,148 @@
+"""A program as native code: the passes in order, the cache of their results, and the call."""
+
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...ops.elementwise import where
+from ...ops.indexing import subscript
+from ..program.program import Program, Value
+from ..program.vocabulary import INDEXED, is_understood, ufunc_of
+from . import machine
+from .arrays import ALIGNMENT, aligned_copy, aligned_empty
+from .emit.arithmetic import EMITTERS
+from .emit.emit import emit
+from .passes.decompose import decompose
+from .passes.fuse import fuse
+from .passes.memory import plan_memory
+from .passes.schedule import schedule
+from .runtime import runtime
+from .threads import get_num_threads
+
+_DTYPES = frozenset(map(np.dtype, "?bhilqBHILQfd"))
+_CACHED_PROGRAMS = 128
+
+
+def is_native(value: Value) -> bool:
+    """Whether there is a kernel for this operation, or memory for this input."""
+    if not runtime.SUPPORTED or not all(
+        v.size and v.dtype in _DTYPES for v in (value, *value.args)
+    ):
+        return False
+    if ufunc_of(value) or value.primitive is where:
+        if not all(arg.data is None or isinstance(arg.data, np.ndarray) for arg in value.args):
+            return False
+        uniform = len({arg.dtype for arg in value.args}) == 1
+        return value.primitive is where or (
+            uniform and value.name in EMITTERS[value.args[0].dtype.kind]
+        )
+    if value.primitive in INDEXED or value.primitive is subscript:
+        templates = value.params.get("templates") or [value.params["template"]]
+        return not any(type(entry) is bool for template in templates for entry in template)
+    return value.primitive is None or is_understood(value)
+
+
+class ObjectCode(NamedTuple):
+    code: bytes
+    arena_bytes: int
+    threaded: bool
+    description: str
+
+
+def translate(
+    program: Program, donors: dict[int, int], state: set[int], target: machine.Target, threads: int
+) -> ObjectCode:
+    """From a decomposed program to machine code."""
+    flow = fuse(program)
+    replaces = {flow.outputs[output]: flow.inputs[given] for output, given in donors.items()}
+    stages = schedule(flow, replaces, target, threads)
+    plan = plan_memory(flow, stages, replaces, {flow.outputs[output] for output in state})
+    text, arena_bytes = emit(plan, target)
+    return ObjectCode(
+        machine.compile_object(text, target),
+        arena_bytes,
+        any(stage.shares > 1 for stage in stages),
+        "\n".join(map(str, plan.stages)),
+    )
+
+
+_translations: OrderedDict[Hashable, ObjectCode] = OrderedDict()
+_arenas: weakref.WeakValueDictionary[int, np.ndarray[Any, Any]] = weakref.WeakValueDictionary()
+
+
+def _arena(size: int) -> np.ndarray[Any, Any]:
+    """Only one program runs at a time, so those of about one size share their working memory."""
+    rounded = 1 << size.bit_length() if size < 2**28 else size
+    arena = _arenas.get(rounded)
+    if arena is None:
+        arena = _arenas[rounded] = aligned_empty((rounded,), np.dtype(np.uint8))
+    return arena
+
+
+class NativeFunction:
+    """Its arrays are the inputs, then the `constants`, then the outputs that have no donor."""
+
+    def __init__(self, program: Program, donors: dict[int, int], state: set[int]) -> None:
+        program, constants = decompose(program)
+        self.constants = [aligned_copy(array, array.dtype) for array in constants]
+        fresh = [i for i in range(len(program.outputs)) if i not in donors]
+        self._outputs = [program.outputs[i] for i in fresh]
+        self._arguments = program.inputs + self._outputs
+        self._overwritten = {
+            *donors.values(),
+            *(len(program.inputs) + n for n, i in enumerate(fresh) if i in state),
+        }
+
+        with machine.lock:
+            settings = machine.host(), get_num_threads()
+            key = program.fingerprint(), tuple(donors.items()), frozenset(state), settings
+            if key not in _translations:
+                _translations[key] = translate(program, donors, state, *settings)
+            self._code = _translations[key]
+            _translations.move_to_end(key)
+            if len(_translations) > _CACHED_PROGRAMS:
+                _translations.popitem(last=False)
+            if self._code.threaded:
+                runtime.start_pool()
+            self._library = machine.Library(self._code.code)
+            self._arena = _arena(self._code.arena_bytes)
+        self._function = self.bind(set())
+
+    def bind(self, stacked: set[int]) -> Callable[..., int | None]:
+        """The built-in function. The `stacked` arrays have a row for each step."""
+        arguments = []
+        for position, value in enumerate(self._arguments):
+            kind, itemsize, exclusive = (
+                ord(value.dtype.kind),
+                value.dtype.itemsize,
+                position in self._overwritten,
+            )
+            step = value.size * itemsize if position in stacked else 0
+            misalignment = ALIGNMENT - 1 if exclusive else 0
+            arguments.append(
+                runtime.Argument(kind, itemsize, value.size, step, exclusive, misalignment)
+            )
+        return runtime.bind(self._library, self._arena, arguments)
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        """Run a program that has no donors."""
+        outputs = [np.empty(value.shape, value.dtype) for value in self._outputs]
+        arrays = [*inputs, *self.constants, *outputs]
+        while (status := self._function(1, *arrays)) is not None:
+            if status < 0:
+                raise ValueError("A check has failed.")
+            arrays[status] = self.fitted(arrays[status], status)
+        return outputs
+
+    def fitted(self, array: Any, position: int) -> np.ndarray[Any, Any]:
+        """A copy of an array that the code has declined, which it will accept."""
+        shape, dtype = self._arguments[position].shape, self._arguments[position].dtype
+        if array.shape not in (shape, (*array.shape[:1], *shape)):
+            raise ValueError(f"An array of shape {shape} has become one of shape {array.shape}.")
+        return aligned_copy(array, dtype)
+
+    def __str__(self) -> str:
+        return self._code.description

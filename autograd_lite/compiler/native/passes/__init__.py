@@ -1,0 +1,1 @@
+"""From a program to kernels that are scheduled and have their memory."""

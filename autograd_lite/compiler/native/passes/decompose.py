@@ -1,0 +1,130 @@
+"""Pass: rewrite a program into the few operations that kernels are made of."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ....core import Primitive
+from ....ops.elementwise import where
+from ....ops.indexing import ARRAY, gather, scatter_add
+from ....ops.products import matmul
+from ....ops.reductions import reduce_min, reduce_sum
+from ....ops.shapes import concatenate, reshape
+from ....ops.values import verify
+from ...program.program import Program, Value
+from ...program.simplify import Simplifier
+from ...program.vocabulary import INDEXED, REDUCTIONS, SEARCHES, is_elementwise
+from .layouts import Layouts, indexed_axes
+
+copy = Primitive("copy", np.copy)
+require = Primitive("require", np.all)  # a flag, which stops the program if it is false
+
+
+def decompose(program: Program) -> tuple[Program, list[Any]]:
+    """Each output gets memory of its own. Constant arrays become further inputs, returned too."""
+    program = _Decomposer().run(program)
+    layouts, taken, outputs = Layouts(), set(), []
+    for output in program.outputs:
+        base = layouts[output].base
+        if base.primitive is None or base in taken or not layouts[output].is_whole:
+            output = base = Value(output.shape, output.dtype, copy, (output,))
+            program.operations.append(output)
+        taken.add(base)
+        outputs.append(output)
+
+    hoisted: dict[Value, Value] = {}
+    for value in program.operations:  # these are this pass's own objects, so it may change them
+        value.args = tuple(
+            [
+                hoisted.setdefault(arg, Value(arg.shape, arg.dtype))
+                if arg.data is not None and (arg.size > 1 or not is_elementwise(value))
+                else arg
+                for arg in value.args
+            ]
+        )
+    inputs = [*program.inputs, *hoisted.values()]
+    return Program(inputs, program.operations, outputs), [
+        np.asarray(value.data) for value in hoisted
+    ]
+
+
+class _Decomposer(Simplifier):
+    def __init__(self) -> None:
+        super().__init__()
+        self._layouts = Layouts()
+
+    def must_run(self, value: Value) -> bool:
+        return value.primitive is require
+
+    def add(self, value: Value) -> Value:
+        if value.primitive is reshape:
+            try:
+                self._layouts[value]
+            except ValueError:
+                (source,) = value.args
+                value = replace(
+                    value, args=(self.make(copy, [source], source.shape, source.dtype),)
+                )
+        return super().add(value)
+
+    def rewrite(self, value: Value) -> Value:
+        kind, args = value.primitive, value.args
+        if kind is verify:
+            self._check(args[0])
+            return args[0]
+        if kind in SEARCHES:
+            return self._search(value)
+        if kind in INDEXED:
+            return self._indexed(value)
+        if kind in REDUCTIONS or kind is concatenate or kind is matmul:
+            value = replace(value, args=tuple([self.cast(arg, value.dtype) for arg in args]))
+        if kind is matmul and (
+            value.dtype.kind != "f" or 1 in (*args[0].shape[-2:], value.shape[-1])
+        ):
+            return self._product_as_sum(value)
+        return self.add(value)
+
+    def _check(self, condition: Value) -> None:
+        if condition.data is None:  # a constant one has passed already, in the recording
+            self.make(require, [condition], (), bool)
+
+    def _product_as_sum(self, value: Value) -> Value:
+        """With a vector for an operand there is nothing to reuse, and a plain loop can fuse."""
+        a, b = value.args
+        a = self.reshape(a, (*a.shape, 1))
+        b = self.reshape(b, (*b.shape[:-2], 1, *b.shape[-2:]))
+        terms = self.apply(np.multiply, a, b)
+        return self.reshape(self.reduce(reduce_sum, terms, [len(terms.shape) - 2]), value.shape)
+
+    def _search(self, value: Value) -> Value:
+        """argmax is the least position that holds the maximum, or NaN."""
+        (x,), axis = value.args, value.params["axis"]
+        best = self.reduce(SEARCHES[value.primitive], x, axis)  # type: ignore[index]
+        found = self.apply(
+            np.logical_or, self.apply(np.equal, x, best), self.apply(np.not_equal, x, x)
+        )
+        shape = [length if i in axis else 1 for i, length in enumerate(x.shape)]
+        count = math.prod(shape)
+        choices = [self.constant(np.arange(count).reshape(shape)), self.number(count, np.int64)]
+        positions = self.make(where, [found, *choices], x.shape, np.int64)
+        return self.reshape(self.reduce(reduce_min, positions, axis), value.shape)
+
+    def _indexed(self, value: Value) -> Value:
+        """Check each index array, and bring all the operands to their dtypes."""
+        templates = (
+            value.params["templates"]
+            if value.primitive is scatter_add
+            else [value.params["template"]]
+        )
+        shape = value.args[0].shape if value.primitive is gather else value.shape
+        count = len(value.args) - sum(template.count(ARRAY) for template in templates)
+        arrays = [self.cast(array, np.int64) for array in value.args[count:]]
+        axes = [axis for template in templates for axis in indexed_axes(template, len(shape))]
+        for array, axis in zip(arrays, axes, strict=True):
+            above = self.apply(np.greater_equal, array, self.number(-shape[axis], np.int64))
+            below = self.apply(np.less, array, self.number(shape[axis], np.int64))
+            self._check(self.apply(np.logical_and, above, below))
+        values = [self.cast(arg, value.dtype) for arg in value.args[:count]]
+        return self.add(replace(value, args=(*values, *arrays)))

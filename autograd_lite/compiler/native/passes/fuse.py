@@ -1,0 +1,222 @@
+"""Pass: group operations into kernels, so that values inside a group never reach memory."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from ....ops.indexing import ARRAY, Template, gather, scatter_add, scatter_set
+from ....ops.products import matmul
+from ....ops.shapes import concatenate, reshape
+from ...program.program import Program, Value
+from ...program.simplify import squeezed
+from ...program.vocabulary import REDUCTIONS, VIEWS, is_elementwise
+from .decompose import copy, require
+from .kernels import Access, Buffer, Dataflow, Kernel, Lookup, Loop, Product, Step, Store, copy_loop
+from .layouts import Layout, Layouts, indexed
+
+_LARGEST_GROUP = 96  # operations; more would spill registers and be slow to compile
+_REDUCTIONS = {**REDUCTIONS, require: "logical_and"}
+
+
+def fuse(program: Program) -> Dataflow:
+    return _Fuser(program).run()
+
+
+def _is_map(value: Value) -> bool:
+    return value.primitive is copy or is_elementwise(value)
+
+
+def _loop_shape(value: Value) -> tuple[int, ...] | None:
+    """The positions that a fusable operation visits."""
+    if value.primitive in _REDUCTIONS:
+        return value.args[0].shape
+    return value.shape if _is_map(value) else None
+
+
+def _aligned_source(arg: Value, user: Value) -> Value | None:
+    """The value behind `arg`, if `user` needs its elements one by one and in their own order."""
+    source, shape = arg.args[0] if arg.primitive is reshape else arg, _loop_shape(user)
+    if shape is None or source.primitive in VIEWS:
+        return None
+    return source if squeezed(source.shape) == squeezed(arg.shape) == squeezed(shape) else None
+
+
+class _Fuser:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.operations = [value for value in program.operations if value.primitive not in VIEWS]
+        self.layouts = Layouts()
+        self.buffers = {
+            value: Buffer(value.size, value.dtype) for value in (*program.inputs, *self.operations)
+        }
+
+    def run(self) -> Dataflow:
+        groups = self._groups()
+        group_of = {value: number for number, group in enumerate(groups) for value in group}
+        outputs = [self.layouts[output].base for output in self.program.outputs]
+        stored = set(outputs)
+        for value in self.operations:
+            bases = (self.layouts[arg].base for arg in value.args)
+            stored.update(base for base in bases if group_of.get(base) != group_of[value])
+        kernels: list[Kernel] = []
+        for group in groups:
+            fusable = _loop_shape(group[0]) is not None
+            kernels += [self._loop(group, stored)] if fusable else self._unfused(group[0])
+        checks = [value for value in self.operations if value.primitive is require]
+        return Dataflow(
+            list(map(_tidied, kernels)),
+            *[
+                [self.buffers[v] for v in values]
+                for values in (self.program.inputs, outputs, checks)
+            ],
+        )
+
+    def _groups(self) -> list[list[Value]]:
+        """Each operation runs as late as it can. Neighbours that are then due together fuse.
+
+        Every edge between groups leads to a later phase, so the groups cannot form a cycle.
+        """
+        phases: defaultdict[Value, int] = defaultdict(int)
+        for value in reversed(self.operations):
+            for arg in value.args:
+                base = self.layouts[arg].base
+                fusable = _is_map(base) and _aligned_source(arg, value) is base
+                phases[base] = min(phases[base], phases[value] - (not fusable))
+        for value in self.operations:  # a reduction is best done while its input is at hand
+            if value.primitive in _REDUCTIONS:
+                source = _aligned_source(value.args[0], value)
+                if source is not None and _is_map(source):
+                    phases[value] = phases[source]
+
+        leaders: dict[object, object] = {}
+
+        def leader(member: object) -> object:
+            while (above := leaders.setdefault(member, member)) != member:
+                leaders[member] = member = leaders[above]
+            return member
+
+        for value in self.operations:
+            leaders[leader(value)] = leader((value, phases[value]) if _is_map(value) else value)
+            for arg in value.args:
+                source = _aligned_source(arg, value)
+                if source is not None and source.data is None:
+                    leaders[leader(value)] = leader((source, phases[value]))
+        groups: dict[object, list[Value]] = {}
+        for value in sorted(self.operations, key=phases.__getitem__):
+            groups.setdefault(leader(value), []).append(value)
+        return [
+            group[start : start + _LARGEST_GROUP]
+            for group in groups.values()
+            for start in range(0, len(group), _LARGEST_GROUP)
+        ]
+
+    def _access(self, layout: Layout, shape: tuple[int, ...]) -> Access:
+        return Access(self.buffers[layout.base], layout.offset, layout.strides_over(shape))
+
+    def _loop(self, group: list[Value], stored: set[Value]) -> Loop:
+        loop = Loop(squeezed(_loop_shape(group[0]) or ()), [], [], [], [])
+        numbers: dict[object, int] = {}
+
+        def step(key: object, new: Step) -> int:
+            if key not in numbers:
+                numbers[key] = len(loop.steps)
+                loop.steps.append(new)
+            return numbers[key]
+
+        def access(layout: Layout, shape: tuple[int, ...]) -> Access:
+            full = self._access(layout, shape)
+            return full._replace(
+                strides=tuple(itertools.compress(full.strides, [n != 1 for n in shape]))
+            )
+
+        def operand(arg: Value, shape: tuple[int, ...]) -> int:
+            base = self.layouts[arg].base
+            if base in numbers:
+                return numbers[base]
+            if base.data is not None:
+                return step(base, Step("number", (base.data.flat[0],), base.dtype))
+            read = access(self.layouts[arg], shape)
+            if read not in numbers:
+                loop.reads.append(read)
+            return step(read, Step("load", (len(loop.reads) - 1,), arg.dtype))
+
+        for value in group:
+            shape = _loop_shape(value) or ()
+            args = tuple([operand(arg, shape) for arg in value.args])
+            layout = self.layouts[value]
+            if value.primitive in _REDUCTIONS:
+                axis = value.params.get("axis", range(len(shape)))
+                kept = tuple([1 if i in axis else length for i, length in enumerate(shape)])
+                loop.writes.append(access(layout.viewed(lambda x, s=kept: x.reshape(s)), shape))
+                loop.stores.append(Store(args[0], _REDUCTIONS[value.primitive]))
+                continue
+            number = step(value, Step(value.name, args, value.dtype))
+            if value in stored:
+                loop.writes.append(access(layout, shape))
+                loop.stores.append(Store(number))
+        return loop
+
+    def _unfused(self, value: Value) -> Iterator[Kernel]:
+        kind, result = value.primitive, self.layouts[value]
+        args = [self.layouts[arg] for arg in value.args]
+        if kind is matmul:
+            shape = (*value.shape, args[0].shape[-1])
+            a, b = (
+                args[0].viewed(lambda x: x[..., None, :]),
+                args[1].viewed(lambda x: x.mT[..., None, :, :]),
+            )
+            c = result.viewed(lambda x: x[..., None])
+            yield Product(
+                shape, [self._access(a, shape), self._access(b, shape)], [self._access(c, shape)]
+            )
+        elif kind is concatenate:
+            axis, start = value.params["axis"], 0
+            for part in args:
+                place = result._replace(shape=part.shape, offset=start * result.strides[axis])
+                yield self._scatter(part, place, (), [])
+                start += part.shape[axis]
+        elif kind is gather:
+            loop = self._scatter(result, args[0], value.params["template"], args[1:])
+            loop.reads[0], loop.writes[0] = loop.writes[0], loop.reads[0]
+            yield loop
+        elif kind is scatter_set:
+            yield self._scatter(args[0], result, (), [])
+            yield self._scatter(args[1], result, value.params["template"], args[2:])
+        else:
+            assert kind is scatter_add
+            zero = Step("number", (0,), value.dtype)
+            yield Loop(value.shape, [], [self._access(result, value.shape)], [zero], [Store(0)])
+            arrays = iter(args[len(value.params["templates"]) :])
+            for part, template in zip(args, value.params["templates"], strict=False):
+                own = list(itertools.islice(arrays, template.count(ARRAY)))
+                loop = self._scatter(part, result, template, own)
+                loop.stores[0] = Store(0, "add", onto=True)
+                yield loop
+
+    def _scatter(
+        self, source: Layout, target: Layout, template: Template, arrays: list[Layout]
+    ) -> Loop:
+        """target[template] = source"""
+        place, lookups = indexed(target, template, arrays)
+        write = self._access(place, place.shape)._replace(indirect=bool(lookups))
+        loop = copy_loop(place.shape, self._access(source, place.shape), write)
+        loop.reads += [self._access(array, place.shape) for array, _, _ in lookups]
+        loop.lookups = tuple([Lookup(1 + i, n, stride) for i, (_, n, stride) in enumerate(lookups)])
+        return loop
+
+
+def _tidied(kernel: Kernel) -> Kernel:
+    """Order a loop's axes as its data lies in memory, with none of length 1 but at least one."""
+    if isinstance(kernel, Loop):
+        axes = [axis for axis, length in enumerate(kernel.shape) if length != 1]
+        if not kernel.lookups:  # whose order decides which of two writes is the last
+            weights = np.abs([access.strides for access in kernel.accesses]).sum(axis=0)
+            axes.sort(key=lambda axis: -weights[axis])
+        kernel.shape = tuple([kernel.shape[axis] for axis in axes]) or (1,)
+        for accesses in (kernel.reads, kernel.writes):
+            accesses[:] = [
+                x._replace(strides=tuple([x.strides[a] for a in axes]) or (1,)) for x in accesses
+            ]
+    return kernel

@@ -1,0 +1,104 @@
+"""Where the elements of a value lie in memory. Views cost nothing: they only change strides."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from ....ops.indexing import ARRAY, Template, subscript
+from ....ops.shapes import reshape
+from ...program.program import Value
+from ...program.vocabulary import VIEWS
+from .kernels import contiguous_strides
+
+_ORIGIN = np.zeros(1, np.uint8)
+
+
+def _address(array: np.ndarray[Any, Any]) -> int:
+    return array.__array_interface__["data"][0]  # type: ignore[no-any-return]
+
+
+class Layout(NamedTuple):
+    base: Value
+    shape: tuple[int, ...]
+    offset: int
+    strides: tuple[int, ...]
+
+    def viewed(self, view: Any) -> "Layout":
+        """NumPy works out the strides, on an array of bytes whose elements are never touched."""
+        result = view(as_strided(_ORIGIN, self.shape, self.strides, writeable=False))
+        offset = self.offset + _address(result) - _address(_ORIGIN)
+        return Layout(self.base, result.shape, offset, result.strides)
+
+    def strides_over(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """The strides when broadcast to `shape`."""
+        own = [0 if n == 1 else stride for n, stride in zip(self.shape, self.strides, strict=True)]
+        return tuple([0] * len(shape) + own)[len(own) :]
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether this is all of its base, in order."""
+        dense = Layout(self.base, self.shape, 0, contiguous_strides(self.shape))
+        same = self.strides_over(self.shape) == dense.strides_over(self.shape)
+        return same and np.prod(self.shape) == self.base.size
+
+
+class Layouts(dict[Value, Layout]):
+    """Raises ValueError for a reshape that needs a copy."""
+
+    def __missing__(self, value: Value) -> Layout:
+        chain = [value]
+        while chain[-1].primitive in VIEWS and chain[-1].args[0] not in self:
+            chain.append(chain[-1].args[0])
+        for link in reversed(chain):
+            self[link] = self._of(link)
+        return self[value]
+
+    def _of(self, value: Value) -> Layout:
+        if value.primitive not in VIEWS:
+            return Layout(value, value.shape, 0, contiguous_strides(value.shape))
+        source, forward = self[value.args[0]], value.primitive.forward
+        if value.primitive is reshape:
+            return source.viewed(lambda array: array.reshape(value.shape, copy=False))
+        if value.primitive is subscript:
+            return indexed(source, value.params["template"], [])[0]
+        return source.viewed(lambda array: forward(array, **value.params))
+
+
+def indexed_axes(template: Template, ndim: int) -> list[int]:
+    """The axis that each index array applies to."""
+    named = sum(entry is not None and entry is not ... for entry in template)
+    axes, axis = [], 0
+    for entry in template:
+        axes += [axis] * (entry is ARRAY)
+        axis += ndim - named if entry is ... else entry is not None
+    return axes
+
+
+def indexed(
+    source: Layout, template: Template, arrays: list[Layout]
+) -> tuple[Layout, list[tuple[Layout, int, int]]]:
+    """`source[template]` were every index array zero; and each array with the length and the
+    stride of the axis that it indexes. All these layouts have the result's shape."""
+    basic = tuple([0 if entry is ARRAY else entry for entry in template])
+    rest = source.viewed(lambda array: array[basic if ... in basic else (*basic, ...)])
+    if not arrays:
+        return rest, []
+
+    # NumPy puts the arrays' axes where the arrays stand if they (and integers) are neighbours,
+    # and first otherwise.
+    advanced = [i for i, entry in enumerate(basic) if isinstance(entry, int)]
+    at = 0
+    if advanced[-1] - advanced[0] < len(advanced):
+        spare = len(rest.shape) - sum(entry is None or isinstance(entry, slice) for entry in basic)
+        at = sum(spare if entry is ... else 1 for entry in basic[: advanced[0]])
+    picked = np.broadcast_shapes(*[array.shape for array in arrays])
+    shape = (*rest.shape[:at], *picked, *rest.shape[at:])
+    strides = (*rest.strides[:at], *[0] * len(picked), *rest.strides[at:])
+    lookups = []
+    for array, axis in zip(arrays, indexed_axes(template, len(source.shape)), strict=True):
+        spread = (*[0] * at, *array.strides_over(picked), *[0] * (len(rest.shape) - at))
+        lookups.append(
+            (array._replace(shape=shape, strides=spread), source.shape[axis], source.strides[axis])
+        )
+    return rest._replace(shape=shape, strides=strides), lookups

@@ -1,0 +1,122 @@
+"""Pass: put kernels in order, and gather into a stage those that can go slice by slice together."""
+
+from collections import defaultdict
+
+from ..machine import Target
+from .kernels import Buffer, Dataflow, Kernel, Product
+from .stages import FEWEST_ROWS, Stage, can_slice, cost, divided, row_stride
+
+_TRIVIAL_CYCLES = 400
+
+
+def schedule(
+    flow: Dataflow, donors: dict[Buffer, Buffer], target: Target, threads: int
+) -> list[Stage]:
+    """`donors` has the input that an output would like to overwrite."""
+    return _Scheduler(flow, donors, target, threads).run()
+
+
+class _Scheduler:
+    def __init__(
+        self, flow: Dataflow, donors: dict[Buffer, Buffer], target: Target, threads: int
+    ) -> None:
+        self.target, self.threads = target, threads
+        self.needs: dict[Kernel, set[Kernel]] = {}
+        self.enables: defaultdict[Kernel, list[Kernel]] = defaultdict(list)
+        writer: dict[Buffer, Kernel] = {}
+        readers: defaultdict[Buffer, set[Kernel]] = defaultdict(set)
+        for kernel in flow.kernels:
+            self.needs[kernel] = {writer[x.buffer] for x in kernel.accesses if x.buffer in writer}
+            for needed in self.needs[kernel]:
+                self.enables[needed].append(kernel)
+            writer.update({access.buffer: kernel for access in kernel.writes})
+            for access in kernel.reads:
+                readers[access.buffer].add(kernel)
+
+        # An update can be made in place only after the checks, and after all uses of the old value.
+        self.checks = {writer[flag] for flag in flow.checks}
+        self.waits_for: defaultdict[Kernel, set[Kernel]] = defaultdict(set)
+        for output, donor in donors.items():
+            self.waits_for[writer[output]] |= (self.checks | readers[donor]) - {writer[output]}
+        self.urgent = urgent = set(self.checks)  # and all that they need
+        for kernel in reversed(flow.kernels):
+            if kernel in urgent:
+                urgent |= self.needs[kernel]
+
+        self.position = {kernel: number for number, kernel in enumerate(flow.kernels)}
+        self.trivial = {k for k in flow.kernels if cost(k, target) < _TRIVIAL_CYCLES}
+        self.rank = {
+            k: (k not in self.trivial, k not in urgent, n) for k, n in self.position.items()
+        }
+        self.ready = [kernel for kernel in flow.kernels if not self.needs[kernel]]
+        self.done: set[Kernel] = set()
+
+    def run(self) -> list[Stage]:
+        stages: list[Stage] = []
+        while self.ready:
+            self.ready.sort(key=self.rank.__getitem__)
+            first = next(filter(self._has_waited, self.ready), self.ready[0])
+            axis = None if first in self.trivial else self._own_axis(first)
+            self._finish(first)
+            if axis is None:
+                stages.append(Stage({first: 0}))
+            else:
+                stage = Stage({first: axis}, first.shape[axis])
+                self._grow(stage)
+                stages += divided(stage, self.target, self.threads)
+        return stages
+
+    def _has_waited(self, kernel: Kernel) -> bool:
+        return self.waits_for[kernel] <= self.done
+
+    def _finish(self, kernel: Kernel) -> None:
+        self.ready.remove(kernel)
+        self.done.add(kernel)
+        for later in self.enables[kernel]:
+            self.needs[later].remove(kernel)
+            if not self.needs[later]:
+                self.ready.append(later)
+
+    def _own_axis(self, kernel: Kernel) -> int | None:
+        """The loop to slice if nothing else decides: the outermost that is long enough."""
+        axes = [axis for axis in range(len(kernel.shape)) if can_slice(kernel, axis)]
+        longest = max((kernel.shape[axis] for axis in axes), default=0)
+        if longest < 2:
+            return None
+        enough = min(longest, 2 * FEWEST_ROWS * self.threads)
+        return next(axis for axis in axes if kernel.shape[axis] >= enough)
+
+    def _grow(self, stage: Stage) -> None:
+        """Take in each kernel that needs no more from this stage than the rows of one slice."""
+        written: dict[Buffer, int | None] = {}
+        refused: set[Kernel] = set()
+        newest = next(iter(stage.axes))
+        while True:
+            for access in newest.writes:
+                written[access.buffer] = row_stride(newest, stage.axes[newest], access)
+            candidates = [k for k in self.ready if k not in refused and self._has_waited(k)]
+            for newest in sorted(candidates, key=self.position.__getitem__):
+                axis = self._fitting_axis(newest, stage, written)
+                if axis is not None:
+                    stage.axes[newest] = axis
+                    self._finish(newest)
+                    break
+                refused.add(newest)
+            else:
+                return
+
+    def _fitting_axis(
+        self, kernel: Kernel, stage: Stage, written: dict[Buffer, int | None]
+    ) -> int | None:
+        for other in self.waits_for[kernel] & stage.axes.keys():
+            if other in self.checks or isinstance(other, Product):  # it needs all the rows first
+                return None
+        shared = [access for access in kernel.accesses if access.buffer in written]
+        if not shared and kernel not in self.urgent and not self.checks <= self.done:
+            return None  # it might be a gradient, whose update could then not follow it
+        for axis in range(len(kernel.shape)) if shared else [self._own_axis(kernel)]:
+            if axis is None or kernel.shape[axis] != stage.rows or not can_slice(kernel, axis):
+                continue
+            if all((row_stride(kernel, axis, x) or 0) == written[x.buffer] for x in shared):
+                return axis
+        return None

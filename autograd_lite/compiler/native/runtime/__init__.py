@@ -1,0 +1,1 @@
+"""The door from Python into native code, and its threads."""

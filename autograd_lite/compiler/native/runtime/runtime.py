@@ -1,0 +1,226 @@
+"""The door from Python into compiled code: a built-in function that unpacks arrays natively.
+
+`function(count, *arrays)` runs a program `count` times and returns None. If an array is not just
+what the program needs, it returns that array's position, having done nothing. If a check fails
+in step i, it returns -1 - i. It keeps the interpreter lock, so to other threads a call is atomic.
+"""
+
+import ctypes
+import functools
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import llvmlite.binding as llvm
+import numpy as np
+
+from .. import machine
+from ..emit.builder import (
+    ADDRESS,
+    BOOL,
+    BYTE,
+    INDEX,
+    INT,
+    Function,
+    Module,
+    Pointer,
+    Variable,
+    Vector,
+)
+from ..emit.emit import SHARE_OUT
+from .pool import SLOTS, SLOTS_BYTES, emit_pool
+
+SUPPORTED = object.__basicsize__ == 16  # 64-bit CPython, with its interpreter lock
+
+# Byte offsets in PyObject and PyArrayObject, and flag bits; all part of their stable interfaces.
+_REFERENCES, _TYPE, _DATA, _NDIM, _SHAPE, _BASE, _DTYPE, _FLAGS = 0, 8, 16, 24, 32, 48, 56, 64
+_KIND, _BYTE_ORDER, _ITEMSIZE = 24, 26, 40  # in PyArray_Descr
+_SWAPPED = ord(">" if sys.byteorder == "little" else "<")
+_CONTIGUOUS, _OWNS_DATA, _ALIGNED = 0x1, 0x4, 0x100
+_FASTCALL = 0x80
+_RUN, _ARENA, _COUNT, _NDARRAY, _NONE, _ARGUMENTS = range(6)  # the words of a table
+
+
+_new_built_in = ctypes.PYFUNCTYPE(
+    ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+)(("PyCFunction_NewEx", ctypes.pythonapi))
+
+
+class Argument(NamedTuple):
+    """What the table says about each array."""
+
+    kind: int  # the dtype's letter
+    itemsize: int
+    size: int
+    step: int  # the bytes from one step's row to the next, or 0 if all steps share the array
+    exclusive: int  # whether it will be overwritten, so that nobody else may be holding it
+    misalignment: int  # address bits that must be zero
+
+
+class _Table(np.ndarray[Any, Any]):
+    keeps: Any  # whatever the addresses in the table point to
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("code", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+def bind(
+    library: machine.Library, arena: np.ndarray[Any, Any], arguments: Sequence[Argument]
+) -> Callable[..., int | None]:
+    header = [library.address("run"), arena.ctypes.data, len(arguments), id(np.ndarray), id(None)]
+    return _built_in("enter", [header, *arguments], (library, arena))
+
+
+def bind_comparison(
+    words: Sequence[Sequence[int]], entries: Sequence[Sequence[int]], keeps: Any
+) -> Callable[[], bool]:
+    """Whether each (address, word) and each dict's (address, position, key, value) still hold."""
+    return _built_in("compare", [[len(words), len(entries)], *words, *entries], keeps)
+
+
+def _built_in(name: str, rows: Sequence[Sequence[int]], keeps: Any) -> Callable[..., Any]:
+    table = np.array([word for row in rows for word in row], np.int64).view(_Table)
+    table.keeps = keeps
+    with machine.lock:
+        return _new_built_in(ctypes.addressof(_definition(name)), table, None)  # type: ignore[no-any-return]
+
+
+def _forever(thing: Any) -> Any:
+    """Workers still run native code while Python exits."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
+    return thing
+
+
+def _load(name: str) -> machine.Library:
+    module, target = Module(), machine.host()
+    PARTS[name](module, target)
+    return _forever(machine.Library(machine.compile_object(str(module), target)))  # type: ignore[no-any-return]
+
+
+@functools.cache
+def _definition(name: str) -> _MethodDefinition:
+    return _forever(_MethodDefinition(b"compiled", _load(name).address(name), _FASTCALL, None))  # type: ignore[no-any-return]
+
+
+@functools.cache
+def start_pool() -> None:
+    """Call this, with the lock held, before loading a program that shares out work."""
+    library = _load(SHARE_OUT)
+    llvm.add_symbol(SHARE_OUT, library.address(SHARE_OUT))
+    if hasattr(os, "register_at_fork"):  # a child has no workers, and starts its own
+        forget = functools.partial(ctypes.memset, library.address(SLOTS), 0, SLOTS_BYTES)
+        os.register_at_fork(after_in_child=forget)
+
+
+def _emit_compare(module: Module, _: machine.Target) -> None:
+    code = module.function(ADDRESS, ADDRESS, INDEX)
+    table = Pointer(_field(code.parameters[0], _DATA, ADDRESS), INDEX)
+    words, entries = table.load(), (table + 1).load()
+
+    def answer(truth: bool) -> None:
+        code.ret(code.call("PyBool_FromLong", [code.index(truth)], ADDRESS))
+
+    with code.when(words > 0), code.loop(words) as number:
+        row = table + 2 + number * 2
+        with code.when(_field(row.to(ADDRESS).load(), 0, INDEX).not_equal((row + 1).load())):
+            answer(False)
+    cursor = Pointer(code.allocate("i64", 3), INDEX)  # the position, the key and the value
+    with code.when(entries > 0), code.loop(entries) as number:
+        row = table + 2 + words * 2 + number * 4
+        cursor.store((row + 1).load())
+        found = code.call(
+            "PyDict_Next", [row.to(ADDRESS).load(), *[(cursor + i).address for i in range(3)]], INT
+        )
+        with code.when(found.equal(0)):
+            answer(False)
+        key, value = ((cursor + i).load().equal((row + 1 + i).load()) for i in (1, 2))
+        with code.when(~(key & value)):
+            answer(False)
+    answer(True)
+    code.define("compare")
+
+
+def _emit_enter(module: Module, _: machine.Target) -> None:
+    code = module.function(ADDRESS, ADDRESS, INDEX)
+    table = Pointer(_field(code.parameters[0], _DATA, ADDRESS), INDEX)
+    objects, count = Pointer(code.parameters[1], ADDRESS), (table + _COUNT).load()
+    steps = code.call("PyLong_AsSsize_t", [objects.load()], INDEX)
+    frame = Pointer(code.value(f"alloca ptr, {count + 1}", ADDRESS), ADDRESS)
+    frame.store((table + _ARENA).to(ADDRESS).load())
+
+    def argument(position: Vector) -> Any:
+        row = table + _ARGUMENTS + position * len(Argument._fields)
+        return Argument._make((row + word).load() for word in range(len(Argument._fields)))
+
+    def give(status: Vector) -> None:
+        code.ret(code.call("PyLong_FromSsize_t", [status], ADDRESS))
+
+    fits = _emit_fits(module)
+    with code.when(count > 0), code.loop(count) as position:
+        array = (objects + 1 + position).load()
+        with code.when(
+            ~code.call(fits, [array, (table + _NDARRAY).load(), steps, *argument(position)], BOOL)
+        ):
+            give(position)
+        (frame + 1 + position).store(_field(array, _DATA, ADDRESS))
+    with code.when(steps > 0), code.loop(steps) as step:
+        with code.when(code.call((table + _RUN).to(ADDRESS).load(), [frame.address], INT).equal(0)):
+            give(~step)
+        with code.when((count > 0) & (step + 1 < steps)), code.loop(count) as position:
+            slot = frame + 1 + position
+            slot.store((Pointer(slot.load(), BYTE) + argument(position).step).address)
+    none = (table + _NONE).to(ADDRESS).load()
+    code.call("Py_IncRef", [none])
+    code.ret(none)
+    code.define("enter")
+
+
+def _field(thing: Vector, offset: int, dtype: np.dtype[Any]) -> Vector:
+    return (Pointer(thing, BYTE) + offset).to(dtype).load()
+
+
+def _emit_fits(module: Module) -> str:
+    code: Function = module.function(ADDRESS, *[INDEX] * (2 + len(Argument._fields)))
+    array, ndarray, steps, kind, itemsize, size, step, exclusive, misalignment = code.parameters
+
+    def require(condition: Vector) -> None:
+        with code.when(~condition):
+            code.ret(code.constant(False, BOOL))
+
+    require(_field(array, _TYPE, INDEX).equal(ndarray))
+    flags = _field(array, _FLAGS, INT)
+    require((flags & (_CONTIGUOUS | _ALIGNED)).equal(_CONTIGUOUS | _ALIGNED))
+    dtype = _field(array, _DTYPE, ADDRESS)
+    require(_field(dtype, _KIND, BYTE).astype(INDEX).equal(kind))
+    require(_field(dtype, _ITEMSIZE, INDEX).equal(itemsize))
+    require(_field(dtype, _BYTE_ORDER, BYTE).not_equal(_SWAPPED))
+    require((_field(array, _DATA, INDEX) & misalignment).equal(0))
+    elements, ndim = Variable(code.index(1)), _field(array, _NDIM, INT).astype(INDEX)
+    with code.when(ndim > 0), code.loop(ndim) as axis:
+        elements.set(
+            elements.get() * (Pointer(_field(array, _SHAPE, ADDRESS), INDEX) + axis).load()
+        )
+    require(elements.get().equal(step.equal(0).select(size, size * steps)))
+    with code.when(exclusive.equal(1)):
+        require(_field(array, _REFERENCES, INT).equal(2))  # its Tensor, and this call
+        with code.when((flags & _OWNS_DATA).equal(0)):
+            base = _field(array, _BASE, ADDRESS)
+            require(base.not_equal(0))
+            require(_field(base, _TYPE, INDEX).equal(ndarray))
+            require(
+                _field(base, _REFERENCES, INT).equal(1)
+                & (_field(base, _FLAGS, INT) & _OWNS_DATA).not_equal(0)
+            )
+    code.ret(code.constant(True, BOOL))
+    return code.define(inline=True)
+
+
+PARTS = {"enter": _emit_enter, "compare": _emit_compare, SHARE_OUT: emit_pool}
+"""Each is compiled when it is first needed."""

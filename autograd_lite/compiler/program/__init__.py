@@ -1,0 +1,1 @@
+"""The program, and the passes that need no machine."""

@@ -1,0 +1,143 @@
+"""A program is a straight line of primitives with fixed shapes. Every pass reads and writes one."""
+
+import hashlib
+import math
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ...core import Primitive
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Value:
+    """The result of an operation, a constant (it has `data`), or else an input."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    primitive: Primitive | None = None
+    args: tuple["Value", ...] = ()
+    params: dict[str, Any] = field(default_factory=dict)
+    data: Any = None  # an ndarray, or a Python number, which takes its partner's dtype
+    flows: tuple[bool, ...] = ()  # which arguments eager mode would send a gradient to
+    expansion: "Value | None" = None  # the same result, from the operations inside a composite
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def name(self) -> str:
+        return (
+            self.primitive.name if self.primitive else "input" if self.data is None else "constant"
+        )
+
+
+def constant(data: Any) -> Value:
+    return Value(np.shape(data), np.asarray(data).dtype, data=data)
+
+
+@dataclass(eq=False)
+class Program:
+    inputs: list[Value]
+    operations: list[Value]  # each after its arguments
+    outputs: list[Value]
+
+    def needed_for(self, roots: Iterable[Value]) -> "Program":
+        """Without the operations that `roots` do not depend on."""
+        live = set(roots)
+        for value in reversed(self.operations):
+            if value in live:
+                live.update(value.args)
+        return Program(self.inputs, [v for v in self.operations if v in live], self.outputs)
+
+    def fingerprint(self) -> tuple[Hashable, ...]:
+        """One item for the inputs, each operation and the outputs. Equal for equal programs."""
+        labels: dict[Value, Hashable] = {
+            value: number for number, value in enumerate([*self.inputs, *self.operations])
+        }
+
+        def label(value: Value) -> Hashable:
+            if value not in labels:
+                labels[value] = frozen(value.data)
+            return labels[value]
+
+        return (
+            tuple([(value.shape, value.dtype) for value in self.inputs]),
+            *[
+                (v.name, tuple(map(label, v.args)), frozen(v.params), v.shape, v.dtype, v.flows)
+                for v in self.operations
+            ],
+            tuple(map(label, self.outputs)),
+        )
+
+    def __str__(self) -> str:
+        names = {value: f"%{n}" for n, value in enumerate([*self.inputs, *self.operations])}
+
+        def show(value: Value) -> str:
+            return names.get(value) or (
+                f"constant {signature(value)}" if value.shape else str(value.data)
+            )
+
+        lines = [f"{names[value]}: {signature(value)} = input" for value in self.inputs]
+        for value in self.operations:
+            params = [f"{key}={setting!r}" for key, setting in value.params.items()]
+            call = f"{value.name}({', '.join([*map(show, value.args), *params])})"
+            lines.append(f"{names[value]}: {signature(value)} = {call}")
+        return "\n".join([*lines, f"return {', '.join(map(show, self.outputs))}"])
+
+
+def signature(array: Any) -> str:
+    return f"{array.dtype}[{', '.join(map(str, array.shape))}]"
+
+
+def frozen(thing: Any) -> Any:
+    """A key that is equal only for things that behave alike: not for 1 and 1.0, or 0.0 and -0.0."""
+    if isinstance(thing, np.ndarray | np.generic):
+        digest = hashlib.blake2b(np.ascontiguousarray(thing).data, digest_size=16).digest()
+        return type(thing), thing.dtype, thing.shape, digest
+    if isinstance(thing, tuple | list):
+        return type(thing), *map(frozen, thing)
+    if isinstance(thing, dict):
+        return dict, *map(frozen, thing.items())
+    if isinstance(thing, slice):
+        return slice, *map(frozen, (thing.start, thing.stop, thing.step))
+    if isinstance(thing, float | complex):
+        return type(thing), repr(thing)
+    return (type(thing), thing) if isinstance(thing, Hashable) else id(thing)
+
+
+class Replay:
+    """Runs a program in NumPy, dropping each array after its last use."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        last_use = {arg: value for value in program.operations for arg in value.args}
+        for output in program.outputs:
+            last_use.pop(output, None)
+        self._finished: dict[Value, list[Value]] = {value: [] for value in program.operations}
+        for arg, value in last_use.items():
+            if arg.data is None:
+                self._finished[value].append(arg)
+
+    def __call__(
+        self, inputs: Sequence[Any], apply: Callable[[Value, list[Any]], Any] | None = None
+    ) -> list[Any]:
+        arrays = dict(zip(self.program.inputs, inputs, strict=True))
+        for value, finished in self._finished.items():
+            arrays[value] = (apply or forward)(value, [arrays.get(a, a.data) for a in value.args])
+            for arg in finished:
+                del arrays[arg]
+        return [arrays.get(output, output.data) for output in self.program.outputs]
+
+
+def forward(value: Value, args: list[Any]) -> Any:
+    assert value.primitive is not None
+    result = np.asarray(value.primitive.forward(*args, **value.params))
+    if result.shape != value.shape or result.dtype != value.dtype:
+        raise ValueError(
+            f"{value.name} was recorded as {signature(value)}, not {signature(result)}"
+        )
+    return result

@@ -1,0 +1,61 @@
+"""The primitives that the compiler understands. Any other one is opaque, and runs in NumPy."""
+
+from typing import Any
+
+import numpy as np
+
+from ...core import Primitive
+from ...ops.elementwise import cast, detach, where
+from ...ops.indexing import gather, scatter_add, scatter_set, subscript
+from ...ops.products import matmul
+from ...ops.reductions import (
+    reduce_all,
+    reduce_any,
+    reduce_argmax,
+    reduce_argmin,
+    reduce_max,
+    reduce_min,
+    reduce_prod,
+    reduce_sum,
+)
+from ...ops.shapes import broadcast, concatenate, reshape, transpose
+from ...ops.values import verify
+from .program import Value
+
+VIEWS = frozenset({reshape, transpose, broadcast, subscript})
+INDEXED = frozenset({gather, scatter_add, scatter_set})
+SEARCHES = {reduce_argmax: reduce_max, reduce_argmin: reduce_min}
+REDUCTIONS: dict[Primitive | None, str] = {  # and the ufunc that combines two elements
+    reduce_sum: "add",
+    reduce_prod: "multiply",
+    reduce_max: "maximum",
+    reduce_min: "minimum",
+    reduce_any: "logical_or",
+    reduce_all: "logical_and",
+}
+_OTHERS = frozenset({cast, detach, where, concatenate, matmul, verify})
+_UNDERSTOOD = frozenset({*VIEWS, *INDEXED, *SEARCHES, *REDUCTIONS, *_OTHERS})
+
+
+def ufunc_of(value: Value) -> np.ufunc | None:
+    """The elementwise NumPy ufunc that made `value`, if one did."""
+    function: Any = value.primitive and value.primitive.forward
+    if isinstance(function, np.ufunc) and function.signature is None and not value.params:
+        return function if getattr(np, function.__name__, None) is function else None
+    return None
+
+
+def is_elementwise(value: Value) -> bool:
+    return value.primitive in (cast, where) or ufunc_of(value) is not None
+
+
+def is_understood(value: Value) -> bool:
+    return value.primitive in _UNDERSTOOD or ufunc_of(value) is not None
+
+
+def may_raise(value: Value) -> bool:
+    """Whether the operation must run even when nothing uses its result."""
+    if value.primitive in INDEXED:
+        return any(arg.dtype.kind in "iu" for arg in value.args[1:])
+    integer_power = ufunc_of(value) is np.power and value.dtype.kind == "i"
+    return value.primitive is verify or integer_power or not is_understood(value)

@@ -1,0 +1,1 @@
+"""Running a function into a program."""

@@ -1,6 +1,0 @@
-"""The compiler: record a call, simplify its program, and replay it in NumPy or as native code."""
-
-from .jitted import JitError, Jitted, JitWarning, jit
-from .threads import get_num_threads, set_num_threads
-
-__all__ = ["JitError", "JitWarning", "Jitted", "get_num_threads", "jit", "set_num_threads"]

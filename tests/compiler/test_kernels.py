@@ -1,0 +1,395 @@
+"""Native kernels against NumPy: random programs, edge values, and other processors."""
+
+import contextlib
+import itertools
+
+import llvmlite.binding as llvm
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as hnp
+
+import autograd_lite as ag
+from autograd_lite.compiler.native import function, machine
+from autograd_lite.compiler.native.emit import arithmetic, builder, emit
+from autograd_lite.compiler.native.passes import fuse, schedule, stages
+from autograd_lite.compiler.native.runtime import runtime
+from tests.compiler.twins import assert_same, replayed
+
+HOST = machine.host()
+
+
+def _without(*prefixes):
+    features = {f"-{x[1:]}" if x[1:].startswith(prefixes) else x for x in HOST.features}
+    return HOST._replace(cpu="x86-64", features=frozenset(features))
+
+
+class _Wide(machine.Target):
+    """AVX-512's tiles on any processor: LLVM splits vectors that are too long."""
+
+    vector_bytes, registers = 64, 32
+
+    def __hash__(self):
+        return 0
+
+    def __eq__(self, other):
+        return self is other
+
+
+TARGETS = {"host": HOST, "wide": _Wide(*HOST)}
+if HOST.triple.startswith("x86"):
+    TARGETS["no-avx512"] = _without("avx512", "avx10", "evex", "amx")
+    TARGETS["no-avx"] = _without(
+        "avx", "evex", "amx", "fma", "f16c", "vaes", "vpcl", "xop", "sha5", "sm"
+    )
+
+
+@contextlib.contextmanager
+def compiling_for(target, threads=None, eager_to_slice=False):
+    """`eager_to_slice` makes small arrays go the way that large ones do."""
+    with machine.lock, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(machine, "host", lambda: target)
+        if eager_to_slice:
+            patch.setattr(function, "_translations", type(function._translations)())
+            patch.setattr(stages, "_SLICE_BYTES", 200)
+            patch.setattr(stages, "_CYCLES_PER_THREAD", 2)
+            patch.setattr(stages, "FEWEST_ROWS", 1)
+            patch.setattr(fuse, "_LARGEST_GROUP", 5)
+            patch.setattr(emit, "_LONGEST_FUNCTION", 9)
+            patch.setattr(schedule, "_TRIVIAL_CYCLES", 2)
+        ag.set_num_threads(threads)
+        try:
+            yield
+        finally:
+            ag.set_num_threads(None)
+
+
+@pytest.fixture(params=TARGETS)
+def target(request):
+    with compiling_for(TARGETS[request.param]):
+        yield
+
+
+# Random programs. A move takes a value and a seed, and is always valid.
+
+_LENGTHS = [1, 2, 3, 5, 8, 10, 17, 33, 70]
+
+
+def _partner(pool, x, pick):
+    fitting = []
+    for other in pool:
+        with contextlib.suppress(ValueError):
+            if np.prod(np.broadcast_shapes(other.shape, x.shape)) <= 30000:
+                fitting.append(other)
+    return pick(fitting or [x])
+
+
+def _axes(x, pick):
+    return tuple(axis for axis in range(x.ndim) if pick([True, False]))
+
+
+def _product(pool, x, pick):
+    x = np.atleast_2d(x)
+    others = [o for y in pool if y.ndim == 2 for o in (y, y.T) if o.shape[0] == x.shape[-1]]
+    return (
+        x
+        @ pick([*others, x.mT] if x.size * x.shape[-2] < 2e5 else [x[..., :3, :].mT])
+        / x.shape[-1]
+    )
+
+
+def _index(x, pick):
+    count = pick([1, 3, 9])
+    entries = [
+        pick([slice(None), slice(None, None, -1), slice(n // 2, None), slice(None, None, 3), n - 1,
+              np.array([pick(range(-n, n)) for _ in range(count)]), np.array([[0], [n - 1]])])
+        for n in x.shape
+    ]  # fmt: skip
+    cut = pick(range(x.ndim + 1))
+    return pick(
+        [
+            tuple(entries),
+            (*entries[:cut], None, ...),
+            (..., *entries[cut:]),
+            (*entries[:cut], None, *entries[cut:]),
+        ]
+    )
+
+
+def _written(method):
+    def move(pool, x, pick):
+        index = _index(x, pick)
+        return getattr(x.at[index], method)(
+            np.cos(x[index] + np.arange(x[index].size).reshape(x[index].shape) % 3).astype(x.dtype)
+        )
+
+    return move
+
+
+MOVES = {
+    "unary": lambda pool, x, pick: pick([np.tanh, np.sin, ag.sigmoid, np.negative, ag.softplus])(x),
+    "binary": lambda pool, x, pick: np.tanh(
+        pick([np.add, np.subtract, np.multiply])(x, _partner(pool, x, pick))
+    ),
+    "add": lambda pool, x, pick: x + _partner(pool, x, pick),
+    "scalar": lambda pool, x, pick: pick([x * 1, x * 0.5 + 1, np.cos(x) ** 3, 1 / (2 + x**2)]),
+    "where": lambda pool, x, pick: np.where(
+        np.arange(x.size).reshape(x.shape) % 3 == 0, x, _partner(pool, x, pick)
+    ),
+    "mean": lambda pool, x, pick: x.mean(_axes(x, pick), keepdims=pick([True, False])),
+    "softmax": lambda pool, x, pick: ag.logsumexp(x, _axes(x, pick), keepdims=True) - x,
+    "transpose": lambda pool, x, pick: x.transpose(
+        pick(list(itertools.permutations(range(x.ndim))))
+    ),
+    "reshape": lambda pool, x, pick: x.reshape(
+        pick([(-1,), (-1, 1), (*x.shape[-1:], -1), (-1, *x.shape[:1])])
+    ),
+    "broadcast": lambda pool, x, pick: (
+        np.broadcast_to(x, (pick([1, 3]), *x.shape)) if x.ndim < 4 else x
+    ),
+    "join": lambda pool, x, pick: (
+        np.concatenate([x, np.sin(x)], pick(range(x.ndim))) if 1 < x.size < 9999 else x
+    ),
+    "index": lambda pool, x, pick: x[_index(x, pick)] if x.ndim < 4 else x,
+    "set": _written("set"),
+    "scatter": _written("add"),
+    "product": _product,
+    "second product": _product,
+}
+
+
+def _program(moves, seed, state):
+    def pool_of(arrays):
+        generator, pool = np.random.default_rng(seed), [*arrays, *state]
+
+        def pick(options):
+            return options[generator.integers(len(options))]
+
+        for move in moves:
+            pool.append(MOVES[move](pool, pick(pool[-2:] if pick([0, 1]) else pool), pick))
+        return pool
+
+    def run(*arrays):
+        for tensor in state:
+            tensor.grad = None
+        pool = pool_of([ag.tensor(array) for array in arrays])
+        sum(np.mean(np.sin(value)) for value in (*pool[-3:], *state)).backward()
+        for tensor in state:
+            tensor.assign(tensor - 0.1 * tensor.grad)
+        return [value.detach() for value in pool[-2:]]
+
+    return run
+
+
+@given(
+    moves=st.lists(st.sampled_from(sorted(MOVES)), min_size=1, max_size=14),
+    lengths=st.lists(st.sampled_from(_LENGTHS), min_size=3, max_size=3),
+    dtype=st.sampled_from([np.float32, np.float64]),
+    seed=st.integers(0, 2**31),
+    name=st.sampled_from(sorted(TARGETS)),
+    threads=st.sampled_from([1, 2, 3]),
+    eager_to_slice=st.booleans(),
+)
+def test_random_programs(moves, lengths, dtype, seed, name, threads, eager_to_slice):
+    rows, inner, columns = lengths
+
+    def run(decorate):
+        generator = np.random.default_rng(seed)
+
+        def draw(*shapes):
+            return [generator.uniform(-1, 1, shape).astype(dtype) for shape in shapes]
+
+        state = [ag.tensor(x, requires_grad=True) for x in draw((inner,), (columns, inner))]
+        step = decorate(_program(moves, seed, state))
+        results = [step(*draw((2, rows, 1), (rows, inner))) for _ in range(3)]
+        return results, state, [tensor.grad for tensor in state]
+
+    expected, tolerance = run(lambda f: f), 5000 * np.finfo(dtype).eps
+    assert_same(run(ag.jit(backend="numpy", strict=True)), expected, tolerance)
+    with compiling_for(TARGETS[name], threads, eager_to_slice):
+        assert_same(run(ag.jit(strict=True)), expected, tolerance)
+
+
+@given(
+    sizes=st.lists(
+        st.integers(2, 40) | st.sampled_from([64, 129, 300, 1101]), min_size=3, max_size=3
+    ),
+    flips=st.lists(st.booleans(), min_size=3, max_size=3),
+    stacks=st.sampled_from([((), ()), ((), ()), ((2,), (2,)), ((3, 1), (2,))]),
+    stride=st.sampled_from([1, 1, 2, -1]),
+    dtype=st.sampled_from([np.float32, np.float64]),
+    name=st.sampled_from(sorted(TARGETS)),
+    threads=st.sampled_from([1, 2, 3]),
+)
+def test_products_of_whole_numbers_are_exact(sizes, flips, stacks, stride, dtype, name, threads):
+    shapes = [
+        (*stack, *(shape[::-1] if flip else shape))
+        for stack, shape, flip in zip(stacks, (sizes[:2], sizes[1:]), flips, strict=False)
+    ]
+    a, b = (np.random.default_rng(0).integers(-9, 9, shape).astype(dtype) for shape in shapes)
+
+    def product(a, b):
+        result = (a.mT if flips[0] else a)[..., ::stride] @ (b.mT if flips[1] else b)[
+            ..., ::stride, :
+        ]
+        return result.mT if flips[2] else result
+
+    with compiling_for(TARGETS[name], threads):
+        np.testing.assert_array_equal(replayed(product, a, b)[0], product(a, b), strict=True)
+
+
+@given(
+    x=hnp.arrays(
+        st.sampled_from([np.bool_, np.int8, np.uint16, np.int64, np.float32, np.float64]),
+        hnp.array_shapes(max_dims=3, max_side=19),
+        elements=st.integers(0, 1) | st.just(1),
+    ),
+    poison=st.sampled_from([1, np.nan, -np.inf]),
+    name=st.sampled_from(sorted(TARGETS)),
+    data=st.data(),
+)
+def test_reductions(x, poison, name, data):
+    axes, axis = data.draw(hnp.valid_tuple_axes(x.ndim)), data.draw(st.integers(0, x.ndim - 1))
+    if x.dtype.kind == "f":
+        x.flat[x.size // 2] = poison
+
+    def reduce(x):
+        totals = [f(x, axes) for f in (np.sum, np.prod, np.max, np.min, np.any, np.all)]
+        return totals, x.argmax(axis), x.argmin(axis), x.argmax()
+
+    with compiling_for(TARGETS[name], 3, data.draw(st.booleans())), np.errstate(invalid="ignore"):
+        actual, jitted = replayed(reduce, x)
+        assert_same(actual, reduce(x))
+    assert "Runs in NumPy: nothing" in jitted.explain()
+
+
+@pytest.mark.parametrize("shape", [(3_000_000,), (3, 1_000_000)])
+def test_long_float32_sums_keep_their_precision(shape):
+    x = np.full(shape, 0.1, np.float32)
+    total, _ = replayed(lambda x: x.sum(-1), x)
+    np.testing.assert_allclose(total, x.sum(-1, dtype=np.float64), rtol=3e-6)
+
+
+def _edges(dtype):
+    if dtype.kind == "b":
+        return np.array([False, True])
+    if dtype.kind != "f":
+        info = np.iinfo(dtype)
+        return np.array(
+            [info.min, info.max, 0, 1, 2, 7, info.bits, *([-1, -3] if info.min else [])], dtype
+        )
+    info = np.finfo(dtype)
+    sizes = [
+        0,
+        info.smallest_subnormal,
+        info.tiny,
+        1e-9,
+        0.5,
+        1,
+        2.5,
+        3,
+        88.5,
+        709.5,
+        1e9,
+        info.max,
+        np.inf,
+    ]
+    return np.array([np.nan, *sizes, *[-size for size in sizes]], dtype)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i1", "i8", "u4", "?"])
+def test_every_elementwise_kernel_on_edge_values(dtype, target):
+    edges = _edges(np.dtype(dtype))
+    a, b = (grid.ravel() for grid in np.meshgrid(edges, edges))
+    ufuncs = []
+    with np.errstate(all="ignore"):
+        for name in arithmetic.EMITTERS[a.dtype.kind]:
+            with contextlib.suppress(TypeError):  # NumPy itself has no `-` on booleans
+                getattr(np, name)(*[a, b][: getattr(np, name).nin])
+                ufuncs.append(getattr(np, name))
+
+        def apply_all(a, b):
+            return [ufunc(*[a, b][: ufunc.nin]) for ufunc in ufuncs]
+
+        results = zip(ufuncs, replayed(apply_all, a, b)[0], apply_all(a, b), strict=True)
+    for ufunc, actual, expected in results:
+        if expected.dtype.kind == "f":
+            info = np.finfo(expected.dtype)
+            np.testing.assert_allclose(
+                actual,
+                expected,
+                4 * info.eps,
+                info.smallest_subnormal,
+                err_msg=str(ufunc),
+                strict=True,
+            )
+        else:
+            np.testing.assert_array_equal(actual, expected, str(ufunc), strict=True)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_vectorised_functions_are_within_three_ulp(dtype, target):
+    generator, info = np.random.default_rng(0), np.finfo(dtype)
+    sizes = np.concatenate(
+        [
+            generator.uniform(0, 2, 50_000),
+            generator.uniform(0, np.log(info.max) * 1.2, 50_000),
+            np.exp2(generator.uniform(info.minexp - info.nmant, info.maxexp - 1, 50_000)),
+            np.arange(1, 10_000) * (np.pi / 2),
+        ]
+    )
+    x = np.concatenate([sizes, -sizes]).astype(dtype)
+    ufuncs = (np.exp, np.expm1, np.log, np.log1p, np.tanh, np.sin, np.cos)
+    results, _ = replayed(lambda x: [ufunc(x) for ufunc in ufuncs], x)
+    with np.errstate(all="ignore"):
+        for ufunc, actual in zip(ufuncs, results, strict=True):
+            exact = ufunc(x.astype(np.longdouble))
+            rounded = exact.astype(dtype)
+            finite = np.isfinite(rounded)
+            np.testing.assert_array_equal(actual[~finite], rounded[~finite])
+            ulps = np.abs(actual - exact)[finite] / np.spacing(np.abs(rounded[finite]))
+            assert ulps.max() <= 3, ufunc
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_random_draws_are_the_eager_ones(dtype, target):
+    def draw():
+        return ag.random.uniform(size=(7, 11), dtype=dtype), ag.random.normal(size=99, dtype=dtype)
+
+    expected = [draw() for _ in range(3)][-1]
+    ag.random.seed(0)
+    actual, jitted = replayed(draw)
+    np.testing.assert_array_equal(actual[0].numpy(), expected[0].numpy())
+    assert_same(actual, expected)
+    assert "Runs in NumPy: nothing" in jitted.explain()
+
+
+@pytest.mark.parametrize(
+    ("foreign", "machine_number"),
+    [
+        (machine.Target("aarch64-unknown-linux-gnu", "generic", frozenset({"+neon"})), 183),
+        (machine.Target("x86_64-unknown-linux-gnu", "znver4", frozenset({"+avx512f"})), 62),
+    ],
+)
+def test_kernels_compile_for_other_processors(foreign, machine_number, monkeypatch):
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    module, translate = builder.Module(), function.translate
+    for emit_part in runtime.PARTS.values():
+        emit_part(module, foreign)
+    objects = [machine.compile_object(str(module), foreign)]
+
+    def translate_twice(program, donors, state, target, threads):
+        objects.append(translate(program, donors, state, foreign, 2).code)
+        return translate(program, donors, state, target, threads)
+
+    monkeypatch.setattr(function, "translate", translate_twice)
+    monkeypatch.setattr(function, "_translations", type(function._translations)())
+    state = [ag.tensor(np.ones(shape, np.float32), True) for shape in [(70,), (33, 70)]]
+    ag.jit(_program(sorted(MOVES), 0, state))(
+        np.ones((2, 99, 1), np.float32), np.ones((99, 70), np.float32)
+    )
+    assert [int.from_bytes(code[18:20], "little") for code in objects] == [
+        machine_number
+    ] * 2  # in ELF's header
