@@ -25,9 +25,11 @@ from .transforms import (
     jacobian,
     jvp,
     primitive,
+    scan,
     value_and_grad,
     vjp,
     vmap,
+    while_loop,
 )
 
 __version__ = "0.1.0"
@@ -61,6 +63,7 @@ __all__ = [
     "primitive",
     "random",
     "relu",
+    "scan",
     "set_num_threads",
     "sigmoid",
     "softmax",
@@ -69,5 +72,6 @@ __all__ = [
     "value_and_grad",
     "vjp",
     "vmap",
+    "while_loop",
     "worth_compiling",
 ]

@@ -3,6 +3,7 @@
 from .custom import primitive
 from .gradients import grad, hvp, jvp, value_and_grad, vjp
 from .jacobians import hessian, jacobian
+from .loops import scan, while_loop
 from .mapping import vmap
 from .recomputing import checkpoint
 
@@ -14,7 +15,9 @@ __all__ = [
     "jacobian",
     "jvp",
     "primitive",
+    "scan",
     "value_and_grad",
     "vjp",
     "vmap",
+    "while_loop",
 ]

@@ -1,0 +1,238 @@
+"""`scan` and `while_loop`: loops that `jit` compiles whole, however many steps they take."""
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ..core import Snapshot, Tensor, as_operand, astensor, no_grad, tree
+from ..ops.values import check
+from .stepping import Step, Stepper, copied, run_while, saving_updated
+from .trace import is_plain
+
+Carry = TypeVar("Carry")
+_PYTHON_NUMBERS = (bool, int, float, complex)
+
+
+def scan(
+    f: Callable[[Carry, Any], tuple[Carry, Any]],
+    carry: Carry,
+    xs: Any = None,
+    length: int | None = None,
+    reverse: bool = False,
+) -> tuple[Carry, Any]:
+    """Run `carry, y = f(carry, x)` for each row `x` of `xs`. Returns the last carry and the `y`s.
+
+    `carry`, `xs` and `y` may be nested. Each array in `xs` has shape (n, ...), and each `y` is
+    stacked to (n, ...). With no `xs`, `x` is None and n is `length`. `reverse` takes the rows from
+    last to first, and `y` number i still belongs to row i. The carry keeps its shapes and dtypes.
+
+    >>> ag.scan(lambda total, x: (total + x, total * x), 0.0, np.array([1.0, 2.0, 3.0]))
+    (np.float64(6.0), array([0., 2., 9.]))
+    """
+    carried, results = _Form("scan", "carry"), _Form("scan", "y")
+    sequences, rows_form, length = _sequences(xs, length)
+
+    def step(values: list[Any], rows: list[Any]) -> tuple[list[Any], list[Any]]:
+        pair = f(carried.nested(values), rows_form.nested(list(map(copied, rows))))
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise TypeError(
+                f"The function given to scan must return (carry, y), not {_described(pair)}. "
+                "Return (carry, None) if there is nothing to collect."
+            )
+        return carried.flat(pair[0], given=values), results.flat(pair[1])
+
+    start, before = carried.start(carry), Snapshot()
+    watched = saving_updated(before, step)
+    if length == 0:
+        values, stacked = start, _no_rows(watched, start, sequences, before)
+    else:
+        try:
+            values, stacked = Stepper(watched, start, sequences, length, bool(reverse)).run()
+        except Exception:
+            before.restore()
+            raise
+    leaves = _delivered([*values, *stacked], [*start, *sequences])
+    return carried.nested(leaves[: len(values)]), results.nested(leaves[len(values) :])
+
+
+def while_loop(
+    cond: Callable[[Carry], Any], body: Callable[[Carry], Carry], carry: Carry, max_steps: int
+) -> Carry:
+    """Run `carry = body(carry)` while `cond(carry)`, and return the last carry.
+
+    `carry` may be nested, and keeps its shapes and dtypes. Raises ValueError if `cond` still holds
+    after `max_steps` steps. The derivative is that of the steps that were taken.
+
+    >>> ag.while_loop(lambda x: abs(x * x - 9) > 1e-9, lambda x: (x + 9 / x) / 2, 1.0, 50)
+    np.float64(3.0)
+    """
+    max_steps, carried = _count("max_steps", max_steps), _Form("while_loop", "carry")
+
+    def with_flag(values: list[Any]) -> list[Any]:
+        flag = as_operand(cond(carried.nested(values)))
+        if flag.size != 1:
+            raise ValueError(
+                f"The condition of while_loop must be one truth value, not {_described(flag)}. "
+                "Reduce it with .any() or .all()."
+            )
+        return [flag.reshape(()).astype(bool), *values]
+
+    def step(state: list[Any], _: list[Any]) -> tuple[list[Any], list[Any]]:
+        return with_flag(carried.flat(body(carried.nested(state[1:])), given=state[1:])), []
+
+    start, before = carried.start(carry), Snapshot()
+    try:
+        first, _ = saving_updated(before, lambda values, _: (with_flag(values), []))(start, [])
+        going, *values = run_while(saving_updated(before, step), first, max_steps)
+        scalars = [value for value in values if np.ndim(value) == 0]
+        shown = f" The carry's scalars are {', '.join(['{}'] * len(scalars))}." * bool(scalars)
+        check(
+            np.logical_not(going),
+            f"The condition of while_loop still holds after max_steps={max_steps} steps.{shown} "
+            "Raise max_steps, or loosen the condition.",
+            *scalars,
+        )
+    except Exception:
+        before.restore()
+        raise
+    result: Carry = carried.nested(_delivered(values, start))
+    return result
+
+
+class _Form:
+    """The nesting, shapes and dtypes that a carry or a `y` must have at every step."""
+
+    def __init__(self, loop: str, name: str) -> None:
+        self._loop, self._name = loop, name
+        self._structure: tree.Structure = None
+        self._first: list[Any] | None = None  # a blank like each leaf; None where the leaf is None
+
+    def start(self, nested: Any) -> list[Any]:
+        """Copies of the first leaves. Python numbers stay so, and take the dtype that they meet."""
+        leaves, self._structure = tree.flatten(nested)
+        leaves = [x if type(x) in _PYTHON_NUMBERS else self._array(x) for x in leaves]
+        self._first = [x if type(x) in _PYTHON_NUMBERS else _blank(x) for x in leaves]
+        return [copied(leaf) for leaf in leaves if leaf is not None]
+
+    def flat(self, nested: Any, given: list[Any] | None = None) -> list[Any]:
+        """The leaves that are not None. Each is a copy, unless it is the one that was `given`."""
+        if self._first is None:
+            self.start(nested)
+        assert self._first is not None
+        what = f"The {self._name} that a step of {self._loop} returns"
+        leaves = tree.flatten_like(nested, self._structure, what)
+        values: list[Any] = []
+        for position, (leaf, first) in enumerate(zip(leaves, self._first, strict=True)):
+            if type(leaf) in _PYTHON_NUMBERS and first is not None:
+                leaf = np.result_type(first, leaf).type(leaf)
+            leaf = self._array(leaf)
+            if not _fits(leaf, first):
+                path = tree.paths(self._structure)[position]
+                fix = "Start with the second" if given is not None else "Return the same each time"
+                raise ValueError(
+                    f"In {self._loop}, {self._name}{path} must keep its shape and dtype, but a "
+                    f"step turned {_described(first)} into {_described(leaf)}. {fix}."
+                )
+            if type(first) in _PYTHON_NUMBERS:
+                self._first[position] = _blank(leaf)
+            if leaf is not None:
+                values.append(leaf if given and leaf is given[len(values)] else copied(leaf))
+        return values
+
+    def nested(self, values: list[Any]) -> Any:
+        rest = iter(values)
+        leaves = [None if first is None else next(rest) for first in self._first or ()]
+        return tree.unflatten(self._structure, leaves)
+
+    def _array(self, leaf: Any) -> Any:
+        if leaf is None or isinstance(leaf, np.generic) or tree.flatten(leaf)[1] is not None:
+            return leaf
+        try:
+            return as_operand(leaf)
+        except TypeError as error:
+            raise TypeError(
+                f"In {self._loop}, {self._name} must hold arrays or numbers, not a "
+                f"{type(leaf).__name__}. {error}"
+            ) from None
+
+
+def _blank(leaf: Any) -> Any:
+    return None if leaf is None else np.broadcast_to(np.zeros((), leaf.dtype), leaf.shape)
+
+
+def _fits(leaf: Any, first: Any) -> bool:
+    if first is None or not hasattr(leaf, "dtype"):
+        return leaf is first
+    if type(first) in _PYTHON_NUMBERS:
+        return bool(leaf.shape == () and np.result_type(leaf.dtype, first) == leaf.dtype)
+    return bool(leaf.shape == first.shape and leaf.dtype == first.dtype)
+
+
+def _described(thing: Any) -> str:
+    if isinstance(thing, Tensor | np.ndarray | np.generic):
+        return f"{thing.dtype} of shape {thing.shape}"
+    if isinstance(thing, tuple | list):
+        return f"a {type(thing).__name__} of {len(thing)}"
+    if type(thing) in _PYTHON_NUMBERS:
+        return f"the {type(thing).__name__} {thing} of shape ()"
+    return "None" if thing is None else f"a {type(thing).__name__}"
+
+
+def _count(name: str, value: Any) -> int:
+    try:
+        count = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {value!r}.") from None
+    if count < 0:
+        raise ValueError(f"{name} must not be negative, but is {count}.")
+    return count
+
+
+def _with_arrays(xs: Any) -> Any:
+    """`xs`, with each list of Python numbers as an array."""
+    if type(xs) is list and all(type(leaf) in _PYTHON_NUMBERS for leaf in tree.flatten(xs)[0]):
+        return np.array(xs)
+    if type(xs) is dict:
+        return {key: _with_arrays(item) for key, item in xs.items()}
+    return type(xs)(map(_with_arrays, xs)) if type(xs) in (list, tuple) else xs
+
+
+def _sequences(xs: Any, length: int | None) -> tuple[list[Any], _Form, int]:
+    form = _Form("scan", "xs")
+    sequences = [as_operand(sequence) for sequence in form.start(_with_arrays(xs))]
+    leaves, structure = tree.flatten(form.nested(sequences))
+    named = {f"xs{path}": leaf for path, leaf in zip(tree.paths(structure), leaves, strict=True)}
+    lengths = {} if length is None else {"length": _count("length", length)}
+    for name, sequence in named.items():
+        if sequence is not None:
+            if not sequence.ndim:
+                raise ValueError(
+                    f"scan takes the rows of {name}, but that is a scalar. Let the function use "
+                    "it directly, and leave it out of xs."
+                )
+            lengths[name] = len(sequence)
+    if not lengths:
+        raise ValueError("scan needs xs, or else length.")
+    if len(set(lengths.values())) > 1:
+        raise ValueError(f"scan needs sequences that all have one length, but got {lengths}.")
+    return sequences, form, max(lengths.values())
+
+
+def _no_rows(step: Step, carry: list[Any], sequences: list[Any], before: Snapshot) -> list[Any]:
+    """The empty results of a scan with no steps. One trial step shows their shapes."""
+    rows = [np.ones(sequence.shape[1:], sequence.dtype)[()] for sequence in sequences]
+    try:
+        with no_grad(), np.errstate(all="ignore"):
+            _, results = step(list(map(copied, carry)), rows)
+    finally:
+        before.restore()
+    return [np.zeros((0, *result.shape), result.dtype) for result in results]
+
+
+def _delivered(results: list[Any], arguments: list[Any]) -> list[Any]:
+    """NumPy values if no Tensor took part, and else Tensors."""
+    if all(map(is_plain, [*results, *arguments])):
+        return [np.asarray(x)[()] if type(x) in _PYTHON_NUMBERS else x for x in results]
+    return [astensor(result) for result in results]

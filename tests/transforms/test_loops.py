@@ -1,0 +1,126 @@
+"""`scan` and `while_loop` with no compiler, against Python loops on plain arrays."""
+
+import numpy as np
+import pytest
+
+import autograd_lite as ag
+
+XS = np.array([[0.3, -1.0], [0.7, 0.2], [-0.4, 0.9], [1.1, 0.5]])
+
+
+def _by_hand(w, reverse=False):
+    h, ys = np.zeros(2), {}
+    for i in range(len(XS))[:: -1 if reverse else 1]:
+        h = np.tanh(h * w + XS[i])
+        ys[i] = h.sum()
+    return h, np.array([ys[i] for i in range(len(XS))])
+
+
+def _scanned(w, reverse=False):
+    def step(h, x):
+        h = np.tanh(h * w + x)
+        return h, h.sum()
+
+    return ag.scan(step, np.zeros(2), XS, reverse=reverse)
+
+
+def _root(a, max_steps=50):
+    def improve(x):
+        ag.check(abs(x * x - a) > 1e-12, "one step too many")
+        return (x + a / x) / 2
+
+    return ag.while_loop(lambda x: abs(x * x - a) > 1e-12, improve, a + 1, max_steps)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_scan_is_the_python_loop(reverse):
+    w = np.array([0.5, -0.8])
+    for actual, expected in zip(_scanned(w, reverse), _by_hand(w, reverse), strict=True):
+        assert type(actual) is np.ndarray
+        np.testing.assert_array_equal(actual, expected)
+    ag.gradcheck(lambda w: _scanned(w, reverse)[1], w)
+    ag.gradcheck(ag.grad(lambda w: _scanned(w, reverse)[1].sum()), w)
+
+
+def test_while_loop_differentiates_in_both_modes_and_twice():
+    assert _root(9.0) == pytest.approx(3)
+    assert ag.grad(_root)(9.0) == pytest.approx(1 / 6)
+    assert ag.jvp(_root, (9.0,), (6.0,))[1] == pytest.approx(1)
+    assert ag.grad(ag.grad(ag.checkpoint(_root)))(9.0) == pytest.approx(-1 / 108)
+
+
+def test_each_sample_of_vmap_takes_its_own_number_of_steps():
+    a = np.array([[4.0, 1e3], [0.25, 50.0]])
+    np.testing.assert_allclose(ag.vmap(ag.vmap(_root))(a), np.sqrt(a))
+    np.testing.assert_allclose(ag.vmap(ag.grad(_root))(a[0]), 0.5 / np.sqrt(a[0]))
+    np.testing.assert_allclose(ag.grad(lambda a: ag.vmap(_root)(a).sum())(a[1]), 0.5 / a[1] ** 0.5)
+    with pytest.raises(ValueError, match="max_steps=7"):
+        ag.vmap(lambda a: _root(a, 7))(a[0])
+
+
+def test_trees_and_python_numbers():
+    def step(carry, x):
+        assert x["none"] is None
+        return {"n": carry["n"] + 1, "sum": carry["sum"] + x["a"]}, (None, [x["b"] * 2])
+
+    xs = {"a": np.ones(3, np.float32), "b": [1, 2, 3], "none": None}
+    carry, (nothing, [doubled]) = ag.scan(step, {"sum": 0, "n": 0}, xs)
+    assert carry == {"sum": 3, "n": 3} and carry["sum"].dtype == np.float32
+    assert nothing is None and doubled.tolist() == [2, 4, 6]
+
+
+def test_writes_in_a_step_reach_neither_the_arguments_nor_earlier_results():
+    def step(carry, x):
+        x *= 2
+        carry += x
+        return carry, carry
+
+    start, xs = np.zeros(2), XS.copy()
+    np.testing.assert_allclose(ag.scan(step, start, xs)[1], np.cumsum(2 * XS, 0))
+    assert not start.any() and (xs == XS).all()
+
+
+def test_no_steps():
+    state = ag.random.get_state()
+    carry, ys = ag.scan(lambda c, x: (c + 1, x * ag.random.uniform()), np.ones(3), XS[:0])
+    assert carry.tolist() == [1, 1, 1] and ys.shape == (0, 2)
+    assert ag.random.get_state() == state
+    assert ag.while_loop(lambda x: x > 5, lambda x: 1 / 0, 2.0, 0) == 2
+
+
+@pytest.mark.parametrize(
+    ("step", "arguments", "message"),
+    [
+        (lambda c, x: (c + x, None), (0.0, XS), r"carry .* float 0.0 .* shape \(2,\)"),
+        (lambda c, x: ([c[0] * x], None), ([np.ones(2, "f4")], XS), r"\[0\].*float32.*float64"),
+        (lambda c, x: ((c, c), None), (np.ones(2), XS), "a tuple of 2"),
+        (lambda c, x: (c + 1, XS[:c]), (0, XS), r"y must .* \(0, 2\) into .* \(1, 2\)"),
+        (lambda c, x: (c, None), (0.0, (XS, XS[1:])), r"'xs\[0\]': 4, 'xs\[1\]': 3"),
+        (lambda c, x: (c, None), (0.0, XS, 5), "'length': 5, 'xs': 4"),
+        (lambda c, x: (c, None), (0.0, None, -1), "negative, but is -1"),
+        (lambda c, x: (c, None), (0.0, (XS, 2.0)), r"xs\[1\], but that is a scalar"),
+        (lambda c, x: (c, None), (0.0,), "needs xs, or else length"),
+        (lambda c, x: (c, None), ("text", XS), "not a str"),
+        (lambda c, x: c + x, (np.ones(2), XS), r"must return \(carry, y\)"),
+    ],
+)
+def test_bad_input_is_named_and_changes_nothing(step, arguments, message):
+    calls = ag.tensor(np.zeros(1))
+
+    def counting(carry, x):
+        calls.assign(calls + 1)
+        return step(carry, x)
+
+    with pytest.raises((ValueError, TypeError), match=message):
+        ag.scan(counting, *arguments)
+    assert calls.item() == 0
+
+
+def test_a_loop_past_max_steps_raises_and_changes_nothing():
+    state = ag.random.get_state()
+    assert ag.while_loop(lambda n: n < 3, lambda n: n + 1, 0, max_steps=3) == 3
+    with pytest.raises(ValueError, match=r"max_steps=2 .* scalars are 2\."):
+        ag.while_loop(lambda n: n < 3, lambda n: n + (ag.random.uniform() < 2), 0, max_steps=2)
+    assert ag.random.get_state() == state
+    with pytest.raises(ValueError, match=r"one truth value, not bool of shape \(2,\)"):
+        ag.while_loop(lambda x: x < 3, lambda x: x + 1, np.zeros(2), 9)
