@@ -13,13 +13,13 @@ from ..program.program import Program, Value
 from ..program.vocabulary import INDEXED, is_understood, ufunc_of
 from . import machine
 from .arrays import ALIGNMENT, aligned_copy, aligned_empty
-from .emit.arithmetic import EMITTERS
-from .emit.emit import emit
+from .emit.plans import emit
+from .emit.ufuncs import EMITTERS
 from .passes.decompose import decompose
 from .passes.fuse import fuse
 from .passes.memory import plan_memory
 from .passes.schedule import schedule
-from .runtime import runtime
+from .runtime import door
 from .threads import get_num_threads
 
 _DTYPES = frozenset(map(np.dtype, "?bhilqBHILQfd"))
@@ -28,9 +28,7 @@ _CACHED_PROGRAMS = 128
 
 def is_native(value: Value) -> bool:
     """Whether there is a kernel for this operation, or memory for this input."""
-    if not runtime.SUPPORTED or not all(
-        v.size and v.dtype in _DTYPES for v in (value, *value.args)
-    ):
+    if not door.SUPPORTED or not all(v.size and v.dtype in _DTYPES for v in (value, *value.args)):
         return False
     if ufunc_of(value) or value.primitive is where:
         if not all(arg.data is None or isinstance(arg.data, np.ndarray) for arg in value.args):
@@ -53,18 +51,22 @@ class ObjectCode(NamedTuple):
 
 
 def translate(
-    program: Program, donors: dict[int, int], state: set[int], target: machine.Target, threads: int
+    program: Program,
+    overwrites: dict[int, int],
+    state: set[int],
+    target: machine.Target,
+    threads: int,
 ) -> ObjectCode:
     """From a decomposed program to machine code."""
     flow = fuse(program)
-    replaces = {flow.outputs[output]: flow.inputs[given] for output, given in donors.items()}
+    replaces = {flow.outputs[output]: flow.inputs[given] for output, given in overwrites.items()}
     stages = schedule(flow, replaces, target, threads)
     plan = plan_memory(flow, stages, replaces, {flow.outputs[output] for output in state})
     text, arena_bytes = emit(plan, target)
     return ObjectCode(
         machine.compile_object(text, target),
         arena_bytes,
-        any(stage.shares > 1 for stage in stages),
+        any(stage.threads > 1 for stage in stages),
         "\n".join(map(str, plan.stages)),
     )
 
@@ -74,7 +76,7 @@ _arenas: weakref.WeakValueDictionary[int, np.ndarray[Any, Any]] = weakref.WeakVa
 
 
 def _arena(size: int) -> np.ndarray[Any, Any]:
-    """Only one program runs at a time, so those of about one size share their working memory."""
+    """Only one program runs at a time, so those of about one size use the same working memory."""
     rounded = 1 << size.bit_length() if size < 2**28 else size
     arena = _arenas.get(rounded)
     if arena is None:
@@ -83,30 +85,34 @@ def _arena(size: int) -> np.ndarray[Any, Any]:
 
 
 class NativeFunction:
-    """Its arrays are the inputs, then the `constants`, then the outputs that have no donor."""
+    """Its arrays are the inputs, then the `constants`, then the outputs that overwrite no input.
 
-    def __init__(self, program: Program, donors: dict[int, int], state: set[int]) -> None:
+    `overwrites` has, for some outputs, the input whose array is to receive it. Those and the other
+    outputs in `state` are written only once every check has passed.
+    """
+
+    def __init__(self, program: Program, overwrites: dict[int, int], state: set[int]) -> None:
         program, constants = decompose(program)
         self.constants = [aligned_copy(array, array.dtype) for array in constants]
-        fresh = [i for i in range(len(program.outputs)) if i not in donors]
+        fresh = [i for i in range(len(program.outputs)) if i not in overwrites]
         self._outputs = [program.outputs[i] for i in fresh]
         self._arguments = program.inputs + self._outputs
         self._overwritten = {
-            *donors.values(),
+            *overwrites.values(),
             *(len(program.inputs) + n for n, i in enumerate(fresh) if i in state),
         }
 
         with machine.lock:
             settings = machine.host(), get_num_threads()
-            key = program.fingerprint(), tuple(donors.items()), frozenset(state), settings
+            key = program.fingerprint(), tuple(overwrites.items()), frozenset(state), settings
             if key not in _translations:
-                _translations[key] = translate(program, donors, state, *settings)
+                _translations[key] = translate(program, overwrites, state, *settings)
             self._code = _translations[key]
             _translations.move_to_end(key)
             if len(_translations) > _CACHED_PROGRAMS:
                 _translations.popitem(last=False)
             if self._code.threaded:
-                runtime.start_pool()
+                door.start_pool()
             self._library = machine.Library(self._code.code)
             self._arena = _arena(self._code.arena_bytes)
         self._function = self.bind(set())
@@ -123,12 +129,12 @@ class NativeFunction:
             step = value.size * itemsize if position in stacked else 0
             misalignment = ALIGNMENT - 1 if exclusive else 0
             arguments.append(
-                runtime.Argument(kind, itemsize, value.size, step, exclusive, misalignment)
+                door.Argument(kind, itemsize, value.size, step, exclusive, misalignment)
             )
-        return runtime.bind(self._library, self._arena, arguments)
+        return door.bind(self._library, self._arena, arguments)
 
     def __call__(self, *inputs: Any) -> list[Any]:
-        """Run a program that has no donors."""
+        """Run a program that overwrites no input."""
         outputs = [np.empty(value.shape, value.dtype) for value in self._outputs]
         arrays = [*inputs, *self.constants, *outputs]
         while (status := self._function(1, *arrays)) is not None:

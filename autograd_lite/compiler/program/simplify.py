@@ -1,9 +1,10 @@
-"""Pass: open composites, fold constants, share repeated work and drop what nobody needs.
+"""Pass: open composites, fold constants, do repeated work once and drop what nobody needs.
 
 Afterwards each elementwise operation has arguments of the dtypes that it computes in. The only
 rewrites that change a result do so by rounding.
 """
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
@@ -15,13 +16,24 @@ import numpy as np
 
 from ...core import Primitive
 from ...ops.elementwise import cast, detach, where
-from ...ops.indexing import subscript
+from ...ops.indexing import ARRAY, scatter_add, subscript
 from ...ops.products import matmul
 from ...ops.shapes import broadcast, reshape, transpose
 from .program import Program, Value, constant, forward, frozen
-from .vocabulary import REDUCTIONS, VIEWS, is_elementwise, is_understood, may_raise, ufunc_of
+from .vocabulary import (
+    REDUCTIONS,
+    VIEWS,
+    WRITES,
+    is_elementwise,
+    is_understood,
+    may_raise,
+    scatter_onto,
+    ufunc_of,
+)
+from .writes import SMALLEST_TABLE, read_before_writing
 
 _LARGEST_NEW_CONSTANT = 4096
+_MOST_ADDED_ONTO = 256  # indices; many small terms are better summed before they meet a large one
 
 
 def simplify(program: Program) -> Program:
@@ -50,6 +62,7 @@ class Simplifier:
         self._operations: list[Value] = []
         self._made: dict[Hashable, Value] = {}
         self._uses: Counter[Value] = Counter()
+        self._absorbed: set[Value] = set()  # whose errors another operation now raises
 
     def run(self, program: Program) -> Program:
         new = {value: Value(value.shape, value.dtype) for value in program.inputs}
@@ -70,13 +83,13 @@ class Simplifier:
             self._uses[new[value]] += uses[value]
         outputs = list(map(translated, program.outputs))
         roots = [*outputs, *filter(self.must_run, self._operations)]
-        return Program(inputs, self._operations, outputs).needed_for(roots)
+        return read_before_writing(Program(inputs, self._operations, outputs).needed_for(roots))
 
     def rewrite(self, value: Value) -> Value:
         return self.add(value)
 
     def must_run(self, value: Value) -> bool:
-        return may_raise(value)
+        return may_raise(value) and value not in self._absorbed
 
     def add(self, value: Value) -> Value:
         if is_understood(value):
@@ -143,7 +156,8 @@ class Simplifier:
             return self.constant(np.empty(value.shape, value.dtype))
         if value.primitive is broadcast or any(arg.data is None for arg in value.args):
             return None
-        if value.size > max(_LARGEST_NEW_CONSTANT, sum(arg.size for arg in value.args)):
+        replaced = 0 if value.primitive in WRITES else sum(arg.size for arg in value.args)
+        if value.size > max(_LARGEST_NEW_CONSTANT, replaced):
             return None
         with np.errstate(all="ignore"):
             return self.constant(forward(value, [arg.data for arg in value.args]).copy())
@@ -155,11 +169,11 @@ class Simplifier:
         if value.primitive in VIEWS:
             return self._simpler_view(value, first)
         if is_elementwise(value):
-            return self._simpler_elementwise(value)
+            return self._added_onto(value) or self._simpler_elementwise(value)
         if value.primitive in REDUCTIONS:
             if first.size == value.size:
                 return self.reshape(self.cast(first, value.dtype), value.shape)
-            if not value.params["keepdims"] and first.dtype == value.dtype:  # one form, to share
+            if not value.params["keepdims"] and first.dtype == value.dtype:  # so that twins meet
                 assert value.primitive is not None
                 return self.reshape(
                     self.reduce(value.primitive, first, value.params["axis"]), value.shape
@@ -220,6 +234,29 @@ class Simplifier:
         if ufunc is np.power and numbers[1] is not None:
             return self._power(args[0], float(numbers[1]))
         return None
+
+    def _added_onto(self, value: Value) -> Value | None:
+        """`table + scatter_add(...)` need only touch the few places that are added to."""
+        adds = (np.add, np.logical_or, np.bitwise_or) if value.dtype == bool else (np.add,)
+        if ufunc_of(value) not in adds or value.size < SMALLEST_TABLE:
+            return None
+        table, scatter = value.args[:: 1 if value.args[1].primitive is scatter_add else -1]
+        if scatter.primitive is not scatter_add or self._uses[scatter] > 1:
+            return None
+        templates = scatter.params["templates"]
+        parts, arrays = scatter.args[: len(templates)], scatter.args[len(templates) :]
+        if (
+            any((arg.shape, arg.dtype) != (value.shape, value.dtype) for arg in value.args)
+            or 2 * sum(part.size for part in parts) > value.size
+            or sum(array.size for array in arrays) > _MOST_ADDED_ONTO
+        ):
+            return None
+        self._absorbed.add(scatter)
+        remaining = iter(arrays)
+        for part, template in zip(parts, templates, strict=True):
+            args = table, part, *itertools.islice(remaining, template.count(ARRAY))
+            table = self.make(scatter_onto, args, value.shape, value.dtype, template=template)
+        return table
 
     def _power(self, base: Value, exponent: float) -> Value | None:
         one = self.number(1, base.dtype)

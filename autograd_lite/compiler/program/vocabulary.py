@@ -1,12 +1,13 @@
 """The primitives that the compiler understands. Any other one is opaque, and runs in NumPy."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ...core import Primitive
 from ...ops.elementwise import cast, detach, where
-from ...ops.indexing import gather, scatter_add, scatter_set, subscript
+from ...ops.indexing import Template, fill, gather, scatter_add, scatter_set, subscript
 from ...ops.products import matmul
 from ...ops.reductions import (
     reduce_all,
@@ -22,8 +23,32 @@ from ...ops.shapes import broadcast, concatenate, reshape, transpose
 from ...ops.values import verify
 from .program import Value
 
+
+def _set_at(table: Any, values: Any, *arrays: Any, template: Template) -> Any:
+    table[fill(template, arrays)] = values
+    return table
+
+
+def _add_at(table: Any, values: Any, *arrays: Any, template: Template) -> Any:
+    if arrays:
+        np.add.at(table, fill(template, arrays), values)
+    else:
+        table[template] += values
+    return table
+
+
+# Only passes make these two.
+copy = Primitive("copy", np.copy)
+scatter_onto = Primitive(
+    "scatter_onto",
+    lambda table, *rest, template: _add_at(np.array(table), *rest, template=template),
+)
+
+WRITES: dict[Primitive | None, Callable[..., Any]] = {scatter_set: _set_at, scatter_onto: _add_at}
+"""They give their first argument with a part changed. Each has a function that does so in place."""
+
 VIEWS = frozenset({reshape, transpose, broadcast, subscript})
-INDEXED = frozenset({gather, scatter_add, scatter_set})
+INDEXED = frozenset({gather, scatter_add, scatter_set, scatter_onto})
 SEARCHES = {reduce_argmax: reduce_max, reduce_argmin: reduce_min}
 REDUCTIONS: dict[Primitive | None, str] = {  # and the ufunc that combines two elements
     reduce_sum: "add",
@@ -33,7 +58,7 @@ REDUCTIONS: dict[Primitive | None, str] = {  # and the ufunc that combines two e
     reduce_any: "logical_or",
     reduce_all: "logical_and",
 }
-_OTHERS = frozenset({cast, detach, where, concatenate, matmul, verify})
+_OTHERS = frozenset({cast, copy, detach, where, concatenate, matmul, verify})
 _UNDERSTOOD = frozenset({*VIEWS, *INDEXED, *SEARCHES, *REDUCTIONS, *_OTHERS})
 
 

@@ -15,10 +15,9 @@ from ....ops.shapes import concatenate, reshape
 from ....ops.values import verify
 from ...program.program import Program, Value
 from ...program.simplify import Simplifier
-from ...program.vocabulary import INDEXED, REDUCTIONS, SEARCHES, is_elementwise
+from ...program.vocabulary import INDEXED, REDUCTIONS, SEARCHES, copy, is_elementwise
 from .layouts import Layouts, indexed_axes
 
-copy = Primitive("copy", np.copy)
 require = Primitive("require", np.all)  # a flag, which stops the program if it is false
 
 

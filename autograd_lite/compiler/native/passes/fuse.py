@@ -6,14 +6,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ....ops.indexing import ARRAY, Template, gather, scatter_add, scatter_set
+from ....ops.indexing import ARRAY, Template, gather, scatter_add
 from ....ops.products import matmul
 from ....ops.shapes import concatenate, reshape
 from ...program.program import Program, Value
 from ...program.simplify import squeezed
-from ...program.vocabulary import REDUCTIONS, VIEWS, is_elementwise
-from .decompose import copy, require
-from .kernels import Access, Buffer, Dataflow, Kernel, Lookup, Loop, Product, Step, Store, copy_loop
+from ...program.vocabulary import REDUCTIONS, VIEWS, WRITES, copy, is_elementwise, scatter_onto
+from ...program.writes import in_place_writes
+from .decompose import require
+from .kernels import Access, Buffer, Dataflow, Kernel, Lookup, Nest, Product, Step, Store, copy_nest
 from .layouts import Layout, Layouts, indexed
 
 _LARGEST_GROUP = 96  # operations; more would spill registers and be slow to compile
@@ -28,7 +29,7 @@ def _is_map(value: Value) -> bool:
     return value.primitive is copy or is_elementwise(value)
 
 
-def _loop_shape(value: Value) -> tuple[int, ...] | None:
+def _nest_shape(value: Value) -> tuple[int, ...] | None:
     """The positions that a fusable operation visits."""
     if value.primitive in _REDUCTIONS:
         return value.args[0].shape
@@ -37,7 +38,7 @@ def _loop_shape(value: Value) -> tuple[int, ...] | None:
 
 def _aligned_source(arg: Value, user: Value) -> Value | None:
     """The value behind `arg`, if `user` needs its elements one by one and in their own order."""
-    source, shape = arg.args[0] if arg.primitive is reshape else arg, _loop_shape(user)
+    source, shape = arg.args[0] if arg.primitive is reshape else arg, _nest_shape(user)
     if shape is None or source.primitive in VIEWS:
         return None
     return source if squeezed(source.shape) == squeezed(arg.shape) == squeezed(shape) else None
@@ -51,6 +52,9 @@ class _Fuser:
         self.buffers = {
             value: Buffer(value.size, value.dtype) for value in (*program.inputs, *self.operations)
         }
+        self.in_place = in_place_writes(program)
+        for write, table in self.in_place.items():
+            self.buffers[write] = self.buffers[table]
 
     def run(self) -> Dataflow:
         groups = self._groups()
@@ -62,8 +66,8 @@ class _Fuser:
             stored.update(base for base in bases if group_of.get(base) != group_of[value])
         kernels: list[Kernel] = []
         for group in groups:
-            fusable = _loop_shape(group[0]) is not None
-            kernels += [self._loop(group, stored)] if fusable else self._unfused(group[0])
+            fusable = _nest_shape(group[0]) is not None
+            kernels += [self._nest(group, stored)] if fusable else self._unfused(group[0])
         checks = [value for value in self.operations if value.primitive is require]
         return Dataflow(
             list(map(_tidied, kernels)),
@@ -79,7 +83,12 @@ class _Fuser:
         Every edge between groups leads to a later phase, so the groups cannot form a cycle.
         """
         phases: defaultdict[Value, int] = defaultdict(int)
+        overwriters = {table: write for write, table in self.in_place.items()}
         for value in reversed(self.operations):
+            for arg in value.args:
+                write = overwriters.get(self.layouts[arg].base, value)
+                if write is not value:
+                    phases[value] = min(phases[value], phases[write] - 1)
             for arg in value.args:
                 base = self.layouts[arg].base
                 fusable = _is_map(base) and _aligned_source(arg, value) is base
@@ -115,14 +124,14 @@ class _Fuser:
     def _access(self, layout: Layout, shape: tuple[int, ...]) -> Access:
         return Access(self.buffers[layout.base], layout.offset, layout.strides_over(shape))
 
-    def _loop(self, group: list[Value], stored: set[Value]) -> Loop:
-        loop = Loop(squeezed(_loop_shape(group[0]) or ()), [], [], [], [])
+    def _nest(self, group: list[Value], stored: set[Value]) -> Nest:
+        nest = Nest(squeezed(_nest_shape(group[0]) or ()), [], [], [], [])
         numbers: dict[object, int] = {}
 
         def step(key: object, new: Step) -> int:
             if key not in numbers:
-                numbers[key] = len(loop.steps)
-                loop.steps.append(new)
+                numbers[key] = len(nest.steps)
+                nest.steps.append(new)
             return numbers[key]
 
         def access(layout: Layout, shape: tuple[int, ...]) -> Access:
@@ -139,24 +148,24 @@ class _Fuser:
                 return step(base, Step("number", (base.data.flat[0],), base.dtype))
             read = access(self.layouts[arg], shape)
             if read not in numbers:
-                loop.reads.append(read)
-            return step(read, Step("load", (len(loop.reads) - 1,), arg.dtype))
+                nest.reads.append(read)
+            return step(read, Step("load", (len(nest.reads) - 1,), arg.dtype))
 
         for value in group:
-            shape = _loop_shape(value) or ()
+            shape = _nest_shape(value) or ()
             args = tuple([operand(arg, shape) for arg in value.args])
             layout = self.layouts[value]
             if value.primitive in _REDUCTIONS:
                 axis = value.params.get("axis", range(len(shape)))
                 kept = tuple([1 if i in axis else length for i, length in enumerate(shape)])
-                loop.writes.append(access(layout.viewed(lambda x, s=kept: x.reshape(s)), shape))
-                loop.stores.append(Store(args[0], _REDUCTIONS[value.primitive]))
+                nest.writes.append(access(layout.viewed(lambda x, s=kept: x.reshape(s)), shape))
+                nest.stores.append(Store(args[0], _REDUCTIONS[value.primitive]))
                 continue
             number = step(value, Step(value.name, args, value.dtype))
             if value in stored:
-                loop.writes.append(access(layout, shape))
-                loop.stores.append(Store(number))
-        return loop
+                nest.writes.append(access(layout, shape))
+                nest.stores.append(Store(number))
+        return nest
 
     def _unfused(self, value: Value) -> Iterator[Kernel]:
         kind, result = value.primitive, self.layouts[value]
@@ -178,38 +187,44 @@ class _Fuser:
                 yield self._scatter(part, place, (), [])
                 start += part.shape[axis]
         elif kind is gather:
-            loop = self._scatter(result, args[0], value.params["template"], args[1:])
-            loop.reads[0], loop.writes[0] = loop.writes[0], loop.reads[0]
-            yield loop
-        elif kind is scatter_set:
-            yield self._scatter(args[0], result, (), [])
-            yield self._scatter(args[1], result, value.params["template"], args[2:])
+            nest = self._scatter(result, args[0], value.params["template"], args[1:])
+            nest.reads[0], nest.writes[0] = nest.writes[0], nest.reads[0]
+            yield nest
+        elif kind in WRITES:
+            if value not in self.in_place:
+                yield self._scatter(args[0], result, (), [])
+            adds = kind is scatter_onto
+            yield self._scatter(args[1], result, value.params["template"], args[2:], adds)
         else:
             assert kind is scatter_add
             zero = Step("number", (0,), value.dtype)
-            yield Loop(value.shape, [], [self._access(result, value.shape)], [zero], [Store(0)])
+            yield Nest(value.shape, [], [self._access(result, value.shape)], [zero], [Store(0)])
             arrays = iter(args[len(value.params["templates"]) :])
             for part, template in zip(args, value.params["templates"], strict=False):
                 own = list(itertools.islice(arrays, template.count(ARRAY)))
-                loop = self._scatter(part, result, template, own)
-                loop.stores[0] = Store(0, "add", onto=True)
-                yield loop
+                yield self._scatter(part, result, template, own, adds=True)
 
     def _scatter(
-        self, source: Layout, target: Layout, template: Template, arrays: list[Layout]
-    ) -> Loop:
-        """target[template] = source"""
+        self,
+        source: Layout,
+        target: Layout,
+        template: Template,
+        arrays: list[Layout],
+        adds: bool = False,
+    ) -> Nest:
+        """`target[template] = source`, or `+=` if it `adds`."""
         place, lookups = indexed(target, template, arrays)
         write = self._access(place, place.shape)._replace(indirect=bool(lookups))
-        loop = copy_loop(place.shape, self._access(source, place.shape), write)
-        loop.reads += [self._access(array, place.shape) for array, _, _ in lookups]
-        loop.lookups = tuple([Lookup(1 + i, n, stride) for i, (_, n, stride) in enumerate(lookups)])
-        return loop
+        nest = copy_nest(place.shape, self._access(source, place.shape), write)
+        nest.stores[0] = Store(0, "add", onto=True) if adds else Store(0)
+        nest.reads += [self._access(array, place.shape) for array, _, _ in lookups]
+        nest.lookups = tuple([Lookup(1 + i, n, stride) for i, (_, n, stride) in enumerate(lookups)])
+        return nest
 
 
 def _tidied(kernel: Kernel) -> Kernel:
     """Order a loop's axes as its data lies in memory, with none of length 1 but at least one."""
-    if isinstance(kernel, Loop):
+    if isinstance(kernel, Nest):
         axes = [axis for axis, length in enumerate(kernel.shape) if length != 1]
         if not kernel.lookups:  # whose order decides which of two writes is the last
             weights = np.abs([access.strides for access in kernel.accesses]).sum(axis=0)

@@ -63,6 +63,11 @@ class Kernel:
     def accesses(self) -> list[Access]:
         return self.reads + self.writes
 
+    @property
+    def work(self) -> object:
+        """What it computes. Kernels that agree in this, their shape and strides have one code."""
+        return None
+
     def resized(self, axis: int, length: int) -> Self:
         return replace(self, shape=(*self.shape[:axis], length, *self.shape[axis + 1 :]))
 
@@ -77,12 +82,21 @@ class Product(Kernel):
 
 
 @dataclass(eq=False)
-class Loop(Kernel):
+class Nest(Kernel):
     """Fused elementwise work and reductions, with one store for each write."""
 
     steps: list[Step]
     stores: list[Store]
     lookups: tuple[Lookup, ...] = ()
+
+    @property
+    def work(self) -> object:
+        return self.steps, self.stores, self.lookups
+
+    @property
+    def is_copy(self) -> bool:
+        plain = all(step.name in ("load", "copy") for step in self.steps)
+        return plain and not any(store.combine for store in self.stores)
 
     def __str__(self) -> str:
         names = [step.name for step in self.steps if step.name not in ("load", "number")]
@@ -101,8 +115,8 @@ class Dataflow:
     checks: list[Buffer]  # one-byte flags, which must all come out true
 
 
-def copy_loop(shape: tuple[int, ...], source: Access, target: Access) -> Loop:
-    return Loop(shape, [source], [target], [Step("load", (0,), source.buffer.dtype)], [Store(0)])
+def copy_nest(shape: tuple[int, ...], source: Access, target: Access) -> Nest:
+    return Nest(shape, [source], [target], [Step("load", (0,), source.buffer.dtype)], [Store(0)])
 
 
 def contiguous_strides(shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ..arrays import ALIGNMENT
-from .kernels import Access, Buffer, Dataflow, Kernel, Loop, copy_loop
+from .kernels import Access, Buffer, Dataflow, Kernel, Nest, copy_nest
 from .stages import Stage, row_stride
 
 
@@ -19,14 +19,18 @@ class Plan:
     arena_bytes: int
     scratch_bytes: int
 
+    @property
+    def threads(self) -> int:
+        return max((stage.threads for stage in self.stages), default=1)
+
 
 Use = tuple[int, Kernel, Access]  # with the number of the stage
 
 
 def plan_memory(
-    flow: Dataflow, stages: list[Stage], donors: dict[Buffer, Buffer], state: set[Buffer]
+    flow: Dataflow, stages: list[Stage], overwrites: dict[Buffer, Buffer], state: set[Buffer]
 ) -> Plan:
-    """Arguments are numbered: the inputs, then the outputs that have no donor."""
+    """Arguments are numbered: the inputs, then the outputs that overwrite no input."""
     reads: defaultdict[Buffer, list[Use]] = defaultdict(list)
     writes: defaultdict[Buffer, list[Use]] = defaultdict(list)
     for number, stage in enumerate(stages):
@@ -36,18 +40,20 @@ def plan_memory(
                     uses[access.buffer].append((number, kernel, access))
     gate = max((writes[flag][-1][0] + 1 for flag in flow.checks), default=0)
 
-    for number, buffer in enumerate([*flow.inputs, *[x for x in flow.outputs if x not in donors]]):
+    for number, buffer in enumerate(
+        [*flow.inputs, *[x for x in flow.outputs if x not in overwrites]]
+    ):
         buffer.argument = number
     commits = []
     for output in flow.outputs:
-        argument, first = donors.get(output, output).argument, writes[output][0]
-        old = reads[donors[output]] if output in donors else []
+        argument, first = overwrites.get(output, output).argument, writes[output][0]
+        old = reads[overwrites[output]] if output in overwrites else []
         if output in state and (
             first[0] < gate or not all(_precedes(r, first, stages) for r in old)
         ):
             output.argument = None
             target = Access(Buffer(output.size, output.dtype, argument), 0, (1,))
-            commits.append(Stage({copy_loop((output.size,), Access(output, 0, (1,)), target): 0}))
+            commits.append(Stage({copy_nest((output.size,), Access(output, 0, (1,)), target): 0}))
         else:
             output.argument = argument
 
@@ -80,7 +86,18 @@ def plan_memory(
             size = stage.slice * access.strides[stage.axes[kernel]] * buffer.dtype.itemsize
             lives.append((buffer, size, min(times), max(times)))
         scratch_bytes = max(scratch_bytes, _allocate(lives, offsets))
+    for stage in stages:
+        stage.axes = {k: axis for k, axis in stage.axes.items() if not _copies_onto_itself(k)}
     return Plan(stages + commits, flow.checks, gate, offsets, local, arena_bytes, scratch_bytes)
+
+
+def _copies_onto_itself(kernel: Kernel) -> bool:
+    """As the copy before a write into a table does, once the result is to overwrite that table."""
+    if not isinstance(kernel, Nest) or len(kernel.accesses) != 2 or not kernel.reads:
+        return False
+    source, target = kernel.accesses
+    same = source.buffer.argument == target.buffer.argument and source[1:] == target[1:]
+    return same and source.buffer.argument is not None and kernel.is_copy
 
 
 def _precedes(read: Use, write: Use, stages: list[Stage]) -> bool:
@@ -89,7 +106,7 @@ def _precedes(read: Use, write: Use, stages: list[Stage]) -> bool:
         return read[0] < write[0]
     (_, reader, source), (number, writer, target) = read, write
     if reader is writer:  # a loop loads all that it needs before it stores
-        plain = isinstance(writer, Loop) and not writer.stores[writer.writes.index(target)].combine
+        plain = isinstance(writer, Nest) and not writer.stores[writer.writes.index(target)].combine
         return plain and source[1:] == target[1:] and not source.indirect
     order = list(stages[number].axes)
     return order.index(reader) < order.index(writer) and _stays_in_slice([read, write], stages)

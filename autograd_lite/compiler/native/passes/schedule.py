@@ -10,23 +10,27 @@ _TRIVIAL_CYCLES = 400
 
 
 def schedule(
-    flow: Dataflow, donors: dict[Buffer, Buffer], target: Target, threads: int
+    flow: Dataflow, overwrites: dict[Buffer, Buffer], target: Target, threads: int
 ) -> list[Stage]:
-    """`donors` has the input that an output would like to overwrite."""
-    return _Scheduler(flow, donors, target, threads).run()
+    """`overwrites` has the input that an output would like to overwrite."""
+    return _Scheduler(flow, overwrites, target, threads).run()
 
 
 class _Scheduler:
     def __init__(
-        self, flow: Dataflow, donors: dict[Buffer, Buffer], target: Target, threads: int
+        self, flow: Dataflow, overwrites: dict[Buffer, Buffer], target: Target, threads: int
     ) -> None:
         self.target, self.threads = target, threads
         self.needs: dict[Kernel, set[Kernel]] = {}
         self.enables: defaultdict[Kernel, list[Kernel]] = defaultdict(list)
         writer: dict[Buffer, Kernel] = {}
         readers: defaultdict[Buffer, set[Kernel]] = defaultdict(set)
+        first_writer: dict[Buffer, Kernel] = {}
         for kernel in flow.kernels:
             self.needs[kernel] = {writer[x.buffer] for x in kernel.accesses if x.buffer in writer}
+            for access in kernel.writes:  # a write in place comes after the reads of what was there
+                self.needs[kernel] |= readers.pop(access.buffer, set())
+                first_writer.setdefault(access.buffer, kernel)
             for needed in self.needs[kernel]:
                 self.enables[needed].append(kernel)
             writer.update({access.buffer: kernel for access in kernel.writes})
@@ -36,8 +40,9 @@ class _Scheduler:
         # An update can be made in place only after the checks, and after all uses of the old value.
         self.checks = {writer[flag] for flag in flow.checks}
         self.waits_for: defaultdict[Kernel, set[Kernel]] = defaultdict(set)
-        for output, donor in donors.items():
-            self.waits_for[writer[output]] |= (self.checks | readers[donor]) - {writer[output]}
+        for output, old in overwrites.items():
+            update = first_writer[output]
+            self.waits_for[update] |= (self.checks | readers[old]) - {update}
         self.urgent = urgent = set(self.checks)  # and all that they need
         for kernel in reversed(flow.kernels):
             if kernel in urgent:
@@ -89,15 +94,17 @@ class _Scheduler:
     def _grow(self, stage: Stage) -> None:
         """Take in each kernel that needs no more from this stage than the rows of one slice."""
         written: dict[Buffer, int | None] = {}
+        read: set[Buffer] = set()
         refused: set[Kernel] = set()
         newest = next(iter(stage.axes))
         while True:
             for access in newest.writes:
                 written[access.buffer] = row_stride(newest, stage.axes[newest], access)
+            read.update(access.buffer for access in newest.reads)
             candidates = [k for k in self.ready if k not in refused and self._has_waited(k)]
             for newest in sorted(candidates, key=self.position.__getitem__):
                 axis = self._fitting_axis(newest, stage, written)
-                if axis is not None:
+                if axis is not None and read.isdisjoint(x.buffer for x in newest.writes):
                     stage.axes[newest] = axis
                     self._finish(newest)
                     break
@@ -111,12 +118,12 @@ class _Scheduler:
         for other in self.waits_for[kernel] & stage.axes.keys():
             if other in self.checks or isinstance(other, Product):  # it needs all the rows first
                 return None
-        shared = [access for access in kernel.accesses if access.buffer in written]
-        if not shared and kernel not in self.urgent and not self.checks <= self.done:
+        from_stage = [access for access in kernel.accesses if access.buffer in written]
+        if not from_stage and kernel not in self.urgent and not self.checks <= self.done:
             return None  # it might be a gradient, whose update could then not follow it
-        for axis in range(len(kernel.shape)) if shared else [self._own_axis(kernel)]:
+        for axis in range(len(kernel.shape)) if from_stage else [self._own_axis(kernel)]:
             if axis is None or kernel.shape[axis] != stage.rows or not can_slice(kernel, axis):
                 continue
-            if all((row_stride(kernel, axis, x) or 0) == written[x.buffer] for x in shared):
+            if all((row_stride(kernel, axis, x) or 0) == written[x.buffer] for x in from_stage):
                 return axis
         return None

@@ -1,20 +1,21 @@
 """A stage is a run of kernels that takes its rows a slice at a time, and how it is divided.
 
-A slice goes through all the kernels of its stage while it is in cache, and threads share out the
-slices. One stage thus carries part of a batch through a whole network, forward and back, and
-another follows each block of a weight's gradient with its update.
+A slice goes through all the kernels of its stage while it is in cache, and threads divide the
+slices among them. One stage thus carries part of a batch through a whole network, forward and
+back, and another follows each block of a weight's gradient with its update.
 """
 
 import math
 from dataclasses import dataclass, field
 
-from ..emit.arithmetic import cycles
+from ..emit.ufuncs import cycles
 from ..machine import Target
-from .kernels import Access, Buffer, Kernel, Loop, Product, Step, Store
+from .kernels import Access, Buffer, Kernel, Nest, Product, Step, Store
 
 THREAD_GAP = 8192  # bytes between two threads' memory, so that neither prefetches the other's
 FEWEST_ROWS = 8  # for a thread, in a product
-_SLICE_BYTES = 256 * 1024  # leaves room in a second-level cache for what all the slices share
+LONGEST_SUM = 512  # additions in a row; a longer sum is made in blocks, to stay accurate
+_SLICE_BYTES = 256 * 1024  # leaves room in a second-level cache for what every slice reads
 _CYCLES_PER_THREAD = 8000  # less work than this does not repay handing it over
 
 
@@ -23,20 +24,20 @@ class Stage:
     axes: dict[Kernel, int]  # its kernels in order, each with the loop that is sliced
     rows: int = 1
     slice: int = 1
-    shares: int = 1  # one for each thread
-    partials: set[Buffer] = field(default_factory=set)  # in which each share has its own total
+    threads: int = 1
+    partials: set[Buffer] = field(default_factory=set)  # in which each thread has its own total
 
     def __str__(self) -> str:
         if self.slice == self.rows:
             return "\n".join(map(str, self.axes))
-        title = f"{self.rows} rows in slices of {self.slice}, on {self.shares} thread(s):"
+        title = f"{self.rows} rows in slices of {self.slice}, on {self.threads} thread(s):"
         return "\n  ".join([title, *map(str, self.axes)])
 
 
 def cost(kernel: Kernel, target: Target) -> float:
     """Roughly, in cycles."""
     vectors = kernel.size / target.lanes(kernel.writes[0].buffer.dtype)
-    if isinstance(kernel, Loop):
+    if isinstance(kernel, Nest):
         return vectors * (len(kernel.accesses) + sum(map(cycles, kernel.steps)))
     return vectors / 2
 
@@ -73,7 +74,7 @@ def can_slice(kernel: Kernel, axis: int) -> bool:
 def divided(stage: Stage, target: Target, threads: int) -> list[Stage]:
     """Choose the threads, and slices that fit the cache. Returns the stages that then run."""
     row_bytes: dict[Buffer, float] = {}
-    fewest = 1.0
+    fewest, shortest = 1.0, 1
     for kernel, axis in stage.axes.items():
         for buffer, _, strides, _ in kernel.accesses:
             if strides[axis]:
@@ -82,18 +83,20 @@ def divided(stage: Stage, target: Target, threads: int) -> list[Stage]:
                 )
             elif isinstance(kernel, Product):  # each slice goes over all of this operand again
                 fewest = max(fewest, 32, min(buffer.size**0.5 / 3, 256))
+        if stage.rows > LONGEST_SUM and any(not x.strides[axis] for x in kernel.writes):
+            shortest = 32  # the slices' totals are added one after another, so have fewer
     work = sum(cost(kernel, target) for kernel in stage.axes)
     most = stage.rows // FEWEST_ROWS if fewest > 1 else stage.rows
-    shares = max(1, min(threads, int(work / _CYCLES_PER_THREAD), most))
+    threads = max(1, min(threads, int(work / _CYCLES_PER_THREAD), most))
 
     # A short last slice needs code of its own, so prefer a number of rounds that comes out even.
-    ideal = max(fewest, _SLICE_BYTES / max(1, sum(row_bytes.values())))
-    rounds = max(1, round(stage.rows / shares / ideal))
+    ideal = max(fewest, shortest, _SLICE_BYTES / max(1, sum(row_bytes.values())))
+    rounds = max(1, round(stage.rows / threads / ideal))
     near = range(math.ceil(rounds / 1.5), 2 * rounds + 1)
-    even = [count for count in near if stage.rows % (count * shares) == 0]
+    even = [count for count in near if stage.rows % (count * threads) == 0]
     rounds = min(even, key=lambda count: abs(count - rounds), default=rounds)
-    stage.slice = math.ceil(stage.rows / (rounds * shares))
-    stage.shares = min(shares, math.ceil(stage.rows / stage.slice))
+    stage.slice = math.ceil(stage.rows / (rounds * threads))
+    stage.threads = min(threads, math.ceil(stage.rows / stage.slice))
 
     if stage.slice == stage.rows:
         return [Stage({kernel: 0}) for kernel in stage.axes]
@@ -101,23 +104,23 @@ def divided(stage: Stage, target: Target, threads: int) -> list[Stage]:
         Stage({_total(stage, kernel, position): 0})
         for kernel, axis in stage.axes.items()
         for position, write in enumerate(kernel.writes)
-        if stage.shares > 1 and not write.strides[axis]
+        if stage.threads > 1 and not write.strides[axis]
     ]
 
 
-def _total(stage: Stage, kernel: Kernel, position: int) -> Loop:
-    """Give each share its own copy of a write that is reduced over the rows, and combine them."""
+def _total(stage: Stage, kernel: Kernel, position: int) -> Nest:
+    """Give each thread its own copy of a write that is reduced over the rows, and combine them."""
     write = kernel.writes[position]
     size, dtype = write.buffer.size, write.buffer.dtype
     padded = size + -size % 64 + THREAD_GAP // dtype.itemsize
-    partial = Buffer(padded * stage.shares, dtype)
+    partial = Buffer(padded * stage.threads, dtype)
     stage.partials.add(partial)
     kernel.writes[position] = write._replace(buffer=partial)
 
-    combine = str(kernel.stores[position].combine) if isinstance(kernel, Loop) else "add"
+    combine = str(kernel.stores[position].combine) if isinstance(kernel, Nest) else "add"
     steps = [Step("load", (0,), dtype)]
-    for share in range(1, stage.shares):
-        steps.append(Step("load", (share,), dtype))
+    for thread in range(1, stage.threads):
+        steps.append(Step("load", (thread,), dtype))
         steps.append(Step(combine, (len(steps) - 2, len(steps) - 1), dtype))
-    reads = [Access(partial, share * padded, (1,)) for share in range(stage.shares)]
-    return Loop((size,), reads, [Access(write.buffer, 0, (1,))], steps, [Store(len(steps) - 1)])
+    reads = [Access(partial, thread * padded, (1,)) for thread in range(stage.threads)]
+    return Nest((size,), reads, [Access(write.buffer, 0, (1,))], steps, [Store(len(steps) - 1)])

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ..machine import Target
 from .kernels import Product
+from .stages import LONGEST_SUM
 
 _PANEL_BYTES = 64 * 1024
 _FAR_BYTES = 512  # rows this far apart crowd into a few sets of the cache
@@ -38,7 +39,7 @@ class Tiling:
         fitting = (target.registers - vectors - 1) // vectors
         self.height = min(self.rows, fitting, 8)  # each row of A needs an address
         self.width = vectors * self.lanes
-        blocks = math.ceil(self.depth * self.width * itemsize / _PANEL_BYTES)
+        blocks = math.ceil(self.depth / min(_PANEL_BYTES / self.width / itemsize, LONGEST_SUM))
         self.block = min(self.depth, 4 * math.ceil(self.depth / blocks / 4))
 
         far_a, far_b = (abs(x.down) * itemsize >= _FAR_BYTES for x in (self.a, self.b))

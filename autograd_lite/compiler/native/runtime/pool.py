@@ -1,6 +1,6 @@
 """Emits the pool of native threads, which spin briefly between jobs and then sleep.
 
-A job has a fixed number of shares, so results do not depend on timing. Each worker is offered
+A job has a fixed number of parts, so results do not depend on timing. Each worker is offered
 one, and the caller takes back any that is still unclaimed when it has done its own. So a worker
 that is asleep, waiting for a core or lost in a fork delays nothing.
 """
@@ -19,14 +19,14 @@ from ..emit.builder import (
     Variable,
     Vector,
 )
-from ..emit.emit import SHARE_OUT
+from ..emit.plans import RUN_ON_THREADS
 from ..machine import Target
 from ..threads import MOST_THREADS
 
 SLOTS = "autograd_lite_slots"
 SLOTS_BYTES = MOST_THREADS * 128
 _WORDS = 16  # in each worker's slot, which has two cache lines to itself
-_STATE, _JOB, _FRAME, _SHARE, _ASLEEP, _BELL = range(6)
+_STATE, _JOB, _FRAME, _PART, _ASLEEP, _BELL = range(6)
 _IDLE, _OFFERED, _CLAIMED = range(3)
 _SPINS_PER_YIELD = 64
 _SPINS_BEFORE_SLEEP = 256 * _SPINS_PER_YIELD  # about half a millisecond
@@ -37,11 +37,11 @@ def emit_pool(module: Module, target: Target) -> None:
     module.symbols[SLOTS] = f"@{SLOTS} = global [{SLOTS_BYTES} x i8] zeroinitializer, align 128"
     worker = _emit_worker(module, target)
     code = module.function(ADDRESS, ADDRESS, INDEX)
-    job, frame, shares = code.parameters
-    with code.loop(shares, 1) as share:
-        slot = Pointer(code.symbol(SLOTS), ADDRESS) + share * _WORDS
+    job, frame, parts = code.parameters
+    with code.loop(parts, 1) as part:
+        slot = Pointer(code.symbol(SLOTS), ADDRESS) + part * _WORDS
         with code.when((slot + _BELL).load().equal(0)):
-            _start_worker(code, slot, share, worker)
+            _start_worker(code, slot, part, worker)
         (slot + _JOB).store(job)
         (slot + _FRAME).store(frame)
         _exchange(slot + _STATE, _OFFERED)
@@ -52,21 +52,21 @@ def emit_pool(module: Module, target: Target) -> None:
             code.call("PyThread_release_lock", [(slot + _BELL).load()])
     code.call(job, [frame, code.index(0)])
     wait = _emit_wait(module, target)
-    with code.loop(shares, 1) as share:
-        slot = Pointer(code.symbol(SLOTS), ADDRESS) + share * _WORDS
+    with code.loop(parts, 1) as part:
+        slot = Pointer(code.symbol(SLOTS), ADDRESS) + part * _WORDS
         with code.when(_claim(slot + _STATE, _IDLE)):
-            code.call(job, [frame, share])
+            code.call(job, [frame, part])
         code.call(wait, [slot.address])
-    code.define(SHARE_OUT)
+    code.define(RUN_ON_THREADS)
 
 
-def _start_worker(code: Function, slot: Pointer, share: Vector, worker: str) -> None:
+def _start_worker(code: Function, slot: Pointer, part: Vector, worker: str) -> None:
     """Python's own locks and threads are portable, and need no interpreter lock."""
     bell = code.call("PyThread_allocate_lock", [], ADDRESS)
     with code.when(bell.not_equal(0)):
         code.call("PyThread_acquire_lock", [bell, code.constant(1, INT)], INT)
         (slot + _BELL).store(bell)
-        (slot + _SHARE).store(share)
+        (slot + _PART).store(part)
         code.call("PyThread_start_new_thread", [code.symbol(worker), slot.address], INDEX)
 
 
@@ -79,7 +79,7 @@ def _emit_worker(module: Module, target: Target) -> str:
             code.when(_claim(slot + _STATE, _CLAIMED)),
         ):
             code.call(
-                (slot + _JOB).load(), [(slot + _FRAME).load(), (slot + _SHARE).to(INDEX).load()]
+                (slot + _JOB).load(), [(slot + _FRAME).load(), (slot + _PART).to(INDEX).load()]
             )
             _exchange(slot + _STATE, _IDLE)
             spins.set(code.index(0))
@@ -118,7 +118,7 @@ def _exchange(word: Pointer, value: int) -> Vector:
 
 
 def _claim(state: Pointer, new: int) -> Vector:
-    """Whether the share was on offer, in which case it no longer is."""
+    """Whether the part was on offer, in which case it no longer is."""
     code = state.address.code
     pair = code.value(f"cmpxchg {state.address}, i64 {_OFFERED}, i64 {new} seq_cst seq_cst", BYTE)
     return code.value(f"extractvalue {{i64, i1}} {pair.name}, 1", BOOL)

@@ -8,7 +8,7 @@ import ctypes
 from collections.abc import Callable
 from typing import Any
 
-from . import runtime
+from . import door
 
 _WORD = ctypes.sizeof(ctypes.c_void_p)
 _SIZE, _ITEMS = 2 * _WORD, 3 * _WORD  # in a list or a dict, and in a list
@@ -27,7 +27,7 @@ def snapshot(places: list[tuple[Any, ...]]) -> Callable[[], bool]:
         getattr(notes, kind)(*details)
     if not notes.complete:
         return bool
-    return runtime.bind_comparison(notes.words, notes.entries, (places, notes.kept))
+    return door.bind_comparison(notes.words, notes.entries, (places, notes.kept))
 
 
 def _word_at(address: int) -> int:

@@ -1,4 +1,4 @@
-"""Emits a fused loop. It moves through its shape in tiles, with a vector lane for each position."""
+"""Emits a nest. It moves through its shape in tiles, with a vector lane for each position."""
 
 import itertools
 import math
@@ -7,23 +7,21 @@ from typing import Any
 import numpy as np
 
 from ..machine import Target
-from ..passes.kernels import Loop, Step, Store
-from .arithmetic import apply, cycles, identity
-from .builder import Function, Pointer, Variable, Vector
+from ..passes.kernels import Nest, Step, Store
+from ..passes.stages import LONGEST_SUM
+from .builder import BOOL, Function, Pointer, Variable, Vector
+from .ufuncs import apply, cycles, identity
 
-_LONGEST_FLOAT32_RUN = 512  # additions into one lane; a longer sum is kept in float64
 
-
-def emit_loop(
+def emit_nest(
     code: Function,
-    kernel: Loop,
+    kernel: Nest,
     target: Target,
     pointers: list[Pointer],
-    first: Vector,
-    running: set[int],
+    continuing: dict[int, Vector],
 ) -> None:
-    """The writes in `running` are totals that go on from the last slice, unless `first`."""
-    _Nest(code, kernel, target).emit(pointers, first, running)
+    """The writes in `continuing` are totals. Each goes on from what is there if its flag is on."""
+    _NestEmitter(code, kernel, target).emit(pointers, continuing)
 
 
 def _merged(
@@ -42,8 +40,8 @@ def _merged(
     return lengths or [1], [list(row) for row in zip(*columns or [[1] * len(strides)], strict=True)]
 
 
-class _Nest:
-    def __init__(self, code: Function, kernel: Loop, target: Target) -> None:
+class _NestEmitter:
+    def __init__(self, code: Function, kernel: Nest, target: Target) -> None:
         self.code, self.kernel, self.target = code, kernel, target
         self.shape, self.strides = _merged(kernel.shape, [x.strides for x in kernel.accesses])
         self.written = self.strides[len(kernel.reads) :]
@@ -84,17 +82,17 @@ class _Nest:
         tile = itertools.product(range(step), *map(range, self.shape[self.last + 1 :]))
         return [sum(map(math.prod, zip(lane, strides[self.last :], strict=True))) for lane in tile]
 
-    def emit(self, pointers: list[Pointer], first: Vector, running: set[int]) -> None:
+    def emit(self, pointers: list[Pointer], continuing: dict[int, Vector]) -> None:
         for write, store in enumerate(self.kernel.stores):
             revisits = store.combine and 0 in self.written[write][: self.depths[write]]
-            if store.onto or revisits or write in running:
+            if store.onto or revisits or write in continuing:
                 self.joining.add(write)
             if write in self.joining and not store.onto:
-                with self.code.when(first if write in running else first.like(True)):
-                    self._reset(write, pointers[len(self.kernel.reads) + write], first)
+                with self.code.when(~continuing.get(write, self.code.constant(False, BOOL))):
+                    self._reset(write, pointers[len(self.kernel.reads) + write])
         self._visit(0, pointers, self.step)
 
-    def _reset(self, write: int, pointer: Pointer, first: Vector) -> None:
+    def _reset(self, write: int, pointer: Pointer) -> None:
         access = self.kernel.writes[write]
         shape = tuple(
             [
@@ -103,8 +101,8 @@ class _Nest:
             ]
         )
         number = Step("number", (self._identity(write),), pointer.dtype)
-        fill = Loop(shape, [], [access], [number], [Store(0)])
-        emit_loop(self.code, fill, self.target, [pointer], first, set())
+        fill = Nest(shape, [], [access], [number], [Store(0)])
+        emit_nest(self.code, fill, self.target, [pointer], {})
 
     def _identity(self, write: int) -> Any:
         return identity(
@@ -121,7 +119,7 @@ class _Nest:
             if (
                 dtype == np.float32
                 and self.kernel.stores[write].combine == "add"
-                and run > _LONGEST_FLOAT32_RUN
+                and run > LONGEST_SUM
             ):
                 dtype = np.dtype(np.float64)
             lanes = self.step * math.prod(self.shape[self.last + 1 :])

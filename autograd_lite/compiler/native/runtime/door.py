@@ -28,7 +28,7 @@ from ..emit.builder import (
     Variable,
     Vector,
 )
-from ..emit.emit import SHARE_OUT
+from ..emit.plans import RUN_ON_THREADS
 from .pool import SLOTS, SLOTS_BYTES, emit_pool
 
 SUPPORTED = object.__basicsize__ == 16  # 64-bit CPython, with its interpreter lock
@@ -53,7 +53,7 @@ class Argument(NamedTuple):
     kind: int  # the dtype's letter
     itemsize: int
     size: int
-    step: int  # the bytes from one step's row to the next, or 0 if all steps share the array
+    step: int  # the bytes from one step's row to the next, or 0 if every step gets the whole array
     exclusive: int  # whether it will be overwritten, so that nobody else may be holding it
     misalignment: int  # address bits that must be zero
 
@@ -111,9 +111,9 @@ def _definition(name: str) -> _MethodDefinition:
 
 @functools.cache
 def start_pool() -> None:
-    """Call this, with the lock held, before loading a program that shares out work."""
-    library = _load(SHARE_OUT)
-    llvm.add_symbol(SHARE_OUT, library.address(SHARE_OUT))
+    """Call this, with the lock held, before loading a program that runs on several threads."""
+    library = _load(RUN_ON_THREADS)
+    llvm.add_symbol(RUN_ON_THREADS, library.address(RUN_ON_THREADS))
     if hasattr(os, "register_at_fork"):  # a child has no workers, and starts its own
         forget = functools.partial(ctypes.memset, library.address(SLOTS), 0, SLOTS_BYTES)
         os.register_at_fork(after_in_child=forget)
@@ -162,11 +162,13 @@ def _emit_enter(module: Module, _: machine.Target) -> None:
     def give(status: Vector) -> None:
         code.ret(code.call("PyLong_FromSsize_t", [status], ADDRESS))
 
-    fits = _emit_fits(module)
+    accepts = _emit_accepts(module)
     with code.when(count > 0), code.loop(count) as position:
         array = (objects + 1 + position).load()
         with code.when(
-            ~code.call(fits, [array, (table + _NDARRAY).load(), steps, *argument(position)], BOOL)
+            ~code.call(
+                accepts, [array, (table + _NDARRAY).load(), steps, *argument(position)], BOOL
+            )
         ):
             give(position)
         (frame + 1 + position).store(_field(array, _DATA, ADDRESS))
@@ -186,7 +188,7 @@ def _field(thing: Vector, offset: int, dtype: np.dtype[Any]) -> Vector:
     return (Pointer(thing, BYTE) + offset).to(dtype).load()
 
 
-def _emit_fits(module: Module) -> str:
+def _emit_accepts(module: Module) -> str:
     code: Function = module.function(ADDRESS, *[INDEX] * (2 + len(Argument._fields)))
     array, ndarray, steps, kind, itemsize, size, step, exclusive, misalignment = code.parameters
 
@@ -222,5 +224,5 @@ def _emit_fits(module: Module) -> str:
     return code.define(inline=True)
 
 
-PARTS = {"enter": _emit_enter, "compare": _emit_compare, SHARE_OUT: emit_pool}
+PARTS = {"enter": _emit_enter, "compare": _emit_compare, RUN_ON_THREADS: emit_pool}
 """Each is compiled when it is first needed."""

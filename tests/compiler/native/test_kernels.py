@@ -12,9 +12,10 @@ from hypothesis.extra import numpy as hnp
 
 import autograd_lite as ag
 from autograd_lite.compiler.native import function, machine
-from autograd_lite.compiler.native.emit import arithmetic, builder, emit
+from autograd_lite.compiler.native.emit import builder, plans
+from autograd_lite.compiler.native.emit.ufuncs import EMITTERS
 from autograd_lite.compiler.native.passes import fuse, schedule, stages
-from autograd_lite.compiler.native.runtime import runtime
+from autograd_lite.compiler.native.runtime import door
 from tests.compiler.twins import assert_same, replayed
 
 HOST = machine.host()
@@ -56,7 +57,7 @@ def compiling_for(target, threads=None, eager_to_slice=False):
             patch.setattr(stages, "_CYCLES_PER_THREAD", 2)
             patch.setattr(stages, "FEWEST_ROWS", 1)
             patch.setattr(fuse, "_LARGEST_GROUP", 5)
-            patch.setattr(emit, "_LONGEST_FUNCTION", 9)
+            patch.setattr(plans, "_LONGEST_FUNCTION", 9)
             patch.setattr(schedule, "_TRIVIAL_CYCLES", 2)
         ag.set_num_threads(threads)
         try:
@@ -304,7 +305,7 @@ def test_every_elementwise_kernel_on_edge_values(dtype, target):
     a, b = (grid.ravel() for grid in np.meshgrid(edges, edges))
     ufuncs = []
     with np.errstate(all="ignore"):
-        for name in arithmetic.EMITTERS[a.dtype.kind]:
+        for name in EMITTERS[a.dtype.kind]:
             with contextlib.suppress(TypeError):  # NumPy itself has no `-` on booleans
                 getattr(np, name)(*[a, b][: getattr(np, name).nin])
                 ufuncs.append(getattr(np, name))
@@ -376,13 +377,13 @@ def test_kernels_compile_for_other_processors(foreign, machine_number, monkeypat
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     module, translate = builder.Module(), function.translate
-    for emit_part in runtime.PARTS.values():
+    for emit_part in door.PARTS.values():
         emit_part(module, foreign)
     objects = [machine.compile_object(str(module), foreign)]
 
-    def translate_twice(program, donors, state, target, threads):
-        objects.append(translate(program, donors, state, foreign, 2).code)
-        return translate(program, donors, state, target, threads)
+    def translate_twice(program, overwrites, state, target, threads):
+        objects.append(translate(program, overwrites, state, foreign, 2).code)
+        return translate(program, overwrites, state, target, threads)
 
     monkeypatch.setattr(function, "translate", translate_twice)
     monkeypatch.setattr(function, "_translations", type(function._translations)())

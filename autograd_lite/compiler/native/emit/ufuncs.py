@@ -10,7 +10,7 @@ import numpy as np
 
 from ..passes.kernels import Step
 from .builder import DType, Function, Vector
-from .maths import VECTORISED, exp, libm, log1p
+from .elementary import VECTORISED, exp, libm, log1p
 
 Emitter = Callable[..., Vector]
 _MOST_INLINED = 48  # copies of long functions in one module; more would make compiling slow

@@ -1,0 +1,172 @@
+"""Emits a planned program as one LLVM function, `i32 run(ptr frame)`, which is 0 if a check fails.
+
+The frame holds the address of the arena, and then that of each argument. The arena holds the
+planned buffers and then each thread's scratch memory: its slices, and room for a kernel's own use.
+"""
+
+import functools
+import math
+import operator
+from collections.abc import Hashable
+
+from ...program.program import frozen
+from ..arrays import ALIGNMENT
+from ..machine import Target
+from ..passes.kernels import Buffer, Kernel, Nest, Product
+from ..passes.memory import Plan
+from ..passes.stages import THREAD_GAP, Stage
+from ..passes.tiling import best_tiling
+from .builder import ADDRESS, BOOL, BYTE, INDEX, INT, Function, Module, Pointer, Vector
+from .products import emit_product
+from .sums import emit_in_blocks
+
+RUN_ON_THREADS = "autograd_lite_run_on_threads"
+_THREAD_BYTES = "thread_bytes"  # a symbol, because the size is known only when all is emitted
+_TINY = 16  # elements
+_LONGEST_FUNCTION = 64  # stages; the time that LLVM takes grows faster than a function does
+
+
+def emit(plan: Plan, target: Target) -> tuple[str, int]:
+    """The module's text, and the bytes of arena that it needs."""
+    unit = _Unit(target, plan.arena_bytes)
+    _Emitter(plan, unit).function("run")
+    thread_bytes = unit.scratch_bytes + -unit.scratch_bytes % ALIGNMENT + THREAD_GAP
+    unit.symbols[_THREAD_BYTES] = f"@{_THREAD_BYTES} = internal constant i64 {thread_bytes}"
+    return str(unit), plan.arena_bytes + plan.threads * thread_bytes
+
+
+class _Unit(Module):
+    """A module, with the kernels that it has so far and the most scratch that a thread needs."""
+
+    def __init__(self, target: Target, scratch_start: int) -> None:
+        super().__init__()
+        self.target, self.scratch_start, self.scratch_bytes = target, scratch_start, 0
+        self.kernels: dict[Hashable, tuple[str, int]] = {}  # each one's name and scratch bytes
+
+
+class _Emitter:
+    def __init__(self, plan: Plan, unit: _Unit) -> None:
+        self.plan, self.unit = plan, unit
+        self.variables: dict[Buffer, Vector] = {}
+        self.is_short = len(plan.stages) <= _LONGEST_FUNCTION
+
+    def function(self, name: str) -> str:
+        plan, code = self.plan, self.unit.function(ADDRESS)
+        if self.is_short:  # LLVM keeps the small variables of a function in registers
+            sliced = [k for stage in plan.stages if stage.slice < stage.rows for k in stage.axes]
+            elsewhere = {access.buffer for kernel in sliced for access in kernel.accesses}
+            for buffer in plan.offsets:
+                if buffer.size <= _TINY and buffer not in elsewhere:
+                    self.variables[buffer] = code.allocate(f"[{buffer.nbytes} x i8]")
+        self._run(code, plan.stages[: plan.gate])
+        if plan.checks:
+            flags = [self._address(code, flag).load() for flag in plan.checks]
+            with code.when(~functools.reduce(operator.and_, flags)):
+                code.ret(code.constant(0, INT))
+        self._run(code, plan.stages[plan.gate :])
+        code.ret(code.constant(1, INT))
+        return code.define(name)
+
+    def _arena(self, code: Function) -> Pointer:
+        return Pointer(Pointer(code.parameters[0], ADDRESS).load(), BYTE)
+
+    def _scratch(self, code: Function, thread: Vector | None) -> Pointer:
+        start = self._arena(code) + self.unit.scratch_start
+        if thread is None:
+            return start
+        return start + thread * Pointer(code.symbol(_THREAD_BYTES), INDEX).load()
+
+    def _address(self, code: Function, buffer: Buffer, thread: Vector | None = None) -> Pointer:
+        if buffer in self.variables:
+            return Pointer(self.variables[buffer], buffer.dtype)
+        if buffer.argument is not None:
+            frame = Pointer(code.parameters[0], ADDRESS)
+            return Pointer((frame + (1 + buffer.argument)).load(), buffer.dtype)
+        base = self._scratch(code, thread) if buffer in self.plan.local else self._arena(code)
+        return (base + self.plan.offsets[buffer]).to(buffer.dtype)
+
+    def _run(self, code: Function, stages: list[Stage]) -> None:
+        (frame,) = code.parameters
+        if len(stages) > _LONGEST_FUNCTION:
+            for start in range(0, len(stages), _LONGEST_FUNCTION):
+                part = self.unit.function(ADDRESS)
+                self._run(part, stages[start : start + _LONGEST_FUNCTION])
+                code.call(part.define(), [frame])
+            return
+        for stage in stages:
+            if stage.slice == stage.rows:
+                for kernel in stage.axes:
+                    pointers = [self._address(code, x.buffer) + x.offset for x in kernel.accesses]
+                    self._call(code, kernel, pointers, None, code.constant(False, BOOL), set(), 1)
+            elif stage.threads == 1:
+                code.call(self._job(stage), [frame, code.index(0)])
+            else:
+                job = code.symbol(self._job(stage))
+                code.call(RUN_ON_THREADS, [job, frame, code.index(stage.threads)])
+
+    def _job(self, stage: Stage) -> str:
+        """A function of the frame and a thread's number, which runs that thread's slices."""
+        code = self.unit.function(ADDRESS, INDEX)
+        thread, count = code.parameters[1], math.ceil(stage.rows / stage.slice)
+        start, stop = thread * count / stage.threads, (thread + 1) * count / stage.threads
+        with code.loop(stop, start) as number:
+            for rows in filter(None, (stage.slice, stage.rows % stage.slice)):
+                full = number < stage.rows // stage.slice
+                with code.when(full if rows == stage.slice else ~full):
+                    self._slice(code, stage, thread, number * stage.slice, rows, number > start)
+        return code.define()
+
+    def _slice(
+        self, code: Function, stage: Stage, thread: Vector, row: Vector, rows: int, later: Vector
+    ) -> None:
+        slices = math.ceil(stage.rows / stage.slice / stage.threads)
+        for kernel, axis in stage.axes.items():
+            pointers = []
+            for buffer, offset, strides, _ in kernel.accesses:
+                pointer = self._address(code, buffer, thread) + offset
+                if buffer in stage.partials:
+                    pointer += thread * (buffer.size // stage.threads)
+                pointers.append(
+                    pointer if buffer in self.plan.local else pointer + row * strides[axis]
+                )
+            totals = {i for i, x in enumerate(kernel.writes) if slices > 1 and not x.strides[axis]}
+            self._call(code, kernel.resized(axis, rows), pointers, thread, later, totals, slices)
+
+    def _call(
+        self,
+        caller: Function,
+        kernel: Kernel,
+        addresses: list[Pointer],
+        thread: Vector | None,
+        later: Vector,
+        totals: set[int],
+        slices: int,
+    ) -> None:
+        """The writes in `totals` add up over a thread's `slices`; in a `later` one, they go on."""
+        unit, slices = self.unit, slices if totals else 1
+        layout = tuple([(x.buffer.dtype, x.strides, x.indirect) for x in kernel.accesses])
+        key = kernel.shape, layout, frozen(kernel.work), frozenset(totals), slices
+        if key not in unit.kernels:
+            unit.kernels[key] = self._kernel(kernel, totals, slices)
+        name, scratch_bytes = unit.kernels[key]
+        unit.scratch_bytes = max(unit.scratch_bytes, self.plan.scratch_bytes + scratch_bytes)
+        scratch = self._scratch(caller, thread) + self.plan.scratch_bytes
+        caller.call(name, [*[pointer.address for pointer in (*addresses, scratch)], later])
+
+    def _kernel(self, kernel: Kernel, totals: set[int], slices: int) -> tuple[str, int]:
+        """A function of each access's address, scratch memory, and whether the slice is later."""
+        code = self.unit.function(*[ADDRESS] * (len(kernel.accesses) + 1), BOOL)
+        *addresses, memory, later = code.parameters
+        pointers = [
+            Pointer(p, x.buffer.dtype) for p, x in zip(addresses, kernel.accesses, strict=True)
+        ]
+        target, scratch = self.unit.target, Pointer(memory, pointers[0].dtype)
+        if isinstance(kernel, Nest):
+            continuing = dict.fromkeys(totals, later)
+            used = emit_in_blocks(code, kernel, target, pointers, scratch, continuing, slices)
+        else:
+            assert isinstance(kernel, Product)
+            tiling = best_tiling(kernel, target)
+            emit_product(code, kernel, tiling, [*pointers, scratch], later if totals else None)
+            used = tiling.scratch_bytes
+        return code.define(inline=self.is_short and kernel.size <= _TINY), used
