@@ -150,7 +150,7 @@ def test_other_operations_run_in_numpy_between_native_stretches():
 
     _, jitted = replayed(function, X)
     assert_same(jitted(X / 2), function(X / 2))
-    assert re.search("Runs in NumPy: .*solve.*gammaln", jitted.explain())
+    assert re.search("Runs in NumPy: gammaln", jitted.explain())
     assert jitted.explain().count("Native code:") > 1
 
 

@@ -18,6 +18,7 @@ from .emit.ufuncs import EMITTERS
 from .passes.decompose import decompose
 from .passes.fuse import fuse
 from .passes.memory import plan_memory
+from .passes.routines import LOWERINGS, has_routine
 from .passes.schedule import schedule
 from .runtime import door
 from .threads import get_num_threads
@@ -37,6 +38,8 @@ def is_native(value: Value) -> bool:
         return value.primitive is where or (
             uniform and value.name in EMITTERS[value.args[0].dtype.kind]
         )
+    if value.primitive in LOWERINGS:
+        return has_routine(value)
     if value.primitive in INDEXED or value.primitive is subscript:
         templates = value.params.get("templates") or [value.params["template"]]
         return not any(type(entry) is bool for template in templates for entry in template)

@@ -33,6 +33,7 @@ from .vocabulary import (
 from .writes import SMALLEST_TABLE, read_before_writing
 
 _LARGEST_NEW_CONSTANT = 4096
+_LARGEST_MULTIPLIED_POWER = 16  # each factor may add half a rounding
 _MOST_ADDED_ONTO = 256  # indices; many small terms are better summed before they meet a large one
 
 
@@ -264,7 +265,7 @@ class Simplifier:
             return self.broadcast(one, base.shape)
         if exponent == 0.5:
             return self.apply(np.sqrt, base)
-        if not exponent.is_integer() or not -4 <= exponent <= 8:
+        if not exponent.is_integer() or abs(exponent) > _LARGEST_MULTIPLIED_POWER:
             return None
         if exponent < 0:
             return (

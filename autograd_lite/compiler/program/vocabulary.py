@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...core import Primitive
+from ...ops import determinants, linalg, scans, sorting
 from ...ops.elementwise import cast, detach, where
 from ...ops.indexing import Template, fill, gather, scatter_add, scatter_set, subscript
 from ...ops.products import matmul
@@ -58,8 +59,11 @@ REDUCTIONS: dict[Primitive | None, str] = {  # and the ufunc that combines two e
     reduce_any: "logical_or",
     reduce_all: "logical_and",
 }
+_MAY_BE_SINGULAR = frozenset({linalg._solve, linalg._inv, linalg._cholesky})
+_ROUTINES = {scans.running_sum, scans.running_product, sorting.order, *_MAY_BE_SINGULAR}
+_ROUTINES |= {determinants._det, determinants._slogdet, determinants._cofactors}
 _OTHERS = frozenset({cast, copy, detach, where, concatenate, matmul, verify})
-_UNDERSTOOD = frozenset({*VIEWS, *INDEXED, *SEARCHES, *REDUCTIONS, *_OTHERS})
+_UNDERSTOOD = frozenset({*VIEWS, *INDEXED, *SEARCHES, *REDUCTIONS, *_ROUTINES, *_OTHERS})
 
 
 def ufunc_of(value: Value) -> np.ufunc | None:
@@ -83,4 +87,5 @@ def may_raise(value: Value) -> bool:
     if value.primitive in INDEXED:
         return any(arg.dtype.kind in "iu" for arg in value.args[1:])
     integer_power = ufunc_of(value) is np.power and value.dtype.kind == "i"
-    return value.primitive is verify or integer_power or not is_understood(value)
+    checks = value.primitive is verify or value.primitive in _MAY_BE_SINGULAR
+    return checks or integer_power or not is_understood(value)

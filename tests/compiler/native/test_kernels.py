@@ -12,58 +12,11 @@ from hypothesis.extra import numpy as hnp
 
 import autograd_lite as ag
 from autograd_lite.compiler.native import function, machine
-from autograd_lite.compiler.native.emit import builder, plans
+from autograd_lite.compiler.native.emit import builder
 from autograd_lite.compiler.native.emit.ufuncs import EMITTERS
-from autograd_lite.compiler.native.passes import fuse, schedule, stages
 from autograd_lite.compiler.native.runtime import door
+from tests.compiler.native.targets import TARGETS, assert_native, compiling_for, natively
 from tests.compiler.twins import assert_same, replayed
-
-HOST = machine.host()
-
-
-def _without(*prefixes):
-    features = {f"-{x[1:]}" if x[1:].startswith(prefixes) else x for x in HOST.features}
-    return HOST._replace(cpu="x86-64", features=frozenset(features))
-
-
-class _Wide(machine.Target):
-    """AVX-512's tiles on any processor: LLVM splits vectors that are too long."""
-
-    vector_bytes, registers = 64, 32
-
-    def __hash__(self):
-        return 0
-
-    def __eq__(self, other):
-        return self is other
-
-
-TARGETS = {"host": HOST, "wide": _Wide(*HOST)}
-if HOST.triple.startswith("x86"):
-    TARGETS["no-avx512"] = _without("avx512", "avx10", "evex", "amx")
-    TARGETS["no-avx"] = _without(
-        "avx", "evex", "amx", "fma", "f16c", "vaes", "vpcl", "xop", "sha5", "sm"
-    )
-
-
-@contextlib.contextmanager
-def compiling_for(target, threads=None, eager_to_slice=False):
-    """`eager_to_slice` makes small arrays go the way that large ones do."""
-    with machine.lock, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(machine, "host", lambda: target)
-        if eager_to_slice:
-            patch.setattr(function, "_translations", type(function._translations)())
-            patch.setattr(stages, "_SLICE_BYTES", 200)
-            patch.setattr(stages, "_CYCLES_PER_THREAD", 2)
-            patch.setattr(stages, "FEWEST_ROWS", 1)
-            patch.setattr(fuse, "_LARGEST_GROUP", 5)
-            patch.setattr(plans, "_LONGEST_FUNCTION", 9)
-            patch.setattr(schedule, "_TRIVIAL_CYCLES", 2)
-        ag.set_num_threads(threads)
-        try:
-            yield
-        finally:
-            ag.set_num_threads(None)
 
 
 @pytest.fixture(params=TARGETS)
@@ -237,7 +190,7 @@ def test_products_of_whole_numbers_are_exact(sizes, flips, stacks, stride, dtype
         return result.mT if flips[2] else result
 
     with compiling_for(TARGETS[name], threads):
-        np.testing.assert_array_equal(replayed(product, a, b)[0], product(a, b), strict=True)
+        np.testing.assert_array_equal(natively(product, a, b), product(a, b), strict=True)
 
 
 @given(
@@ -260,16 +213,31 @@ def test_reductions(x, poison, name, data):
         return totals, x.argmax(axis), x.argmin(axis), x.argmax()
 
     with compiling_for(TARGETS[name], 3, data.draw(st.booleans())), np.errstate(invalid="ignore"):
-        actual, jitted = replayed(reduce, x)
-        assert_same(actual, reduce(x))
-    assert "Runs in NumPy: nothing" in jitted.explain()
+        assert_same(natively(reduce, x), reduce(x))
 
 
-@pytest.mark.parametrize("shape", [(3_000_000,), (3, 1_000_000)])
-def test_long_float32_sums_keep_their_precision(shape):
-    x = np.full(shape, 0.1, np.float32)
-    total, _ = replayed(lambda x: x.sum(-1), x)
-    np.testing.assert_allclose(total, x.sum(-1, dtype=np.float64), rtol=3e-6)
+_LONG_SUMS = {
+    "all": (lambda x: x.sum(), (1_000_001,)),
+    "rows": (lambda x: x.sum(1), (3, 300_001)),
+    "columns": (lambda x: x.sum(0) + x.max(0), (250_001, 3)),
+    "wide columns": (lambda x: x.sum(0), (1101, 900)),
+    "middle": (lambda x: x.sum(1), (3, 50_003, 7)),
+    "outer and inner": (lambda x: x.sum((0, 2)), (1201, 5, 101)),
+    "matrix by vector": (lambda x, v: x.T @ v, (250_000, 8), (250_000,)),
+    "deep product": (lambda x, y: x.T @ y, (250_000, 4), (250_000, 3)),
+}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", _LONG_SUMS)
+def test_long_sums_keep_their_precision(name, dtype):
+    total, *shapes = _LONG_SUMS[name]
+    # Like terms round the same way every time, which is the worst case.
+    exact = total(*[np.ones(shape) for shape in shapes]) * float(dtype(0.1)) ** len(shapes)
+    actual = natively(total, *[np.full(shape, 0.1, dtype) for shape in shapes])
+    np.testing.assert_allclose(actual, exact, rtol=128 * np.finfo(dtype).eps)
+    whole = [np.random.default_rng(0).integers(-3, 4, shape).astype(dtype) for shape in shapes]
+    np.testing.assert_array_equal(natively(total, *whole), total(*whole))
 
 
 def _edges(dtype):
@@ -313,7 +281,7 @@ def test_every_elementwise_kernel_on_edge_values(dtype, target):
         def apply_all(a, b):
             return [ufunc(*[a, b][: ufunc.nin]) for ufunc in ufuncs]
 
-        results = zip(ufuncs, replayed(apply_all, a, b)[0], apply_all(a, b), strict=True)
+        results = zip(ufuncs, natively(apply_all, a, b), apply_all(a, b), strict=True)
     for ufunc, actual, expected in results:
         if expected.dtype.kind == "f":
             info = np.finfo(expected.dtype)
@@ -342,7 +310,7 @@ def test_vectorised_functions_are_within_three_ulp(dtype, target):
     )
     x = np.concatenate([sizes, -sizes]).astype(dtype)
     ufuncs = (np.exp, np.expm1, np.log, np.log1p, np.tanh, np.sin, np.cos)
-    results, _ = replayed(lambda x: [ufunc(x) for ufunc in ufuncs], x)
+    results = natively(lambda x: [ufunc(x) for ufunc in ufuncs], x)
     with np.errstate(all="ignore"):
         for ufunc, actual in zip(ufuncs, results, strict=True):
             exact = ufunc(x.astype(np.longdouble))
@@ -351,6 +319,16 @@ def test_vectorised_functions_are_within_three_ulp(dtype, target):
             np.testing.assert_array_equal(actual[~finite], rounded[~finite])
             ulps = np.abs(actual - exact)[finite] / np.spacing(np.abs(rounded[finite]))
             assert ulps.max() <= 3, ufunc
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_powers_are_within_three_ulp(dtype, target):
+    generator, info = np.random.default_rng(0), np.finfo(dtype)
+    x = np.exp(generator.normal(size=30_000) * np.repeat([0.01, 0.3, 15], 10_000)).astype(dtype)
+    y = (generator.uniform(-0.98, 0.98, x.size) * np.log(info.max) / np.log(x)).astype(dtype)
+    exact = np.power(x.astype(np.longdouble), y)
+    ulps = np.abs(natively(np.power, x, y) - exact) / np.spacing(exact.astype(dtype))
+    assert ulps.max() <= 3
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -363,7 +341,7 @@ def test_random_draws_are_the_eager_ones(dtype, target):
     actual, jitted = replayed(draw)
     np.testing.assert_array_equal(actual[0].numpy(), expected[0].numpy())
     assert_same(actual, expected)
-    assert "Runs in NumPy: nothing" in jitted.explain()
+    assert_native(jitted)
 
 
 @pytest.mark.parametrize(

@@ -125,6 +125,10 @@ class Vector:
     def padded(self, lanes: int, filler: Any = 0) -> "Vector":
         return self.shuffle([min(lane, self.lanes) for lane in range(lanes)], filler)
 
+    def repeated(self, lanes: int) -> "Vector":
+        """This scalar in every lane."""
+        return self.code.constant(0, self.dtype, 1).inserted(0, self).shuffle([0] * lanes)
+
     def __getitem__(self, lane: Any) -> "Vector":
         return self.code.value(f"extractelement {self}, {self.code.index(lane)}", self.dtype)
 

@@ -1,4 +1,4 @@
-"""exp, log, tanh, sin and cos on vectors, within a few ulp. LLVM has only scalar ones.
+"""exp, log, power, tanh, sin and cos on vectors, within a few ulp. LLVM has only scalar ones.
 
 Each brings its argument near zero, where a short Taylor series is exact to rounding.
 """
@@ -98,20 +98,79 @@ def tanh(x: Vector) -> Vector:
     return (grown / (grown + 2)).intrinsic("copysign", x)
 
 
-def log(x: Vector) -> Vector:
+def _split_log(x: Vector) -> tuple[Vector, Vector]:
+    """k and f, where x = 2**k * (1 + f) and 1 + f is from sqrt(1/2) to sqrt(2)."""
     info = np.finfo(x.dtype)
     subnormal = x < info.smallest_normal
     bits = _bits(subnormal.select(x * 2.0**info.nmant, x))
-    # x = 2**k * (1 + f) with 1 + f from sqrt(1/2) to sqrt(2), and log(1 + f) = 2 atanh(s).
     k = (bits - _bits(x.like(0.5**0.5))) >> info.nmant
     f = (bits - (k << info.nmant)).view(x.dtype) - 1
-    s = f / (f + 2)
+    whole = k.astype(np.dtype(np.int32)).astype(x.dtype)
+    return whole - subnormal.select(x.like(info.nmant), 0), f
+
+
+def _log_or_special(x: Vector, logarithm: Vector) -> Vector:
+    special = x.equal(0).select(-math.inf, (x < 0).select(math.nan, x))
+    return ((x > 0) & (x < math.inf)).select(logarithm, special)
+
+
+def log(x: Vector) -> Vector:
+    k, f = _split_log(x)
+    s = f / (f + 2)  # log(1 + f) = 2 atanh(s)
     series = [2 / n for n in range(3, 11 if _is_single(x) else 23, 2)]
     near_one = s.times_plus(_polynomial(s * s, series).times_plus(s * s, -f), f)
-    power = k.astype(np.dtype(np.int32)).astype(x.dtype) - subnormal.select(x.like(info.nmant), 0)
-    result = power.times_plus(float(_LN2), near_one)
-    special = x.equal(0).select(-math.inf, (x < 0).select(math.nan, x))
-    return ((x > 0) & (x < math.inf)).select(result, special)
+    return _log_or_special(x, k.times_plus(float(_LN2), near_one))
+
+
+Pair = tuple[Vector, Vector]
+"""A number with twice the precision: its rounded value, and what that leaves out."""
+
+
+def _times(a: Pair, b: Pair) -> Pair:
+    high = a[0] * b[0]
+    return high, a[0].times_plus(b[1], a[1].times_plus(b[0], a[0].intrinsic("fma", b[0], -high)))
+
+
+def _plus(larger: Pair, smaller: Pair) -> Pair:
+    high = larger[0] + smaller[0]
+    return high, ((larger[0] - high) + smaller[0]) + (larger[1] + smaller[1])
+
+
+def _pair(like: Vector, number: Fraction) -> Pair:
+    return like.like(float(number)), like.like(float(number - Fraction(float(number))))
+
+
+def _precise_log(x: Vector) -> Pair:
+    k, f = _split_log(x)
+    zero = x.like(0)
+    divisor, rest = _plus((x.like(2), zero), (f, zero))
+    inverse = x.like(1) / divisor
+    high = f * inverse
+    s = high, ((-high).intrinsic("fma", divisor, f) - high * rest) * inverse
+    square = _times(s, s)
+    tail = _polynomial(square[0], [2 / n for n in range(5, 27, 2)]) * square[0]
+    series = _times(_plus(_pair(x, Fraction(2, 3)), (tail, zero)), square)
+    near_one = _times(_plus((x.like(2), zero), series), s)
+    return _plus(_times((k, zero), _pair(x, _LN2)), near_one)
+
+
+def power(x: Vector, y: Vector) -> Vector:
+    """exp(y log|x|). That multiplies log's error by hundreds, so log has twice the precision."""
+    size = x.intrinsic("fabs")
+    if _is_single(x):
+        result = exp(y.astype(_DOUBLE) * log(size.astype(_DOUBLE))).astype(x.dtype)
+    else:
+        high, low = _precise_log(size)
+        high, low = _times((y, y.like(0)), (_log_or_special(size, high), low))
+        rounded = exp(high)
+        result = ((rounded > 0) & (rounded < math.inf)).select(
+            rounded.times_plus(low, rounded), rounded
+        )
+    result = (y.equal(0) | size.equal(1) & (y.equal(y) | (x > 0))).select(1, result)
+    whole = y.intrinsic("trunc").equal(y)
+    odd = whole & (y * 0.5).intrinsic("trunc").not_equal(y * 0.5)
+    has_no_root = (x < 0) & (x > -math.inf) & ~whole
+    return has_no_root.select(math.nan, odd.select(result.intrinsic("copysign", x), result))
 
 
 def log1p(x: Vector) -> Vector:
@@ -146,12 +205,14 @@ def libm(name: str, *args: Vector) -> Vector:
     return result.get().astype(args[0].dtype)
 
 
-VECTORISED: dict[str, Callable[[Vector], Vector]] = {
+VECTORISED: dict[str, Callable[..., Vector]] = {
     "exp": exp,
     "expm1": expm1,
     "tanh": tanh,
     "log": log,
     "log1p": log1p,
+    "power": power,
+    "float_power": power,
     "sin": lambda x: _circular(x, 0, "sin"),
     "cos": lambda x: _circular(x, 1, "cos"),
 }

@@ -12,12 +12,13 @@ from collections.abc import Hashable
 from ...program.program import frozen
 from ..arrays import ALIGNMENT
 from ..machine import Target
-from ..passes.kernels import Buffer, Kernel, Nest, Product
+from ..passes.kernels import Buffer, Kernel, Nest, Product, Routine
 from ..passes.memory import Plan
 from ..passes.stages import THREAD_GAP, Stage
 from ..passes.tiling import best_tiling
 from .builder import ADDRESS, BOOL, BYTE, INDEX, INT, Function, Module, Pointer, Vector
 from .products import emit_product
+from .routines import emit_routine
 from .sums import emit_in_blocks
 
 RUN_ON_THREADS = "autograd_lite_run_on_threads"
@@ -164,6 +165,9 @@ class _Emitter:
         if isinstance(kernel, Nest):
             continuing = dict.fromkeys(totals, later)
             used = emit_in_blocks(code, kernel, target, pointers, scratch, continuing, slices)
+        elif isinstance(kernel, Routine):
+            emit_routine(code, kernel, target, pointers)
+            used = 0
         else:
             assert isinstance(kernel, Product)
             tiling = best_tiling(kernel, target)

@@ -124,7 +124,6 @@ _C_NAMES = {
         for name in ("tan", "sinh", "cosh", "exp2", "log2", "log10", "cbrt", "hypot", "fmod")
     },
     **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
-    **dict.fromkeys(("power", "float_power"), "pow"),
 }
 _LONG: dict[str, Emitter] = {
     **VECTORISED,
@@ -174,4 +173,6 @@ def cycles(step: Step) -> float:
     """Roughly what a step costs on one vector."""
     if step.name in _C_NAMES or step.name in ("floor_divide", "remainder"):
         return 200
+    if step.name in ("power", "float_power"):
+        return 50
     return 12 if step.name in _LONG else 4 if step.name in ("divide", "sqrt") else 0.5

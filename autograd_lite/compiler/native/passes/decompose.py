@@ -6,19 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from ....core import Primitive
 from ....ops.elementwise import where
 from ....ops.indexing import ARRAY, gather, scatter_add
 from ....ops.products import matmul
 from ....ops.reductions import reduce_min, reduce_sum
-from ....ops.shapes import concatenate, reshape
+from ....ops.shapes import concatenate
 from ....ops.values import verify
 from ...program.program import Program, Value
-from ...program.simplify import Simplifier
 from ...program.vocabulary import INDEXED, REDUCTIONS, SEARCHES, copy, is_elementwise
 from .layouts import Layouts, indexed_axes
-
-require = Primitive("require", np.all)  # a flag, which stops the program if it is false
+from .lowering import Lowering
+from .routines import LOWERINGS
 
 
 def decompose(program: Program) -> tuple[Program, list[Any]]:
@@ -49,30 +47,14 @@ def decompose(program: Program) -> tuple[Program, list[Any]]:
     ]
 
 
-class _Decomposer(Simplifier):
-    def __init__(self) -> None:
-        super().__init__()
-        self._layouts = Layouts()
-
-    def must_run(self, value: Value) -> bool:
-        return value.primitive is require
-
-    def add(self, value: Value) -> Value:
-        if value.primitive is reshape:
-            try:
-                self._layouts[value]
-            except ValueError:
-                (source,) = value.args
-                value = replace(
-                    value, args=(self.make(copy, [source], source.shape, source.dtype),)
-                )
-        return super().add(value)
-
+class _Decomposer(Lowering):
     def rewrite(self, value: Value) -> Value:
         kind, args = value.primitive, value.args
         if kind is verify:
-            self._check(args[0])
+            self.check(args[0])
             return args[0]
+        if kind in LOWERINGS:
+            return self.reshape(self.cast(LOWERINGS[kind](self, value), value.dtype), value.shape)
         if kind in SEARCHES:
             return self._search(value)
         if kind in INDEXED:
@@ -84,10 +66,6 @@ class _Decomposer(Simplifier):
         ):
             return self._product_as_sum(value)
         return self.add(value)
-
-    def _check(self, condition: Value) -> None:
-        if condition.data is None:  # a constant one has passed already, in the recording
-            self.make(require, [condition], (), bool)
 
     def _product_as_sum(self, value: Value) -> Value:
         """With a vector for an operand there is nothing to reuse, and a plain loop can fuse."""
@@ -124,6 +102,6 @@ class _Decomposer(Simplifier):
         for array, axis in zip(arrays, axes, strict=True):
             above = self.apply(np.greater_equal, array, self.number(-shape[axis], np.int64))
             below = self.apply(np.less, array, self.number(shape[axis], np.int64))
-            self._check(self.apply(np.logical_and, above, below))
+            self.check(self.apply(np.logical_and, above, below))
         values = [self.cast(arg, value.dtype) for arg in value.args[:count]]
         return self.add(replace(value, args=(*values, *arrays)))

@@ -1,6 +1,7 @@
 """Pass: group operations into kernels, so that values inside a group never reach memory."""
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -13,9 +14,23 @@ from ...program.program import Program, Value
 from ...program.simplify import squeezed
 from ...program.vocabulary import REDUCTIONS, VIEWS, WRITES, copy, is_elementwise, scatter_onto
 from ...program.writes import in_place_writes
-from .decompose import require
-from .kernels import Access, Buffer, Dataflow, Kernel, Lookup, Nest, Product, Step, Store, copy_nest
+from .kernels import (
+    Access,
+    Buffer,
+    Dataflow,
+    Kernel,
+    Lookup,
+    Nest,
+    Product,
+    Routine,
+    Step,
+    Store,
+    contiguous_strides,
+    copy_nest,
+)
 from .layouts import Layout, Layouts, indexed
+from .lowering import require
+from .routines import routine
 
 _LARGEST_GROUP = 96  # operations; more would spill registers and be slow to compile
 _REDUCTIONS = {**REDUCTIONS, require: "logical_and"}
@@ -180,6 +195,13 @@ class _Fuser:
             yield Product(
                 shape, [self._access(a, shape), self._access(b, shape)], [self._access(c, shape)]
             )
+        elif kind is routine:
+            shape = (math.prod(value.shape[:-2]), *value.shape[-2:])
+            source, target = (
+                Access(self.buffers[x.base], x.offset, contiguous_strides(shape))
+                for x in (args[0], result)
+            )
+            yield Routine(shape, [source], [target], value.params["name"])
         elif kind is concatenate:
             axis, start = value.params["axis"], 0
             for part in args:

@@ -105,6 +105,20 @@ class Nest(Kernel):
         return f"loop {list(self.shape)}: {', '.join(names) or 'copy'}"
 
 
+@dataclass(eq=False)
+class Routine(Kernel):
+    """Neither a map nor a product. It makes dense matrices from others: (count, rows, columns)."""
+
+    name: str
+
+    @property
+    def work(self) -> object:
+        return self.name
+
+    def __str__(self) -> str:
+        return f"{self.name} {list(self.shape)}"
+
+
 @dataclass
 class Dataflow:
     """Kernels, each after those whose writes it needs."""

@@ -1,5 +1,6 @@
 """Where the elements of a value lie in memory. Views cost nothing: they only change strides."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,12 +36,15 @@ class Layout(NamedTuple):
         own = [0 if n == 1 else stride for n, stride in zip(self.shape, self.strides, strict=True)]
         return tuple([0] * len(shape) + own)[len(own) :]
 
+    def is_dense(self, skipped: int = 0) -> bool:
+        """Whether its elements lie in order with no gaps, along all but some first axes."""
+        dense = Layout(self.base, self.shape, 0, contiguous_strides(self.shape))
+        return self.strides_over(self.shape)[skipped:] == dense.strides_over(self.shape)[skipped:]
+
     @property
     def is_whole(self) -> bool:
         """Whether this is all of its base, in order."""
-        dense = Layout(self.base, self.shape, 0, contiguous_strides(self.shape))
-        same = self.strides_over(self.shape) == dense.strides_over(self.shape)
-        return same and np.prod(self.shape) == self.base.size
+        return self.is_dense() and math.prod(self.shape) == self.base.size
 
 
 class Layouts(dict[Value, Layout]):

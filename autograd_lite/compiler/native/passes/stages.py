@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from ..emit.ufuncs import cycles
 from ..machine import Target
-from .kernels import Access, Buffer, Kernel, Nest, Product, Step, Store
+from .kernels import Access, Buffer, Kernel, Nest, Product, Routine, Step, Store
 
 THREAD_GAP = 8192  # bytes between two threads' memory, so that neither prefetches the other's
 FEWEST_ROWS = 8  # for a thread, in a product
@@ -39,7 +39,7 @@ def cost(kernel: Kernel, target: Target) -> float:
     vectors = kernel.size / target.lanes(kernel.writes[0].buffer.dtype)
     if isinstance(kernel, Nest):
         return vectors * (len(kernel.accesses) + sum(map(cycles, kernel.steps)))
-    return vectors / 2
+    return vectors / 2 if isinstance(kernel, Product) else 4 * kernel.size
 
 
 def row_stride(kernel: Kernel, axis: int, access: Access) -> int | None:
@@ -54,6 +54,8 @@ def row_stride(kernel: Kernel, axis: int, access: Access) -> int | None:
 
 def can_slice(kernel: Kernel, axis: int) -> bool:
     """Not if slices could write to the same place, unless that is a small total."""
+    if isinstance(kernel, Routine):
+        return axis == 0
     matrix_axes = range(len(kernel.shape))[-3:]
     if isinstance(kernel, Product) and axis in matrix_axes:
 

@@ -1,0 +1,57 @@
+"""What the parts of `decompose` build with: checks, slices, and copies where a layout needs one."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ....core import Primitive
+from ....ops.indexing import Template, subscript
+from ....ops.shapes import reshape
+from ...program.program import Value
+from ...program.simplify import Simplifier
+from ...program.vocabulary import copy
+from .layouts import Layouts
+
+require = Primitive("require", np.all)  # a flag, which stops the program if it is false
+
+
+class Lowering(Simplifier):
+    def __init__(self) -> None:
+        super().__init__()
+        self.layouts = Layouts()
+
+    def must_run(self, value: Value) -> bool:
+        return value.primitive is require
+
+    def add(self, value: Value) -> Value:
+        if value.primitive is reshape:
+            try:
+                self.layouts[value]
+            except ValueError:
+                value = replace(value, args=(self.copy(value.args[0]),))
+        return super().add(value)
+
+    def copy(self, value: Value) -> Value:
+        return self.make(copy, [value], value.shape, value.dtype)
+
+    def dense(self, value: Value, skipped: int = 0) -> Value:
+        """`value`, lying in memory in order and with no gaps along all but some first axes."""
+        return value if self.layouts[value].is_dense(skipped) else self.copy(value)
+
+    def subscript(self, value: Value, template: Template) -> Value:
+        shape = np.broadcast_to(False, value.shape)[template].shape
+        return self.make(subscript, [value], shape, value.dtype, template=template)
+
+    def swap_axes(self, value: Value, one: int = -1, other: int = -2) -> Value:
+        axes: list[int] = list(range(len(value.shape)))
+        axes[one], axes[other] = axes[other], axes[one]
+        return self.transpose(value, axes)
+
+    def stack_of(self, value: Value, stack: Sequence[int]) -> Value:
+        """Its matrices, broadcast to a stack of this shape."""
+        return self.broadcast(value, (*stack, *value.shape[-2:]))
+
+    def check(self, condition: Value) -> None:
+        if condition.data is None or not np.all(condition.data):
+            self.make(require, [condition], (), bool)

@@ -1,0 +1,136 @@
+"""Part of `decompose`: brings running totals, sorts and linear algebra to a few routines.
+
+A routine makes a matrix from each matrix of a dense stack. The rest, such as a determinant from
+pivots, is ordinary arithmetic. Where NumPy might raise, a check fails, and NumPy gets to decide.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from ....core import Primitive
+from ....ops import determinants, linalg, scans, sorting
+from ....ops.elementwise import where
+from ....ops.reductions import reduce_max, reduce_prod, reduce_sum
+from ....ops.shapes import concatenate
+from ...program.program import Value
+from ..runtime.sorting import is_available
+from .lowering import Lowering
+
+_LARGEST_MATRIX = 64  # rows; on a larger one, LAPACK gains more than leaving native code loses
+_DOUBLE = np.dtype(np.float64)  # in which NumPy factorises, whatever the dtype
+_ROUNDING = 4 * np.finfo(_DOUBLE).eps
+
+routine = Primitive("routine", np.empty_like)  # a kernel's name; this forward is never run
+
+
+def has_routine(value: Value) -> bool:
+    """For an operation among `LOWERINGS`."""
+    if value.primitive is sorting.order:
+        return is_available(value.args[0].dtype, value.params["stable"])
+    if value.primitive in (scans.running_sum, scans.running_product):
+        return True
+    if value.primitive is determinants._cofactors:  # any further arguments ask for its derivatives
+        return len(value.args) == 2 and value.shape[-1] <= _LARGEST_MATRIX
+    return value.args[0].shape[-1] <= _LARGEST_MATRIX
+
+
+def _routine(build: Lowering, name: str, stack: Value, dtype: object = None) -> Value:
+    return build.make(routine, [build.dense(stack)], stack.shape, dtype or stack.dtype, name=name)
+
+
+def _running(name: str) -> Callable[[Lowering, Value], Value]:
+    def lower(build: Lowering, value: Value) -> Value:
+        shape, axis = value.shape, value.params["axis"]
+        columns = build.reshape(
+            build.cast(value.args[0], value.dtype),
+            (math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])),
+        )
+        return build.reshape(_routine(build, name, columns), shape)
+
+    return lower
+
+
+def _argsort(build: Lowering, value: Value) -> Value:
+    axis = value.params["axis"]
+    rows = build.swap_axes(value.args[0], axis, -1)
+    name = "stable argsort" if value.params["stable"] else "argsort"
+    stack = build.reshape(rows, (*rows.shape[:-1], 1, rows.shape[-1]))
+    order = _routine(build, name, stack, value.dtype)
+    first = build.subscript(order, (..., 0))
+    build.check(build.apply(np.greater_equal, first, build.number(0, value.dtype)))
+    return build.swap_axes(build.reshape(order, rows.shape), axis, -1)
+
+
+def _diagonal(build: Lowering, matrices: Value) -> Value:
+    """Of shape (..., 1, n), for matrices of n rows and at least as many columns."""
+    *stack, rows, columns = matrices.shape
+    flat = build.reshape(matrices, (*stack, 1, rows * columns))
+    return build.subscript(flat, (..., slice(0, (rows - 1) * (columns + 1) + 1, columns + 1)))
+
+
+def _solved(build: Lowering, a: Value, b: Value) -> tuple[Value, Value]:
+    """The solution, and the pivots."""
+    size, stack = a.shape[-1], np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    a, b = (build.stack_of(build.cast(x, _DOUBLE), stack) for x in (a, b))
+    shape = (*stack, size, size + b.shape[-1])
+    both = build.make(concatenate, [a, b], shape, _DOUBLE, axis=len(shape) - 1)
+    eliminated = _routine(build, "eliminate", both)
+    pivots = _diagonal(build, eliminated)
+    heights = build.reduce(reduce_max, build.apply(np.absolute, a), [len(shape) - 2])
+    noise = build.apply(np.multiply, heights, build.number(_ROUNDING, _DOUBLE))
+    singular = build.apply(np.less_equal, build.apply(np.absolute, pivots), noise)
+    build.check(build.apply(np.logical_not, singular))
+    return build.subscript(eliminated, (..., slice(size, None))), pivots
+
+
+def _inverted(build: Lowering, a: Value) -> tuple[Value, Value]:
+    return _solved(build, a, build.constant(np.eye(a.shape[-1])))
+
+
+def _pivots(build: Lowering, a: Value) -> Value:
+    return _diagonal(build, _routine(build, "eliminate", build.cast(a, _DOUBLE)))
+
+
+def _along_rows(build: Lowering, reduction: Primitive, rows: Value) -> Value:
+    return build.reduce(reduction, rows, [len(rows.shape) - 1])
+
+
+def _slogdet(build: Lowering, value: Value) -> Value:
+    pivots = _pivots(build, value.args[0])
+    sign = _along_rows(build, reduce_prod, build.apply(np.sign, pivots))
+    size = _along_rows(build, reduce_sum, build.apply(np.log, build.apply(np.absolute, pivots)))
+    return build.make(concatenate, [sign, size], value.shape, _DOUBLE, axis=len(value.shape) - 1)
+
+
+def _cofactors(build: Lowering, value: Value) -> Value:
+    inverse, pivots = _inverted(build, value.args[1])
+    determinant = _along_rows(build, reduce_prod, pivots)
+    cofactors = build.apply(np.multiply, determinant, build.swap_axes(inverse))
+    build.check(build.apply(np.isfinite, build.apply(np.divide, cofactors, determinant)))
+    return cofactors
+
+
+def _cholesky(build: Lowering, value: Value) -> Value:
+    a = build.dense(build.swap_axes(build.cast(value.args[0], _DOUBLE)))
+    upper = _routine(build, "cholesky", a)
+    roots = _diagonal(build, upper)
+    noise = build.apply(np.multiply, _diagonal(build, a), build.number(_ROUNDING, _DOUBLE))
+    build.check(build.apply(np.greater, build.apply(np.multiply, roots, roots), noise))
+    below, zero = build.constant(np.tri(a.shape[-1], dtype=bool)), build.number(0, _DOUBLE)
+    return build.make(where, [below, build.swap_axes(upper), zero], value.shape, _DOUBLE)
+
+
+LOWERINGS: dict[Primitive | None, Callable[[Lowering, Value], Value]] = {
+    scans.running_sum: _running("running sum"),
+    scans.running_product: _running("running product"),
+    sorting.order: _argsort,
+    linalg._solve: lambda build, value: _solved(build, *value.args)[0],
+    linalg._inv: lambda build, value: _inverted(build, value.args[0])[0],
+    linalg._cholesky: _cholesky,
+    determinants._det: lambda build, v: _along_rows(build, reduce_prod, _pivots(build, v.args[0])),
+    determinants._slogdet: _slogdet,
+    determinants._cofactors: _cofactors,
+}
+"""Each gives the operation's values, though perhaps in another dtype or with axes of length 1."""

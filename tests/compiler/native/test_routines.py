@@ -1,0 +1,77 @@
+"""Running totals, sorts and small linear algebra in native code, against NumPy."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as hnp
+
+import autograd_lite as ag
+from tests.compiler.native.targets import TARGETS, compiling_for, natively
+from tests.compiler.twins import assert_same, replayed
+
+
+@given(
+    shape=hnp.array_shapes(max_dims=3, max_side=40),
+    dtype=st.sampled_from([np.bool_, np.int8, np.int64, np.float32, np.float64]),
+    name=st.sampled_from(sorted(TARGETS)),
+    sliced=st.booleans(),
+    data=st.data(),
+)
+def test_running_totals_and_sorts_are_exactly_numpys(shape, dtype, name, sliced, data):
+    axis = data.draw(st.integers(0, len(shape) - 1))
+    x = np.random.default_rng(0).uniform(-2, 3, shape).round(1).astype(dtype)
+    x.flat[-1] = np.nan if x.dtype.kind == "f" else 1
+
+    def along(x):
+        sorts = np.argsort(x, axis), np.argsort(x, axis, stable=True), np.sort(np.flip(x), axis)
+        return np.cumsum(x, axis), np.cumprod(x, axis), *sorts
+
+    with compiling_for(TARGETS[name], 2, sliced):
+        for actual, expected in zip(natively(along, x), along(x), strict=True):
+            np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+def _linear_algebra(a, b):
+    lower = np.linalg.cholesky(a @ a.mT + np.triu(a, 1))  # the upper triangle is not read
+    return np.linalg.solve(a, b), np.linalg.inv(a), np.linalg.det(a), *np.linalg.slogdet(a), lower
+
+
+@pytest.mark.parametrize(
+    ("a_shape", "b_shape", "dtype"),
+    [
+        ((1, 1), (1,), np.float64),
+        ((2, 2), (3, 2, 1), np.float32),
+        ((40, 3, 3), (3, 5), np.float64),
+        ((2, 1, 7, 7), (3, 7, 37), np.float32),
+        ((64, 64), (64,), np.float64),
+    ],
+)
+def test_linear_algebra(a_shape, b_shape, dtype):
+    generator = np.random.default_rng(0)
+    turn = np.linalg.qr(generator.normal(size=a_shape)).Q  # which needs pivoting
+    a = (turn * generator.uniform(1, 2, a_shape[-1])).astype(dtype)
+    b = generator.normal(size=b_shape).astype(dtype)
+    gradient = ag.grad(
+        lambda a, b: sum(np.sum(np.sin(x / (1 + x * x))) for x in _linear_algebra(a, b))
+    )
+    with compiling_for(TARGETS["host"], 2, eager_to_slice=a.ndim > 2):
+        assert_same(natively(_linear_algebra, a, b), _linear_algebra(a, b))
+        assert_same(natively(gradient, a, b), gradient(a, b), 2000 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize(
+    "function", [np.linalg.inv, np.linalg.cholesky, lambda a: np.linalg.solve(a, a[0])]
+)
+def test_a_singular_matrix_raises_as_in_numpy(function):
+    jitted = replayed(function, np.eye(2))[1]
+    with pytest.raises(np.linalg.LinAlgError):
+        jitted(np.array([[1.0, 2.0], [2.0, 4.0]]))
+
+
+def test_determinants_of_singular_matrices():
+    singular = np.array([[0.0, 2.0, 1.0], [0.0, 4.0, 1.0], [0.0, 1.0, 3.0]])
+    determinants = natively(lambda a: (np.linalg.det(a), *np.linalg.slogdet(a)), singular)
+    assert determinants == (0, 0, -np.inf)
+    cofactors = replayed(ag.grad(np.linalg.det), np.eye(3))[1](singular)
+    np.testing.assert_allclose(cofactors[:, 0], [11, -5, -2])
