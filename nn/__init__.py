@@ -16,14 +16,15 @@ from .activations import (
     Softplus,
     Tanh,
 )
-from .checkpoints import load, save
+from .checkpoints import load, load_metadata, save
 from .explanation import explain
 from .history import History
 from .layers import BatchNorm, Dropout, Embedding, LayerNorm, Linear
-from .module import Module, Parameter, call
+from .module import Module, Parameter
 from .networks import MLP, Sequential
 from .prediction import predict
 from .steps import DivergenceError
+from .substitution import call
 from .training import fit
 
 __all__ = [
@@ -53,6 +54,7 @@ __all__ = [
     "fit",
     "init",
     "load",
+    "load_metadata",
     "losses",
     "metrics",
     "optim",

@@ -58,6 +58,9 @@ class LeakyReLU(Module):
     def forward(self, x: Any) -> Any:
         return np.where(x > 0, x, self.negative_slope * x)
 
+    def _settings(self) -> dict[str, Any]:
+        return {"negative_slope": self.negative_slope}
+
     def _describe(self) -> str:
         return f"{self.negative_slope:g}"
 
@@ -71,6 +74,9 @@ class ELU(Module):
     def forward(self, x: Any) -> Any:
         positive = x > 0
         return np.where(positive, x, self.alpha * np.expm1(np.where(positive, 0, x)))
+
+    def _settings(self) -> dict[str, Any]:
+        return {"alpha": self.alpha}
 
     def _describe(self) -> str:
         return f"{self.alpha:g}"

@@ -9,7 +9,7 @@ import numpy as np
 
 import autograd_lite as ag
 
-from .state import Array
+from .state import Array, refuse_mask
 
 BLOCK_BYTES = 4 * 2**20  # the most that is read or converted at a time
 _CONVERTED_AT_ONCE = 64 * 2**20  # data in memory, up to this size
@@ -23,8 +23,7 @@ def as_rows(data: Any, name: str) -> Array:
         data = data.detach()
     elif hasattr(data, "toarray"):
         raise TypeError(f"{name} is a sparse matrix. Pass {name}.toarray(), or dense batches.")
-    elif hasattr(data, "filled"):
-        data = data.astype(np.float64).filled(np.nan)
+    refuse_mask(data, name)
     try:
         array = np.asarray(data)
     except ValueError as error:

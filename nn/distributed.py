@@ -24,7 +24,7 @@ import autograd_lite as ag
 
 from .module import Module
 from .optim import Optimizer
-from .state import Array, State
+from .state import Array, State, as_array
 
 try:
     import mpi4py  # noqa: F401
@@ -174,13 +174,14 @@ def training_step(
         optimizer.step()
 
     def step(x: Any, y: Any) -> float:
-        x, y = np.asarray(x), np.asarray(y)
-        # Each rank drops other units, and then all are back on one generator.
-        seed = int(ag.random.get_state()[0])
-        ag.random.seed(seed + 1 + job.world.rank)
+        x, y = as_array(x), as_array(y)
+        # Each rank drops other units, and then all are back on one generator, one draw further on.
+        ag.random.uniform()
+        shared = ag.random.get_state()
+        ag.random.seed(int(shared[0]) + job.world.rank)
         length = edges[-1] + len(parameters) + 2
         message = differentiate(x, y).numpy() if len(x) else np.zeros(length, dtype)
-        ag.random.seed(seed)
+        ag.random.set_state(shared)
         job.reduce(message, job.mpi.SUM)
         if not message[-1]:
             raise ValueError("No rank was given any rows.")

@@ -11,10 +11,12 @@ import numpy as np
 import autograd_lite as ag
 
 from .data import as_rows
+from .draws import generators, marked_draws
 from .layers import Linear
-from .module import Module, float_dtype
+from .module import Module, Parameter, float_dtype
 from .objective import Loss, batch_loss
-from .state import Array, State, restore, snapshot
+from .state import Array, State, values_of
+from .substitution import twin_of
 
 _SHOWN_IN_FULL = 24  # values; a larger array is summarised
 
@@ -116,22 +118,24 @@ def explain(model: Module, loss: Loss, x: Any, y: Any) -> Explanation:
             output = output.copy()  # so that `+=` on it leaves z as it was
         return output
 
-    layers = [
-        (name, module, vars(module).get("forward"))
-        for name, module in model.named_modules()
-        if module.parameters() and not any(inner.parameters() for inner in module.modules()[1:])
-    ]
-    parameters, tensors = dict(model.named_parameters()), dict(model.named_tensors())
-    state, generator = snapshot(tensors), ag.random.get_state()
-    grads = {name: parameter.grad for name, parameter in parameters.items()}
+    # The parameters stay the model's own, since the loss may name them for a penalty.
+    trained = set(map(id, model.parameters()))
+    state = {id(t): ag.tensor(t) for _, t in model.named_tensors() if id(t) not in trained}
+    before, undo_draws = ag.Snapshot(model.parameters()), marked_draws(generators(model))
     try:
-        for name, module, _ in layers:
-            vars(module)["forward"] = partial(watched, name, module, module.forward)
         model.zero_grad()
         with ag.enable_grad():
-            output = model(start)
+            with twin_of(model, state) as twin:
+                for name, module in twin.named_modules():
+                    inner = module.modules()[1:]
+                    if module.parameters() and not any(part.parameters() for part in inner):
+                        vars(module)["forward"] = partial(watched, name, module, module.forward)
+                output = twin(start)
             output = _tracked(output) if isinstance(output, ag.Tensor) else output
             value = batch_loss(loss)(output, target)
+            for leaf in value.leaves():  # the loss may have parameters of its own
+                if isinstance(leaf, Parameter):
+                    before.add(leaf)
             value.backward()
         following = [*[call[2] for call in calls[1:]], output]
         reports = [
@@ -140,13 +144,8 @@ def explain(model: Module, loss: Loss, x: Any, y: Any) -> Explanation:
         ]
         return Explanation(value.item(), reports, _gradient(start), *_values_and_gradients(model))
     finally:
-        for _, module, own_forward in layers:
-            vars(module).pop("forward", None)
-            vars(module).update({"forward": own_forward} if own_forward else {})
-        for name, parameter in parameters.items():
-            parameter.grad = grads[name]
-        restore(tensors, state)
-        ag.random.set_state(generator)
+        before.restore()
+        undo_draws()
 
 
 def _tracked(value: Any) -> ag.Tensor:
@@ -164,7 +163,7 @@ def _gradient(tensor: ag.Tensor) -> Array | None:
 
 def _values_and_gradients(module: Module) -> tuple[State, dict[str, Array | None]]:
     parameters = dict(module.named_parameters())
-    return snapshot(parameters), {name: _gradient(p) for name, p in parameters.items()}
+    return values_of(parameters), {name: _gradient(p) for name, p in parameters.items()}
 
 
 def _layer(name: str, module: Module, z: ag.Tensor, a: ag.Tensor) -> Layer:

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,7 +12,11 @@ import autograd_lite as ag
 from .module import Parameter
 
 Shape = tuple[int, ...]
+Filled = TypeVar("Filled", bound=ag.Tensor)
 Initialiser = str | Callable[[Shape], Any]
+
+# While a checkpoint builds a layer: gives its next tensor, of this shape and class, from the file.
+supplier: ContextVar[Callable[[Shape, Any], Any] | None] = ContextVar("nn.supplier", default=None)
 
 
 def zeros(shape: Shape) -> ag.Tensor:
@@ -53,9 +58,24 @@ def parameter(init: Initialiser, shape: Shape, dtype: Any) -> Parameter:
     >>> nn.init.parameter("he", (3, 2), np.float32).shape
     (3, 2)
     """
+    return _filled(Parameter, init, shape, dtype)
+
+
+def buffer(init: Initialiser, shape: Shape, dtype: Any) -> ag.Tensor:
+    """The same for a Tensor that is saved with a model but not trained, such as a running mean.
+
+    >>> nn.init.buffer(np.ones, (2,), np.float64)
+    tensor([1., 1.])
+    """
+    return _filled(ag.Tensor, init, shape, dtype)
+
+
+def _filled(kind: type[Filled], init: Initialiser, shape: Shape, dtype: Any) -> Filled:
+    if (supply := supplier.get()) is not None:
+        return supply(shape, kind)  # type: ignore[no-any-return]
     if not callable(init) and init not in _BY_NAME:
         raise ValueError(f"init is one of {', '.join(_BY_NAME)} or a function, not {init!r}.")
-    result = Parameter((init if callable(init) else _BY_NAME[init])(shape), dtype=dtype)
+    result = kind((init if callable(init) else _BY_NAME[init])(shape), dtype=dtype)
     if result.shape != shape:
         raise ValueError(f"The initialiser was asked for shape {shape}, but gave {result.shape}.")
     return result

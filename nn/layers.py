@@ -11,7 +11,7 @@ import autograd_lite as ag
 from . import init as initialisers
 from .arguments import count, within
 from .init import Initialiser
-from .module import Module, Parameter
+from .module import Module
 
 Bias = bool | Literal["scalar"]
 
@@ -97,6 +97,10 @@ class Linear(Module):
         z = _linear(rows, weight) if bias is None else _linear(rows, weight, bias)
         return z if flat else z.reshape(*x.shape[:-1], outputs).copy()  # a view refuses `+=`
 
+    def _settings(self) -> dict[str, Any]:
+        bias = self.bias is not None and (True if self.bias.ndim else "scalar")
+        return {"in_features": self.in_features, "out_features": self.out_features, "bias": bias}
+
     def _describe(self) -> str:
         bias = ", bias=False" if self.bias is None else "" if self.bias.ndim else ", bias='scalar'"
         return f"{self.in_features}, {self.out_features}{bias}"
@@ -120,18 +124,38 @@ class Dropout(Module):
         dtype = x.dtype if x.dtype.kind == "f" else np.float64
         return x * (kept.astype(dtype) * (1 / (1 - self.p) if self.p < 1 else 0.0))
 
+    def _settings(self) -> dict[str, Any]:
+        return {"p": self.p}
+
     def _describe(self) -> str:
         return f"{self.p:g}"
 
 
 class _Normalisation(Module):
     def __init__(self, features: int, eps: float = 1e-5, *, dtype: Any = np.float32) -> None:
-        self.weight = Parameter(np.ones(count(features, "features")), dtype=dtype)
-        self.bias = Parameter(np.zeros(features), dtype=dtype)
+        shape = (count(features, "features"),)
+        self.weight = initialisers.parameter(np.ones, shape, dtype)
+        self.bias = initialisers.parameter(np.zeros, shape, dtype)
         self.eps = within(eps, "eps")
+
+    def _settings(self) -> dict[str, Any]:
+        return {"features": self.weight.size, "eps": self.eps}
 
     def _describe(self) -> str:
         return str(self.weight.size)
+
+
+def _centred(x: Any, axes: tuple[int, ...]) -> tuple[Any, Any, Any]:
+    """x - mean, the mean, and the variance, along `axes`.
+
+    They are measured from the first element. The mean of a large constant is off by its rounding,
+    which the division by a deviation near zero would blow up.
+    """
+    first = x.detach()[tuple(slice(1 if axis in axes else None) for axis in range(x.ndim))]
+    shifted = x - first
+    offset = shifted.mean(axes, keepdims=True)
+    centred = shifted - offset
+    return centred, first + offset, np.square(centred).mean(axes, keepdims=True)
 
 
 class LayerNorm(_Normalisation):
@@ -143,8 +167,7 @@ class LayerNorm(_Normalisation):
 
     def forward(self, x: Any) -> Any:
         x = _with_features(x, self.weight.size, self.weight.dtype, self)
-        centred = x - x.mean(-1, keepdims=True)
-        variance = np.square(centred).mean(-1, keepdims=True)
+        centred, _, variance = _centred(x, (x.ndim - 1,))
         return centred * (1 / np.sqrt(variance + self.eps)) * self.weight + self.bias
 
 
@@ -161,8 +184,11 @@ class BatchNorm(_Normalisation):
     ) -> None:
         super().__init__(features, eps, dtype=dtype)
         self.momentum = within(momentum, "momentum", 0, 1)
-        self.running_mean = ag.tensor(np.zeros(features, dtype))
-        self.running_var = ag.tensor(np.ones(features, dtype))
+        self.running_mean = initialisers.buffer(np.zeros, self.bias.shape, dtype)
+        self.running_var = initialisers.buffer(np.ones, self.bias.shape, dtype)
+
+    def _settings(self) -> dict[str, Any]:
+        return super()._settings() | {"momentum": self.momentum}
 
     def forward(self, x: Any) -> Any:
         x = _with_features(x, self.weight.size, self.weight.dtype, self)
@@ -173,16 +199,19 @@ class BatchNorm(_Normalisation):
                     f"BatchNorm needs two rows or more in training, but got shape {x.shape}. "
                     "Use a larger batch, or call model.eval() to predict."
                 )
-            mean = x.mean(axes)
-            centred = x - mean
-            variance = np.square(centred).mean(axes)
+            centred, mean, variance = _centred(x, axes)
             with ag.no_grad():
-                unbiased = variance * (rows / (rows - 1))
-                for running, value in ((self.running_mean, mean), (self.running_var, unbiased)):
-                    running.assign(running + self.momentum * (value - running))
+                self._track(mean.reshape(-1), variance.reshape(-1) * (rows / (rows - 1)))
         else:
             centred, variance = x - self.running_mean, self.running_var
         return centred * (self.weight / np.sqrt(variance + self.eps)) + self.bias
+
+    def _track(self, mean: Any, variance: Any) -> None:
+        moved = self.running_mean + self.momentum * (mean - self.running_mean)
+        # Rounding stops the average a few digits short of a constant feature's value.
+        stuck = (moved == self.running_mean) & (variance == 0) & (self.momentum > 0)
+        self.running_mean.assign(np.where(stuck, mean, moved))
+        self.running_var.assign(self.running_var + self.momentum * (variance - self.running_var))
 
 
 class Embedding(Module):
@@ -202,6 +231,9 @@ class Embedding(Module):
         indices = ag.astensor(indices)
         check_indices(indices, len(self.weight), "Embedding index")
         return self.weight[indices.astype(np.intp)]
+
+    def _settings(self) -> dict[str, Any]:
+        return dict(zip(("entries", "features"), self.weight.shape, strict=True))
 
     def _describe(self) -> str:
         return "{}, {}".format(*self.weight.shape)

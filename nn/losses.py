@@ -205,7 +205,7 @@ def _matched(prediction: Any, target: Any) -> tuple[Any, Any]:
 def _distributions(prediction: Any, target: Any) -> tuple[Any, Any]:
     """Logits, and checked target rows of their shape: boolean if they came from labels."""
     logits = _as_float(prediction)
-    target = target if isinstance(target, np.ndarray) else ag.astensor(target)
+    target = target if type(target) is np.ndarray else ag.astensor(target)
     shape = logits.shape
     labels = _shaped(target, shape[:-1]) if shape and target.dtype.kind in "fiub" else None
     if labels is not None and target.shape != shape:

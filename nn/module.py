@@ -1,16 +1,18 @@
 """A module is an object that holds tensors, and whose `forward` computes with them."""
 
+import copy
 import textwrap
-import threading
+import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
 
 import autograd_lite as ag
 
-from .state import State, mismatches, refuse, restore, snapshot
+from . import modes
+from .members import Holder, items, replace_members, walk
+from .state import Array, Problems, Skipped, State, as_array, mismatches, refuse, values_of
 
 
 class Parameter(ag.Tensor):
@@ -27,11 +29,12 @@ class Parameter(ag.Tensor):
         self.requires_grad = requires_grad
 
 
-class Module:
+class Module(Holder):
     """The base of every layer and model: set attributes in `__init__`, and write `forward`.
 
-    Parameters and modules are found in attributes, and inside lists, tuples and dicts there.
-    Any other Tensor held that way is saved with the model, but not trained.
+    Parameters and modules are found in attributes, in lists, tuples, dicts and dataclasses there,
+    and behind wrappers such as `ag.checkpoint(block)`. Any other Tensor or ndarray held that way
+    is saved with the model, but not trained.
 
     >>> class Residual(nn.Module):
     ...     def __init__(self):
@@ -42,7 +45,7 @@ class Module:
     ['layers.0.weight', 'layers.0.bias', 'layers.1.weight', 'layers.1.bias']
     """
 
-    training = True
+    _training = True
 
     def forward(self, *inputs: Any, **options: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} needs a method forward(self, x).")
@@ -50,19 +53,30 @@ class Module:
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         return self.forward(*inputs, **options)
 
-    def _members(self) -> Mapping[str, Any]:
-        return vars(self)
+    @property
+    def training(self) -> bool:
+        """Whether dropout and batch statistics are on. `fit` and `predict` overrule it."""
+        now = modes.current.get()
+        return self._training if now is None else now.get(id(self), now.get(None, self._training))
+
+    @training.setter
+    def training(self, mode: bool) -> None:
+        now = modes.current.get()
+        if now is None or not (id(self) in now or None in now):
+            self._training = bool(mode)
+        elif self.training != bool(mode):  # set by a `forward`, and so for this call only
+            modes.current.set({**now, id(self): bool(mode)})
 
     def named_modules(self) -> list[tuple[str, "Module"]]:
         """This module, named "", and every module in it, each once."""
-        return [(name, item) for name, item in _walk(self, "", {}) if isinstance(item, Module)]
+        return [(name, item) for name, item in walk(self) if isinstance(item, Module)]
 
     def modules(self) -> list["Module"]:
         return [module for _, module in self.named_modules()]
 
     def named_tensors(self) -> list[tuple[str, ag.Tensor]]:
-        """All that `state_dict` saves: parameters, and state such as running means."""
-        found = _walk(self, "", {})
+        """Parameters, and state such as running means."""
+        found = walk(self)
         return [
             (name, item) for name, item in found if isinstance(item, ag.Tensor) and item.is_leaf
         ]
@@ -97,15 +111,79 @@ class Module:
             parameter.grad = None
         return self
 
-    def state_dict(self) -> State:
-        """A copy of every tensor as an ndarray, by name. Later training does not change it."""
-        return snapshot(dict(self.named_tensors()))
+    def _stored(self) -> dict[str, ag.Tensor | Array]:
+        return {name: item for name, item in walk(self) if _is_stored(item)}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Copy all of `state` into the tensors, or raise with every mismatch and change nothing."""
-        tensors = dict(self.named_tensors())
-        refuse(mismatches(tensors, state), "The state")
-        restore(tensors, state)
+    def state_dict(self) -> State:
+        """A copy of every tensor and array, by name. Later training does not change it."""
+        return values_of(self._stored())
+
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> Skipped | None:
+        """Copy all of `state` into the model, or raise with every mismatch and change nothing.
+
+        With `strict=False`, copy what fits, and return the names of the rest.
+
+        >>> nn.Linear(2, 1).load_state_dict({"weight": [[1.0, 2.0]]}, strict=False)
+        Skipped(missing_keys=['bias'], unexpected_keys=[], mismatched_keys=[])
+        """
+        problems = self._mismatches(state, lenient=strict)
+        if strict:
+            refuse(problems, "The state")
+        self._take({name: value for name, value in state.items() if name not in problems})
+        return None if strict else Skipped.of(problems)
+
+    def _mismatches(self, state: Mapping[str, Any], lenient: bool) -> Problems:
+        """If `lenient`, the state may be PyTorch's or release 0.1.0's, which have no ndarrays."""
+        held = self._stored()
+        problems = mismatches(held, state)
+        for name in list(problems):
+            if name.endswith("num_batches_tracked") and name not in held:
+                twin = name.removesuffix("num_batches_tracked") + "running_mean"
+                if twin in held:  # PyTorch's BatchNorm counts batches, and ours has no need to
+                    del problems[name]
+        absent = [k for k, v in held.items() if k not in state and not isinstance(v, ag.Tensor)]
+        if lenient and absent and len(absent) == len(problems):
+            warnings.warn(
+                f"The model's arrays {absent} were not saved, and keep their present values. "
+                "Check that the model was built with the same ones, and save it again.",
+                stacklevel=3,
+            )
+            return {}
+        return problems
+
+    def _take(self, state: Mapping[str, Any]) -> None:
+        """An ndarray is replaced and not overwritten, since the user may hold it too."""
+        arrays = {}
+        for name, old in self._stored().items():
+            if name in state and isinstance(old, ag.Tensor):
+                old.assign(state[name])
+            elif name in state and not np.array_equal(new := as_array(state[name]), old):
+                arrays[id(old)] = new.astype(
+                    old.dtype if old.dtype.kind == new.dtype.kind else new.dtype
+                )
+        if arrays:
+            replace_members(self.modules(), arrays)
+
+    def _settings(self) -> dict[str, Any]:
+        """The arguments that build a layer of ours again, apart from its values and dtype."""
+        return {}
+
+    def __setstate__(self, state: Any) -> None:
+        attributes, slots = state if isinstance(state, tuple) else (state, {})
+        vars(self).update(attributes or {})
+        if "training" in vars(self) and isinstance(type(self).training, property):  # from 0.1.0
+            self._training = vars(self).pop("training")
+        for name, value in slots.items():
+            setattr(self, name, value)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Python would share functions, and so the block inside `ag.checkpoint(block)`."""
+        twin: Self = copy._reconstruct(self, memo, *self.__reduce_ex__(4))  # type: ignore[attr-defined]
+        if any(callable(item) and not isinstance(item, Module) for _, item in walk(twin)):
+            parts = [item for _, item in walk(self) if isinstance(item, Module) or _is_stored(item)]
+            copies = {id(part): copy.deepcopy(part, memo) for part in parts}
+            replace_members([x for x in copies.values() if isinstance(x, Module)], copies)
+        return twin
 
     def _describe(self) -> str:
         """The settings that `repr` shows between the parentheses."""
@@ -115,26 +193,14 @@ class Module:
         return _outline(self, {id(self): self})
 
 
-def _walk(value: Any, name: str, seen: dict[int, Any]) -> Iterator[tuple[str, Any]]:
-    """Every module and tensor in `value`, depth first, with its dotted name."""
-    seen[id(value)] = value
-    if isinstance(value, (Module, ag.Tensor)):
-        yield name, value
-    for key, item in _items(value):
-        if isinstance(item, (Module, ag.Tensor, dict, list, tuple)) and id(item) not in seen:
-            yield from _walk(item, f"{name}.{key}" if name else str(key), seen)
-
-
-def _items(value: Any) -> Any:
-    if isinstance(value, Module):
-        return value._members().items()
-    if isinstance(value, dict):
-        return value.items()
-    return enumerate(value) if isinstance(value, (list, tuple)) else ()
+def _is_stored(item: Any) -> bool:
+    if isinstance(item, ag.Tensor):
+        return item.is_leaf
+    return type(item) is np.ndarray and item.dtype.kind in "fiub" and item.itemsize <= 8
 
 
 def _children(value: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, item in _items(value):
+    for key, item in items(value):
         if isinstance(item, Module) or (callable(item) and str(key).isdigit()):
             yield f"{prefix}{key}", item
         else:
@@ -147,7 +213,9 @@ def _outline(module: Module, outer: dict[int, Module]) -> str:
         if isinstance(child, Module) and id(child) not in outer:
             lines += f"{name}: {_outline(child, {**outer, id(child): child})}\n"
         else:
-            lines += f"{name}: {getattr(child, '__name__', type(child).__name__)}\n"
+            inner = getattr(child, "__wrapped__", getattr(child, "__self__", child))
+            shown = inner if isinstance(inner, Module) else child
+            lines += f"{name}: {getattr(shown, '__name__', type(shown).__name__)}\n"
     inside = f"\n{textwrap.indent(lines, '  ')}" if lines else module._describe()
     parameters = module.parameters()
     total = sum(parameter.size for parameter in parameters)
@@ -160,69 +228,3 @@ def float_dtype(model: Any) -> np.dtype[Any] | None:
     """The widest dtype among the model's parameters, or None if it has none."""
     dtypes = {p.dtype for p in model.parameters()} if isinstance(model, Module) else set()
     return np.result_type(*dtypes) if dtypes else None
-
-
-@contextmanager
-def in_mode(model: Any, training: bool) -> Iterator[None]:
-    """Train or eval mode for a while. Afterwards each module is back in its own mode."""
-    modules = model.modules() if isinstance(model, Module) else []
-    changed = [module for module in modules if module.training != training]
-    try:
-        for module in changed:
-            module.training = training
-        yield
-    finally:
-        for module in changed:
-            module.training = not training
-
-
-_substituting = threading.RLock()
-
-
-def call(model: Module, parameters: Mapping[str, Any], *inputs: Any, **options: Any) -> Any:
-    """`model(*inputs)` with some or all of its tensors replaced, by name, for the transforms.
-
-    The model holds the substitutes while it runs, so another thread should not use it meanwhile.
-
-    >>> model = nn.Linear(2, 1)
-    >>> total = lambda parameters: nn.call(model, parameters, [[3.0, 4.0]]).sum()
-    >>> ag.grad(total)(model.state_dict())["weight"]
-    array([[3., 4.]], dtype=float32)
-    """
-    with _substituting:
-        tensors = dict(model.named_tensors())
-        substitutes = {}
-        for name, value in dict(parameters).items():
-            if name not in tensors:
-                raise ValueError(f"The model has no {name!r}. It has {', '.join(tensors)}.")
-            substitute = substitutes[id(tensors[name])] = ag.astensor(value)
-            if substitute.shape != tensors[name].shape:
-                raise ValueError(
-                    f"{name} has shape {substitute.shape}, but must have shape "
-                    f"{tensors[name].shape}."
-                )
-        swaps = [
-            (module, name, value, new)
-            for module in model.modules()
-            for name, value in vars(module).items()
-            if (new := _substituted(value, substitutes)) is not value
-        ]
-        try:
-            for module, name, _, new in swaps:
-                setattr(module, name, new)
-            return model(*inputs, **options)
-        finally:
-            for module, name, value, _ in swaps:
-                setattr(module, name, value)
-
-
-def _substituted(value: Any, substitutes: dict[int, ag.Tensor]) -> Any:
-    """`value` with its tensors replaced. A container that holds none is returned as it is."""
-    if not isinstance(value, dict | list | tuple):
-        return substitutes.get(id(value), value)
-    items = {key: _substituted(item, substitutes) for key, item in _items(value)}
-    if all(item is value[key] for key, item in items.items()):
-        return value
-    if isinstance(value, dict):
-        return items
-    return getattr(value, "_make", type(value))(items.values())

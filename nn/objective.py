@@ -2,7 +2,7 @@
 
 import contextlib
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,9 @@ import numpy as np
 import autograd_lite as ag
 
 from .data import Table
-from .module import Module, in_mode
+from .draws import generators, marked_draws
+from .modes import EVAL, in_modes
+from .module import Module, Parameter
 from .prediction import rows_at_once
 from .state import Array, as_array
 
@@ -47,6 +49,19 @@ def batch_loss(loss: Loss) -> Loss:
     return scalar
 
 
+def require_found(model: Module, prediction: Any, known: Collection[int]) -> None:
+    """Refuse a Parameter behind `prediction` that the model does not list. `known` are some ids."""
+    leaves = prediction.leaves() if isinstance(prediction, ag.Tensor) else []
+    for leaf in leaves:
+        stray = id(leaf) not in known and isinstance(leaf, Parameter)
+        if stray and all(leaf is not parameter for parameter in model.parameters()):
+            raise ValueError(
+                f"forward uses a Parameter of shape {leaf.shape} that is not among "
+                "model.parameters(), so it would be neither trained nor saved. A function or an "
+                "object hides it: keep it, or its layer, in an attribute of the model too."
+            )
+
+
 def try_out(model: Module, loss: Loss, table: Table, size: int) -> None:
     """Run the rows where a bad label or index would be, so that it is refused before training."""
     x, y = table.sources[:2]
@@ -62,9 +77,9 @@ def try_out(model: Module, loss: Loss, table: Table, size: int) -> None:
         _refuse_broadcasting(loss, prediction, y.read(suspects), rest[0].shape)
         return None
 
-    generator = ag.random.get_state()
+    undo_draws = marked_draws(generators(model))
     try:
-        with in_mode(model, False), np.errstate(all="ignore"):
+        with in_modes(EVAL), np.errstate(all="ignore"):
             # In batches of the real size, so that a message about shapes names the real ones.
             for start in range(0, len(suspects), size):
                 rows = suspects[start : start + size]
@@ -76,7 +91,7 @@ def try_out(model: Module, loss: Loss, table: Table, size: int) -> None:
                         raise error
                     raise ValueError(f"In row {row} of {x.name} and {y.name}: {error}") from None
     finally:
-        ag.random.set_state(generator)
+        undo_draws()
 
 
 def _refuse_broadcasting(loss: Loss, prediction: Any, targets: Array, shape: Any) -> None:
@@ -111,7 +126,7 @@ def evaluate(
 ) -> dict[str, float]:
     """The mean loss and each metric, in eval mode."""
     total, rows, predictions, targets = 0.0, 0, [], []
-    with in_mode(model, False), ag.no_grad(), np.errstate(all="ignore"):
+    with in_modes(EVAL), ag.no_grad(), np.errstate(all="ignore"):
         for table in tables:
             size = rows_at_once(table.sources[0])
             for start in range(0, table.length, size):

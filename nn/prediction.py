@@ -9,7 +9,8 @@ import autograd_lite as ag
 
 from .arguments import count
 from .data import BLOCK_BYTES, Source
-from .module import Module, float_dtype, in_mode
+from .modes import EVAL, in_modes
+from .module import Module, float_dtype
 from .state import Array, as_array
 
 # Costs, in the time of one multiply-add. A compile pays once eager code would take about 0.3 s.
@@ -24,7 +25,7 @@ def rows_at_once(source: Source) -> int:
 def predict(model: Module, x: Any, batch_size: int | None = None) -> Array:
     """The model's output for each row of `x`, computed in batches, in eval mode, with no graph.
 
-    `x` is anything that `nn.fit` takes as features. The model returns to the mode it was in.
+    `x` is anything that `nn.fit` takes as features. Threads can share the model.
 
     >>> nn.predict(nn.MLP([4, 8, 3]), np.ones((10, 4))).shape
     (10, 3)
@@ -37,7 +38,7 @@ def predict(model: Module, x: Any, batch_size: int | None = None) -> Array:
     compiled: Callable[..., Any] = model
     if cost > _WORTH_COMPILING and length > 8 * size:
         compiled = ag.jit(model)
-    with in_mode(model, False), ag.no_grad():
+    with in_modes(EVAL), ag.no_grad():
         for start in range(0, max(length, 1), size):
             rows = source.read(slice(start, start + size))
             output = (compiled if len(rows) == size else model)(rows)

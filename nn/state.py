@@ -1,7 +1,7 @@
 """A state is a flat dict from names to arrays. Loading one is all or nothing."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -9,49 +9,79 @@ import autograd_lite as ag
 
 Array = np.ndarray[Any, Any]
 State = dict[str, Array]
-Change = tuple[ag.Tensor, ag.Tensor]  # a tensor, and a value for it
+Problems = dict[str, str]  # for each name that cannot be loaded, the rest of a sentence about it
+
+MISSING, EXTRA = "is missing", "is extra"
+
+
+class Skipped(NamedTuple):
+    """What `strict=False` left out: the model's names that were not given, the given names that
+    the model lacks, and those of another shape or dtype."""
+
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+    mismatched_keys: list[str]
+
+    @classmethod
+    def of(cls, problems: Problems) -> Self:
+        skipped = cls([], [], [])
+        for name, problem in problems.items():
+            skipped[{MISSING: 0, EXTRA: 1}.get(problem, 2)].append(name)
+        return skipped
+
+
+class Cache(dict[str, Any]):
+    """What an object keeps only for speed. A copy or a pickle of it starts empty."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Cache, ()
+
+
+def refuse_mask(values: Any, name: str) -> None:
+    """NumPy drops the mask when it converts a masked array, or a list of masked rows."""
+    for part in values if isinstance(values, list | tuple) else [values]:
+        if hasattr(part, "filled") and np.ma.is_masked(part):
+            raise ValueError(
+                f"{name} has masked values, and the mask would be lost. Fill them, as with "
+                ".filled(0), or drop their rows."
+            )
 
 
 def as_array(value: Any) -> Array:
-    return value.numpy() if isinstance(value, ag.Tensor) else np.asarray(value)
+    if isinstance(value, ag.Tensor):
+        return value.numpy()
+    refuse_mask(value, "An array")
+    return np.asarray(value)
 
 
-def snapshot(tensors: Mapping[str, ag.Tensor]) -> State:
-    return {name: tensor.numpy() for name, tensor in tensors.items()}
+def values_of(held: Mapping[str, ag.Tensor | Array]) -> State:
+    return {k: v.numpy() if isinstance(v, ag.Tensor) else v.copy() for k, v in held.items()}
 
 
-def mismatches(expected: Mapping[str, Any], state: Mapping[str, Any]) -> list[str]:
-    """One line for each entry of `state` that is missing, extra, or unlike the expected one."""
-    problems = [f"{name} is missing" for name in expected if name not in state]
+def mismatches(expected: Mapping[str, ag.Tensor | Array], state: Mapping[str, Any]) -> Problems:
+    """A Tensor keeps its shape and dtype. An ndarray is replaced, by any array of numbers."""
+    problems = {name: MISSING for name in expected if name not in state}
     for name, value in state.items():
         wanted, given = expected.get(name), as_array(value)
         if wanted is None:
-            problems.append(f"{name} is extra")
+            problems[name] = EXTRA
+        elif given.dtype.kind in "fiub" and not isinstance(wanted, ag.Tensor):
+            continue
         elif given.shape != wanted.shape:
-            problems.append(f"{name} has shape {given.shape}, but must have shape {wanted.shape}")
+            problems[name] = f"has shape {given.shape}, but must have shape {wanted.shape}"
         elif not np.can_cast(given.dtype, wanted.dtype, "same_kind"):
-            problems.append(f"{name} is {given.dtype}, which does not fit {wanted.dtype}")
+            problems[name] = f"is {given.dtype}, which does not fit {wanted.dtype}"
         elif given.dtype.kind == "f" and given.itemsize > wanted.itemsize:
             largest = np.abs(given).max(initial=0, where=np.isfinite(given))
             if largest > np.finfo(wanted.dtype).max:
-                problems.append(f"{name} holds {largest:.3g}, too large for {wanted.dtype}")
+                problems[name] = f"holds {largest:.3g}, too large for {wanted.dtype}"
     return problems
 
 
-def refuse(problems: list[str], what: str) -> None:
+def refuse(problems: Problems, what: str) -> None:
     if problems:
-        lines = "".join(f"\n  {problem}" for problem in problems)
+        lines = "".join(f"\n  {name} {problem}" for name, problem in problems.items())
         raise ValueError(
             f"{what} does not fit, so nothing was loaded. Build the same model and optimizer "
-            f"as were saved.{lines}"
+            f"as were saved, or pass strict=False to load what fits.{lines}"
         )
-
-
-def restore(tensors: Mapping[str, ag.Tensor], state: Mapping[str, Any]) -> None:
-    for name, tensor in tensors.items():
-        tensor.assign(state[name])
-
-
-def assign_all(changes: Iterable[Change]) -> None:
-    for tensor, value in changes:
-        tensor.assign(value)

@@ -1,7 +1,7 @@
 """Takes training steps, many to a native call, and goes back when one of them fails."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,11 +9,13 @@ import numpy as np
 import autograd_lite as ag
 
 from .data import Chunk
+from .draws import generators, marked_draws
+from .modes import Modes, in_modes
 from .module import Module
-from .objective import Loss, batch_loss
+from .objective import Loss, batch_loss, require_found
 from .optim import LBFGS, Optimizer, clip_grad_norm
 from .schedules import Schedule
-from .state import Array, Change, assign_all
+from .state import Array, Cache
 
 _NOT_FINITE = "the loss became"
 
@@ -29,12 +31,15 @@ def _step_functions(
     trained = set(map(id, optimizer.parameters))
     parameters = (*optimizer.parameters, *[p for p in model.parameters() if id(p) not in trained])
     loss = batch_loss(loss)
+    known = frozenset(map(id, model.parameters()))
     message = _NOT_FINITE + " {}"
 
     def backward(rows: Any, x: Any, y: Any, weights: Any = None) -> Any:
         for parameter in parameters:
             parameter.grad = None
-        value = loss(model(x[rows]), y[rows], None if weights is None else weights[rows])
+        prediction = model(x[rows])
+        require_found(model, prediction, known)
+        value = loss(prediction, y[rows], None if weights is None else weights[rows])
         value.backward()
         if clip_norm is not None:
             clip_grad_norm(optimizer.parameters, clip_norm)
@@ -70,23 +75,27 @@ def _step_functions(
     return step, ag.jit(step)
 
 
-class _LastFit:
-    """An optimizer keeps its latest step functions, so that a further fit need not record again."""
+_LastFit = Cache
 
-    def __init__(self, settings: Any = None, functions: Any = None) -> None:
-        self.settings, self.functions = settings, functions
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _LastFit, ()  # a copy belongs to another model
+def _training_modes(model: Module, optimizer: Optimizer) -> Modes:
+    """For a model in eval mode: all of it trains, but for the parts with nothing left to learn."""
+    trained = {id(parameter) for parameter in optimizer.parameters if parameter.requires_grad}
+    modes: dict[int | None, bool] = dict.fromkeys(map(id, model.modules()), True)
+    for part in model.modules()[1:]:
+        if (own := part.parameters()) and trained.isdisjoint(map(id, own)):
+            for module in part.modules():
+                modes.pop(id(module), None)
+    return modes
 
 
 class _Mark(NamedTuple):
     """All that changes in training, as it was before `chunk`."""
 
     chunk: Chunk
-    weights: list[Change]
+    weights: ag.Snapshot
     restore_optimizer: Callable[[], None]
-    generator: Array
+    undo_draws: Callable[[], None]
 
 
 class Stepper:
@@ -104,11 +113,12 @@ class Stepper:
         scheduled = schedule is not None
         # The functions hold these objects, so no id can be reused while it is noted here.
         settings = (*map(id, (model, *model.parameters())), loss, clip_norm, scheduled)
-        last = vars(optimizer).get("_last_fit", _LastFit())
-        if last.settings != settings:
+        if optimizer._cache.get("settings") != settings:
             functions = _step_functions(model, loss, optimizer, clip_norm, scheduled)
-            last = vars(optimizer)["_last_fit"] = _LastFit(settings, functions)
-        self._eager, self._compiled = last.functions
+            optimizer._cache.update(settings=settings, functions=functions)
+        self._eager, self._compiled = optimizer._cache["functions"]
+        # A model in train mode may have parts that were set to eval on purpose.
+        self._switches_modes = not model.training
         self._model = model
         self.find_tensors()
         self._size = max(sum(parameter.size for parameter in model.parameters()), 1)
@@ -120,19 +130,44 @@ class Stepper:
     def find_tensors(self) -> None:
         """Note what training changes: the model's tensors, and any that the loss has of its own."""
         held = [tensor for _, tensor in self._model.named_tensors()] + self._optimizer.parameters
-        self._tensors = list({id(tensor): tensor for tensor in held}.values())
+        self._tensors, self._generators = held, generators(self._model)
+        cache = self._optimizer._cache
+        modes = _training_modes(self._model, self._optimizer) if self._switches_modes else None
+        if "modes" not in cache or cache["modes"] != modes:  # compiled steps know the object
+            cache["modes"] = modes
+        self._modes = cache["modes"]
 
-    def weights(self) -> list[Change]:
-        """Those tensors' present values, for `assign_all`. Only what then changes gets copied."""
-        return [(tensor, tensor.detach()) for tensor in self._tensors]
+    def marked_weights(self) -> Callable[[], None]:
+        """A function that brings back the present weights. What is frozen by then stays so."""
+        tensors, saved = self._tensors, ag.Snapshot(self._tensors)
+
+        def go_back() -> None:
+            flags = [tensor.requires_grad for tensor in tensors]
+            saved.restore()
+            for tensor, flag in zip(tensors, flags, strict=True):
+                tensor.requires_grad = flag
+
+        return go_back
 
     def most_steps(self, batch_size: int) -> int:
         """A chunk of at most about 0.5 s: cheap to mark, and little to lose."""
         return int(min(max(4e10 // (self._size * (batch_size + 16)), 1), 2**16))
 
-    def run(self, chunk: Chunk) -> float:
-        """Take the chunk's steps, and return the sum over its rows of their batch's loss."""
-        mark = _Mark(chunk, self.weights(), self._optimizer.marked(), ag.random.get_state())
+    def run(self, chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, float]]:
+        """Take each chunk's steps, and give the sum over its rows of their batch's loss."""
+        taken, undo_shuffle = self._optimizer.steps, marked_draws(self._generators)
+        try:
+            for chunk in chunks:
+                yield chunk, self._run(chunk)
+        except BaseException:
+            if self._optimizer.steps == taken:
+                undo_shuffle()
+            raise
+
+    def _run(self, chunk: Chunk) -> float:
+        self._optimizer.zero_grad()
+        weights, draws = ag.Snapshot(self._tensors), marked_draws(self._generators)
+        mark = _Mark(chunk, weights, self._optimizer.marked(), draws)
         try:
             losses = self._take(chunk, chunk.steps)
             if not self._finite():  # no later loss may come to show it
@@ -163,7 +198,7 @@ class Stepper:
             rates.append(np.array([*map(self._schedule, range(taken, taken + count))], float))
         eager, whole = max(self._eager_steps - taken, 0), min(len(batches), count)
         position = 0
-        with np.errstate(all="ignore"), ag.enable_grad():
+        with np.errstate(all="ignore"), ag.enable_grad(), in_modes(self._modes):
             while position < count:
                 if eager <= position < whole - 1 and hasattr(self._compiled, "scan"):
                     sequences = [sequence[position:whole] for sequence in (*rates, batches)]
@@ -182,10 +217,9 @@ class Stepper:
 
     def _go_back(self, mark: _Mark) -> None:
         """This allocates nothing, since the cause may be a lack of memory."""
-        self._optimizer.zero_grad()
-        assign_all(mark.weights)
+        mark.weights.restore()
         mark.restore_optimizer()
-        ag.random.set_state(mark.generator)
+        mark.undo_draws()
 
     def _replay(self, mark: _Mark, completed: int) -> None:
         """Reach the weights that the last completed step started from, whose loss was finite.

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
@@ -11,11 +12,10 @@ import numpy as np
 from .arguments import count, within
 from .feed import Feed, holds_batches
 from .history import History
-from .module import Module, in_mode
+from .module import Module
 from .objective import Loss, batch_loss, evaluate
 from .optim import LBFGS, Adam, Optimizer
 from .schedules import Schedule
-from .state import assign_all
 from .steps import Stepper
 
 
@@ -63,7 +63,8 @@ def fit(
     >>> history.loss[2] < history.loss[0]
     True
     """
-    optimizer = _optimizer_for(model, optimizer)
+    if not isinstance(model, Module):
+        raise TypeError(f"fit trains an nn.Module, not a {type(model).__name__}.")
     epochs, min_delta = count(epochs, "epochs", 0), within(min_delta, "min_delta")
     patience = None if patience is None else count(patience, "patience")
     tolerance = -math.inf if tolerance is None else within(tolerance, "tolerance", -math.inf)
@@ -88,15 +89,14 @@ def fit(
         held_out.require_columns_of(training)
         held_out.try_out(loss, min(size, 32))
 
+    optimizer = _optimizer_for(model, optimizer)  # now that a first call has made any late layers
     stepper = Stepper(model, given_loss, optimizer, schedule, clip_norm)
     history, best, lowest, to_beat, waited = History(), None, math.inf, math.inf, 0
-    # A model in train mode may have parts that were set to eval on purpose.
-    mode = contextlib.nullcontext() if model.training else in_mode(model, True)
-    with mode, _progress_bar(progress, epochs) as bar:
+    with _progress_bar(progress, epochs) as bar:
         for epoch in range(epochs):
             total, rows = 0.0, 0
-            for chunk in training.chunks(size, shuffle, stepper.most_steps):
-                total += stepper.run(chunk)
+            for chunk, part in stepper.run(training.chunks(size, shuffle, stepper.most_steps)):
+                total += part
                 rows += chunk.batches.size + len(chunk.last)
                 if bar is not None and training.table is not None:
                     bar.update(epoch + rows / training.table.length - bar.n)
@@ -112,7 +112,7 @@ def fit(
             watched = (history.val_loss or history.loss)[-1]
             if watched < lowest:
                 lowest, history.best_epoch = watched, epoch
-                best = stepper.weights() if patience and restore_best else None
+                best = stepper.marked_weights() if patience and restore_best else None
             to_beat, waited = (
                 (watched - min_delta, 0) if watched < to_beat else (to_beat, waited + 1)
             )
@@ -131,14 +131,12 @@ def fit(
             if history.stopped:
                 break
     if best is not None:
-        assign_all(best)
+        best()
     history.stopped = history.stopped or "epochs"
     return history
 
 
 def _optimizer_for(model: Module, optimizer: Optimizer | None) -> Optimizer:
-    if not isinstance(model, Module):
-        raise TypeError(f"fit trains an nn.Module, not a {type(model).__name__}.")
     if optimizer is None:
         optimizer = Adam(model.parameters())
     if not isinstance(optimizer, Optimizer):
@@ -153,6 +151,12 @@ def _optimizer_for(model: Module, optimizer: Optimizer | None) -> Optimizer:
         raise ValueError(
             "The optimizer holds none of this model's parameters, so nothing would be trained. "
             "Make it from model.parameters()."
+        )
+    if left_out := [name for name, p in model.named_parameters() if id(p) in own - trained]:
+        warnings.warn(
+            f"The optimizer does not hold {', '.join(left_out)}, which will not be trained. Make "
+            "it from model.parameters(), and freeze() what should stay as it is.",
+            stacklevel=3,
         )
     return optimizer
 

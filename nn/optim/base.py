@@ -8,8 +8,8 @@ import numpy as np
 import autograd_lite as ag
 
 from ..module import Module
-from ..state import Change, State, assign_all, mismatches, refuse, restore, snapshot
-from .settings import Group, Settings, updating
+from ..state import Cache, Problems, State, as_array, mismatches, refuse, values_of
+from .settings import Group, Settings, Updating, updating
 
 
 class Optimizer(Settings):
@@ -34,14 +34,9 @@ class Optimizer(Settings):
         self.parameters = [parameter for group in self.groups for parameter in group.parameters]
         if not self.parameters:
             raise ValueError("There are no parameters to optimise. Pass model.parameters().")
-        self._saved = {"steps": self._steps, **self.tensors}
-        for number, group in enumerate(self.groups):
-            group.shared = _as_tensors(self._shared_state(group))
+        for group in self.groups:
             group.states = [_as_tensors(self.initial_state(p)) for p in group.parameters]
-            named = {**group.tensors, "lr_ratio": group._rate_ratio, **group.shared}
-            for position, state in enumerate(group.states):
-                named |= {f"{position}.{name}": tensor for name, tensor in state.items()}
-            self._saved |= {f"groups.{number}.{name}": tensor for name, tensor in named.items()}
+        self._cache = Cache()
 
     def initial_state(self, parameter: ag.Tensor) -> Mapping[str, Any]:
         """The arrays that `update` keeps for this parameter, by name."""
@@ -58,18 +53,25 @@ class Optimizer(Settings):
             "returns the new value by itself."
         )
 
-    def __init_subclass__(cls) -> None:
-        if "update" in vars(cls):  # the built-in optimizers have fused loops, which never call it
-            cls._changes = Optimizer._changes  # type: ignore[method-assign]
+    def exact(self, name: str) -> ag.Tensor:
+        """In `update`: a hyperparameter in float64, for a difference such as 1 - 0.999."""
+        return self._group().tensors[name]
 
-    def _shared_state(self, group: Group) -> Mapping[str, Any]:
-        return {}
+    def uses(self, name: str) -> bool:
+        """In `update`: False if this momentum, nesterov, weight_decay or shrink is 0."""
+        return self._group().nonzero[name]
+
+    def _group(self) -> Settings:
+        now = updating.get()
+        return now.group if now is not None and now.optimizer is self else self
 
     @property
     def steps(self) -> Any:
         """How many steps were taken. In `update` it is a Tensor that includes the current one."""
         now = updating.get()
-        return self._steps.item() if now is None else (self._steps + 1).astype(now[2])
+        if now is None or now.optimizer is not self:
+            return self._steps.item()
+        return (self._steps + 1).astype(now.dtype)
 
     def zero_grad(self) -> None:
         """Set every parameter's `.grad` to None."""
@@ -78,25 +80,27 @@ class Optimizer(Settings):
 
     def step(self) -> Any:
         """Move each parameter that has a gradient and is not frozen, once. All move, or none."""
-        with ag.no_grad():
-            changes = [(self._steps, self._steps + 1)]
-            for group in self.groups:
-                gradients = [p.grad if p.requires_grad else None for p in group.parameters]
-                changes += self._changes(group, gradients)
-            try:
-                assign_all(changes)
-            except KeyboardInterrupt:
-                assign_all(changes)
-                raise
+        self._update_all()
 
-    def _changes(self, group: Group, gradients: list[Any]) -> Iterator[Change]:
+    def _update_all(self) -> None:
+        before = ag.Snapshot([self._steps])
+        try:
+            with ag.no_grad():
+                changes = [pair for group in self.groups for pair in self._changes(group, before)]
+                for tensor, value in [*changes, (self._steps, self._steps + 1)]:
+                    tensor.assign(value)
+        except BaseException:
+            before.restore()
+            raise
+
+    def _changes(self, group: Group, before: ag.Snapshot) -> Iterator[tuple[ag.Tensor, ag.Tensor]]:
         """Each tensor that this step changes in the group, with its new value."""
-        for parameter, gradient, state in zip(
-            group.parameters, gradients, group.states, strict=True
-        ):
-            if gradient is None:
+        for parameter, state in zip(group.parameters, group.states, strict=True):
+            if not parameter.requires_grad or (gradient := parameter.grad) is None:
                 continue
-            token = updating.set((self, group.tensors, parameter.dtype))
+            for tensor in (parameter, *state.values()):
+                before.add(tensor)
+            token = updating.set(Updating(self, group, parameter.dtype))
             try:
                 new_state = dict(state)
                 value = self.update(parameter, gradient, new_state)
@@ -108,38 +112,82 @@ class Optimizer(Settings):
                     f"initial_state gave: {list(state)}."
                 )
             for tensor, new in [(parameter, value), *((state[k], new_state[k]) for k in state)]:
-                yield tensor, tensor.detach().assign(new)  # which checks it, and takes a copy
+                if new is not tensor:
+                    yield tensor, ag.tensor(new)  # a copy, for `state["last"] = parameter`
+
+    def _set(self, name: str, value: ag.Tensor, nonzero: bool) -> None:
+        for group in self.groups if name == "lr" else ():
+            if group._own[name]:
+                group.require_proportion()
+        super()._set(name, value, nonzero)
+        for group in self.groups:
+            group.follow(name, value, nonzero)
+
+    # Saving
+
+    def _named_tensors(self) -> dict[str, ag.Tensor]:
+        named = {"steps": self._steps, **self.tensors}
+        for number, group in enumerate(self.groups):
+            own = {**group.tensors, "lr_ratio": group._rate_ratio}
+            for position, state in enumerate(group.states):
+                own |= {f"{position}.{name}": tensor for name, tensor in state.items()}
+            named |= {f"groups.{number}.{name}": tensor for name, tensor in own.items()}
+        return named
+
+    def _own_flags(self) -> dict[str, ag.Tensor]:
+        """For each group, which of the hyperparameters it has set for itself."""
+        flags = [ag.tensor(list(group._own.values())) for group in self.groups]
+        return {f"groups.{number}.own": own for number, own in enumerate(flags)}
 
     def marked(self) -> Callable[[], None]:
         """A function that takes the optimizer back to its present state, allocating nothing."""
-        saved = [(tensor, tensor.detach()) for tensor in self._saved.values()]
+        saved = ag.Snapshot(self._named_tensors().values())
 
         def go_back() -> None:
-            assign_all(saved)
+            saved.restore()
             for settings in (self, *self.groups):
                 settings._find_zeros()
 
         return go_back
 
-    def _set(self, name: str, value: ag.Tensor, nonzero: bool) -> None:
-        super()._set(name, value, nonzero)
-        for group in self.groups:
-            group.follow(name, value, nonzero)
-
     def state_dict(self) -> State:
         """A copy of the step count, the hyperparameters and the state, as ndarrays by name."""
-        return snapshot(self._saved)
+        return values_of(self._named_tensors() | self._own_flags())
 
-    def mismatches(self, state: Mapping[str, Any]) -> list[str]:
-        """What keeps `state` from loading, one line for each entry."""
-        return mismatches(self._saved, state)
+    def mismatches(self, state: Mapping[str, Any]) -> Problems:
+        """What keeps `state` from loading, by name."""
+        return mismatches(self._named_tensors() | self._own_flags(), self._upgraded(state))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Take over all of `state`, or raise with every mismatch and change nothing."""
         refuse(self.mismatches(state), "The optimizer's state")
-        restore(self._saved, state)
+        state = self._upgraded(state)
+        for name, tensor in self._named_tensors().items():
+            tensor.assign(state[name])
+        for group, name in zip(self.groups, self._own_flags(), strict=True):
+            group._own = dict(zip(group._own, as_array(state[name]).tolist(), strict=True))
+            group._own["lr"] |= group.lr != self.lr
         for settings in (self, *self.groups):
             settings._find_zeros()
+
+    def _upgraded(self, state: Mapping[str, Any]) -> dict[str, Any]:
+        """Release 0.1.0 saved no flags, and kept Adam's counts in one array for each group."""
+        upgraded = {**self._own_flags(), **state}
+        for number, group in enumerate(self.groups):
+            counts = as_array(upgraded.pop(f"groups.{number}.counts", ())).ravel()
+            if group.states and "count" in group.states[0]:
+                upgraded |= {f"groups.{number}.{i}.count": count for i, count in enumerate(counts)}
+        return upgraded
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes, _cache=Cache())
+        vars(self).pop("_last_fit", None)
+        if vars(self).pop("_saved", None):  # a pickle of release 0.1.0
+            for group in self.groups:
+                group._own["lr"] = group.lr != self.lr
+                counts = vars(group).pop("shared").get("counts", ())
+                for state, count in zip(group.states, counts, strict=False):
+                    state.setdefault("count", ag.tensor(count.item()))
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={getattr(self, name)}" for name in self.tensors)

@@ -1,32 +1,49 @@
 """Optimizers that take one gradient a step. Defaults and numbers are PyTorch's."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 import autograd_lite as ag
 
-from ..state import Change
-from . import updates
 from .base import Optimizer
-from .settings import Group
 
 
 def _zeros(parameter: ag.Tensor, *names: str) -> dict[str, Any]:
     return dict.fromkeys(names, np.zeros(parameter.shape, parameter.dtype))
 
 
-def _descent(group: Group, parameter: Any, direction: Any, state: dict[str, Any]) -> list[Change]:
-    """A step against `direction`, the parameter first. Momentum carries the whole last step."""
-    rate = group.tensors["lr"]
-    if not group.nonzero["momentum"]:
-        return [(parameter, updates.descend(parameter, direction, rate))]
-    momentum = group.tensors["momentum"]
-    step = velocity = updates.accelerated(state["velocity"], direction, momentum, rate)
-    if group.nonzero.get("nesterov"):
-        step = updates.accelerated(velocity, direction, momentum, rate)
-    return [(parameter, parameter + step), (state["velocity"], velocity)]
+def _negligible(x: ag.Tensor) -> float:
+    """Far below any real gradient, and far above the subnormal numbers, which are slow."""
+    return 1e-26 if x.dtype == np.float32 else 1e-280
+
+
+def _flushed(x: ag.Tensor) -> Any:
+    """Round to a grid near zero, so that a decaying average stops before it turns subnormal."""
+    return x + _negligible(x) - _negligible(x)
+
+
+def _average(old: ag.Tensor, new: ag.Tensor, decay: ag.Tensor) -> Any:
+    return old + (new - old) * (1 - decay).astype(old.dtype)
+
+
+def _average_square(old: ag.Tensor, gradient: ag.Tensor, decay: ag.Tensor) -> Any:
+    return _average(old, gradient * gradient + _negligible(old) * 1e-4, decay)
+
+
+def _decayed(optimizer: Optimizer, parameter: ag.Tensor, gradient: ag.Tensor) -> Any:
+    if optimizer.uses("weight_decay"):
+        return gradient + optimizer.weight_decay * parameter
+    return gradient
+
+
+def _with_momentum(optimizer: Optimizer, direction: ag.Tensor, state: dict[str, Any]) -> Any:
+    """The step against `direction`. Momentum carries the whole last step, rate included."""
+    step = direction * -optimizer.lr
+    if optimizer.uses("momentum"):
+        step = state["velocity"] = _flushed(step + optimizer.momentum * state["velocity"])
+    return step
 
 
 class SGD(Optimizer):
@@ -62,18 +79,14 @@ class SGD(Optimizer):
     def initial_state(self, parameter: ag.Tensor) -> Mapping[str, Any]:
         return _zeros(parameter, "velocity")
 
-    def _changes(self, group: Group, gradients: list[Any]) -> Iterator[Change]:
-        for parameter, gradient, state in zip(
-            group.parameters, gradients, group.states, strict=True
-        ):
-            if gradient is None:
-                continue
-            if group.nonzero["weight_decay"]:
-                gradient = updates.decayed(gradient, parameter, group.tensors["weight_decay"])
-            (_, value), *velocity = _descent(group, parameter, gradient, state)
-            if group.nonzero["shrink"] and parameter.ndim >= 2:
-                value = updates.shrunk(value, group.tensors["shrink"])
-            yield from [(parameter, value), *velocity]
+    def update(self, parameter: ag.Tensor, gradient: ag.Tensor, state: dict[str, Any]) -> Any:
+        gradient = _decayed(self, parameter, gradient)
+        step = _with_momentum(self, gradient, state)
+        if self.uses("nesterov"):
+            step = self.momentum * step - self.lr * gradient
+        if self.uses("shrink") and parameter.ndim >= 2:
+            return (parameter + step) * (1 - self.shrink)
+        return parameter + step
 
 
 class RMSprop(Optimizer):
@@ -95,19 +108,11 @@ class RMSprop(Optimizer):
     def initial_state(self, parameter: ag.Tensor) -> Mapping[str, Any]:
         return _zeros(parameter, "square", "velocity")
 
-    def _changes(self, group: Group, gradients: list[Any]) -> Iterator[Change]:
-        share = 1 - group.tensors["alpha"]
-        for parameter, gradient, state in zip(
-            group.parameters, gradients, group.states, strict=True
-        ):
-            if gradient is None:
-                continue
-            if group.nonzero["weight_decay"]:
-                gradient = updates.decayed(gradient, parameter, group.tensors["weight_decay"])
-            square = updates.running_square(state["square"], gradient, share)
-            yield state["square"], square
-            direction = updates.normalised(gradient, square, group.tensors["eps"])
-            yield from _descent(group, parameter, direction, state)
+    def update(self, parameter: ag.Tensor, gradient: ag.Tensor, state: dict[str, Any]) -> Any:
+        gradient = _decayed(self, parameter, gradient)
+        state["square"] = _average_square(state["square"], gradient, self.exact("alpha"))
+        direction = gradient / (np.sqrt(state["square"]) + self.eps)
+        return parameter + _with_momentum(self, direction, state)
 
 
 class Adam(Optimizer):
@@ -122,8 +127,6 @@ class Adam(Optimizer):
     1.75
     """
 
-    _decoupled = False
-
     def __init__(
         self,
         params: Any,
@@ -137,41 +140,25 @@ class Adam(Optimizer):
         super().__init__(params, lr, betas=betas, eps=eps, weight_decay=weight_decay)
 
     def initial_state(self, parameter: ag.Tensor) -> Mapping[str, Any]:
-        return _zeros(parameter, "mean", "square")
+        # A count of its own, since a parameter that was frozen for a while has had fewer steps.
+        return {**_zeros(parameter, "mean", "square"), "count": 0.0}
 
-    def _shared_state(self, group: Group) -> Mapping[str, Any]:
-        # One count for each parameter: one that was frozen for a while has had fewer steps.
-        return {"counts": np.zeros(len(group.parameters))}
+    def update(self, parameter: ag.Tensor, gradient: ag.Tensor, state: dict[str, Any]) -> Any:
+        return parameter + self._step(_decayed(self, parameter, gradient), state)
 
-    def _changes(self, group: Group, gradients: list[Any]) -> Iterator[Change]:
-        settings = group.tensors
-        rate, betas = settings["lr"], settings["betas"]
-        counts = group.shared["counts"] + np.array([g is not None for g in gradients], float)
-        yield group.shared["counts"], counts
-        dtype = np.result_type(*{parameter.dtype for parameter in group.parameters})
-        shares = (1 - betas).astype(dtype)
-        mean_share, square_share = shares[0], shares[1]
-        scalars = updates.adam_scalars(counts, betas, rate, settings["eps"], dtype=dtype)
-        for position, gradient in enumerate(gradients):
-            if gradient is None:
-                continue
-            parameter, state = group.parameters[position], group.states[position]
-            value, mean, square = parameter, state["mean"], state["square"]
-            if group.nonzero["weight_decay"] and self._decoupled:
-                value = updates.shrunk(parameter, rate * settings["weight_decay"])
-            elif group.nonzero["weight_decay"]:
-                gradient = updates.decayed(gradient, parameter, settings["weight_decay"])
-            mean = updates.running_mean(mean, gradient, mean_share)
-            square = updates.running_square(square, gradient, square_share)
-            yield state["mean"], mean
-            yield state["square"], square
-            yield parameter, updates.adam_step(value, mean, square, scalars, position=position)
+    def _step(self, gradient: ag.Tensor, state: dict[str, Any]) -> Any:
+        first, second = self.exact("betas")
+        count = state["count"] = state["count"] + 1
+        mean = state["mean"] = _flushed(_average(state["mean"], gradient, first))
+        square = state["square"] = _average_square(state["square"], gradient, second)
+        # Correcting the rate and eps for the averages' bias spares each element two divisions.
+        root = np.sqrt(1 - second**count)
+        rate = (self.exact("lr") * root / (first**count - 1)).astype(mean.dtype)
+        return mean / (np.sqrt(square) + (self.exact("eps") * root).astype(mean.dtype)) * rate
 
 
 class AdamW(Adam):
     """Adam, where each step first multiplies W by 1 - lr * weight_decay."""
-
-    _decoupled = True
 
     def __init__(
         self,
@@ -182,3 +169,8 @@ class AdamW(Adam):
         weight_decay: float = 1e-2,
     ) -> None:
         super().__init__(params, lr, betas, eps, weight_decay)
+
+    def update(self, parameter: ag.Tensor, gradient: ag.Tensor, state: dict[str, Any]) -> Any:
+        if self.uses("weight_decay"):
+            parameter = parameter * (1 - self.lr * self.weight_decay)
+        return parameter + self._step(gradient, state)

@@ -10,7 +10,7 @@ import numpy as np
 import autograd_lite as ag
 
 from ..arguments import count, within
-from ..state import Array, State, as_array, mismatches
+from ..state import Array, Problems, State, as_array, mismatches
 from .base import Optimizer
 from .line_search import Trial, strong_wolfe
 
@@ -153,10 +153,12 @@ class LBFGS(Optimizer):
         history = np.array(self._history).reshape(len(self._history), 2, self._size)
         return {**super().state_dict(), "history": history}
 
-    def mismatches(self, state: Mapping[str, Any]) -> list[str]:
-        length = np.shape(state.get("history", ()))[:1]
-        history = np.broadcast_to(0.0, (*length, 2, self._size))
-        return mismatches({**self._saved, "history": history}, state)
+    def mismatches(self, state: Mapping[str, Any]) -> Problems:
+        history = {name: value for name, value in state.items() if name == "history"}
+        pairs = np.shape(state.get("history", ()))[:1]
+        wanted = np.broadcast_to(ag.tensor(0.0), (*pairs, 2, self._size))
+        others = {name: value for name, value in state.items() if name != "history"}
+        return super().mismatches(others) | mismatches({"history": wanted}, history)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)

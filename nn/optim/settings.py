@@ -5,14 +5,22 @@ So a compiled step reads them afresh on each call, and `optimizer.lr = 0.01` com
 
 from collections.abc import Mapping
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import autograd_lite as ag
 
-# While `Optimizer.update` runs: the optimizer, its group's settings, and the parameter's dtype.
-updating: ContextVar[tuple[Any, Any, Any] | None] = ContextVar("nn.updating", default=None)
+
+class Updating(NamedTuple):
+    """Whose `update` is running, and the group and dtype of the parameter that it has."""
+
+    optimizer: "Settings"
+    group: "Group"
+    dtype: np.dtype[Any]
+
+
+updating: ContextVar[Updating | None] = ContextVar("nn.updating", default=None)
 
 _FRACTIONS = ("momentum", "shrink", "alpha")
 _NOT_NEGATIVE = ("lr", "eps", "weight_decay")
@@ -23,6 +31,11 @@ def checked(name: str, value: Any, shape: tuple[int, ...] | None = None) -> ag.T
     if isinstance(value, ag.Tensor):
         value = value.detach()
     tensor = ag.tensor(value, dtype=np.float64)
+    if name in (*_FRACTIONS, *_NOT_NEGATIVE, *_SKIPPED_AT_ZERO) and tensor.ndim:
+        raise ValueError(
+            f"{name} must be one number, not shape {tensor.shape}. To vary it between parameters, "
+            f"pass groups: [{{'params': [...], {name!r}: ...}}, ...]."
+        )
     if shape is not None and tensor.shape != shape:
         raise ValueError(f"{name} must have shape {shape}, not {tensor.shape}.")
     number = value if isinstance(value, float) else tensor  # a float compares much faster
@@ -56,8 +69,8 @@ class Settings:
         if name == "tensors" or name not in self.tensors:
             raise AttributeError(f"{type(self).__name__} has no attribute {name!r}.")
         now = updating.get()
-        if now is not None and now[0] is self:
-            return now[1][name].astype(now[2])
+        if now is not None and now.optimizer is self:
+            return now.group.tensors[name].astype(now.dtype)
         value = self.tensors[name].tolist()
         return tuple(value) if isinstance(value, list) else value
 
@@ -89,7 +102,6 @@ class Group(Settings):
         super().__init__(optimizer.tensors)
         self.parameters = parameters
         self.states: list[dict[str, ag.Tensor]] = []
-        self.shared: dict[str, ag.Tensor] = {}  # state that belongs to the whole group
         self._base_rate = optimizer.tensors["lr"]
         self._rate_ratio = ag.tensor(1.0)
         self._own = dict.fromkeys(self.tensors, False)
@@ -103,13 +115,20 @@ class Group(Settings):
             known = self._base_rate > 0
             ratio = value / np.where(known, self._base_rate, 1)
             self._rate_ratio.assign(np.where(known, ratio, self._rate_ratio))
-        else:
-            self._own[name] = True
+        self._own[name] = True
         self._store(name, value, nonzero)
+
+    def require_proportion(self) -> None:
+        ag.check(
+            (self._base_rate > 0) | (self.tensors["lr"] == 0),
+            "A group was given the rate {} while the optimizer's was 0, so it has no proportion to "
+            "keep. Build the optimizer with an lr above 0, or set each of optimizer.groups[i].lr.",
+            self.tensors["lr"],
+        )
 
     def follow(self, name: str, value: ag.Tensor, nonzero: bool) -> None:
         """The optimizer's own setting has changed."""
-        if not self._own[name]:
+        if name == "lr" or not self._own[name]:
             self._store(name, value * self._rate_ratio if name == "lr" else value, nonzero)
 
     def _store(self, name: str, value: ag.Tensor, nonzero: bool) -> None:

@@ -25,17 +25,10 @@ from ..history import History
 from ..networks import MLP
 from ..objective import Loss, batch_loss
 from ..prediction import predict
-from ..state import Array
+from ..state import Array, refuse_mask
 from ..training import fit
 from .inputs import DENSE_AT_ONCE, FEATURES, checked_weights, dense, one_of
 
-_STOCHASTIC = {"batch_size", "learning_rate_init", "shuffle", "dropout"}
-_STOCHASTIC |= {"early_stopping", "validation_fraction", "n_iter_no_change"}
-_USED_BY = {
-    "adam": _STOCHASTIC | {"beta_1", "beta_2", "epsilon"},
-    "sgd": _STOCHASTIC | {"learning_rate", "power_t", "momentum", "nesterovs_momentum"},
-    "lbfgs": {"max_fun"},
-}
 _borrowing_generator = threading.RLock()  # there is one `ag.random` for all threads
 
 
@@ -94,7 +87,7 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
         return self.solver != "lbfgs"
 
     def _check_parameters(self, incremental: bool) -> None:
-        one_of(self.solver, "solver", *_USED_BY)
+        one_of(self.solver, "solver", "adam", "sgd", "lbfgs")
         one_of(self.learning_rate, "learning_rate", "constant", "invscaling", "adaptive")
         for name in ("shuffle", "warm_start", "nesterovs_momentum", "early_stopping"):
             one_of(getattr(self, name), name, True, False)
@@ -104,20 +97,18 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
             within(getattr(self, name), name, 0, 1)
         for name in ("max_iter", "max_fun", "n_iter_no_change"):
             within(getattr(self, name), name, 1)
-        for name in sorted(set().union(*_USED_BY.values()) - _USED_BY[self.solver]):
-            if (value := getattr(self, name)) != getattr(Perceptron, name):
-                users = " or ".join(
-                    repr(solver) for solver, used in _USED_BY.items() if name in used
-                )
-                raise ValueError(
-                    f"{name}={value!r} means nothing to solver={self.solver!r}. Leave it out, or "
-                    f"use solver={users}."
-                )
+        if self.dropout and not self._is_stochastic():
+            raise ValueError(
+                f"dropout={self.dropout!r} means nothing to solver='lbfgs', which needs the same "
+                "loss each time. Leave it out, or use solver='adam' or 'sgd'."
+            )
         if incremental and self.early_stopping:
             raise ValueError("partial_fit runs one epoch, so it needs early_stopping=False.")
 
     def _fit(self, X: Any, y: Any, weights: Any, incremental: bool, classes: Any = None) -> Self:
         self._check_parameters(incremental)
+        for name, data in {"X": X, "y": y, "sample_weight": weights}.items():
+            refuse_mask(data, name)
         with _unchanged_on_error(self):
             first = not (hasattr(self, "coefs_") and (incremental or self.warm_start))
             X, y = validate_data(self, X, y, multi_output=True, reset=first, **FEATURES)
@@ -187,7 +178,8 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
         optimizer, best = self._optimizer(model, incremental), None
         data = [X, y] if weights is None else [X, y, weights]
         if self.early_stopping:
-            strata = y if isinstance(self, ClassifierMixin) and y.ndim == 1 else None
+            binary = isinstance(self, ClassifierMixin) and y.ndim == 1 and len(self.classes_) == 2
+            strata = y if binary and np.bincount(y, minlength=2).min() > 1 else None
             parts = train_test_split(
                 *data,
                 test_size=self.validation_fraction,
@@ -242,9 +234,10 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
     def _adapt(self, optimizer: optim.Optimizer, gain: float) -> bool:
         """Set the next epoch's rate from this one's improvement, and say whether to stop."""
         self._stalled = 0 if gain >= self.tol else self._stalled + 1
-        if self.learning_rate == "invscaling":
+        schedule = self.learning_rate if self.solver == "sgd" else "constant"
+        if schedule == "invscaling":
             self._rate_factor = (self.t_ + 1) ** -self.power_t
-        elif self.learning_rate == "constant":
+        elif schedule == "constant":
             return self._stalled > self.n_iter_no_change
         elif self._stalled > self.n_iter_no_change and optimizer.lr > 1e-6:
             self._rate_factor, self._stalled = self._rate_factor / 5, 0
@@ -317,6 +310,7 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
         return np.concatenate([predict(model, X[rows].toarray()) for rows in blocks])
 
     def _checked_outputs(self, X: Any) -> Array:
+        refuse_mask(X, "X")
         return self._outputs(self.to_module(), validate_data(self, X, reset=False, **FEATURES))
 
 

@@ -1,6 +1,8 @@
 import errno
 import os
 import pickle
+import random
+import stat
 
 import numpy as np
 import pytest
@@ -141,10 +143,102 @@ def test_damaged_foreign_and_newer_files_are_named(path):
         path.write_bytes(contents)
         with pytest.raises(ValueError, match="truncated, or is not a safetensors"):
             nn.load(path, model)
-    safetensors.numpy.save_file(model.state_dict(), path, {"autograd_lite_version": "2"})
-    with pytest.raises(ValueError, match="version 2"):
+    safetensors.numpy.save_file(model.state_dict(), path, {"autograd_lite_version": "3"})
+    with pytest.raises(ValueError, match="version 3"):
         nn.load(path, model)
     with pytest.raises(FileNotFoundError):
         nn.load(path.with_name("absent"), model)
     with pytest.raises(TypeError, match=r"\(path, model\)"):
         nn.save(model, path)
+
+
+class Fourier(nn.Module):
+    """Holds one of each thing that is no Tensor, and that its output depends on."""
+
+    def __init__(self, seed):
+        self.rng, self.coin = np.random.default_rng(seed), random.Random(seed)
+        self.legacy = np.random.RandomState(seed)
+        self.B, self.order = self.rng.normal(size=(3, 4)), self.rng.permutation(4).tolist()
+        self.scale, self.phase = np.float32(self.rng.normal()), self.rng.normal(size=1) * 1j
+        self.options, self.mean = {"shift": (self.rng.normal(),)}, None
+        self.layer = nn.Linear(4, 3)
+
+    def forward(self, x):
+        x = (x - self.mean) * self.scale + self.options["shift"][0] + self.phase.imag
+        if self.training:
+            x = x + 0.1 * (self.rng.normal() + self.coin.random() + self.legacy.normal())
+        return self.layer(np.sin(x @ self.B)[:, self.order])
+
+
+def test_plain_values_and_generators_are_saved(path, assert_same_state):
+    def build(seed):
+        model = Fourier(seed)
+        return model, nn.optim.SGD(model.parameters(), 0.1)
+
+    model, optimizer = build(0)
+    model.mean = X.mean(0)
+    nn.fit(model, X, Y, loss=nn.losses.cross_entropy, optimizer=optimizer)
+    alone = Fourier(1)
+    nn.save(path, model, optimizer)
+    nn.load(path, alone)
+    assert_array_equal(nn.predict(alone, X), nn.predict(model, X))
+    assert type(alone.scale) is np.float32
+    nn.fit(model, X, Y, loss=nn.losses.cross_entropy, optimizer=optimizer)
+    nn.load(path, *(resumed := build(2)))
+    nn.fit(resumed[0], X, Y, loss=nn.losses.cross_entropy, optimizer=resumed[1])
+    assert_same_state(resumed[0].layer, model.layer)
+
+
+def test_a_resumed_run_has_its_frozen_layers_modes_and_the_loss_its_parameter(
+    path, assert_same_state
+):
+    def build():
+        model, gain = setup()[0], nn.Parameter(1.0)
+        optimizer = nn.optim.Adam([*model.parameters(), gain], 0.1)
+        options = {"loss": lambda p, t: nn.losses.cross_entropy(p * gain, t), "epochs": 2}
+        return model, optimizer, lambda: nn.fit(model, X, Y, optimizer=optimizer, **options)
+
+    model, optimizer, train = build()
+    model[0].freeze(), model[1].eval()
+    train()
+    nn.save(path, model, optimizer)
+    train()
+    *resumed, train = build()
+    nn.load(path, *resumed)
+    train()
+    assert_same_state(resumed[0], model)
+    nn.load(path, tuned := setup()[0])  # the weights alone are a start for another run
+    assert tuned[0].weight.requires_grad and tuned[1].training
+
+
+def test_an_optimizer_with_its_parameters_in_another_order_is_refused(path):
+    model = nn.MLP([2, 2, 2], bias=False)
+    nn.save(path, model, nn.optim.Adam(model.parameters()))
+    with pytest.raises(ValueError, match=r"has 2\.weight where the saved one has 0\.weight"):
+        nn.load(path, model, nn.optim.Adam(model.parameters()[::-1]))
+
+
+def test_no_flipped_bit_loads_as_something_else(path, assert_same_state):
+    nn.save(path, nn.Linear(2, 1), metadata="note")
+    whole, model = path.read_bytes(), nn.Linear(2, 1)
+    before = model.state_dict()
+    for place in range(len(whole)):
+        damaged = bytearray(whole)
+        damaged[place] ^= 1 << place % 8
+        path.write_bytes(damaged)
+        with pytest.raises(ValueError, match="damaged" if place >= len(whole) - 12 else None):
+            nn.load(path, model)
+    assert_same_state(model, before)
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_only_a_writable_file_is_replaced(path):
+    os.mkfifo(pipe := path.with_name("pipe"))
+    path.write_text("precious")
+    path.chmod(0o444)
+    for target, message in [(pipe, "regular"), (path.parent, "regular"), (path, "read-only")]:
+        with pytest.raises(OSError, match=message):
+            nn.save(target, nn.Linear(2, 2))
+    assert stat.S_ISFIFO(pipe.stat().st_mode) and path.read_text() == "precious"
+    with pytest.raises(OSError, match="regular"):
+        nn.load(pipe)

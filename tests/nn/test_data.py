@@ -33,6 +33,7 @@ FORMS = {
     "small integers": lambda: (X.astype(np.uint8), Y.astype(np.int16)),
     "odd layouts": lambda: (np.asfortranarray(X.astype(">f2")), np.repeat(Y, 2)[::2]),
     "read-only": lambda: (np.broadcast_to(X, X.shape), Y.astype(object)),
+    "nothing masked": lambda: (np.ma.masked_equal(X, -1), np.ma.masked_equal(Y, -1)),
     "tensors": lambda: (ag.tensor(X, requires_grad=True), ag.tensor(Y)),
     "pandas": lambda: (
         pd.DataFrame(X).astype({0: int, 1: "Int64"}),
@@ -86,7 +87,9 @@ def test_batches_train_like_arrays(assert_same_state):
         ((changed(X, (41, 2), np.nan), Y), {}, "x has NaN at row 41, column 2"),
         ((changed(X, (7, 0), 1e300), Y), {}, "too large for float32, at row 7"),
         ((X, changed(Y, 9, np.inf)), {}, "y has inf at row 9"),
-        ((np.ma.masked_equal(X, 4), Y), {}, "NaN at row 0"),
+        ((np.ma.masked_equal(X, 4), Y), {}, "x has masked values"),
+        ((X, np.ma.masked_equal(Y, 2)), {}, "y has masked values"),
+        ((list(np.ma.masked_equal(X, 4)), Y), {}, "x has masked values"),
         ((pd.DataFrame({"age": [1, None]}, dtype="Int64"), [0, 1]), {}, "row 1, column 'age'"),
         ((pd.DataFrame({"n": [1], "town": ["Oslo"]}), [0]), {}, "column 'town'.*'Oslo'"),
         (([[1, 2, "3"]], [0]), {}, "row 0, column 2 is '3'"),

@@ -90,6 +90,7 @@ result = losses, model.state_dict()
 def test_ranks_drop_different_units_but_keep_one_generator(tmp_path):
     script = """
 model = nn.Sequential(nn.Dropout(0.5), nn.Linear(200, 1))
+ag.random.seed(0)  # whose state is 0, and hashes to 0
 step = distributed.training_step(model, lambda z, y: z.mean(), nn.optim.SGD(model.parameters()))
 gradients = []
 for _ in range(4):

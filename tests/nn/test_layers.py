@@ -111,6 +111,14 @@ def test_linear_takes_any_leading_axes(shape):
     assert_allclose(output.numpy(), x @ layer.weight.numpy().T + layer.bias.numpy() + 1, 1e-5)
 
 
+def test_a_large_constant_is_normalised_to_zero(mode):
+    x, batch_norm = np.full((100, 100), 2023.7, np.float32), nn.BatchNorm(100, momentum=0.3)
+    for layer in (nn.LayerNorm(100), batch_norm):
+        run = mode(layer)
+        assert not any(run(x).any() for _ in range(60))
+    assert not nn.predict(batch_norm, x).any()
+
+
 def test_batch_norm_refuses_to_train_on_one_row():
     with pytest.raises(ValueError, match="two rows"):
         nn.BatchNorm(2)(np.ones((1, 2)))

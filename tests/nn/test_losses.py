@@ -181,3 +181,12 @@ def test_binary_cross_entropy_is_smooth_at_zero(mode):
 def test_binary_labels_are_checked(loss):
     with pytest.raises(ValueError, match="not 2"):
         loss([0.0, 0.0], [1, 2])
+
+
+@pytest.mark.parametrize(
+    "loss", [nn.losses.mse, nn.losses.hinge, nn.losses.cross_entropy, nn.metrics.accuracy]
+)
+def test_a_masked_target_is_refused(loss):
+    prediction = np.ones((3, 2 if loss is nn.losses.cross_entropy else 1))
+    with pytest.raises((TypeError, ValueError), match="mask"):
+        loss(prediction, np.ma.masked_equal([1, 0, 1], 0))

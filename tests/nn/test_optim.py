@@ -242,6 +242,9 @@ def test_schedules():
     [
         (lambda w: optim.SGD([], 0.1), "no parameters"),
         (lambda w: optim.SGD([w], -0.1), "lr .* not -0.1"),
+        (lambda w: optim.SGD([w], np.array([1.0, 10, 100])), r"lr must be one number"),
+        (lambda w: optim.Adam([w], eps=[1.0]), r"eps must be one number"),
+        (lambda w: optim.SGD([{"params": [w], "lr": [1.0]}]), r"lr must be one number"),
         (lambda w: optim.SGD([w * 2], 0.1), "computed"),
         (lambda w: optim.SGD([np.ones(2)], 0.1), "ndarray"),
         (lambda w: optim.SGD([w], 0.1, momentum=9), "momentum .* not 9"),
@@ -257,21 +260,65 @@ def test_mistakes_are_named(build, message):
         build(nn.Parameter([1.0]))
 
 
-@pytest.mark.parametrize("kind", [nn.optim.SGD, nn.optim.RMSprop, nn.optim.Adam])
-def test_a_step_that_fails_half_way_changes_nothing(kind, monkeypatch):
+@pytest.mark.parametrize("kind", [optim.SGD, optim.RMSprop, optim.Adam, optim.AdamW])
+def test_a_step_that_fails_half_way_changes_nothing(kind):
+    class Failing(kind):
+        def update(self, parameter, gradient, state):
+            for value in state.values():
+                value += 1
+            if gradient.size == 2:
+                raise MemoryError
+            return super().update(parameter, gradient, state)
+
     parameters = [nn.Parameter([1.0]), nn.Parameter([2.0, 3.0])]
-    optimizer = kind(parameters, weight_decay=0.1)
+    optimizer = Failing(parameters, weight_decay=0.1)
     before = optimizer.state_dict()
     for parameter in parameters:
         parameter.grad = np.ones(parameter.shape)
-
-    def out_of_memory(gradient, *rest):
-        if gradient.size == 2:
-            raise MemoryError
-        return gradient
-
-    monkeypatch.setattr(nn.optim.updates, "decayed", out_of_memory)
     with pytest.raises(MemoryError):
         optimizer.step()
     np.testing.assert_equal(optimizer.state_dict(), before)
     assert [parameter.tolist() for parameter in parameters] == [[1], [2, 3]]
+
+
+@pytest.mark.parametrize("kind", [optim.SGD, optim.RMSprop, optim.Adam, optim.AdamW])
+def test_a_subclass_builds_on_the_built_in_update(kind, mode):
+    class Clamped(kind):
+        def initial_state(self, parameter):
+            return {**super().initial_state(parameter), "last": np.zeros(parameter.shape)}
+
+        def update(self, parameter, gradient, state):
+            state["last"] = parameter
+            return np.minimum(super().update(parameter, gradient, state), 2.9)
+
+    (ours, _), optimizer, step = bowl(Clamped, mode)
+    (plain, _), _, plain_step = bowl(kind)
+    for _ in range(6):
+        before = ours.numpy()
+        step(), plain_step()
+        plain.assign(np.minimum(plain.detach(), 2.9))
+        assert_allclose(ours.numpy(), plain.numpy(), rtol=1e-12)
+        assert_array_equal(optimizer.groups[0].states[0]["last"].numpy(), before)
+
+
+def test_groups_over_a_rate_of_zero_refuse_to_follow_it():
+    groups = [{"params": [nn.Parameter(0.0)], "lr": rate} for rate in (0.1, 0.001)]
+    optimizer = optim.SGD(groups, lr=0.0)
+    with pytest.raises(ValueError, match=r"rate 0\.1 while the optimizer's was 0"):
+        optimizer.lr = 0.05
+    assert [optimizer.lr, *[group.lr for group in optimizer.groups]] == [0, 0.1, 0.001]
+
+
+def test_what_a_group_set_for_itself_is_part_of_the_state():
+    first, second = (optim.SGD([nn.Parameter(0.0)], momentum=0.9) for _ in range(2))
+    first.groups[0].momentum = 0.5
+    second.load_state_dict(first.state_dict())
+    second.momentum = 0.1
+    assert second.groups[0].momentum == 0.5
+
+
+def test_adam_in_float32_keeps_a_beta_near_one():
+    w = nn.Parameter(0, dtype=np.float32)
+    w.grad = 3.0
+    optim.Adam([w], lr=0.5, betas=(0.9, 1 - 1e-9)).step()
+    assert w.item() == pytest.approx(-0.5, rel=1e-6)

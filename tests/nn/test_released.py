@@ -3,6 +3,7 @@
 import pickle
 from pathlib import Path
 
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -61,3 +62,17 @@ def test_a_history_and_an_explanation():
     records = [pickle.loads(stored) for stored, _ in STORED["records"]]
     assert list(map(repr, records)) == [text for _, text in STORED["records"]]
     assert_array_equal(records[0].keys(), ["loss", "val_loss", "val_accuracy", "lr"])
+
+
+def test_a_file_that_lacks_what_was_not_saved_then_says_so():
+    model = nn.Sequential(ag.checkpoint(nn.Linear(3, 2)), nn.Linear(2, 1))
+    model.table = np.zeros(2)
+    with pytest.raises(ValueError, match=r"(?s)strict=False.*0\.weight is missing"):
+        nn.load(FOLDER / "wrapped.safetensors", model)
+    skipped = nn.load(FOLDER / "wrapped.safetensors", model, strict=False)
+    assert skipped == (["0.weight", "0.bias", "table"], [], [])
+    weight, model[0] = model[1].weight.numpy(), np.tanh
+    model[1].weight.assign(0)
+    with pytest.warns(UserWarning, match=r"\['table'\] were not saved"):
+        nn.load(FOLDER / "wrapped.safetensors", model)
+    assert_array_equal(model[1].weight.numpy(), weight)

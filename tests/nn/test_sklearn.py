@@ -99,6 +99,9 @@ def test_training_matches_scikit_learn(task, weights):
         {"solver": "lbfgs", "max_iter": 12, "alpha": 1.0},
         {"solver": "lbfgs", "max_fun": 5, "max_iter": 100, "hidden_layer_sizes": (3, 2)},
         {"solver": "lbfgs", "tol": 0.1, "max_iter": 100},
+        {"solver": "lbfgs", "early_stopping": True, "batch_size": 3, "learning_rate_init": 9},
+        {"epsilon": 1e-14, "learning_rate": "invscaling", "momentum": 0.5, "max_fun": 1},
+        {"epsilon": 1e-14, "learning_rate": "adaptive", "tol": 1.0, "max_iter": 30},
     ],
     ids=str,
 )
@@ -123,6 +126,28 @@ def test_early_stopping_keeps_the_best_epoch():
     assert model.n_iter_ == best + 4 < 35
     assert model.best_validation_score_ == max(model.validation_scores_)
     assert_same_weights(model, clone(model).set_params(max_iter=best).fit(X, Y), 0)
+
+
+@pytest.mark.parametrize(
+    "labels", [np.arange(240) % 30, np.minimum(np.arange(240), 2), np.arange(240) < 40], ids=len
+)
+def test_early_stopping_holds_out_scikit_learns_rows_however_rare_a_class(labels):
+    x, options = np.resize(X, (240, 4)), {"solver": "sgd", "early_stopping": True, "shuffle": False}
+    ours, reference = (each.fit(x, labels) for each in pair("multiclass", **options))
+    assert_same_weights(ours, reference)
+    assert ours.validation_scores_ == reference.validation_scores_
+
+
+def test_early_stopping_takes_two_classes_of_which_one_has_one_row():
+    assert MLPClassifier(**QUICK, early_stopping=True).fit(X, np.arange(50) == 0).n_iter_ == 5
+
+
+def test_a_mask_is_refused():
+    masked = np.ma.masked_greater(X, 1)
+    with pytest.raises(ValueError, match="X has masked values"):
+        MLPClassifier(**QUICK).fit(masked, Y)
+    with pytest.raises(ValueError, match="X has masked values"):
+        MLPClassifier(**QUICK).fit(X, Y).predict(masked)
 
 
 def test_partial_fit_goes_on_exactly_even_through_pickle():
@@ -212,7 +237,6 @@ def test_a_pipeline_in_a_parallel_search():
     ("options", "message"),
     [
         ({"solver": "newton"}, "solver must be one of"),
-        ({"momentum": 0.5}, "momentum=0.5 means nothing to solver='adam'.*solver='sgd'"),
         ({"solver": "lbfgs", "dropout": 0.5}, "dropout=0.5 means nothing"),
         ({"hidden_layer_sizes": (3, 0)}, "hidden_layer_sizes.*not 0"),
         ({"activation": "step"}, "not 'step'"),

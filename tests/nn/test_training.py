@@ -187,7 +187,7 @@ def test_a_nan_gradient_on_the_last_step_does_not_stay(assert_same_state):
     assert_same_state(model, before)
 
 
-def test_ctrl_c_in_mid_step_leaves_whole_steps(assert_same_state):
+def test_after_ctrl_c_a_fit_goes_on_as_an_uninterrupted_one(assert_same_state):
     class Interrupted(nn.optim.Adam):
         def step(self):
             if self.steps == 9:
@@ -195,13 +195,15 @@ def test_ctrl_c_in_mid_step_leaves_whole_steps(assert_same_state):
                 _thread.interrupt_main()
             super().step()
 
-    model = network()
+    model = network(dropout=0.2)
     optimizer = Interrupted(model.parameters())
     with pytest.raises(KeyboardInterrupt):
         nn.fit(model, X, LABELS, loss=cross_entropy, optimizer=optimizer, epochs=5)
-    twin = network()
-    nn.fit(twin, X, LABELS, loss=cross_entropy, epochs=2)
     assert optimizer.steps == 8
+    Interrupted.step = nn.optim.Adam.step
+    nn.fit(model, X, LABELS, loss=cross_entropy, optimizer=optimizer, epochs=3)
+    twin = network(dropout=0.2)
+    nn.fit(twin, X, LABELS, loss=cross_entropy, epochs=5)
     assert_same_state(model, twin)
 
 
@@ -266,7 +268,7 @@ def test_a_further_fit_records_nothing_and_a_copy_trains_itself():
 
     for _ in range(2):
         train(model, optimizer)
-        traced.append(optimizer._last_fit.functions[1].explain().splitlines()[0])
+        traced.append(optimizer._cache["functions"][1].explain().splitlines()[0])
     assert traced == ["nn.fit: 2 recordings, 1 compiled."] * 2
 
     before = model.state_dict()

@@ -1,0 +1,110 @@
+"""A model of our own layers as data, from which it can be built with no code of the user's."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import autograd_lite as ag
+
+from .. import activations, init, layers
+from ..members import walk
+from ..module import Module
+from ..networks import MLP, Sequential
+from ..state import State
+
+Node = dict[str, Any]
+Supply = Callable[[str, type[ag.Tensor]], ag.Tensor]  # the tensor of a key, and of this class
+
+_LAYERS: dict[str, type[Module]] = {
+    name: kind
+    for name, kind in (vars(layers) | vars(activations)).items()
+    if isinstance(kind, type) and issubclass(kind, Module) and name[0] != "_" and kind is not Module
+}
+_CHAINS: dict[str, type[Sequential]] = {"Sequential": Sequential, "MLP": MLP}
+_OUR_FUNCTIONS = "relu sigmoid softplus erf softmax log_softmax"
+_FUNCTIONS = {f"ag.{name}": getattr(ag, name) for name in _OUR_FUNCTIONS.split()} | {
+    f"np.{f.__name__}": f for f in vars(np).values() if isinstance(f, np.ufunc) and f.nin == 1
+}
+
+
+class _Foreign(Exception):
+    """A part of a model that only the user's code can build."""
+
+
+def describe(model: Module, keys: dict[int, str]) -> Node:
+    """`keys` has each tensor's key in the file, by its id. Gives {"foreign": why} if need be."""
+    tensors = {keys[id(tensor)]: tensor for _, tensor in model.named_tensors()}
+    try:
+        node = _described(model, keys, {})
+        # What was done to a layer after it was built shows in a model built from the description.
+        if _outline(_built(node, lambda key, _: tensors[key], [])) == _outline(model):
+            return node
+    except _Foreign as error:
+        return {"foreign": str(error)}
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        pass
+    return {"foreign": "a layer that was altered after it was built"}
+
+
+def _outline(model: Module) -> list[tuple[str, Any]]:
+    parts = [(k, v) for k, v in walk(model) if isinstance(v, ag.Tensor) or callable(v)]
+    return [(name, type(part) if isinstance(part, Module) else id(part)) for name, part in parts]
+
+
+def _described(part: Any, keys: dict[int, str], numbers: dict[int, int]) -> Node:
+    """A module that comes again is given by its number, in the order in which they are finished."""
+    name = type(part).__name__
+    if id(part) in numbers:
+        return {"same": numbers[id(part)]}
+    if _CHAINS.get(name) is type(part):
+        node: Node = {"class": name, "layers": [_described(layer, keys, numbers) for layer in part]}
+    elif _LAYERS.get(name) is type(part):
+        tensors = [keys[id(tensor)] for _, tensor in part.named_tensors()]
+        node = {"class": name, "settings": part._settings(), "tensors": tensors}
+    else:
+        for known, function in _FUNCTIONS.items():
+            if part is function:
+                return {"function": known}
+        what = "class" if isinstance(part, Module) else "function"
+        raise _Foreign(f"the {what} {getattr(part, '__qualname__', name)}")
+    numbers[id(part)] = len(numbers)
+    return node
+
+
+def build(nodes: dict[str, Node], arrays: State) -> dict[str, Module]:
+    """The models, around the file's own arrays: so no description can make them any larger."""
+    tensors: dict[str, ag.Tensor] = {}
+
+    def supply(key: str, kind: type[ag.Tensor]) -> ag.Tensor:
+        if key not in tensors:
+            tensors[key] = kind(arrays[key])
+        return tensors[key]
+
+    return {name: _built(node, supply, []) for name, node in nodes.items()}
+
+
+def _built(node: Node, supply: Supply, finished: list[Module]) -> Any:
+    if "same" in node:
+        return finished[node["same"]]
+    if "function" in node:
+        return _FUNCTIONS[node["function"]]
+    if node["class"] in _CHAINS:
+        module: Any = object.__new__(_CHAINS[node["class"]])
+        Sequential.__init__(module, *[_built(inner, supply, finished) for inner in node["layers"]])
+    else:
+        keys = iter(node["tensors"])
+
+        def next_tensor(shape: init.Shape, kind: type[ag.Tensor]) -> ag.Tensor:
+            key = next(keys, None)
+            if key is None or (tensor := supply(key, kind)).shape != shape:
+                raise ValueError(f"a {node['class']} needs shape {shape}, and the file has none")
+            return tensor
+
+        token = init.supplier.set(next_tensor)
+        try:
+            module = _LAYERS[node["class"]](**node["settings"])
+        finally:
+            init.supplier.reset(token)
+    finished.append(module)
+    return module

@@ -1,0 +1,171 @@
+"""What a module holds: finding it, and putting something else in its place."""
+
+import copy
+import dis
+import functools
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from types import CellType, CodeType, FunctionType, MethodType, SimpleNamespace
+from typing import Any
+
+import autograd_lite as ag
+
+Replacements = dict[int, Any]  # what takes the place of an object, by that object's id
+
+_ATOMS = frozenset({type(None), bool, int, float, str, type})
+_SEQUENCES = (list, tuple, deque)
+_JITTED: Any = type(ag.jit(len))
+
+
+class Holder:
+    """The base of Module: an object whose attributes are its members."""
+
+    def _members(self) -> Mapping[str, Any]:
+        return vars(self)
+
+
+def items(value: Any) -> Iterable[tuple[Any, Any]]:
+    """The keys and items of a module or a container."""
+    if isinstance(value, Holder):
+        return value._members().items()
+    if isinstance(value, dict):
+        return value.items()
+    return enumerate(value) if isinstance(value, _SEQUENCES) else ()
+
+
+def _is_record(value: Any) -> bool:
+    known = isinstance(value, SimpleNamespace) or hasattr(type(value), "__dataclass_fields__")
+    return known and hasattr(value, "__dict__")
+
+
+def _indirect_items(value: Any) -> list[tuple[Any, Any]]:
+    """What a wrapper or a record holds. What is wrapped has no key: it takes the wrapper's name."""
+    if isinstance(value, (Holder, ag.Tensor, dict, *_SEQUENCES)):
+        return []
+    if isinstance(value, MethodType):
+        return [(None, value.__self__)]
+    if callable(value) and hasattr(value, "__wrapped__"):
+        return [(None, value.__wrapped__)]
+    if isinstance(value, functools.partial):
+        return [(None, value.func), *enumerate(value.args), *value.keywords.items()]
+    return list(vars(value).items()) if _is_record(value) else []
+
+
+def walk(root: Holder) -> list[tuple[str, Any]]:
+    """All that `root` holds but numbers and text, each once, depth first, with its dotted name.
+
+    What is held both directly and through a wrapper, as with `self.fast = ag.jit(self.block)`,
+    has its direct name.
+    """
+    direct: dict[int, Any] = {}
+    found = list(_walk(root, "", direct, None))
+    if any(_indirect_items(item) for _, item in found):
+        return list(_walk(root, "", {}, direct))
+    return found
+
+
+def _walk(
+    value: Any, name: str, seen: dict[int, Any], direct: Any, inside: bool = False
+) -> Iterator[tuple[str, Any]]:
+    seen[id(value)] = value
+    yield name, value
+    indirect = [] if direct is None else _indirect_items(value)
+    inside = inside or bool(indirect)
+    for key, item in indirect or items(value):
+        if type(item) in _ATOMS or id(item) in seen or (inside and id(item) in direct):
+            continue
+        inner = name if indirect and key is None else f"{name}.{key}" if name else str(key)
+        yield from _walk(item, inner, seen, direct, inside)
+
+
+def replace_members(holders: Iterable[Holder], replacements: Replacements) -> None:
+    """Rebind each attribute that leads to a replaced object. Only the holders are changed."""
+    known = dict(replacements)
+    for holder in holders:
+        attributes = vars(holder)
+        changed = _changed(attributes.items(), known)
+        # The dict keeps the old values alive, so that no new object can take one of their ids.
+        known[id(changed)] = [changed, *attributes.values()]
+        attributes.update(changed)
+
+
+def _changed(pairs: Iterable[tuple[Any, Any]], known: Replacements) -> dict[Any, Any]:
+    return {key: new for key, item in pairs if (new := replaced(item, known)) is not item}
+
+
+def replaced(value: Any, known: Replacements) -> Any:
+    """`value` itself, or a copy if it leads to a replaced object other than through a module."""
+    if type(value) in _ATOMS:
+        return value
+    if id(value) not in known:
+        known[id(value)] = value  # for a list that holds itself, or a function that calls itself
+        known[id(value)] = value if isinstance(value, Holder) else _rebuilt(value, known)
+    return known[id(value)]
+
+
+def _rebuilt(value: Any, known: Replacements) -> Any:
+    if isinstance(value, (dict, *_SEQUENCES)):
+        if not (changed := _changed(items(value), known)):
+            return value
+        result: Any = list(value) if isinstance(value, tuple) else copy.copy(value)
+        for key, item in changed.items():
+            result[key] = item
+        return getattr(value, "_make", type(value))(result) if isinstance(value, tuple) else result
+    if isinstance(value, MethodType):
+        owner = replaced(value.__self__, known)
+        return value if owner is value.__self__ else bound(value.__func__, owner, known)
+    if isinstance(value, functools.partial):
+        parts = [value.func, value.args, value.keywords]
+        if not (changed := _changed(enumerate(parts), known)):
+            return value
+        function, args, keywords = (changed.get(i, part) for i, part in enumerate(parts))
+        return functools.partial(_uncompiled(function), *args, **keywords)
+    if isinstance(value, FunctionType):
+        return _rebuilt_function(value, known)
+    if isinstance(value, _JITTED):  # its programs are for the objects that are being replaced
+        function = replaced(_uncompiled(value), known)
+        return value if function is _uncompiled(value) else function
+    if _indirect_items(value) and (changed := _changed(vars(value).items(), known)):
+        value = copy.copy(value)
+        vars(value).update(changed)
+    return value
+
+
+def _uncompiled(function: Any) -> Any:
+    return function.__wrapped__ if type(function) is _JITTED else function
+
+
+def bound(function: Any, owner: Any, known: Replacements) -> MethodType:
+    """A class's `function` as a method of `owner`, who has taken the place of another."""
+    return MethodType(replaced(_uncompiled(function), known), owner)
+
+
+def _rebuilt_function(function: FunctionType, known: Replacements) -> FunctionType:
+    """A lambda, or what `ag.checkpoint` returns, reaches a layer through its variables."""
+    scope, cells = function.__globals__, list(function.__closure__ or ())
+    named = [(name, scope[name]) for name in _global_names(function) if name in scope]
+    # Any other global may be big, or lead into a library.
+    near = [(k, v) for k, v in named if id(v) in known or getattr(v, "__globals__", 0) is scope]
+    filled = [(i, cell.cell_contents) for i, cell in enumerate(cells) if cell != CellType()]
+    fields = [("__defaults__", function.__defaults__), ("__kwdefaults__", function.__kwdefaults__)]
+    outer, inner, defaults = (_changed(pairs, known) for pairs in (near, filled, fields))
+    if not (outer or inner or defaults):
+        return function
+    closure = tuple(CellType(inner[i]) if i in inner else cell for i, cell in enumerate(cells))
+    result = FunctionType(function.__code__, scope | outer if outer else scope, closure=closure)
+    for name, value in (dict(fields) | defaults).items():
+        setattr(result, name, value)
+    vars(result).update(vars(function) | _changed(vars(function).items(), known))
+    return result
+
+
+def _global_names(function: FunctionType) -> Iterable[str]:
+    ours = str(function.__globals__.get("__name__")).partition(".")[0] in ("nn", "autograd_lite")
+    return () if ours else _names_loaded(function.__code__)
+
+
+@functools.lru_cache(maxsize=1024)
+def _names_loaded(code: CodeType) -> frozenset[str]:
+    names = {op.argval for op in dis.get_instructions(code) if op.opname == "LOAD_GLOBAL"}
+    nested = [_names_loaded(inner) for inner in code.co_consts if isinstance(inner, CodeType)]
+    return frozenset(names.union(*nested))

@@ -1,0 +1,109 @@
+"""A mode, or a substitute, belongs to one call. No other thread sees it."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import autograd_lite as ag
+import nn
+from nn.losses import mse
+
+X = np.random.default_rng(0).normal(3, size=(40, 3))
+
+
+def network():
+    return nn.Sequential(nn.Linear(3, 3), nn.BatchNorm(3), nn.Dropout(0.5), nn.Linear(3, 3))
+
+
+def test_four_threads_predict_as_one_does(assert_same_state):
+    model = network()
+    nn.fit(model, X, X, loss=mse)
+    expected, before = nn.predict(model, X, 2), model.state_dict()
+    # Each waits at every batch for the others, and they end one after another.
+    barriers = [threading.Barrier(4 - batch // 5, timeout=20) for batch in range(20)]
+    counters = threading.local()
+
+    def meet(x):
+        counters.batch = getattr(counters, "batch", -1) + 1
+        barriers[counters.batch].wait()
+        return x
+
+    model.layers.insert(0, meet)
+    with ThreadPoolExecutor(4) as pool:
+        for found in pool.map(lambda rows: nn.predict(model, X[:rows], 2), [10, 20, 30, 40]):
+            assert_array_equal(found, expected[: len(found)])
+    del model.layers[0]
+    assert_same_state(model, before)
+
+
+class Onlooker:
+    """A layer that has another thread look at the model in the middle of a call."""
+
+    def __init__(self, model, pool):
+        self.model, self.pool, self.seen = model, pool, []
+
+    def look(self):
+        flags = [module.training for module in self.model.modules()]
+        return flags, [*map(id, self.model.parameters())], "forward" in vars(self.model[0])
+
+    def __call__(self, x):
+        self.seen.append(self.pool.submit(self.look).result())
+        return x
+
+
+@pytest.mark.parametrize(
+    ("training", "use"),
+    [
+        (True, lambda model: nn.predict(model, X)),
+        (False, lambda model: nn.fit(model, X, X, loss=mse, validation=(X, X))),
+        (False, lambda model: nn.call(model, {"0.weight": np.zeros((3, 3))}, X)),
+        (True, lambda model: nn.explain(model, mse, X, X)),
+    ],
+)
+def test_another_thread_sees_the_model_as_it_is(training, use):
+    model = network().train(training)
+    with ThreadPoolExecutor(1) as pool:
+        model.append(onlooker := Onlooker(model, pool))
+        use(model)
+    assert onlooker.seen and all(view == onlooker.look() for view in onlooker.seen)
+    assert model.training == training
+
+
+def test_a_compiled_model_follows_the_mode_of_each_call():
+    model = nn.Sequential(ag.jit(nn.Dropout(0.5), strict=True))
+    for _ in range(5):
+        assert (model(X) == 0).any()
+        assert_array_equal(nn.predict(model, X), X)
+
+
+def test_a_mode_that_forward_sets_lasts_for_that_prediction():
+    class AlwaysDropping(nn.Dropout):
+        def forward(self, x):
+            self.train()
+            return super().forward(x)
+
+    model = AlwaysDropping().eval()
+    assert (nn.predict(model, X) == 0).any() and not model.training
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_a_frozen_trunk_in_eval_mode_stays_as_it_is(training, assert_same_state):
+    trunk, head = network(), network()
+    model = nn.Sequential(trunk, head).train(training)
+    before = trunk.freeze().eval().state_dict()
+    seen = []
+    model.layers.insert(1, lambda x: seen.append(x.numpy()) or x)
+    nn.fit(model, X, X, loss=mse, batch_size=None, shuffle=False)
+    assert_same_state(trunk, before)
+    assert_allclose(seen[-1], nn.predict(trunk, X), rtol=1e-6)
+    assert head[1].running_mean.all() and head.training == training
+
+
+def test_the_best_weights_come_back_without_thawing_a_layer():
+    model = network()
+    options = {"epochs": 3, "patience": 1, "min_delta": 100, "validation": (X, -X)}
+    nn.fit(model, X, X, loss=mse, callback=lambda _: model[0].freeze(), **options)
+    assert not model[0].weight.requires_grad
