@@ -12,7 +12,7 @@ import autograd_lite as ag
 from .module import Parameter
 
 Shape = tuple[int, ...]
-Filled = TypeVar("Filled", bound=ag.Tensor)
+_Kind = TypeVar("_Kind", bound=ag.Tensor)
 Initialiser = str | Callable[[Shape], Any]
 
 # While a checkpoint builds a layer: gives its next tensor, of this shape and class, from the file.
@@ -70,7 +70,7 @@ def buffer(init: Initialiser, shape: Shape, dtype: Any) -> ag.Tensor:
     return _filled(ag.Tensor, init, shape, dtype)
 
 
-def _filled(kind: type[Filled], init: Initialiser, shape: Shape, dtype: Any) -> Filled:
+def _filled(kind: type[_Kind], init: Initialiser, shape: Shape, dtype: Any) -> _Kind:
     if (supply := supplier.get()) is not None:
         return supply(shape, kind)  # type: ignore[no-any-return]
     if not callable(init) and init not in _BY_NAME:

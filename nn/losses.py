@@ -15,6 +15,7 @@ import autograd_lite as ag
 from .arguments import within
 from .layers import check_indices
 from .module import Module
+from .state import refuse_mask
 
 Reduction = Literal["mean", "sum", "none"]
 
@@ -191,6 +192,7 @@ def _shaped(values: Any, shape: tuple[int, ...]) -> Any:
 
 
 def _matched(prediction: Any, target: Any) -> tuple[Any, Any]:
+    refuse_mask(target, "The target")
     prediction = _as_float(prediction)
     target = ag.astensor(target, prediction.dtype)
     matched = _shaped(target, prediction.shape)
@@ -204,6 +206,7 @@ def _matched(prediction: Any, target: Any) -> tuple[Any, Any]:
 
 def _distributions(prediction: Any, target: Any) -> tuple[Any, Any]:
     """Logits, and checked target rows of their shape: boolean if they came from labels."""
+    refuse_mask(target, "The target")
     logits = _as_float(prediction)
     target = target if type(target) is np.ndarray else ag.astensor(target)
     shape = logits.shape

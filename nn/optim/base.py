@@ -9,7 +9,7 @@ import autograd_lite as ag
 
 from ..module import Module
 from ..state import Cache, Problems, State, as_array, mismatches, refuse, values_of
-from .settings import Group, Settings, Updating, updating
+from .settings import Group, Settings, updating
 
 
 class Optimizer(Settings):
@@ -55,23 +55,17 @@ class Optimizer(Settings):
 
     def exact(self, name: str) -> ag.Tensor:
         """In `update`: a hyperparameter in float64, for a difference such as 1 - 0.999."""
-        return self._group().tensors[name]
+        return self._in_update()[0].tensors[name]
 
     def uses(self, name: str) -> bool:
         """In `update`: False if this momentum, nesterov, weight_decay or shrink is 0."""
-        return self._group().nonzero[name]
-
-    def _group(self) -> Settings:
-        now = updating.get()
-        return now.group if now is not None and now.optimizer is self else self
+        return self._in_update()[0].nonzero[name]
 
     @property
     def steps(self) -> Any:
         """How many steps were taken. In `update` it is a Tensor that includes the current one."""
-        now = updating.get()
-        if now is None or now.optimizer is not self:
-            return self._steps.item()
-        return (self._steps + 1).astype(now.dtype)
+        _, dtype = self._in_update()
+        return self._steps.item() if dtype is None else (self._steps + 1).astype(dtype)
 
     def zero_grad(self) -> None:
         """Set every parameter's `.grad` to None."""
@@ -100,7 +94,7 @@ class Optimizer(Settings):
                 continue
             for tensor in (parameter, *state.values()):
                 before.add(tensor)
-            token = updating.set(Updating(self, group, parameter.dtype))
+            token = updating.set((self, group, parameter.dtype))
             try:
                 new_state = dict(state)
                 value = self.update(parameter, gradient, new_state)

@@ -5,21 +5,14 @@ So a compiled step reads them afresh on each call, and `optimizer.lr = 0.01` com
 
 from collections.abc import Mapping
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 import autograd_lite as ag
 
-
-class Updating(NamedTuple):
-    """Whose `update` is running, and the group and dtype of the parameter that it has."""
-
-    optimizer: "Settings"
-    group: "Group"
-    dtype: np.dtype[Any]
-
-
+# While `Optimizer.update` runs: the optimizer, and the group and dtype of the parameter.
+Updating = tuple["Settings", "Group", np.dtype[Any]]
 updating: ContextVar[Updating | None] = ContextVar("nn.updating", default=None)
 
 _FRACTIONS = ("momentum", "shrink", "alpha")
@@ -65,12 +58,17 @@ class Settings:
             if name in self.tensors:
                 self.nonzero[name] = bool(self.tensors[name].any())
 
+    def _in_update(self) -> tuple["Settings", np.dtype[Any] | None]:
+        """The group and dtype of the parameter that is being updated, or else (self, None)."""
+        now = updating.get()
+        return now[1:] if now is not None and now[0] is self else (self, None)
+
     def __getattr__(self, name: str) -> Any:
         if name == "tensors" or name not in self.tensors:
             raise AttributeError(f"{type(self).__name__} has no attribute {name!r}.")
-        now = updating.get()
-        if now is not None and now.optimizer is self:
-            return now.group.tensors[name].astype(now.dtype)
+        group, dtype = self._in_update()
+        if dtype is not None:
+            return group.tensors[name].astype(dtype)
         value = self.tensors[name].tolist()
         return tuple(value) if isinstance(value, list) else value
 
