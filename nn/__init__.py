@@ -3,29 +3,32 @@
 import importlib
 from types import ModuleType
 
-from . import init, losses, metrics, optim, schedules
-from .activations import (
+from . import init, losses, metrics, optim, pickled_names, schedules  # noqa: F401 (for its effect)
+from .checkpoints import load, load_metadata, save
+from .explanation import explain
+from .layers import (
     ELU,
     GELU,
+    MLP,
+    BatchNorm,
+    Dropout,
+    Embedding,
     Identity,
+    LayerNorm,
     LeakyReLU,
+    Linear,
     ReLU,
+    Sequential,
     Sigmoid,
     SiLU,
     Softmax,
     Softplus,
     Tanh,
 )
-from .checkpoints import load, load_metadata, save
-from .explanation import explain
-from .history import History
-from .layers import BatchNorm, Dropout, Embedding, LayerNorm, Linear
 from .module import Module, Parameter
-from .networks import MLP, Sequential
 from .prediction import predict
-from .steps import DivergenceError
 from .substitution import call
-from .training import fit
+from .training import DivergenceError, History, fit
 
 __all__ = [
     "ELU",

@@ -13,7 +13,7 @@ import numpy as np
 import autograd_lite as ag
 
 from .arguments import within
-from .layers import check_indices
+from .layers.inputs import check_indices
 from .module import Module
 from .state import refuse_mask
 

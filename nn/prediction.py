@@ -13,8 +13,7 @@ from .modes import EVAL, in_modes
 from .module import Module, float_dtype
 from .state import Array, as_array
 
-# Costs, in the time of one multiply-add. A compile pays once eager code would take about 0.3 s.
-_PER_ROW, _PER_BATCH, _WORTH_COMPILING = 15_000, 5e6, 5e10
+_ROW_WORK = 15_000  # beside its products, a row takes about as long as so many multiply-adds
 
 
 def rows_at_once(source: Source) -> int:
@@ -34,10 +33,8 @@ def predict(model: Module, x: Any, batch_size: int | None = None) -> Array:
     size = rows_at_once(source) if batch_size is None else count(batch_size, "batch_size")
     length = len(source.array)
     weights = sum(p.size for p in model.parameters()) if isinstance(model, Module) else 0
-    cost = length * (weights + _PER_ROW + _PER_BATCH / size)
-    compiled: Callable[..., Any] = model
-    if cost > _WORTH_COMPILING and length > 8 * size:
-        compiled = ag.jit(model)
+    worth = ag.worth_compiling(length // size, size * (weights + _ROW_WORK), more_to_come=False)
+    compiled: Callable[..., Any] = ag.jit(model) if worth else model
     with in_modes(EVAL), ag.no_grad():
         for start in range(0, max(length, 1), size):
             rows = source.read(slice(start, start + size))

@@ -7,21 +7,17 @@ import numpy as np
 
 import autograd_lite as ag
 
-from .. import activations, init, layers
+from .. import init, layers
+from ..layers import MLP, Sequential
 from ..members import walk
 from ..module import Module
-from ..networks import MLP, Sequential
 from ..state import State
 
 Node = dict[str, Any]
 Supply = Callable[[str, type[ag.Tensor]], ag.Tensor]  # the tensor of a key, and of this class
 
-_LAYERS: dict[str, type[Module]] = {
-    name: kind
-    for name, kind in (vars(layers) | vars(activations)).items()
-    if isinstance(kind, type) and issubclass(kind, Module) and name[0] != "_" and kind is not Module
-}
 _CHAINS: dict[str, type[Sequential]] = {"Sequential": Sequential, "MLP": MLP}
+_LAYERS = {name: getattr(layers, name) for name in layers.__all__ if name not in _CHAINS}
 _OUR_FUNCTIONS = "relu sigmoid softplus erf softmax log_softmax"
 _FUNCTIONS = {f"ag.{name}": getattr(ag, name) for name in _OUR_FUNCTIONS.split()} | {
     f"np.{f.__name__}": f for f in vars(np).values() if isinstance(f, np.ufunc) and f.nin == 1

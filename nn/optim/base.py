@@ -11,6 +11,8 @@ from ..module import Module
 from ..state import Cache, Problems, State, as_array, mismatches, refuse, values_of
 from .settings import Group, Settings, updating
 
+UPDATE_WORK = 100  # updating one number eagerly takes about as long as so many multiply-adds
+
 
 class Optimizer(Settings):
     """The base of every optimizer. To write one, define `initial_state` and `update`.

@@ -21,12 +21,11 @@ import autograd_lite as ag
 
 from .. import losses, optim
 from ..arguments import count, within
-from ..history import History
-from ..networks import MLP
+from ..layers import MLP
 from ..objective import Loss, batch_loss
 from ..prediction import predict
 from ..state import Array, refuse_mask
-from ..training import fit
+from ..training import History, fit
 from .inputs import DENSE_AT_ONCE, FEATURES, checked_weights, dense, one_of
 
 _borrowing_generator = threading.RLock()  # there is one `ag.random` for all threads

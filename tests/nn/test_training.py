@@ -179,6 +179,16 @@ def test_divergence_leaves_the_last_weights_with_a_finite_loss(rate, batch_size)
     assert_allclose(model.weight.numpy(), good, rtol=1e-8)
 
 
+def test_an_error_of_the_users_is_not_taken_for_divergence():
+    def loss(prediction, target):
+        if prediction.shape[0] == 4:  # the last batch
+            raise ValueError("the loss became confused")
+        return mse(prediction, target)
+
+    with pytest.raises(ValueError, match=r"^the loss became confused$"):
+        nn.fit(network(1), X, VALUES, loss=loss)
+
+
 def test_a_nan_gradient_on_the_last_step_does_not_stay(assert_same_state):
     model = nn.Linear(4, 1, init="zeros")
     before = model.state_dict()
@@ -248,7 +258,7 @@ def test_predict_runs_in_batches_and_in_eval_mode(monkeypatch):
     assert nn.predict(model, X[:0]).shape == (0, 3)
     with pytest.raises(ValueError, match=r"x\[None\]"):
         nn.predict(model, X[0])
-    monkeypatch.setattr(nn.prediction, "_WORTH_COMPILING", 0)
+    monkeypatch.setattr(ag, "worth_compiling", lambda *_, **__: True)
     assert_allclose(nn.predict(model, X, batch_size=7), found, rtol=1e-12)
     assert_allclose(found, model.eval()(X).numpy(), rtol=1e-12)
 

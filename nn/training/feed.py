@@ -7,11 +7,12 @@ import numpy as np
 
 import autograd_lite as ag
 
-from .data import Chunk, Table, tables
-from .layers import BatchNorm
-from .module import Module, float_dtype
-from .objective import Loss, try_out
-from .state import Array
+from ..layers import BatchNorm
+from ..module import Module, float_dtype
+from ..objective import Loss
+from ..state import Array
+from .tables import Chunk, Table, tables
+from .trial import try_out
 
 _INCREMENT = 0x9E3779B97F4A7C15F39CC0605CEDC835  # any odd number gives PCG its full period
 

@@ -9,13 +9,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .arguments import count, within
+from ..arguments import count, within
+from ..module import Module
+from ..objective import Loss, batch_loss
+from ..optim import LBFGS, Adam, Optimizer
+from ..schedules import Schedule
+from .evaluation import evaluate
 from .feed import Feed, holds_batches
 from .history import History
-from .module import Module
-from .objective import Loss, batch_loss, evaluate
-from .optim import LBFGS, Adam, Optimizer
-from .schedules import Schedule
 from .steps import Stepper
 
 

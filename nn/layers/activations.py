@@ -9,7 +9,7 @@ import numpy as np
 
 import autograd_lite as ag
 
-from .module import Module
+from ..module import Module
 
 Activation = str | Callable[..., Any] | None
 

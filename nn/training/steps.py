@@ -8,20 +8,27 @@ import numpy as np
 
 import autograd_lite as ag
 
-from .data import Chunk
-from .draws import generators, marked_draws
-from .modes import Modes, in_modes
-from .module import Module
-from .objective import Loss, batch_loss, require_found
-from .optim import LBFGS, Optimizer, clip_grad_norm
-from .schedules import Schedule
-from .state import Array, Cache
-
-_NOT_FINITE = "the loss became"
+from ..draws import generators, marked_draws
+from ..modes import Modes, in_modes
+from ..module import Module
+from ..objective import Loss, batch_loss
+from ..optim import LBFGS, Optimizer, clip_grad_norm
+from ..optim.base import UPDATE_WORK
+from ..schedules import Schedule
+from ..state import Array
+from .tables import Chunk
+from .trial import require_found
 
 
 class DivergenceError(FloatingPointError, ValueError):
     """Training made a NaN or an infinity. The model has the last weights whose loss was finite."""
+
+
+def _require_finite(loss: ag.Tensor) -> None:
+    try:
+        ag.check(np.isfinite(loss), "the loss became {}", loss)
+    except ValueError as error:
+        raise DivergenceError(*error.args) from None
 
 
 def _step_functions(
@@ -32,7 +39,6 @@ def _step_functions(
     parameters = (*optimizer.parameters, *[p for p in model.parameters() if id(p) not in trained])
     loss = batch_loss(loss)
     known = frozenset(map(id, model.parameters()))
-    message = _NOT_FINITE + " {}"
 
     def backward(rows: Any, x: Any, y: Any, weights: Any = None) -> Any:
         for parameter in parameters:
@@ -47,7 +53,7 @@ def _step_functions(
 
     def descend(*batch: Any) -> Any:
         value = backward(*batch)
-        ag.check(np.isfinite(value), message, value)
+        _require_finite(value)
         optimizer.step()
         for parameter in parameters:  # so that compiled code need not store any gradient
             parameter.grad = None
@@ -56,7 +62,7 @@ def _step_functions(
     def search(gradient: Callable[..., Any]) -> Callable[..., Any]:
         def step(*batch: Any) -> Any:
             value = optimizer.step(lambda: gradient(*batch))  # type: ignore[call-arg]
-            ag.check(np.isfinite(value), message, value)
+            _require_finite(value)
             return value
 
         return step
@@ -73,9 +79,6 @@ def _step_functions(
     step = at_rate(descend)
     step.__qualname__ = "nn.fit"  # for the warning about a loss that cannot be compiled
     return step, ag.jit(step)
-
-
-_LastFit = Cache
 
 
 def _training_modes(model: Module, optimizer: Optimizer) -> Modes:
@@ -122,9 +125,6 @@ class Stepper:
         self._model = model
         self.find_tensors()
         self._size = max(sum(parameter.size for parameter in model.parameters()), 1)
-        # A short fit should not wait for the compiler. Eager and compiled steps round differently,
-        # so only the step count decides between them: then a resumed run gets the same bits.
-        self._eager_steps = 2 if isinstance(optimizer, LBFGS) else min(4_000_000 // self._size, 40)
         self._previous: _Mark | None = None
 
     def find_tensors(self) -> None:
@@ -173,10 +173,9 @@ class Stepper:
             if not self._finite():  # no later loss may come to show it
                 raise DivergenceError("a parameter became NaN or infinite")
         except BaseException as error:
-            diverged = isinstance(error, DivergenceError) or str(error).startswith(_NOT_FINITE)
             steps = self._optimizer.steps
             self._go_back(mark)
-            if not diverged:
+            if not isinstance(error, DivergenceError):
                 raise
             self._replay(mark, steps - self._optimizer.steps)
             raise DivergenceError(
@@ -196,7 +195,10 @@ class Stepper:
         rates = []
         if self._schedule is not None:
             rates.append(np.array([*map(self._schedule, range(taken, taken + count))], float))
-        eager, whole = max(self._eager_steps - taken, 0), min(len(batches), count)
+        whole = min(len(batches), count)
+        eager = next(
+            (i for i in range(count) if self._compiles(taken + i, batches.shape[1])), count
+        )
         position = 0
         with np.errstate(all="ignore"), ag.enable_grad(), in_modes(self._modes):
             while position < count:
@@ -211,6 +213,12 @@ class Stepper:
                 losses[position] = step(*rate, rows, *arrays).item()
                 position += 1
         return losses
+
+    def _compiles(self, taken: int, rows: int) -> bool:
+        """Eager and compiled steps round differently, so only counts decide between them. Then a
+        resumed run gets the same bits."""
+        calls = taken * self._optimizer.max_eval if isinstance(self._optimizer, LBFGS) else taken
+        return ag.worth_compiling(calls + 1, self._size * (3 * rows + UPDATE_WORK))
 
     def _finite(self) -> bool:
         return all(np.isfinite(p).all() for p in self._optimizer.parameters)

@@ -6,12 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..arguments import count, within
+from ..init import Initialiser
+from ..module import Module
 from . import activations
 from .activations import Activation
-from .arguments import count, within
-from .init import Initialiser
-from .layers import Bias, Dropout, Linear
-from .module import Module
+from .dropout import Dropout
+from .linear import Bias, Linear
 
 Layer = Callable[..., Any]
 

@@ -1,0 +1,35 @@
+"""Dropout."""
+
+from typing import Any
+
+import numpy as np
+
+import autograd_lite as ag
+
+from ..arguments import within
+from ..module import Module
+
+
+class Dropout(Module):
+    """In training, zero each element with probability `p`, and scale the rest by 1 / (1 - p).
+
+    >>> nn.Dropout(0.5).eval()(ag.tensor([1.0, 2.0]))
+    tensor([1., 2.])
+    """
+
+    def __init__(self, p: float = 0.5) -> None:
+        self.p = within(p, "The dropout probability", 0, 1)
+
+    def forward(self, x: Any) -> Any:
+        if not self.training or self.p == 0:
+            return x
+        x = ag.astensor(x)
+        kept = ag.random.uniform(size=x.shape, dtype=np.float32) >= self.p
+        dtype = x.dtype if x.dtype.kind == "f" else np.float64
+        return x * (kept.astype(dtype) * (1 / (1 - self.p) if self.p < 1 else 0.0))
+
+    def _settings(self) -> dict[str, Any]:
+        return {"p": self.p}
+
+    def _describe(self) -> str:
+        return f"{self.p:g}"

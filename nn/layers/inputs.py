@@ -1,0 +1,29 @@
+"""Checks on what a layer is given."""
+
+from typing import Any
+
+import numpy as np
+
+import autograd_lite as ag
+
+from ..module import Module
+
+
+def with_features(x: Any, features: int, dtype: Any, layer: Module) -> Any:
+    x = ag.astensor(x, dtype)
+    if x.shape[-1:] != (features,):
+        column = " For one feature, pass the column x[:, None]." if features == 1 else ""
+        raise ValueError(
+            f"{type(layer).__name__}({layer._describe()}) takes shape (rows, {features}), but "
+            f"got shape {x.shape}. Make the layer's width match the last axis.{column}"
+        )
+    return x
+
+
+def check_indices(indices: Any, limit: int, what: str, advice: str = "") -> None:
+    """Refuse all but 0 to limit - 1: NumPy would count a negative index from the end."""
+    valid = (indices >= 0) & (indices < limit)
+    if indices.dtype.kind == "f":
+        valid = valid & (np.floor(indices) == indices)
+    message = f"{what} {{}} is out of range: it must be a whole number from 0 to {limit - 1}."
+    ag.check(valid, message + advice, indices)

@@ -1,0 +1,96 @@
+"""The fully connected layer."""
+
+import functools
+import math
+from typing import Any, Literal
+
+import numpy as np
+
+import autograd_lite as ag
+
+from .. import init as initialisers
+from ..arguments import count
+from ..init import Initialiser
+from ..module import Module
+from .inputs import with_features
+
+Bias = bool | Literal["scalar"]
+
+
+def linear(x: Any, weight: Any, bias: Any = None) -> Any:
+    z = x @ weight.T
+    if bias is not None:
+        z += bias
+    return z
+
+
+def _input_rule(g: Any, z: Any, x: Any, weight: Any, bias: Any = None) -> Any:
+    return np.dot(g, weight) if len(weight) == 1 else g @ weight  # `@` is slow on outer products
+
+
+def _weight_rule(g: Any, z: Any, x: Any, weight: Any, bias: Any = None) -> Any:
+    return g.T @ x
+
+
+def _bias_rule(g: Any, z: Any, x: Any, weight: Any, bias: Any) -> Any:
+    return g.sum(0) if isinstance(g, ag.Tensor) else _column_sums(g)
+
+
+def _column_sums(g: Any) -> Any:
+    return _ones(len(g), g.dtype) @ g  # NumPy adds up many short rows far slower than BLAS
+
+
+_ones = functools.lru_cache(maxsize=4)(np.ones)
+_linear = ag.Primitive("linear", linear, _input_rule, _weight_rule, _bias_rule, expands=True)
+
+
+class Linear(Module):
+    """x @ weight.T + bias, from shape (..., in) to (..., out). The weight has shape (out, in).
+
+    `bias` is True for one value per unit, "scalar" for one shared by the layer, or False.
+
+    >>> nn.Linear(3, 2)(np.ones((5, 3))).shape
+    (5, 2)
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: Bias = True,
+        *,
+        init: Initialiser = "glorot",
+        bias_init: Initialiser = "zeros",
+        dtype: Any = np.float32,
+    ) -> None:
+        shape = (count(out_features, "out_features"), count(in_features, "in_features"))
+        if bias not in (True, False, None, "scalar"):
+            raise ValueError(f"bias is True, False or 'scalar', not {bias!r}.")
+        self.weight = initialisers.parameter(init, shape, dtype)
+        bias_shape = () if bias == "scalar" else shape[:1]
+        self.bias = initialisers.parameter(bias_init, bias_shape, dtype) if bias else None
+
+    @property
+    def in_features(self) -> int:
+        return self.weight.shape[1]
+
+    @property
+    def out_features(self) -> int:
+        return self.weight.shape[0]
+
+    def forward(self, x: Any) -> Any:
+        weight, bias = self.weight, self.bias
+        outputs, features = weight.shape
+        x = with_features(x, features, weight.dtype, self)
+        flat = x.ndim == 2
+        rows = x if flat else x.reshape(math.prod(x.shape[:-1]), features)
+        z = _linear(rows, weight) if bias is None else _linear(rows, weight, bias)
+        return z if flat else z.reshape(*x.shape[:-1], outputs).copy()  # a view refuses `+=`
+
+    def _settings(self) -> dict[str, Any]:
+        bias = self.bias is not None and (True if self.bias.ndim else "scalar")
+        return {"in_features": self.in_features, "out_features": self.out_features, "bias": bias}
+
+    def _describe(self) -> str:
+        bias = ", bias=False" if self.bias is None else "" if self.bias.ndim else ", bias='scalar'"
+        return f"{self.in_features}, {self.out_features}{bias}"

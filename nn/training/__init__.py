@@ -1,0 +1,7 @@
+"""`fit`, and all that only it uses."""
+
+from .history import History
+from .loop import fit
+from .steps import DivergenceError
+
+__all__ = ["DivergenceError", "History", "fit"]
