@@ -38,7 +38,7 @@ class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]
     @available_if(Perceptron._is_stochastic)  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:
         """Train for one more epoch. The first call needs all the `classes` that will ever come."""
-        return self._fit(X, y, sample_weight, True, classes)
+        return self._fit((X, y, sample_weight), (None, None, None), True, classes)
 
     def predict(self, X: Any) -> Array:
         """The likeliest class of each row, or for multilabel data a row of 0 and 1."""
@@ -132,7 +132,7 @@ class MLPRegressor(RegressorMixin, Perceptron):  # type: ignore[misc]
     @available_if(Perceptron._is_stochastic)  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train for one more epoch."""
-        return self._fit(X, y, sample_weight, incremental=True)
+        return self._fit((X, y, sample_weight), (None, None, None), incremental=True)
 
     def predict(self, X: Any) -> Array:
         """Predictions of shape (rows,), or (rows, outputs) for several outputs."""

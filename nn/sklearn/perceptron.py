@@ -1,8 +1,8 @@
 """What both estimators share: the parameters, the solvers and the rules for stopping."""
 
 import contextlib
+import copy
 import dataclasses
-import functools
 import itertools
 import math
 import threading
@@ -19,14 +19,18 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 import autograd_lite as ag
 
-from .. import losses, optim
 from ..arguments import count, within
-from ..layers import MLP
-from ..objective import Loss, batch_loss
+from ..layers import MLP, Linear
+from ..module import Module
+from ..objective import batch_loss
 from ..prediction import predict
 from ..state import Array, refuse_mask
 from ..training import History, fit
+from .descent import Descent, penalised
 from .inputs import DENSE_AT_ONCE, FEATURES, checked_weights, dense, one_of
+from .minimising import minimise
+
+Data = tuple[Any, Any, Any]  # X, y, and weights or None
 
 _borrowing_generator = threading.RLock()  # there is one `ag.random` for all threads
 
@@ -60,15 +64,33 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
     max_fun: int = 15000
     dropout: float = 0.0
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Train on X of shape (rows, features), from new weights unless `warm_start`."""
-        return self._fit(X, y, sample_weight, incremental=False)
+    # Defaults for an estimator that an earlier release pickled, or that "lbfgs" fitted.
+    _descent = None
+    _stalled = 0
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
+        """Train on X of shape (rows, features), from new weights unless `warm_start`.
+
+        `X_val` and `y_val` are scored after each iteration, into `validation_scores_` and
+        `validation_loss_curve_`. With `early_stopping` they take the place of the held-out rows.
+        """
+        validation = X_val, y_val, sample_weight_val
+        return self._fit((X, y, sample_weight), validation, incremental=False)
 
     def to_module(self) -> MLP:
         """An `nn.MLP` with a copy of the fitted weights. It ends before `out_activation_`."""
         check_is_fitted(self, "coefs_")
         weights, biases = iter(self.coefs_), iter(self.intercepts_)
-        return MLP(
+        network = MLP(
             [len(self.coefs_[0]), *map(len, self.intercepts_)],
             "sigmoid" if self.activation == "logistic" else self.activation,
             dropout=self.dropout,
@@ -76,6 +98,10 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
             bias_init=lambda shape: next(biases),
             dtype=self.coefs_[0].dtype,
         )
+        learned = vars(self).get("_activation_states", ())
+        for activation, state in zip(_stateful_activations(network), learned, strict=False):
+            activation.load_state_dict(state)
+        return network
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -104,32 +130,43 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
         if incremental and self.early_stopping:
             raise ValueError("partial_fit runs one epoch, so it needs early_stopping=False.")
 
-    def _fit(self, X: Any, y: Any, weights: Any, incremental: bool, classes: Any = None) -> Self:
+    def _fit(self, data: Data, validation: Data, incremental: bool, classes: Any = None) -> Self:
         self._check_parameters(incremental)
-        for name, data in {"X": X, "y": y, "sample_weight": weights}.items():
-            refuse_mask(data, name)
+        if (validation[0] is None) != (validation[1] is None):
+            raise ValueError("A validation set needs both X_val and y_val.")
         with _unchanged_on_error(self):
             first = not (hasattr(self, "coefs_") and (incremental or self.warm_start))
-            X, y = validate_data(self, X, y, multi_output=True, reset=first, **FEATURES)
-            y = dense(y)
-            y = column_or_1d(y, warn=True) if y.shape[1:] == (1,) else y
-            weights = None if weights is None else checked_weights(weights, len(y))
+            X, y, weights = self._checked(data, first)
             y, weights, outputs = self._targets(y, weights, first, incremental, classes)
+            held_out = None
+            if validation[0] is not None:
+                X_val, y_val, weights_val = self._checked(validation, False, "_val")
+                held_out = (X_val, *self._targets(y_val, weights_val, False, incremental, None)[:2])
             sizes = [X.shape[1], *np.atleast_1d(self.hidden_layer_sizes).tolist(), outputs]
             sizes = [count(size, "Each of hidden_layer_sizes") for size in sizes]
             if first:
                 self._initialise(sizes, X.dtype)
             elif sizes != (old := [len(self.coefs_[0]), *map(len, self.intercepts_)]):
                 raise ValueError(f"Training cannot go on from layers {old} with layers {sizes}.")
-            model = self.to_module()
-            if self._is_stochastic():
-                self._descend(model, X, y, weights, incremental)
+            data = X, y, weights
+            if not self._is_stochastic():
+                network = self._minimise(data, held_out)
             else:
-                self._minimise(model, dense(X), y, weights)
-            layers = [layer for layer in model if hasattr(layer, "out_features")]
-            self.coefs_: list[Array] = [layer.weight.numpy().T for layer in layers]
-            self.intercepts_: list[Array] = [layer.bias.numpy() for layer in layers]
+                if self.early_stopping and held_out is None:
+                    data, held_out = self._split(data, first)
+                network = self._descend(data, held_out, incremental)
+            self.coefs_: list[Array] = [layer.weight.numpy().T for layer in _linear(network)]
+            self.intercepts_: list[Array] = [layer.bias.numpy() for layer in _linear(network)]
+            self._activation_states = [a.state_dict() for a in _stateful_activations(network)]
         return self
+
+    def _checked(self, data: Data, first: bool, suffix: str = "") -> Data:
+        for name, part in zip(("X", "y", "sample_weight"), data, strict=True):
+            refuse_mask(part, name + suffix)
+        X, y = validate_data(self, *data[:2], multi_output=True, reset=first, **FEATURES)
+        y = dense(y)
+        y = column_or_1d(y, warn=True) if y.shape[1:] == (1,) else y
+        return X, y, None if data[2] is None else checked_weights(data[2], len(y))
 
     def _initialise(self, sizes: list[int], dtype: Any) -> None:
         """The same draws as scikit-learn makes from `random_state`."""
@@ -144,79 +181,74 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
         self.validation_scores_: list[float] | None = None
         self.best_loss_: float | None = None
         self.best_validation_score_: float | None = None
-        self._optimizer_state: Any = None
+        self.validation_loss_curve_: list[float] | None = None
+        self._descent, self._stalled, self._activation_states = None, 0, []
+        self.__dict__.pop("_optimizer_state", None)
 
-    def _objective(self, model: MLP, weights: Any) -> Loss:
-        """The loss, plus alpha/2 Σ W² over the batch's total weight."""
-        loss, parameters = self._loss_function(), model.parameters()
-        # In a Tensor, so that a search over alpha compiles once.
-        alpha = ag.tensor(self.alpha / (1 if weights is None else weights.mean()))
+    def _split(self, data: Data, first: bool) -> tuple[Data, Data]:
+        """The rows that scikit-learn would train on, and those that it would hold out."""
+        y = data[1]
+        binary = isinstance(self, ClassifierMixin) and y.ndim == 1 and len(self.classes_) == 2
+        training, held_out = train_test_split(
+            np.arange(len(y)),
+            test_size=self.validation_fraction,
+            random_state=self._random if first else self.random_state,
+            stratify=y if binary and np.bincount(y, minlength=2).min() > 1 else None,
+        )
+        if len(held_out) < 2:
+            raise ValueError("The validation set has one row. Increase validation_fraction.")
+        return _rows(data, training), _rows(data, held_out)
 
-        @functools.wraps(loss)  # `fit` reads from the signature how the loss takes weights
-        def penalised(prediction: Any, target: Any, **options: Any) -> Any:
-            penalty = losses.l2_penalty(parameters, alpha / len(prediction))
-            return loss(prediction, target, **options) + penalty
+    def _resumed(self, incremental: bool) -> Descent:
+        """The last call's descent for `partial_fit`, and else a new one, at the present weights."""
+        descent, design = self._descent, (self.activation, self.dropout, self.coefs_[0].dtype)
+        released = self.__dict__.pop("_optimizer_state", None)  # how release 0.1.0 kept it
+        if descent is None or not incremental:
+            descent = Descent(self, self.to_module())
+            if released and incremental:
+                descent.optimizer.load_state_dict(released)
+        elif design != self._design:
+            descent = copy.copy(descent)
+            descent.move_to(self.to_module())
+        else:  # the user may have edited them
+            pairs = zip(_linear(descent.network), self.coefs_, self.intercepts_, strict=True)
+            for layer, weight, bias in pairs:
+                layer.weight.assign(weight.T)
+                layer.bias.assign(bias)
+        self._descent, self._design = descent, design
+        return descent
 
-        return penalised if self.alpha else loss
-
-    def _optimizer(self, model: MLP, incremental: bool) -> optim.Optimizer:
-        settings: dict[str, Any] = {"momentum": self.momentum, "nesterov": self.nesterovs_momentum}
-        if self.solver == "adam":
-            settings = {"betas": (self.beta_1, self.beta_2), "eps": self.epsilon}
-        optimizer = (optim.Adam if self.solver == "adam" else optim.SGD)(model.parameters())
-        if incremental and self._optimizer_state is not None:
-            # `fit` compiles after so many steps, which pays only if they are in this one call.
-            optimizer.load_state_dict(self._optimizer_state | {"steps": 0})
-        else:
-            self._rate_factor, self._stalled = 1.0, 0
-        for name, value in {**settings, "lr": self.learning_rate_init * self._rate_factor}.items():
-            setattr(optimizer, name, value)
-        return optimizer
-
-    def _descend(self, model: MLP, X: Any, y: Array, weights: Any, incremental: bool) -> None:
-        optimizer, best = self._optimizer(model, incremental), None
-        data = [X, y] if weights is None else [X, y, weights]
-        if self.early_stopping:
-            binary = isinstance(self, ClassifierMixin) and y.ndim == 1 and len(self.classes_) == 2
-            strata = y if binary and np.bincount(y, minlength=2).min() > 1 else None
-            parts = train_test_split(
-                *data,
-                test_size=self.validation_fraction,
-                random_state=self._random,
-                stratify=strata,
-            )
-            data, held_out = parts[::2], parts[1::2]
-            if len(held_out[1]) < 2:
-                raise ValueError("The validation set has one row. Increase validation_fraction.")
-            self.best_validation_score_ = None  # an earlier fit held out other rows
+    def _descend(self, data: Data, held_out: Data | None, incremental: bool) -> MLP:
+        descent = self._resumed(incremental)
+        network, optimizer = descent.network, descent.optimizer
+        best = ag.Snapshot(network.parameters()) if self.early_stopping else None
 
         def after_epoch(history: History) -> bool:
             nonlocal best
             self.n_iter_, self.t_ = history.epochs, self.t_ + len(data[1])
-            self.loss_ = history.loss[-1]
-            self.loss_curve_.append(self.loss_)
+            score = self._record(history.loss[-1], network, held_out)
             if self.early_stopping:
-                score = self._validation_score(self._outputs(model, held_out[0]), *held_out[1:])
-                self.validation_scores_ = [*(self.validation_scores_ or []), score]
                 earlier = self.best_validation_score_
                 if (gain := math.inf if earlier is None else score - earlier) > 0:
-                    self.best_validation_score_, best = score, model.state_dict()
+                    self.best_validation_score_, best = score, ag.Snapshot(network.parameters())
             else:
                 gain = math.inf if self.best_loss_ is None else self.best_loss_ - self.loss_
                 self.best_loss_ = self.loss_ if gain > 0 else self.best_loss_
-            if self.verbose:
-                scored = f", validation score = {score:.6f}" if self.early_stopping else ""
-                print(f"Iteration {self.n_iter_}, loss = {self.loss_:.8f}{scored}")
-            return self._adapt(optimizer, gain)
+            self._stalled = 0 if gain >= self.tol else self._stalled + 1
+            stalled = self._stalled > self.n_iter_no_change
+            stop = descent.end_epoch(self.t_, stalled)
+            self._stalled *= stop or not stalled
+            return stop
 
         self.n_iter_ = 0
         size = 200 if self.batch_size == "auto" else count(self.batch_size, "batch_size")
+        restore_optimizer = optimizer.marked()
         try:
             with seeded(self._random.randint(2**31)):
                 history = fit(
-                    model,
+                    network,
                     **self._batches(size, *data),
-                    loss=self._objective(model, data[2] if data[2:] else None),
+                    loss=descent.objective(self._loss_function(), self._alpha(data)),
                     optimizer=optimizer,
                     epochs=1 if incremental else count(self.max_iter, "max_iter"),
                     callback=after_epoch,
@@ -226,22 +258,34 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
                 _warn_unconverged(f"all max_iter={self.max_iter} epochs were used")
         except KeyboardInterrupt:
             warnings.warn("Training was interrupted; the weights so far are kept.", stacklevel=4)
-        self._optimizer_state = optimizer.state_dict()
-        if best is not None:
-            model.load_state_dict(best)
+        except BaseException:
+            restore_optimizer()
+            raise
+        if best is not None and self.n_iter_:
+            best.restore()
+        return network
 
-    def _adapt(self, optimizer: optim.Optimizer, gain: float) -> bool:
-        """Set the next epoch's rate from this one's improvement, and say whether to stop."""
-        self._stalled = 0 if gain >= self.tol else self._stalled + 1
-        schedule = self.learning_rate if self.solver == "sgd" else "constant"
-        if schedule == "invscaling":
-            self._rate_factor = (self.t_ + 1) ** -self.power_t
-        elif schedule == "constant":
-            return self._stalled > self.n_iter_no_change
-        elif self._stalled > self.n_iter_no_change and optimizer.lr > 1e-6:
-            self._rate_factor, self._stalled = self._rate_factor / 5, 0
-        optimizer.lr = self.learning_rate_init * self._rate_factor
-        return self._stalled > self.n_iter_no_change
+    def _alpha(self, data: Data) -> float:
+        """scikit-learn divides the penalty by the batch's total weight."""
+        return float(self.alpha / (1 if data[2] is None else data[2].mean()))
+
+    def _record(self, loss: float, network: MLP, held_out: Data | None) -> float:
+        """Note an iteration's loss, and return its validation score."""
+        self.loss_, score, scored = loss, math.nan, ""
+        self.loss_curve_.append(loss)
+        if held_out is not None:
+            X, y, weights = held_out
+            outputs = self._outputs(network, X)
+            score = self._validation_score(outputs, y, weights)
+            relative = None if weights is None else weights / weights.mean()
+            value = batch_loss(self._loss_function())(ag.tensor(outputs), y, relative).item()
+            earlier = vars(self).get("validation_loss_curve_")
+            self.validation_loss_curve_ = [*(earlier or []), value]
+            self.validation_scores_ = [*(self.validation_scores_ or []), score]
+            scored = f", validation score = {score:.6f}"
+        if self.verbose:
+            print(f"Iteration {self.n_iter_}, loss = {loss:.8f}{scored}")
+        return score
 
     def _batches(self, size: int, X: Any, y: Array, weights: Any = None) -> dict[str, Any]:
         """`fit`'s data arguments. A big sparse matrix is made dense a batch at a time."""
@@ -257,49 +301,25 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
 
         return {"x": epoch}
 
-    def _minimise(self, model: MLP, X: Array, y: Array, weights: Any) -> None:
-        """SciPy's L-BFGS-B, whose limits and counts `tol`, `max_fun` and `n_iter_` refer to."""
-        from scipy.optimize import minimize  # type: ignore[import-untyped, unused-ignore]
+    def _minimise(self, data: Data, held_out: Data | None) -> MLP:
+        (X, y, weights), network, loss = data, self.to_module(), self._loss_function()
+        self.n_iter_, self._descent = 0, None
 
-        loss, parameters = batch_loss(self._objective(model, weights)), model.parameters()
-        edges = np.cumsum([0, *[parameter.size for parameter in parameters]]).tolist()
-        data = (X, y) if weights is None else (X, y, weights / weights.mean())
+        def report(value: float) -> None:
+            self.n_iter_ += 1
+            self._record(value, network, held_out)
 
-        def move_to(point: Any) -> None:
-            for parameter, start, stop in zip(parameters, edges, edges[1:], strict=False):
-                parameter.assign(point[start:stop].reshape(parameter.shape))
-                parameter.grad = None
-
-        def evaluate(point: Any, x: Any, *targets: Any) -> tuple[Any, Any]:
-            move_to(point)
-            value = loss(model(x), *targets)
-            value.backward()
-            return value.detach(), np.concatenate([np.ravel(p.grad) for p in parameters])  # type: ignore[arg-type]
-
-        compiled, calls = ag.jit(evaluate), itertools.count()
-
-        def for_scipy(point: Array) -> tuple[float, Array]:
-            function = evaluate if next(calls) < 40 else compiled  # a short fit skips the compiler
-            value, gradient = function(point, *data)
-            return value.item(), gradient.numpy().astype(np.float64)
-
-        def report(intermediate_result: Any) -> None:
-            self.loss_curve_.append(float(intermediate_result.fun))
-            if self.verbose:
-                print(f"Iteration {len(self.loss_curve_)}, loss = {self.loss_curve_[-1]:.8f}")
-
-        start = np.concatenate([parameter.numpy().ravel() for parameter in parameters])
-        options = {"maxiter": self.max_iter, "maxfun": self.max_fun, "gtol": self.tol}
-        with ag.enable_grad(), np.errstate(all="ignore"):
-            result = minimize(
-                for_scipy, start, method="L-BFGS-B", jac=True, callback=report, options=options
-            )
-        if not np.isfinite(result.fun):
-            raise ValueError(f"The loss became {result.fun}. Scale the data.")
-        move_to(result.x)
+        result = minimise(
+            network,
+            penalised(loss, network, ag.tensor(self._alpha(data))) if self.alpha else loss,
+            (dense(X), y, *([] if weights is None else [weights / weights.mean()])),
+            {"maxiter": self.max_iter, "maxfun": self.max_fun, "gtol": self.tol},
+            report,
+        )
         self.n_iter_, self.loss_ = result.nit, float(result.fun)
         if not result.success:
             _warn_unconverged(f"L-BFGS ended with {result.message!r}")
+        return network
 
     def _outputs(self, model: MLP, X: Any) -> Array:
         """The network's output, before `out_activation_`."""
@@ -311,6 +331,20 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
     def _checked_outputs(self, X: Any) -> Array:
         refuse_mask(X, "X")
         return self._outputs(self.to_module(), validate_data(self, X, reset=False, **FEATURES))
+
+
+def _rows(data: Data, rows: Array) -> Data:
+    X, y, weights = data
+    return X[rows], y[rows], None if weights is None else weights[rows]
+
+
+def _linear(network: MLP) -> list[Any]:
+    return [layer for layer in network if type(layer) is Linear]
+
+
+def _stateful_activations(network: MLP) -> list[Module]:
+    others = [layer for layer in network if isinstance(layer, Module) and type(layer) is not Linear]
+    return [layer for layer in others if vars(layer) and layer.named_tensors()]
 
 
 def _warn_unconverged(reason: str) -> None:

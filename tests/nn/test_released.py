@@ -54,6 +54,8 @@ def test_a_fitted_estimator(name):
     same = assert_allclose if predicted.dtype.kind == "f" else assert_array_equal
     same(estimator.predict(X), predicted)
     assert estimator.get_params().keys() == type(estimator)().get_params().keys()
+    if name == "stopping":  # which held out other rows at each warm start, unlike scikit-learn
+        estimator.best_validation_score_, estimator.random_state = None, estimator._random
     for found, expected in zip(getattr(estimator, method)(X, y).coefs_, next_weights, strict=True):
         assert_allclose(found, expected, atol=1e-10)
 

@@ -156,9 +156,79 @@ def test_partial_fit_goes_on_exactly_even_through_pickle():
     for _ in range(4):
         model = pickle.loads(pickle.dumps(model)).partial_fit(X, Y)
     assert_same_weights(model, MLPClassifier(**options).fit(X, Y), 0)
-    before = pickle.loads(pickle.dumps(model))
-    assert_same_weights(model.set_params(learning_rate_init=0).partial_fit(X[:1], Y[:1]), before, 0)
     assert not hasattr(MLPClassifier(solver="lbfgs"), "partial_fit")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"learning_rate_init": 0.5, "momentum": 0.1, "learning_rate": "invscaling"},
+        {"alpha": 3.0, "batch_size": 7},
+        {"activation": "tanh", "solver": "adam"},
+    ],
+    ids=str,
+)
+def test_set_params_before_partial_fit_does_what_it_does_in_scikit_learn(change):
+    both = pair("regression", solver="sgd", shuffle=False, learning_rate_init=0.02)
+    for each in both:
+        each.partial_fit(X, X[:, 0]).set_params(**change)
+        each.coefs_[0] *= 2
+        each.partial_fit(X, X[:, 0]).partial_fit(X, X[:, 0])
+    assert_same_weights(*both)
+
+
+def test_partial_fit_compiles_once_it_has_earned_it(monkeypatch):
+    steps, jit = [], ag.jit
+    monkeypatch.setattr(ag, "jit", lambda f, **_: steps.append(jit(f, strict=True)) or steps[-1])
+    both = pair("regression", solver="sgd", shuffle=False)
+    for call in range(60):
+        for each in both:
+            each.partial_fit(X + call / 60, X[:, 0])
+    assert_same_weights(*both)
+    assert [step.explain().count("1 compiled") for step in steps] == [1]
+
+
+@pytest.mark.parametrize("early_stopping", [False, True])
+def test_a_warm_start_keeps_scikit_learns_stall_count(early_stopping):
+    options = {"solver": "sgd", "tol": 9.0, "n_iter_no_change": 6, "warm_start": True}
+    both = pair("regression", early_stopping=early_stopping, **options)
+    for expected in (5, 3, 1):
+        assert [each.fit(X, X[:, 0]).n_iter_ for each in both] == [expected] * 2
+        assert_same_weights(*both)
+
+
+@pytest.mark.parametrize("solver", ["adam", "lbfgs"])
+def test_a_validation_set_of_ones_own_is_scored_and_its_curve_kept(solver):
+    from sklearn.metrics import log_loss
+
+    model = MLPClassifier(**QUICK, solver=solver)
+    model.fit(X[:35], Y[:35], X_val=X[35:], y_val=Y[35:], sample_weight_val=WEIGHTS[35:])
+    assert len(model.validation_scores_) == len(model.validation_loss_curve_) == 5
+    assert model.validation_scores_[-1] == pytest.approx(model.score(X[35:], Y[35:], WEIGHTS[35:]))
+    expected = log_loss(Y[35:], model.predict_proba(X[35:]), sample_weight=WEIGHTS[35:])
+    assert model.validation_loss_curve_[-1] == pytest.approx(expected)
+    assert_same_weights(model, clone(model).fit(X[:35], Y[:35]), 0)
+
+
+def test_early_stopping_on_ones_own_set_trains_on_every_row():
+    model = MLPRegressor(**QUICK | {"max_iter": 50}, early_stopping=True, n_iter_no_change=2)
+    model.set_params(learning_rate_init=0.1).fit(X, X[:, 0], X_val=X, y_val=-X[:, 0])
+    assert model.t_ == 50 * model.n_iter_ < 2500
+    assert model.score(X, -X[:, 0]) == pytest.approx(max(model.validation_scores_))
+    with pytest.raises(ValueError, match="both X_val and y_val"):
+        model.fit(X, X[:, 0], X_val=X)
+
+
+def test_an_activation_keeps_what_it_has_learned():
+    class Scaled(nn.Module):
+        def __init__(self):
+            self.gain = nn.Parameter(1.0)
+
+        def forward(self, x):
+            return np.tanh(x) * self.gain
+
+    model = MLPRegressor(**QUICK, activation=Scaled(), solver="lbfgs", alpha=0).fit(X, 9 * X[:, 0])
+    assert np.mean((model.predict(X) - 9 * X[:, 0]) ** 2) / 2 == pytest.approx(model.loss_)
 
 
 def test_warm_start_matches_scikit_learn():
