@@ -11,10 +11,13 @@ from .core import (
     astensor,
     enable_grad,
     is_grad_enabled,
+    is_observed,
     no_grad,
     tensor,
+    tree,
 )
 from .drawing import draw
+from .ops import families
 from .ops.activations import erf, log_softmax, logsumexp, relu, sigmoid, softmax, softplus
 from .ops.values import check
 from .transforms import (
@@ -48,12 +51,14 @@ __all__ = [
     "draw",
     "enable_grad",
     "erf",
+    "families",
     "get_num_threads",
     "grad",
     "gradcheck",
     "hessian",
     "hvp",
     "is_grad_enabled",
+    "is_observed",
     "jacobian",
     "jit",
     "jvp",
@@ -69,6 +74,7 @@ __all__ = [
     "softmax",
     "softplus",
     "tensor",
+    "tree",
     "value_and_grad",
     "vjp",
     "vmap",

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from .core import Node, Tensor, topological_order
+from .core.operands import is_blank
 
 
 def draw(tensor: Tensor, names: Any = ()) -> Any:
@@ -56,8 +57,10 @@ def draw(tensor: Tensor, names: Any = ()) -> Any:
 
 def _describe(value: Any) -> list[str]:
     if value is None:
-        return ["(checkpointed)"]
+        return []
     value = np.asarray(value)
+    if is_blank(value):  # the graph has not kept it
+        return [f"{value.dtype} {value.shape}"]
     return [f"{value.dtype} {value.shape}", _summary(value)] if value.ndim else [_summary(value)]
 
 

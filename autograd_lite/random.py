@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .core import Primitive, Tensor
+from .core import Family, Primitive, Tensor
 from .ops.arguments import as_shape
 from .ops.values import check
 
@@ -48,7 +48,9 @@ def _hash_positions(count: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) ->
     return ((bits >> 8).astype(np.int32).astype(dtype) * 2.0**-24).reshape(shape)
 
 
-_unit_interval = Primitive("random", _hash_positions, composite=True)
+# Under vmap, each sample gets numbers of its own, although no input varies.
+DRAWING = Family(lambda p, args, size, shape, dtype: p(*args, shape=(size, *shape), dtype=dtype))
+_unit_interval = Primitive("random", _hash_positions, family=DRAWING, composite=True)
 
 
 def _draw(size: Any, dtype: Any, *parameters: Any) -> Any:

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 
 from .checks import GradientError, gradcheck
-from .core import astensor, tensor
 
 try:
     from hypothesis import reject
@@ -79,12 +78,8 @@ def check_gradients(function: Callable[..., Any], *args: Any, order: int = 2) ->
 
     Call it inside a Hypothesis test, which draws again if the point is a kink.
     """
-    args = tuple([np.asarray(arg) for arg in args])
-    expected = astensor(function(*[arg.copy() for arg in args])).numpy()
-    result = function(*[tensor(arg, requires_grad=arg.dtype.kind == "f") for arg in args])
-    np.testing.assert_allclose(astensor(result).numpy(), expected, rtol=1e-5, atol=1e-12)
     try:
-        gradcheck(function, *args, order=order)
+        gradcheck(function, *map(np.asanyarray, args), order=order)
     except GradientError as error:
         if error.kink:
             reject()

@@ -1,7 +1,7 @@
 """Stop at the first NaN or inf."""
 
 import traceback
-import weakref
+from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,9 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Observer, Primitive, Tensor, observing
+from ..core import Observer, Primitive, Tensor, observing, tree
+from ..core.cotangents import cleared
+from ..ops.families import ELEMENTWISE
 
 _LIBRARIES = ("autograd_lite", "nn", "numpy", "contextlib")
+_MOST_LINES = 100_000  # of the latest operations
 
 
 @contextmanager
@@ -31,20 +34,25 @@ def detect_anomaly() -> Iterator[None]:
 
 class _Detector(Observer):
     def __init__(self) -> None:
-        self._lines: dict[int, str] = {}
+        self._lines: OrderedDict[int, str] = OrderedDict()
 
     def operation(
         self, primitive: Any, args: Sequence[Any], params: dict[str, Any], result: Any
     ) -> None:
+        for each in tree.flatten(result)[0]:
+            self._examine(primitive, args, each)
+
+    def _examine(self, primitive: Primitive, args: Sequence[Any], result: Tensor) -> None:
         values = _values(result)
-        if result.requires_grad:
-            self._lines[id(values)] = _users_line()
-            weakref.finalize(values, self._lines.pop, id(values), None)
+        if result._node is not None:
+            self._lines[result._node.time] = _users_line()
+            if len(self._lines) > _MOST_LINES:
+                self._lines.popitem(last=False)
         if np.isfinite(values).all():
             return
         new_nan, new_inf = np.isnan(values), np.isinf(values)
         for operand in map(_values, args):
-            axis = () if primitive.elementwise else None
+            axis = () if primitive.family is ELEMENTWISE else None
             new_nan = new_nan & ~np.isnan(operand).any(axis)
             new_inf = new_inf & np.isfinite(operand).all(axis)
         # Inside a rule it may yet be masked, so `pulled_back` decides.
@@ -55,11 +63,12 @@ class _Detector(Observer):
             what = _describe(primitive, values, new_nan | new_inf, args)
             raise FloatingPointError(f"{primitive.name} made {what}, at {_users_line()}")
 
-    def pulled_back(self, node: Any, cotangent: Any, shares: Sequence[Any]) -> None:
+    def pulled_back(self, node: Any, shares: Sequence[Any]) -> None:
         for position, share in enumerate(shares):
-            if share is not None and not np.isfinite(values := _values(share)).all():
+            bare = cleared(getattr(share, "cotangent", share))
+            if share is not None and not np.isfinite(values := _values(bare)).all():
                 what = _describe(node.primitive, values, ~np.isfinite(values), node.inputs)
-                line = self._lines.get(id(node.result), "a line outside detect_anomaly()")
+                line = self._lines.get(node.time, "a line outside detect_anomaly()")
                 raise FloatingPointError(
                     f"In backward, the rule of {node.primitive.name} for its input {position} "
                     f"made {what}. The operation ran at {line}"
@@ -73,7 +82,10 @@ def _values(value: Any) -> Any:
 def _describe(primitive: Any, values: Any, bad: Any, args: Sequence[Any]) -> str:
     index = tuple(map(int, np.unravel_index(np.argmax(bad), values.shape)))
     operands = [_values(arg) for arg in args]
-    if primitive.elementwise and np.broadcast_shapes(*map(np.shape, operands)) == values.shape:
+    if (
+        primitive.family is ELEMENTWISE
+        and np.broadcast_shapes(*map(np.shape, operands)) == values.shape
+    ):
         texts = [str(np.broadcast_to(operand, values.shape)[index]) for operand in operands]
     else:
         texts = [np.array2string(operand, threshold=12) for operand in operands]

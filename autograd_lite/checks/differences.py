@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core import Selected, backpropagate, no_grad
+from ..core.cotangents import cleared
+from ..core.graph import Graph
 from ..transforms.trace import Trace
 
 Array = np.ndarray[Any, Any]
@@ -45,10 +47,14 @@ class Probe:
             seed = weights[start : start + output.size].reshape(output.shape).astype(output.dtype)
             start += output.size
             if output._node is not None:
-                seeds.append((output._node, seed if seed.all() else Selected(seed, seed != 0)))
-        found = backpropagate(seeds, set(self.trace.targets), retain_graph=True)
+                used = np.asarray(seed != 0)
+                seeds.append(
+                    (output._node, seed if used.all() else Selected(seed, used, True, used))
+                )
+        graph = Graph([node for node, _ in seeds], self.trace.start)
+        found = backpropagate(graph, seeds, set(self.trace.targets), retain_graph=True)
         pairs = zip(self.trace.targets, self.points, strict=True)
-        return [np.asarray(found.get(target, np.zeros_like(point))) for target, point in pairs]
+        return [np.asarray(cleared(found.get(x, np.zeros_like(point)))) for x, point in pairs]
 
     def moved(self, position: int, shift: Any) -> Array:
         points = list(self.points)

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Node, Tensor, as_operand, observing, topological_order, tree
-from ..transforms.trace import NUMBERS, Trace
+from ..core import Tensor, as_operand, astensor, observing, topological_order, tree
+from ..transforms.trace import NUMBERS, Trace, array_of
 from .differences import Array, Mismatch, Probe, narrow
-from .sandbox import Sandbox
+from .sandbox import Operation, Sandbox
 
 Function = Callable[..., Any]
 SMALL = 200  # elements: larger inputs are checked along random directions
@@ -29,7 +29,7 @@ def gradcheck(function: Function, *args: Any, order: int = 1, parameters: Any = 
 
     Checks each float in `args`, and `parameters`: Tensors, or a dict of them, that the function
     reaches by itself. Integers pass through. It all runs in float64 with the same random draws,
-    and every tensor is left as it was.
+    and every tensor is left as it was. The value must also equal that on plain arrays.
 
     >>> ag.gradcheck(lambda x, y: -ag.log_softmax(x)[y], np.array([0.2, 1.5]), 1, order=2)
     True
@@ -47,28 +47,32 @@ def gradcheck(function: Function, *args: Any, order: int = 1, parameters: Any = 
     points = [np.array(x._data if isinstance(x, Tensor) else x, np.float64) for x in values]
     sandbox = Sandbox()
 
-    def pure(*variables: Tensor) -> Any:
-        merged = list(leaves)
+    def arguments(variables: Sequence[Any]) -> Any:
+        merged = [x.copy("K") if isinstance(x, np.ndarray | Tensor) else x for x in leaves]
         for position, variable in zip(checked, variables, strict=False):
-            merged[position] = variable
+            merged[position] = variable[()] if _is_scalar(leaves[position]) else variable.copy("K")
+        return tree.unflatten(structure, merged)
+
+    def pure(*variables: Any) -> Any:
         try:
             for tensor, variable in zip(tensors.values(), variables[len(checked) :], strict=True):
-                sandbox.substitute(tensor, variable)
+                sandbox.substitute(tensor, astensor(variable))
             with observing(sandbox):
-                result = function(*tree.unflatten(structure, merged))
-            return tree.map_leaves(lambda y: y.copy() if isinstance(y, Tensor) else y, result)
+                result = function(*arguments(variables))
+                return tree.map_leaves(lambda y: y.copy() if isinstance(y, Tensor) else y, result)
         finally:
             sandbox.restore()
 
     with np.errstate(all="ignore"):
         first = Probe(pure, points)
         _require_checkable(first)
+        _require_numpys_values(pure, first, sandbox)
         for level in range(1, order + 1):
             probe = first if level == 1 else Probe(_derivative(pure, level - 1), points)
             failure = _worst(probe)
             if failure is not None:
                 text, mismatch = _locate(probe, *failure, names, level)
-                cause, kink = _explain(first, level, mismatch, sandbox.exit)
+                cause, kink = _explain(first, level, mismatch, sandbox)
                 raise GradientError(f"{text} {cause}", kink)
     return True
 
@@ -76,6 +80,10 @@ def gradcheck(function: Function, *args: Any, order: int = 1, parameters: Any = 
 def _float_list_as_array(arg: Any) -> Any:
     kinds = {type(leaf) for leaf in tree.flatten(arg)[0]} if type(arg) is list else set()
     return np.array(arg) if float in kinds and kinds <= {float, int} else arg
+
+
+def _is_scalar(leaf: Any) -> bool:
+    return leaf._is_scalar if isinstance(leaf, Tensor) else isinstance(leaf, float | np.generic)
 
 
 def _is_float(leaf: Any) -> bool:
@@ -105,6 +113,29 @@ def _require_checkable(probe: Probe) -> None:
             "The function gives another result on each call, so it has no finite differences. "
             "Draw with ag.random, which gradcheck holds fixed, or draw outside the function."
         )
+
+
+def _require_numpys_values(function: Function, probe: Probe, sandbox: Sandbox) -> None:
+    """The same code on plain arrays is the judge, wherever it runs on them."""
+    try:
+        results = tree.flatten(function(*probe.points))[0]
+        expected = np.concatenate([np.zeros(0), *[np.ravel(array_of(y)) for y in results]])
+    except Exception:  # it needs Tensors
+        return
+    # A plain array that is cast to float32 stays so, while the check keeps Tensors in float64.
+    rounding = 1e-3 if sandbox.widened else 1e-8
+    scale = np.abs(expected).max(initial=0, where=np.isfinite(expected))
+    if expected.shape != probe.value.shape:
+        difference = f"{probe.value.size} elements on Tensors, but {expected.size}"
+    elif (close := np.isclose(probe.value, expected, 0, rounding * scale + 1e-12, True)).all():
+        return
+    else:
+        first = np.argmin(close)
+        difference = f"{probe.value[first]:.8g} on Tensors, but {expected[first]:.8g}"
+    raise GradientError(
+        f"The function gives {difference} on plain arrays, so the gradient is that of another "
+        "function. Look for a test of an argument's type, or an operand with rules of its own."
+    )
 
 
 def _derivative(function: Function, order: int) -> Function:
@@ -165,35 +196,32 @@ def _locate(
     ), found
 
 
-def _alone(node: Node, *variables: Tensor) -> Any:
-    remaining = iter(variables)
-    pairs = zip(node.inputs, node.parents, strict=True)
-    return node.primitive(*[x if p is None else next(remaining) for x, p in pairs], **node.params)
+def _alone(operation: Operation, *variables: Tensor) -> Any:
+    inputs = list(operation.inputs)
+    for position, variable in zip(operation.positions, variables, strict=True):
+        inputs[position] = variable
+    return operation.primitive(*inputs, **operation.params)
 
 
-def _operations(outputs: Sequence[Tensor], since: int) -> list[Node]:
-    order = topological_order([y._node for y in outputs if y._node is not None], since)
-    return [node for node in order if node.primitive is not None and node.inputs is not None]
-
-
-def _explain(probe: Probe, level: int, found: Mismatch, way_out: str | None) -> tuple[str, bool]:
-    """Check each operation of the graph by itself, at the values that it met."""
-    kinked = None
-    for node in _operations(probe.trace.outputs, probe.trace.start):
-        if node.result is None:
-            node.inputs.recompute(node)
-        positions = [i for i, parent in enumerate(node.parents) if parent is not None]
-        alone = _derivative(functools.partial(_alone, node), level - 1)
-        failure = _worst(Probe(alone, [np.array(node.inputs[i], float) for i in positions]), 8)
+def _explain(probe: Probe, level: int, found: Mismatch, sandbox: Sandbox) -> tuple[str, bool]:
+    """Check each operation by itself, at the values that it met."""
+    kinked, sandbox.operations = None, []
+    again = Probe(probe.function, probe.points)
+    operations, sandbox.operations = sandbox.operations, None
+    used = set(topological_order([y._node for y in again.trace.outputs if y._node is not None]))
+    for operation in filter(lambda operation: not used.isdisjoint(operation.nodes), operations):
+        name, positions = operation.primitive.name, operation.positions
+        alone = _derivative(functools.partial(_alone, operation), level - 1)
+        failure = _worst(Probe(alone, [operation.inputs[i].astype(float) for i in positions]), 8)
         if failure is not None and not failure[2].kink:
-            name, position = node.primitive.name, positions[failure[0]]
+            position = positions[failure[0]]
             return f"The rule of {name} for its input {position} is wrong here.", False
         if failure is not None:
-            kinked = kinked or f" of {node.primitive.name}"
+            kinked = kinked or f" of {name}"
     if found.kink or kinked:
         return (
             f"This point is a kink{kinked or ''}, where no derivative exists: the slope is "
             f"{found.left:.6g} on the left and {found.right:.6g} on the right. Move the point."
         ), True
-    suspect = way_out or ".detach(), .item(), .numpy() or no_grad()"
+    suspect = sandbox.exit or ".detach(), .item(), .numpy() or no_grad()"
     return f"Each rule is right by itself, so a value leaves the graph, by {suspect}.", False

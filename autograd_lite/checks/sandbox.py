@@ -1,11 +1,22 @@
 """Run a function in float64, and undo whatever it changes."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core import Observer, Tensor
+from ..core import Node, Observer, Primitive, Snapshot, Tensor, tree
+from ..core.conversions import TEXT
+from ..core.views import base_of
+from ..transforms.trace import array_of
+
+
+class Operation(NamedTuple):
+    primitive: Primitive
+    inputs: list[Any]
+    params: dict[str, Any]
+    positions: list[int]  # of the inputs that get a gradient
+    nodes: list[Node]
 
 
 class Sandbox(Observer):
@@ -13,38 +24,48 @@ class Sandbox(Observer):
 
     def __init__(self) -> None:
         self.exit: str | None = None  # how a value last left the graph
-        self._saved: dict[int, tuple[Any, ...]] = {}
+        self.widened = False  # whether some result would have had fewer bits
+        self.operations: list[Operation] | None = None  # noted only if this is a list
+        self._before = Snapshot()
 
     def operation(
-        self, primitive: Any, args: Sequence[Any], params: dict[str, Any], result: Any
+        self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any], result: Any
     ) -> None:
-        if primitive.name == "detach":
-            self.read(args[0], ".detach()")
-        if _is_short(result) and any(getattr(arg, "dtype", None) == np.float64 for arg in args):
+        results = tree.flatten(result)[0]
+        short = any(map(_is_short, results))
+        if short and any(getattr(arg, "dtype", None) == np.float64 for arg in args):
+            self.widened = True
             args = [arg.astype(np.float64) if _is_short(arg) else arg for arg in args]
             params = {k: np.dtype(float) if k == "dtype" else v for k, v in params.items()}
-            again = primitive(*args, **params)
-            result._data, result._node = again._data, again._node
+            for mine, again in zip(
+                results, tree.flatten(primitive(*args, **params))[0], strict=True
+            ):
+                mine._hold(again._data, again._node)
+        nodes = [y._node for y in results if y._node is not None]
+        positions = [i for i, arg in enumerate(args) if getattr(arg, "requires_grad", False)]
+        if positions and not nodes and any(y.dtype.kind == "f" for y in results):
+            self.exit = ".detach() or no_grad()"
+        if nodes and self.operations is not None:
+            inputs = [np.array(x) if hasattr(x, "shape") else x for x in map(array_of, args)]
+            self.operations.append(Operation(primitive, inputs, params, positions, nodes))
 
-    def read(self, tensor: Any, how: str) -> None:
-        if getattr(tensor, "requires_grad", False):
+    def read(self, tensor: Tensor, how: str) -> None:
+        if tensor.requires_grad and how is not TEXT:
             self.exit = how
 
-    def accessed(self, tensor: Any, what: str) -> None:
-        if what != "get grad" and id(tensor) not in self._saved:
-            holder = tensor._node and tensor._node.holder
-            self._saved[id(tensor)] = tensor, tensor._data, tensor._node, tensor._grad, holder
+    def accessed(self, tensor: Tensor, what: str) -> None:
+        if what != "get grad":
+            self._before.add(tensor)
 
     def substitute(self, tensor: Tensor, replacement: Tensor) -> None:
-        self.accessed(tensor, "set value")
-        tensor._data, tensor._node = replacement._data, replacement._node
+        if base_of(tensor) is not tensor:
+            raise TypeError("parameters= takes whole Tensors. Pass the base of a view instead.")
+        self._before.add(tensor)
+        tensor._hold(replacement._data, replacement._node)
 
     def restore(self) -> None:
-        for tensor, data, node, grad, holder in self._saved.values():
-            tensor._data, tensor._node, tensor._grad = data, node, grad
-            if node is not None:
-                node.holder = holder
-        self._saved.clear()
+        self._before.restore()
+        self._before = Snapshot()
 
 
 def _is_short(value: Any) -> bool:

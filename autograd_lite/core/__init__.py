@@ -1,15 +1,27 @@
-"""Backpropagation. Read `primitive`, then `graph`, then `tensor`; the rest supports them."""
+"""Backpropagation. Read `tensor`, `primitive`, `graph` and `backward`; the rest supports them."""
 
-from . import allocator  # noqa: F401 (for its effect)
+from . import allocator, masks, tree  # noqa: F401 (the first, for its effect)
+from .backward import backpropagate
 from .cotangents import Part, Selected
-from .graph import Node, backpropagate, topological_order
+from .graph import Node, topological_order
 from .interface import UnsupportedError, implements
-from .modes import Observer, current_mode, enable_grad, is_grad_enabled, no_grad, observing
+from .masks import Family
+from .modes import (
+    Observer,
+    current_mode,
+    enable_grad,
+    is_grad_enabled,
+    is_observed,
+    no_grad,
+    observing,
+)
+from .operands import as_operand
 from .primitive import Primitive
 from .snapshot import Snapshot
-from .tensor import Tensor, as_operand, astensor, tensor, to_plain, wrap
+from .tensor import Tensor, astensor, tensor, to_plain, wrap
 
 __all__ = [
+    "Family",
     "Node",
     "Observer",
     "Part",
@@ -25,10 +37,13 @@ __all__ = [
     "enable_grad",
     "implements",
     "is_grad_enabled",
+    "is_observed",
+    "masks",
     "no_grad",
     "observing",
     "tensor",
     "to_plain",
     "topological_order",
+    "tree",
     "wrap",
 ]

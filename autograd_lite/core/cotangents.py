@@ -1,46 +1,207 @@
 """How cotangents add up. A cotangent is the derivative of the loss with respect to one value.
 
-A cotangent may carry a mask of the elements that `where` or an index selected. The others
-contribute exactly zero, even where a rule would compute 0 * inf for them.
+A rule gives an input its share: an array, or one of the four classes here. They let an element
+that was not selected contribute exactly zero, even where a rule would compute 0 * inf for it, and
+they let n reads or writes of a long array cost O(n).
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
+from .graph import Node
 from .interface import IMPLEMENTATIONS
+from .modes import current_mode, notify
 
 
 @dataclass(slots=True)
 class Selected:
-    """A cotangent of which only the elements in `mask` took part. A rule may answer with one.
+    """A cotangent of which only the elements in `mask` took part.
 
     Unless it is `zeroed`, the others hold anything: along a chain of elementwise operations they
-    meet no selected element, so it is enough to clear them at its end.
+    meet no selected element, so it is enough to clear them at its end. `reach` is the mask that
+    goes on through products and reductions. It is None for all elements, as after a maximum, which
+    selects NaN anyway.
     """
 
     cotangent: Any
     mask: Any
     zeroed: bool = False
+    reach: Any = None
+
+
+class Place(Protocol):
+    """Some elements of an array. A method that takes a `box` may overwrite the array in it."""
+
+    def scattered(self, values: Sequence[Any], places: Sequence[Any]) -> Any: ...
+    def added(self, box: list[Any], values: Any) -> Any: ...
+    def emptied(self, box: list[Any]) -> Any: ...
 
 
 @dataclass(slots=True)
 class Part:
-    """A rule's answer when only `input[place]` took part.
-
-    All the parts of one value go through one `scatter(values, places, shape)`, so indexing a
-    long array n times costs O(n) in backward.
-    """
+    """The share of an input of which only `place` was read."""
 
     cotangent: Any
-    place: Any
-    scatter: Callable[..., Any]
-    shape: tuple[int, ...]
+    place: Place
     mask: Any = np.True_
+
+
+@dataclass(slots=True)
+class Remainder:
+    """The share of an input whose `place` was overwritten: `cotangent`, less what lies there."""
+
+    cotangent: Any
+    place: Place
+    mask: Any = np.True_
+
+
+@dataclass(slots=True)
+class OneOfSeveral:
+    """The cotangent of result number `position`, for a primitive that has several."""
+
+    cotangent: Any
+    position: int
+
+
+class Totals:
+    """Adds up the shares that each node is sent."""
+
+    def __init__(self, seeds: Iterable[tuple[Node, Any]], on_tensors: bool) -> None:
+        self._on_tensors = on_tensors
+        self._totals: dict[Any, Any] = {}  # a sum, or a list of shares that do not simply add
+        for node, seed in seeds:
+            self._add(node, seed)
+
+    def send(self, node: Node, shares: list[Any]) -> None:
+        """Give each parent of `node` its share, in the shape and dtype of that input."""
+        parents, inputs, totals = node.parents, node.inputs, self._totals
+        for position, share in enumerate(shares):
+            if share is None:
+                continue
+            key: Any = parents[position]
+            value, kind = inputs[position], type(share)
+            if kind is OneOfSeveral:
+                key, share = (key, share.position), share.cotangent
+            elif kind is Part or kind is Remainder:
+                share = [share]
+            else:
+                array = share.cotangent if kind is Selected else share
+                # On Tensors clear at once: a higher derivative must not see what is left out.
+                if self._on_tensors or array.shape != value.shape or array.dtype is not value.dtype:
+                    share = shares[position] = self._conformed(share, value, key)
+            if key in totals:
+                self._add(key, share)
+            else:
+                totals[key] = share
+        if self._on_tensors and current_mode().observers:
+            notify("pulled_back", node, shares)
+
+    def pop(self, node: Node) -> Any:
+        """All that `node` was sent: an array, a `Selected`, None, or one for each result."""
+        if type(node.result) is tuple:
+            totals = [self._totals.pop((node, i), None) for i in range(len(node.result))]
+            if all(total is None for total in totals):
+                return None
+            return tuple([_summed(x, True) if type(x) is list else x for x in totals])
+        total = self._totals.pop(node, None)
+        return _summed(total, self._needs_mask(node)) if type(total) is list else total
+
+    def _add(self, key: Any, new: Any) -> None:
+        old = self._totals.get(key)
+        if old is None:
+            self._totals[key] = new
+        elif type(old) is list:
+            old += new if type(new) is list else [new]
+        elif type(old) is not Selected and type(new) is not Selected and type(new) is not list:
+            self._totals[key] = old + new
+        elif type(old) is type(new) and old.mask is new.mask and old.reach is new.reach:
+            both = old.cotangent + new.cotangent
+            self._totals[key] = Selected(both, new.mask, old.zeroed and new.zeroed, new.reach)
+        else:
+            self._totals[key] = [old, *new] if type(new) is list else [old, new]
+
+    def _conformed(self, share: Any, value: Any, node: Node) -> Any:
+        array = unbroadcast(cleared(share), value.shape)
+        if array.dtype != value.dtype:
+            array = array.astype(value.dtype)
+        if type(share) is not Selected or not self._needs_mask(node):
+            return array
+        return with_masks(array, share, lambda mask: at_most(mask, value.shape))
+
+    def _needs_mask(self, node: Node | None) -> bool:
+        """Whether a rule may yet compute 0 * inf. One that only rearranges a leaf will not."""
+        for _ in range(4):  # enough to see past the usual views
+            if node is None or not node.parents:
+                return node is not None and node.params is MASK_WANTED
+            if not node.primitive.family.rearranges or any(node.parents[1:]):
+                break
+            node = node.parents[0]
+        return True
+
+
+MASK_WANTED: dict[str, Any] = {}
+"""The `params` of a leaf whose cotangent goes on into further rules, and so keeps its mask."""
+
+
+def _summed(shares: list[Any], with_mask: bool) -> Any:
+    """Empty `shares` into their sum. An element is selected if it is in any of them."""
+    terms, masks, parts, rewritten, far = [], [], [], False, True
+    while shares:
+        share = shares.pop()
+        if type(share) is Part:
+            parts.append(share)
+        elif type(share) is Remainder:
+            place, boxes, rewritten = share.place, ([share.cotangent], [share.mask]), True
+            del share  # each array is now in its box alone, unless the caller has it too
+            terms.append(place.emptied(boxes[0]))
+            masks.append(place.emptied(boxes[1]) if with_mask else None)
+        else:
+            terms.append(cleared(share))
+            masks.append(share.mask if type(share) is Selected else None)
+            with_mask = with_mask and type(share) is Selected
+            far = far and with_mask and share.reach is not None
+    total = _with_parts(terms, operator.add, parts, "cotangent", rewritten)
+    if not with_mask:
+        return total
+    mask = _with_parts(masks, operator.or_, parts, "mask", rewritten)
+    return Selected(total, mask, True, mask if far else None)
+
+
+def _with_parts(terms: list[Any], add: Any, parts: list[Part], field: str, in_place: bool) -> Any:
+    values = [getattr(part, field) for part in parts]
+    if parts and not in_place:  # one scatter for them all
+        terms.append(parts[0].place.scattered(values, [part.place for part in parts]))
+    terms[:] = [reduce(add, terms)]
+    for part, value in zip(parts, values, strict=True) if in_place else ():
+        terms.append(part.place.added(terms, value))
+    return terms.pop()
+
+
+def with_masks(array: Any, like: Selected, change: Callable[[Any], Any]) -> Selected:
+    """`array`, which has been cleared, with the masks of `like` after a `change`."""
+    mask = change(like.mask)
+    reach = mask if like.reach is like.mask else None if like.reach is None else change(like.reach)
+    return Selected(array, mask, True, reach)
+
+
+def at_most(mask: Any, shape: tuple[int, ...]) -> Any:
+    """`mask` for a value of this shape, which was broadcast. Its own short axes stay short."""
+    padded = (1,) * (mask.ndim - len(shape)) + shape[max(len(shape) - mask.ndim, 0) :]
+    axes = tuple([i for i, n in enumerate(mask.shape) if n != padded[i] == 1])
+    mask = mask.any(axes, keepdims=True) if axes else mask
+    return mask if mask.ndim <= len(shape) else mask.reshape(mask.shape[mask.ndim - len(shape) :])
+
+
+def cleared(total: Any) -> Any:
+    """A cotangent as a bare array, with zeros for what was not selected."""
+    if type(total) is not Selected:
+        return total
+    return total.cotangent if total.zeroed else keep(total.cotangent, total.mask)
 
 
 def keep(values: Any, mask: Any) -> Any:
@@ -61,55 +222,3 @@ def unbroadcast(array: Any, shape: tuple[int, ...], combine: Any = np.sum) -> An
     extra = len(full) - len(shape)
     axes = tuple(i for i, n in enumerate(full) if i < extra or n != shape[i - extra])
     return IMPLEMENTATIONS[combine](array, axes).reshape(shape) if axes else array
-
-
-def cleared(total: Any) -> Any:
-    """A cotangent as a bare array, with zeros for what was not selected."""
-    if type(total) is not Selected:
-        return total
-    return total.cotangent if total.zeroed else keep(total.cotangent, total.mask)
-
-
-def accumulate(totals: dict[Any, Any], waiting: dict[Any, list[Any]], node: Any, new: Any) -> None:
-    """Add to the total of `node`. One with another mask waits, so a run of them is cleared once."""
-    old = totals[node]
-    if type(old) is not Selected and type(new) is not Selected:
-        new = old + new
-    elif type(old) is type(new) and old.mask is new.mask:
-        new = Selected(old.cotangent + new.cotangent, new.mask, old.zeroed and new.zeroed)
-    else:
-        waiting.setdefault(node, []).append(old)
-    totals[node] = new
-
-
-def finished(total: Any, waiting: list[Any], wants_mask: bool) -> Any:
-    """`total`, which may be None, plus all that waited. An element is selected if it is in any."""
-    terms, masks, parts = [], [], []
-    for share in waiting if total is None else [*waiting, total]:
-        if type(share) is Part:
-            parts.append(share)
-        elif type(share) is Selected:
-            terms.append(cleared(share))
-            masks.append(share.mask)
-        else:
-            terms.append(share)
-            wants_mask = False
-    if parts:
-        scatter, shape, places = parts[0].scatter, parts[0].shape, [part.place for part in parts]
-        terms.append(scatter([part.cotangent for part in parts], places, shape))
-        if wants_mask:
-            masks.append(scatter([part.mask for part in parts], places, shape))
-    total = reduce(operator.add, terms)
-    return Selected(total, reduce(operator.or_, masks), True) if wants_mask else total
-
-
-def fitted(share: Any, value: Any, wants_mask: bool) -> Any:
-    """A rule's answer, cleared and in the shape and dtype of the input `value`."""
-    array = cleared(share)
-    if array.shape != value.shape:
-        array = unbroadcast(array, value.shape)
-    if array.dtype != value.dtype:
-        array = array.astype(value.dtype)
-    if wants_mask and type(share) is Selected:
-        return Selected(array, unbroadcast(share.mask, value.shape, np.any), True)
-    return array

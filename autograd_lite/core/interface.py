@@ -7,20 +7,28 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 
 from . import tree
 
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from .tensor import Tensor
+
 Function = TypeVar("Function", bound=Callable[..., Any])
-Method = Callable[..., Any]
+Operator = Callable[[Any, "ArrayLike"], "Tensor"]
 
 IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
 COVERED: set[Any] = set()  # those that take NumPy's other parameters at their defaults
 _signature = functools.cache(inspect.signature)
 _NOT_GIVEN = id(_signature(np.sum).parameters["keepdims"].default)
 _DEFAULTS = {"where": True, "casting": "same_kind", "order": "K", "dtype": None, "subok": True}
+_NO_RULE = "has no derivative rule"
+_GIVE_A_RULE = "Give it one with ag.primitive, or pass t.detach() if no gradient is wanted."
+_FILL_A_TENSOR = "Start from a Tensor, such as np.zeros(shape, like=t)."
 
 
 class UnsupportedError(TypeError):
@@ -49,11 +57,14 @@ def is_option(value: Any, option: Any) -> bool:
     return value is option or (isinstance(value, str) and value == option)
 
 
+_property: Any = property
+
+
 def _attribute(name: str) -> Any:
     return property(operator.attrgetter(f"_data.{name}"), doc=f"As `ndarray.{name}`.")
 
 
-def _method(function: Any) -> Method:
+def _method(function: Any) -> Callable[..., "Tensor"]:
     def method(self: "ArrayInterface", *args: Any, **kwargs: Any) -> Any:
         return self.__array_function__(function, (), (self, *args), kwargs)
 
@@ -61,11 +72,11 @@ def _method(function: Any) -> Method:
     return method
 
 
-def _operator(ufunc: Any) -> Method:
+def _operator(ufunc: Any) -> Operator:
     return lambda self, other: IMPLEMENTATIONS[ufunc](self, other)
 
 
-def _equality(ufunc: Any) -> Method:
+def _equality(ufunc: Any) -> Operator:
     def compare(self: "ArrayInterface", other: Any) -> Any:
         if other is None or isinstance(other, str):
             return NotImplemented
@@ -74,13 +85,65 @@ def _equality(ufunc: Any) -> Method:
     return compare
 
 
-def _operators(ufunc: Any) -> tuple[Method, Method, Method]:
+def _operators(ufunc: Any) -> tuple[Operator, Operator, Operator]:
     """`a + b`, `b + a` and `a += b`."""
     return (
         _operator(ufunc),
         lambda self, other: IMPLEMENTATIONS[ufunc](other, self),
         lambda self, other: self._update(ufunc, other),
     )
+
+
+def _operand_dtypes(ufunc: np.ufunc, args: Any, dtype: Any) -> tuple[np.dtype[Any], ...]:
+    """`dtype=` names the result's dtype. NumPy picks those of the operands to suit it."""
+    given = [getattr(x, "dtype", None) or np.asarray(x).dtype for x in args]
+    given = [
+        type(x) if type(x) in (int, float) else own for x, own in zip(args, given, strict=True)
+    ]
+    signature = (None,) * ufunc.nin + (np.dtype(dtype),) * ufunc.nout
+    return ufunc.resolve_dtypes((*given, *[None] * ufunc.nout), signature=signature)[: ufunc.nin]
+
+
+def _into(out: Any, result: Any, where: Any = True) -> Any:
+    """What `out=` and `where=` ask for."""
+    if not np.can_cast(result.dtype, out.dtype, "same_kind"):
+        raise TypeError(f"A result of {result.dtype} does not fit out= of {out.dtype}.")
+    out[...] = result if where is True else np.where(where, result, out)
+    return out
+
+
+class At:
+    """`t.at[index].set(values)` and `.add(values)` return a changed copy of t, differentiably.
+
+    >>> ag.tensor([1.0, 2.0]).at[[0, 0]].add(5.0)
+    tensor([11.,  2.])
+    """
+
+    def __init__(self, array: Any, index: Any = ...) -> None:
+        self._array, self._index = array, index
+
+    def __getitem__(self, index: Any) -> "At":
+        return At(self._array, index)
+
+    def set(self, values: "ArrayLike") -> "Tensor":
+        """Where an index repeats, the last value stays."""
+        return self._changed(operator.setitem, values)
+
+    def add(self, values: "ArrayLike") -> "Tensor":
+        """Where an index repeats, every value is added."""
+        return self._changed(np.add.at, values)
+
+    def _changed(self, write: Any, values: Any) -> "Tensor":
+        copy: Any = np.copy(self._array)
+        if (
+            copy.dtype.kind != "f"
+            and (getattr(values, "dtype", None) or np.array(values).dtype).kind == "f"
+        ):
+            raise TypeError(
+                f"Floats do not fit a tensor of {copy.dtype}. Make the tensor with dtype=float."
+            )
+        write(copy, self._index, values)
+        return copy  # type: ignore[no-any-return]
 
 
 def _misfit(ours: Any, args: Any, kwargs: dict[str, Any]) -> str | None:
@@ -106,9 +169,10 @@ class ArrayInterface:
 
     __slots__ = ("_data",)
     _data: np.ndarray[Any, Any]
-    __pandas_priority__ = 5000  # so that `series * tensor` comes to us
+    __pandas_priority__ = 5000  # so that `series * tensor` comes to us,
+    __array_priority__ = 1000  # and `masked_array * tensor`
 
-    def _export(self, how: str) -> np.ndarray[Any, Any]:
+    def _export(self, how: str, instead: str) -> np.ndarray[Any, Any]:
         """The values, for code that cannot differentiate. Raises if a gradient would be lost."""
         raise NotImplementedError
 
@@ -117,34 +181,42 @@ class ArrayInterface:
             kwargs = {k: v for k, v in kwargs.items() if not is_option(v, _DEFAULTS.get(k, ...))}
         elif method == "__call__" and ufunc in IMPLEMENTATIONS:
             return IMPLEMENTATIONS[ufunc](*args)
-        # NumPy's `at` writes even to a read-only array. One of jit's stand-ins is a plain array.
-        if method == "at" and not isinstance(args[0], np.ndarray):
+        if len(kwargs.get("out", ())) == 1 and isinstance(kwargs["out"][0], ArrayInterface):
+            (out,), where = kwargs.pop("out"), method != "__call__" or kwargs.pop("where", True)
+            with np.errstate(all=None if where is True else "ignore"):
+                return _into(out, getattr(ufunc, method)(*args, **kwargs), where)
+        if method == "at" and not isinstance(args[0], ArrayInterface):
+            return self._run_in_numpy(ufunc.at, "on an ndarray", args, kwargs, _FILL_A_TENSOR)
+        if method == "at" and ufunc.at not in IMPLEMENTATIONS:  # it ignores a read-only flag
             raise UnsupportedError(
-                f"np.{ufunc.__name__}.at would change a Tensor behind its graph. Write "
-                "`t = t.at[index].add(value)` or `.set(value)`, or work on `t.numpy()`."
+                f"np.{ufunc.__name__}.at has no rule. Write `t[i] = np.{ufunc.__name__}(t[i], v)`."
             )
         if method != "__call__":
             return self.__array_function__(getattr(ufunc, method), (), args, kwargs)
         if ufunc in IMPLEMENTATIONS and kwargs.keys() <= {"dtype", "axis", "keepdims"}:
             if "dtype" in kwargs:
-                dtype = kwargs.pop("dtype")
-                args = tuple([IMPLEMENTATIONS[np.astype](arg, dtype) for arg in args])
+                dtypes = _operand_dtypes(ufunc, args, kwargs.pop("dtype"))
+                args = tuple(map(IMPLEMENTATIONS[np.astype], args, dtypes))
             return self.__array_function__(ufunc, (), args, kwargs)
-        problem = f"with {'=, '.join(kwargs)}=" if kwargs else "has no derivative rule"
         if "out" in kwargs:
-            problem += " (as in `array += tensor`; write `array = array + tensor`)"
+            problem = "into an ndarray, as in `array += tensor`"
+            return self._run_in_numpy(ufunc, problem, args, kwargs, _FILL_A_TENSOR)
+        problem = f"with {'=, '.join(kwargs)}=" if kwargs else _NO_RULE
         return self._run_in_numpy(ufunc, problem, args, kwargs)
 
     def __array_function__(self, function: Any, _: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if kwargs and _NOT_GIVEN in map(id, kwargs.values()):
             kwargs = {name: value for name, value in kwargs.items() if id(value) != _NOT_GIVEN}
+        if kwargs and isinstance(kwargs.get("out"), ArrayInterface):
+            out = kwargs.pop("out")
+            return _into(out, function(*args, **kwargs))
         try:
             return IMPLEMENTATIONS[function](*args, **kwargs)
         except UnsupportedOptionError as error:
             problem = error.args[1]
         except (KeyError, TypeError):
             ours = IMPLEMENTATIONS.get(function)
-            problem = "has no derivative rule" if ours is None else _misfit(ours, args, kwargs)
+            problem = _NO_RULE if ours is None else _misfit(ours, args, kwargs)
             if problem is None:
                 raise
             if function in COVERED:
@@ -155,17 +227,18 @@ class ArrayInterface:
                 problem = f"with {'=, '.join(unknown)}="
         return self._run_in_numpy(function, problem, args, kwargs)
 
-    def _run_in_numpy(self, function: Any, problem: str, args: Any, kwargs: Any) -> Any:
+    def _run_in_numpy(
+        self, function: Any, problem: str, args: Any, kwargs: Any, instead: str = ""
+    ) -> Any:
         """Without a rule, a function is still fine on tensors that are not being differentiated."""
         owner = getattr(function, "__self__", None)
         prefix = f"np.{owner.__name__}" if isinstance(owner, np.ufunc) else None
         prefix = prefix or ("np" if getattr(np, function.__name__, None) is function else None)
         prefix = prefix or (getattr(function, "__module__", None) or "").replace("numpy", "np")
         how = f"{prefix}.{function.__name__} {problem}".lstrip(".")
-        if function.__name__ in ("expit", "erf"):
-            how += " (but there are ag.sigmoid and ag.erf)"
+        instead = instead or (_GIVE_A_RULE if problem == _NO_RULE else "Leave that argument out.")
         args, kwargs = tree.map_leaves(
-            lambda leaf: leaf._export(how) if isinstance(leaf, ArrayInterface) else leaf,
+            lambda leaf: leaf._export(how, instead) if isinstance(leaf, ArrayInterface) else leaf,
             (args, kwargs),
         )
         return function(*args, **kwargs)
@@ -180,40 +253,49 @@ class ArrayInterface:
     def __len__(self) -> int:
         return len(self._data)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator["Tensor"]:
         return (self[row] for row in range(len(self)))
 
     def __contains__(self, value: Any) -> bool:
         return bool((self == value).any())
 
-    def __setitem__(self, index: Any, value: Any) -> None:
-        raise TypeError(
-            "A Tensor does not support item assignment. Write `t = t.at[index].set(value)` or "
-            "`.add(value)`, which are differentiable, or `t.assign(values)` to replace it all."
-        )
+    def __setitem__(self, index: Any, values: "ArrayLike") -> None:
+        IMPLEMENTATIONS[operator.setitem](self, index, values)
 
-    def reshape(self, *shape: Any, **kwargs: Any) -> Any:
+    def fill(self, value: "ArrayLike") -> None:
+        self[...] = value
+
+    def sort(self, axis: int = -1, **options: Any) -> None:
+        self[...] = np.sort(self, axis, **options)  # type: ignore[call-overload]
+
+    def reshape(self, *shape: Any, **kwargs: Any) -> "Tensor":
         args = (self, shape[0] if len(shape) == 1 else shape)
-        return self.__array_function__(np.reshape, (), args, kwargs)
+        return self.__array_function__(np.reshape, (), args, kwargs)  # type: ignore[no-any-return]
 
-    def transpose(self, *axes: Any) -> Any:
+    def transpose(self, *axes: Any) -> "Tensor":
         one_sequence = len(axes) == 1 and not isinstance(axes[0], int)
-        return IMPLEMENTATIONS[np.transpose](self, axes[0] if one_sequence else axes or None)
+        return IMPLEMENTATIONS[np.transpose](self, axes[0] if one_sequence else axes or None)  # type: ignore[no-any-return]
 
-    def flatten(self, order: str = "C") -> Any:
+    def flatten(self, order: str = "C") -> "Tensor":
         return self.ravel(order).copy()
 
-    def clip(self, min: Any = None, max: Any = None, **kwargs: Any) -> Any:
-        return self.__array_function__(np.clip, (), (self, min, max), kwargs)
+    def copy(self, order: str = "C") -> "Tensor":
+        return self.astype(self.dtype, order)
 
-    def compress(self, condition: Any, axis: int | None = None) -> Any:
-        return self.__array_function__(np.compress, (), (condition, self, axis), {})
+    def clip(self, min: Any = None, max: Any = None, **kwargs: Any) -> "Tensor":
+        return self.__array_function__(np.clip, (), (self, min, max), kwargs)  # type: ignore[no-any-return]
+
+    def compress(self, condition: Any, axis: int | None = None) -> "Tensor":
+        return self.__array_function__(np.compress, (), (condition, self, axis), {})  # type: ignore[no-any-return]
+
+    def nonzero(self) -> Any:
+        return self.__array_function__(np.nonzero, (), (self,), {})
 
     def conj(self) -> Any:
-        return self.copy()
+        return self
 
-    def __neg__(self) -> Any:
-        return IMPLEMENTATIONS[np.negative](self)
+    def __neg__(self) -> "Tensor":
+        return IMPLEMENTATIONS[np.negative](self)  # type: ignore[no-any-return]
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return self // other, self % other
@@ -221,7 +303,7 @@ class ArrayInterface:
     def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
         return other // self, other % self
 
-    __getitem__ = _operator(operator.getitem)
+    __getitem__: ClassVar[Callable[[Any, Any], "Tensor"]] = _operator(operator.getitem)
     __add__, __radd__, __iadd__ = _operators(np.add)
     __sub__, __rsub__, __isub__ = _operators(np.subtract)
     __mul__, __rmul__, __imul__ = _operators(np.multiply)
@@ -237,18 +319,19 @@ class ArrayInterface:
     __rshift__, __rrshift__, __irshift__ = _operators(np.right_shift)
     __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
     __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
-    __eq__, __ne__ = _equality(np.equal), _equality(np.not_equal)
-    __hash__ = object.__hash__
+    __eq__, __ne__ = _equality(np.equal), _equality(np.not_equal)  # type: ignore[assignment]
     __pos__, __abs__, __invert__ = _method(np.positive), _method(np.absolute), _method(np.invert)
 
-    T, mT = property(_method(np.transpose)), property(_method(np.matrix_transpose))
-    real, imag = property(_method(np.real)), property(_method(np.imag))
-    at = property(lambda self: IMPLEMENTATIONS["at"](self), doc="`t.at[i].set(v)` and `.add(v)`.")
+    T: "Tensor" = _property(_method(np.transpose))
+    mT: "Tensor" = _property(_method(np.matrix_transpose))
+    real: "Tensor" = _property(_method(np.real))
+    imag: "Tensor" = _property(_method(np.imag))
+    at: At = _property(At)
     conjugate = conj
     all, any, argmax, argmin = map(_method, (np.all, np.any, np.argmax, np.argmin))
-    argsort, astype, copy, cumprod = map(_method, (np.argsort, np.astype, np.copy, np.cumprod))
+    argsort, astype, cumprod = map(_method, (np.argsort, np.astype, np.cumprod))
     cumsum, diagonal, dot, max = map(_method, (np.cumsum, np.diagonal, np.dot, np.max))
-    mean, min, nonzero, prod = map(_method, (np.mean, np.min, np.nonzero, np.prod))
+    mean, min, prod = map(_method, (np.mean, np.min, np.prod))
     ravel, repeat, round, squeeze = map(_method, (np.ravel, np.repeat, np.round, np.squeeze))
     std, sum, swapaxes, take = map(_method, (np.std, np.sum, np.swapaxes, np.take))
     trace, var, searchsorted = map(_method, (np.trace, np.var, np.searchsorted))

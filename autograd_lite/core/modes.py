@@ -16,7 +16,7 @@ class Observer:
     def operation(
         self, primitive: Any, args: Sequence[Any], params: dict[str, Any], result: Any
     ) -> None:
-        """`primitive(*args, **params)` made the Tensor `result`."""
+        """`primitive(*args, **params)` made `result`: a Tensor, or a tuple of them."""
 
     def failed(self, primitive: Any, args: Sequence[Any]) -> None:
         """`primitive(*args)` is raising an error."""
@@ -24,7 +24,13 @@ class Observer:
     def created(self, tensor: Any) -> None:
         """`tensor` was made from plain data."""
 
-    def pulled_back(self, node: Any, cotangent: Any, shares: Sequence[Any]) -> None:
+    def copied(self, tensor: Any) -> None:
+        """`tensor` was made from another, whose copy the last operation made."""
+
+    def assigning(self, tensor: Any) -> None:
+        """`tensor.assign` was called."""
+
+    def pulled_back(self, node: Any, shares: Sequence[Any]) -> None:
         """Backward turned the cotangent of `node` into `shares`, one for each input."""
 
     def read(self, tensor: Any, how: str) -> None:
@@ -89,6 +95,15 @@ def no_grad() -> enable_grad:
 def is_grad_enabled() -> bool:
     """False inside `no_grad`."""
     return current_mode().grad_enabled
+
+
+def is_observed() -> bool:
+    """Whether `jit`, `vmap` or a check is following the operations that run now.
+
+    >>> ag.is_observed()
+    False
+    """
+    return bool(current_mode().observers)
 
 
 def observing(observer: Observer) -> AbstractContextManager[None]:

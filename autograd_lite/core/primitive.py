@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from .cotangents import Selected
 from .graph import Node
+from .masks import Family
 from .modes import current_mode, notify
-from .tensor import Tensor, as_operand, require_real
+from .operands import as_operand, blank, require_numbers
+from .tensor import Tensor, wrap, wrap_several
 
 _READY = frozenset({np.ndarray, float, int, bool, np.float64, np.float32})
-_new = object.__new__
+_SMALL = 256  # elements: too few to be worth letting go of
 
 
 class Primitive:
@@ -21,15 +24,16 @@ class Primitive:
     they run on Tensors too, which gives every higher derivative. None stands for the rule of an
     input that has no derivative. Arrays go in `inputs`, and only constants in `params`.
 
+    If `forward` returns a tuple, so does a call, and `g` has None for each result that is unused.
+
     joint:        in place of the rules, one `joint(g, result, inputs, wanted, **params)` that
                   returns a cotangent or None for each input.
-    elementwise:  each element of the result depends on the matching elements of the inputs.
-    moves:        the result only rearranges elements of the inputs.
-    takes_mask:   `joint` gets a `Selected` if only some elements of the result took part.
-    view:         NumPy would return a view, so `+=` on the result is refused.
-    reads_inputs: False if the rules use no more than the inputs' shapes, which saves a copy.
     composite:    `forward` is built of other operations, and `jit` may look inside.
-    expands:      those differentiate as well as the rules do, so `vmap` may use them instead.
+    reads_values: False if the rules need only the shapes of the result and the float inputs.
+
+    >>> cube = ag.Primitive("cube", lambda x: x**3, lambda g, y, x: g * 3 * x**2)
+    >>> float(ag.grad(cube)(2.0))
+    12.0
     """
 
     def __init__(
@@ -37,28 +41,19 @@ class Primitive:
         name: str,
         forward: Callable[..., Any],
         *rules: Callable[..., Any] | None,
-        joint: Callable[..., Sequence[Any]] | None = None,
-        elementwise: bool = False,
-        moves: bool = False,
-        takes_mask: bool = False,
-        view: bool = False,
-        reads_inputs: bool = True,
+        joint: Callable[..., list[Any]] | None = None,
+        family: Family = Family(),  # noqa: B008 (it is immutable)
         composite: bool = False,
-        expands: bool = False,
+        reads_values: bool = True,
     ) -> None:
         self.name = name
         self.forward = forward
         self.rules = rules
         self.joint = joint
         self.differentiable = joint is not None or any(rules)
-        self.elementwise = elementwise
-        self.moves = moves
-        self.takes_mask = takes_mask
-        self.wants_mask = elementwise or takes_mask
-        self.view = view
-        self.reads_inputs = reads_inputs
-        self.composite = composite or expands
-        self.expands = expands
+        self.family = family
+        self.composite = composite
+        self.reads_values = reads_values
 
     def __repr__(self) -> str:
         return f"<primitive {self.name}>"
@@ -67,7 +62,7 @@ class Primitive:
         """Run forward. The result is a Tensor if any argument is one."""
         inputs: list[Any] = []
         parents: list[Node | None] = []
-        any_tensor = any_plain = any_parent = False
+        any_tensor = any_plain = False
         for arg in args:
             if type(arg) in _READY:
                 any_plain = any_plain or type(arg) is np.ndarray
@@ -76,11 +71,9 @@ class Primitive:
             elif isinstance(arg, Tensor):
                 any_tensor = True
                 inputs.append(arg._data)
-                parents.append(parent := arg._node)
-                any_parent = any_parent or parent is not None
+                parents.append(arg._node)
             else:
                 return self._call_converted(args, params)
-
         try:
             data = self.forward(*inputs, **params) if params else self.forward(*inputs)
         except Exception:
@@ -88,44 +81,64 @@ class Primitive:
             raise
         if not any_tensor:
             return data
-        if type(data) is not np.ndarray:
-            data = np.asarray(data)
-        mode = current_mode()
-        observers = mode.observers
-        if observers and id(data) in map(id, inputs):
-            data = data.view()
 
+        grad_enabled, observers = current_mode()
+        if type(data) is not np.ndarray or observers:
+            data = _as_new_arrays(data, inputs)
         node = None
-        if data.dtype.kind != "f":
-            require_real(data)
-        elif any_parent and mode.grad_enabled and self.differentiable:
-            if any_plain and (self.reads_inputs or observers):
-                # The caller may overwrite a plain array before backward reads it.
-                for position, arg in enumerate(args):
-                    if type(arg) is np.ndarray:
-                        inputs[position] = arg.copy("K")
+        several = type(data) is tuple
+        if not several and data.dtype.kind != "f":
+            require_numbers(data)
+        elif grad_enabled and self.differentiable and any(parents):
             node = Node(self, inputs, params, parents, data)
-        result = _new(Tensor)  # as `wrap` does
-        result._data = data
-        result._node = node
-        result._grad = None
-        result._is_view = self.view
+            if any_plain or not self.reads_values:
+                self._keep_only_what_is_needed(node, args)
+        result = wrap_several(data, node) if several else wrap(data, node, not data.ndim)
         if observers:
             notify("operation", self, args, params, result)
         return result
 
-    def _call_converted(self, args: Sequence[Any], params: dict[str, Any]) -> Any:
-        return self(*(a if type(a) in _READY else as_operand(a) for a in args), **params)
-
     def pull_back(
-        self, g: Any, result: Any, inputs: Any, wanted: list[bool], params: dict[str, Any]
-    ) -> Sequence[Any]:
-        """The cotangent of each wanted input, and None for the others."""
+        self, g: Any, result: Any, inputs: Sequence[Any], wanted: list[bool], params: dict[str, Any]
+    ) -> list[Any]:
+        """The share of `g` for each wanted input, and None for the others."""
+        if type(g) is Selected or type(g) is tuple:
+            return self.family.masks(self.apply_rules, g, result, inputs, wanted, params)
+        return self.apply_rules(g, result, inputs, wanted, params)
+
+    def apply_rules(
+        self, g: Any, result: Any, inputs: Sequence[Any], wanted: list[bool], params: dict[str, Any]
+    ) -> list[Any]:
         if self.joint is not None:
             return self.joint(g, result, inputs, wanted, **params)
-        shares = [None] * len(inputs)
-        operands = (g, result, *inputs)
+        shares, operands = [None] * len(inputs), (g, result, *inputs)
         for position, rule in enumerate(self.rules[: len(inputs)]):
             if rule is not None and wanted[position]:
                 shares[position] = rule(*operands, **params) if params else rule(*operands)
         return shares
+
+    def _call_converted(self, args: Sequence[Any], params: dict[str, Any]) -> Any:
+        return self(*(a if type(a) in _READY else as_operand(a) for a in args), **params)
+
+    def _keep_only_what_is_needed(self, node: Node, args: Sequence[Any]) -> None:
+        for position, value in enumerate(node.inputs):
+            if type(value) is not np.ndarray:
+                continue
+            if not self.reads_values and value.dtype.kind == "f":
+                if value.size > _SMALL:
+                    node.inputs[position] = blank(value)
+            elif value is args[position]:  # the caller may overwrite it before backward
+                node.inputs[position] = value.copy("K")
+        if not self.reads_values and node.result.size > _SMALL:
+            node.result = blank(node.result)
+
+
+def _as_new_arrays(data: Any, inputs: list[Any]) -> Any:
+    """Observers know a value by its array object, so no result may be that of an input."""
+    if isinstance(data, tuple):
+        return tuple([require_numbers(np.asarray(part).view()) for part in data])
+    return (
+        data.view()
+        if type(data) is np.ndarray and id(data) in map(id, inputs)
+        else np.asarray(data)
+    )

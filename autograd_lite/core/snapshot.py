@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from .tensor import Tensor
+from .views import base_of
 
 
 class Snapshot:
@@ -22,7 +23,8 @@ class Snapshot:
             self.add(tensor)
 
     def add(self, tensor: Tensor) -> None:
-        """Save one more tensor, unless it has been saved already."""
+        """Save one more tensor, unless it has been saved already. For a view, save its base."""
+        tensor = base_of(tensor)
         if id(tensor) not in self._saved:
             node = tensor._node
             self._saved[id(tensor)] = tensor, tensor._data, node, node and node.holder, tensor._grad
@@ -30,6 +32,7 @@ class Snapshot:
     def restore(self) -> None:
         """Put every tensor back. This allocates no array, so it works when memory has run out."""
         for tensor, data, node, holder, grad in self._saved.values():
-            tensor._data, tensor._node, tensor._grad = data, node, grad
+            tensor._hold(data, node)
+            tensor._grad = grad
             if node is not None:
                 node.holder = holder

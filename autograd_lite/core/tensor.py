@@ -1,36 +1,53 @@
 """A Tensor is an array, the node that made it, and a place for its gradient.
 
 The array is never written to while anything else can see it: an update gives the Tensor another
-array. So graphs, views and other tensors share arrays freely, and none changes behind another.
+array. So graphs and tensors share arrays freely, and none changes behind another.
 """
 
-import operator
+import copy
 import weakref
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
-from . import tree
-from .graph import Node, backpropagate, leads_to_leaf, topological_order
-from .interface import IMPLEMENTATIONS, ArrayInterface, UnsupportedError
+from .backward import backpropagate
+from .conversions import Convertible
+from .cotangents import cleared
+from .graph import Graph, Node, topological_order
+from .habits import missing_attribute
 from .modes import current_mode, enable_grad, no_grad, notify
+from .operands import Array, as_data, as_operand, require_numbers
+from .several import picked
+from .views import Aliases, View, derive_again, expire_views
+
+_new = object.__new__
 
 
-class Tensor(ArrayInterface):
-    """An array that remembers how it was computed. Make one with `ag.tensor`."""
+class Tensor(Convertible):
+    """An array that remembers how it was computed. Make one with `ag.tensor`.
 
-    __slots__ = ("__weakref__", "_grad", "_is_view", "_node")
-    _node: Node | None
+    >>> x = ag.tensor([1.0, 2.0], requires_grad=True)
+    >>> 3 * x[0]
+    tensor(3., requires_grad=True)
+    """
+
+    __slots__ = ("__weakref__", "_aliases", "_grad", "_view")
     _grad: "Tensor | None"
-    _is_view: bool
+    _view: View | None  # these two are for `views.py`
+    _aliases: Aliases | None
+    _is_plain = False  # true of what stands in for an ndarray while `jit` records
 
-    def __init__(self, data: Any, requires_grad: bool = False, dtype: Any = None) -> None:
-        source = as_operand(data)
+    def __init__(
+        self, data: ArrayLike, requires_grad: bool = False, dtype: DTypeLike | None = None
+    ) -> None:
+        source = as_data(data)
         if dtype is None:
             promote = requires_grad and source.dtype.kind != "f"
             dtype = np.float64 if promote else source.dtype.newbyteorder("=")
+        self._grad, self._is_scalar, self._view, self._aliases = None, False, None, None
         if isinstance(source, Tensor):
-            source = IMPLEMENTATIONS[np.astype](source, dtype)
+            source = source.astype(dtype)
             if requires_grad and source._is_being_differentiated():
                 raise ValueError(
                     "This data already requires grad, and a new leaf would cut its graph. Use it "
@@ -38,15 +55,17 @@ class Tensor(ArrayInterface):
                 )
             self._data, self._node = source._data, None if requires_grad else source._node
         else:
-            self._data, self._node = require_real(np.array(source, dtype, order="C")), None
-            if current_mode().observers:
-                notify("created", self)
-        self._grad, self._is_view = None, False
+            self._data, self._node = require_numbers(np.array(source, dtype, order="C")), None
+        if current_mode().observers:
+            notify("copied" if isinstance(source, Tensor) else "created", self)
         if requires_grad:
             self.requires_grad = True
 
     def backward(
-        self, gradient: Any = None, retain_graph: bool = False, create_graph: bool = False
+        self,
+        gradient: ArrayLike | None = None,
+        retain_graph: bool = False,
+        create_graph: bool = False,
     ) -> None:
         """Add the derivative of this tensor to `.grad` of every leaf that it depends on.
 
@@ -76,16 +95,17 @@ class Tensor(ArrayInterface):
                 seed = self._like_self(gradient, "backward's gradient")
                 seed = seed if on_tensors else seed._data
             found = backpropagate(
+                Graph([self._node]),
                 [(self._node, seed)],
                 retain_graph=retain_graph or create_graph,
-                wrap=wrap if on_tensors else None,
+                as_tensors=saved_tensors if on_tensors else None,
             )
             for node, cotangent in found.items():
-                holder = node.holder()
-                if holder is not None:
-                    grad = Tensor(cotangent) if on_tensors else wrap(np.asarray(cotangent))
-                    earlier = holder.grad
-                    holder._set_grad(grad if earlier is None else earlier + grad)
+                if (holder := node.holder()) is not None:
+                    earlier, total = holder.grad, cleared(cotangent)
+                    if earlier is not None:
+                        total = (earlier if on_tensors else earlier._data) + total
+                    holder._set_grad(Tensor(total) if on_tensors else wrap(np.asarray(total)))
 
     @property
     def grad(self) -> "Tensor | None":
@@ -95,10 +115,9 @@ class Tensor(ArrayInterface):
         return self._grad
 
     @grad.setter
-    def grad(self, value: Any) -> None:
-        if value is not None and value is not self._grad:
-            value = self._like_self(value, ".grad")
-        self._set_grad(value)
+    def grad(self, value: ArrayLike | None) -> None:
+        same = value is None or value is self._grad
+        self._set_grad(value if same else self._like_self(value, ".grad"))  # type: ignore[arg-type]
 
     def _set_grad(self, value: "Tensor | None") -> None:
         if current_mode().observers:
@@ -119,12 +138,14 @@ class Tensor(ArrayInterface):
         if self.dtype.kind != "f":
             raise TypeError(f"A tensor of {self.dtype} has no gradient. Use .astype(float) first.")
         notify("accessed", self, "set value")
-        self._move_to(Node() if wanted else None)
+        self._view, self._is_scalar = None, False  # a leaf is an array of its own
+        self._move_to(self._data, Node() if wanted else None)
         if wanted:
             self.retain_grad()
 
     @property
     def is_leaf(self) -> bool:
+        """Whether no operation of a graph made this tensor."""
         return self._node is None or self._node.primitive is None
 
     def retain_grad(self) -> None:
@@ -144,57 +165,82 @@ class Tensor(ArrayInterface):
         return [leaf for node in nodes if node.holder and (leaf := node.holder()) is not None]
 
     def detach(self) -> "Tensor":
-        """The same values, as a constant."""
-        return IMPLEMENTATIONS["detach"](self)  # type: ignore[no-any-return]
+        """The same values, as a constant. Later updates of either do not reach the other."""
+        if not current_mode().observers:
+            return wrap(self._data, None, self._is_scalar)
+        with no_grad():
+            return self.astype(self.dtype)
 
     # Updates
 
-    def assign(self, value: Any) -> Self:
+    def assign(self, value: ArrayLike) -> Self:
         """Replace the values, keeping shape and dtype. Not differentiated; a scalar fills."""
         if current_mode().observers:
-            notify("accessed", self, "set value")
-        elif type(value) is Tensor:
+            notify("assigning", self)
+        elif type(value) is Tensor and self._view is None:
             new, old = value._data, self._data
             if new.shape == old.shape and new.dtype is old.dtype:
                 return self._take(new, None)
         with no_grad():
-            value = as_operand(value)
-            if value.ndim == 0 and self.ndim != 0:
-                value = np.broadcast_to(value, self.shape)
-            return self._take(self._like_self(value, "The assigned value")._data, None)
+            source = as_data(value)
+            if source.ndim == 0 and self.ndim != 0:
+                source = np.broadcast_to(source, self.shape)
+            return self._replace(self._like_self(source, "The assigned value"))
 
-    def _update(self, ufunc: np.ufunc, other: Any) -> Self:
+    def _update(self, ufunc: np.ufunc, other: Any) -> "Tensor":
         """`self += other` and its kin."""
-        if self._is_view:
-            raise RuntimeError(
-                "An in-place update of a view would not reach the tensor that it came from. "
-                "Write `v = v + u`, or `t = t.at[index].add(u)` to update the original."
-            )
-        if self._node is not None and self.is_leaf and current_mode().grad_enabled:
-            raise RuntimeError(
-                "A leaf that is being differentiated cannot be updated in place. Write "
-                "`t = t + u`, or update a parameter inside `with ag.no_grad():`."
-            )
-        if current_mode().observers:
-            notify("accessed", self, "set value")
-        result = IMPLEMENTATIONS[ufunc](self, other)
+        result: Tensor = ufunc(self, other)
+        if self._is_scalar:
+            return result
         if (result.shape, result.dtype) != (self.shape, self.dtype):
             result = self._like_self(result, f"The result of the in-place {ufunc.__name__}")
-        return self._take(result._data, result._node)
+        if result._data.strides != self._data.strides and result.ndim > 1:
+            self[...] = result  # the layout stays, since it decides which reshapes are views
+            return self
+        return self._replace(result)
 
-    def _take(self, data: np.ndarray[Any, Any], node: Node | None) -> Self:
-        self._data = data
-        old = self._node
-        if old is not node and (old is None or old.primitive is not None):  # a leaf stays a leaf
-            self._move_to(node)
+    def _replace(self, new: "Tensor") -> Self:
+        if self._view is not None:
+            self[...] = new
+            return self
+        self._begin_update()
+        return self._take(new._data, new._node)
+
+    def _begin_update(self) -> None:
+        grad_enabled, observers = current_mode()
+        if grad_enabled and self._is_parameter():
+            raise RuntimeError(
+                "A leaf that is being differentiated cannot be updated in place. Update a copy, "
+                "`t.copy()`, or update a parameter inside `with ag.no_grad():`."
+            )
+        if observers:
+            notify("accessed", self, "set value")
+
+    def _is_parameter(self) -> bool:
+        """A leaf that gets a `.grad`, unlike the argument that a transform passes."""
+        node = self._node
+        return node is not None and node.primitive is None and node.holder is not None
+
+    def _take(self, data: Array, node: Node | None) -> Self:
+        if self._is_parameter():  # it stays one
+            self._hold(data, self._node)
+        else:
+            self._move_to(data, node)
         return self
 
-    def _move_to(self, node: Node | None) -> None:
-        if self._node is not None and self._node.holder is not None:
+    def _move_to(self, data: Array, node: Node | None) -> None:
+        old = self._node
+        if old is not None and old is not node and old.holder is not None:
             if node is not None:
-                node.holder = self._node.holder
-            self._node.holder = None
-        self._node = node
+                node.holder = old.holder
+            old.holder = None
+        self._hold(data, node)
+
+    def _hold(self, data: Array, node: Node | None) -> None:
+        """Every change of a tensor's array or node ends here."""
+        self._data, self._node = data, node
+        if self._aliases is not None:
+            expire_views(self._aliases)
 
     def _like_self(self, value: Any, what: str) -> "Tensor":
         value = as_operand(value)
@@ -207,97 +253,77 @@ class Tensor(ArrayInterface):
             )
         return Tensor(value, dtype=self.dtype)
 
-    # Leaving the graph
+    if not TYPE_CHECKING:  # which would then accept any misspelt name
 
-    def _is_being_differentiated(self) -> bool:
-        node = self._node
-        return node is not None and current_mode().grad_enabled and leads_to_leaf([node])
+        def __getattr__(self, name):
+            if name not in ("_data", "_node"):
+                raise missing_attribute(self, name)
+            if self._view is None:
+                raise RuntimeError(
+                    "This tensor was made inside vmap, where it had a value for each sample. "
+                    "Return it from the mapped function instead of storing it."
+                )
+            derive_again(self, self._view)  # it is out of date
+            return getattr(self, name)
 
-    def _read(self, how: str) -> np.ndarray[Any, Any]:
-        if current_mode().observers:
-            notify("read", self, how)
-        return self._data
+    # Copies. That of a parameter is a new parameter; any other keeps its gradient.
 
-    def _export(self, how: str) -> np.ndarray[Any, Any]:
-        if self._is_being_differentiated():
-            raise UnsupportedError(
-                f"{how}: that would drop the gradient of a tensor of shape {self.shape}. Keep to "
-                "NumPy calls that take Tensors: np.exp(t) for math.exp(t), `array @ t` for "
-                "array.dot(t), frame.to_numpy() @ t for frame @ t, ag.logsumexp for SciPy's, "
-                "np.stack([a, b]) for np.array([a, b]), t.at[i].set(v) for item "
-                "assignment, or ag.primitive for a rule of your own. If no gradient is wanted, "
-                "use .item(), .numpy() or .detach()."
-            )
-        values = self._read(how).view()
-        values.flags.writeable = False
-        return values
+    def __copy__(self) -> "Tensor":
+        return self._copied(lambda state: state)
 
-    def numpy(self) -> np.ndarray[Any, Any]:
-        """A copy of the values."""
-        return self._read(".numpy()").copy()
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Tensor":
+        return self._copied(lambda state: copy.deepcopy(state, memo))
 
-    def item(self, *index: Any) -> Any:
-        return self._read(".item()").item(*index)
-
-    def tolist(self) -> Any:
-        return self._read(".tolist()").tolist()
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-        return np.array(self._export("Conversion to an ndarray"), dtype, copy=copy is not False)
-
-    def __float__(self) -> float:
-        return float(self._export("Conversion to a float").item())
-
-    def __int__(self) -> int:
-        return int(self._read("int()").item())
-
-    def __index__(self) -> int:
-        operator.index(self._data)  # NumPy tries this on any index: refuse before reading
-        return operator.index(self._read("Use as an index"))
-
-    def __bool__(self) -> bool:
-        return bool(self._read("A branch on a tensor's value"))
-
-    def __round__(self, digits: int | None = None) -> Any:
-        return round(self.item()) if digits is None else self.round(digits)
-
-    def __format__(self, spec: str) -> str:
-        if not spec:
-            return str(self)
-        if self.size == 1:
-            return format(self._data.item(), spec)
-        return np.array2string(self._data, formatter={"all": lambda x: format(x, spec)})
-
-    def __repr__(self) -> str:
-        text = np.array2string(self._data, separator=", ", prefix="tensor(")
-        if self.dtype not in (np.float64, np.int64, np.bool_):
-            text += f", dtype={self.dtype}"
-        return f"tensor({text}{', requires_grad=True' if self.requires_grad else ''})"
+    def _copied(self, copy_state: Any) -> "Tensor":
+        leaf = self._is_parameter()
+        twin = _restore(type(self), self.detach() if leaf else self, leaf)
+        twin._is_scalar, twin._grad = self._is_scalar, copy_state(self.grad)
+        if hasattr(self, "__dict__"):
+            vars(twin).update(copy_state(vars(self)))
+        return twin
 
     def __reduce__(self) -> tuple[Any, ...]:
-        values = self.numpy() if self.is_leaf else self._export("Copying or pickling")
-        leaf = self.is_leaf and self.requires_grad
-        state = (getattr(self, "__dict__", None) or None, {"_grad": self._grad})
-        return _restore, (type(self), values, leaf), state
+        leaf = self._is_parameter()
+        values = self.numpy() if leaf else self._export("Pickling", "Use copy.deepcopy.")
+        slots = {"_grad": self._grad, "_is_scalar": self._is_scalar}
+        return _restore, (type(self), values, leaf), (getattr(self, "__dict__", None), slots)
 
 
 def _restore(kind: type[Tensor], values: Any, requires_grad: bool) -> Tensor:
-    restored = object.__new__(kind)
+    restored = _new(kind)
     Tensor.__init__(restored, values, requires_grad)
     return restored
 
 
-def wrap(data: np.ndarray[Any, Any], node: Node | None = None) -> Tensor:
+def wrap(data: Array, node: Node | None = None, is_scalar: bool = False) -> Tensor:
     """A Tensor around an array that nobody will change, with no copy and no checks."""
-    result = object.__new__(Tensor)
+    result = _new(Tensor)
     result._data = data
     result._node = node
-    result._grad = None
-    result._is_view = False
+    result._is_scalar = is_scalar
+    result._grad = result._view = result._aliases = None
     return result
 
 
-def tensor(data: Any, requires_grad: bool = False, dtype: Any = None) -> Tensor:
+def wrap_several(arrays: tuple[Array, ...], node: Node | None) -> tuple[Tensor, ...]:
+    return tuple([wrap(x, picked(node, i), not x.ndim) for i, x in enumerate(arrays)])
+
+
+def saved_tensors(node: Node, in_graph: bool = True) -> tuple[Any, list[Any]]:
+    """The result and the inputs of `node` as Tensors: in its graph, or else as constants."""
+    inputs = [
+        wrap(value, parent if in_graph else None) if type(value) is np.ndarray else value
+        for value, parent in zip(node.inputs, node.parents, strict=True)
+    ]
+    wrapping = wrap_several if type(node.result) is tuple else wrap
+    return wrapping(node.result, node if in_graph else None), inputs
+
+
+def saved_constants(node: Node) -> tuple[Any, list[Any]]:
+    return saved_tensors(node, in_graph=False)
+
+
+def tensor(data: ArrayLike, requires_grad: bool = False, dtype: DTypeLike | None = None) -> Tensor:
     """A Tensor with a copy of `data`. Tensors in `data` keep their gradients.
 
     >>> ag.tensor([1, 2], requires_grad=True)
@@ -306,35 +332,16 @@ def tensor(data: Any, requires_grad: bool = False, dtype: Any = None) -> Tensor:
     return Tensor(data, requires_grad, dtype)
 
 
-def astensor(data: Any, dtype: Any = None) -> Tensor:
-    """`data` itself if it is a Tensor of this dtype, and else `ag.tensor(data, dtype=dtype)`."""
-    # While jit records, a plain array is an instance of both classes.
+def astensor(data: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
+    """`data` itself if it is a Tensor of this dtype, and else `ag.tensor(data, dtype=dtype)`.
+
+    >>> t = ag.tensor([1.0])
+    >>> ag.astensor(t) is t
+    True
+    """
     if isinstance(data, Tensor) and (dtype is None or data._data.dtype == dtype):
-        return Tensor(data) if isinstance(data, np.ndarray) else data
+        return Tensor(data) if data._is_plain else data
     return Tensor(data, dtype=dtype)
-
-
-def as_operand(data: Any) -> Any:
-    """A Tensor or a real ndarray, with no copy where possible. Lists of Tensors are stacked."""
-    if isinstance(data, Tensor):
-        return data
-    if type(data) is np.ndarray:
-        return require_real(data)
-    if isinstance(data, list | tuple) and any(isinstance(x, Tensor) for x in tree.flatten(data)[0]):
-        return IMPLEMENTATIONS[np.stack]([as_operand(item) for item in data])
-    if type(data).__module__.startswith("numpy.ma.") and np.ma.is_masked(data):
-        raise TypeError("A masked array would lose its mask. Use .filled(value) or .compressed().")
-    array = np.asarray(data)
-    if array.dtype == object and hasattr(data, "dtypes"):  # pandas boxes a mix with booleans
-        array = np.array(array.tolist())
-    return require_real(array)
-
-
-def require_real(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-    if array.dtype.kind not in "fiub":
-        fix = "Keep real and imaginary parts apart" if array.dtype.kind == "c" else "Use numbers"
-        raise TypeError(f"Tensors hold real numbers, but this data is {array.dtype}. {fix}.")
-    return array
 
 
 def to_plain(value: Tensor) -> Any:

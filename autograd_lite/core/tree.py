@@ -1,28 +1,49 @@
-"""Nested lists, tuples and dicts, as a flat list of leaves and a hashable structure."""
+"""Nested lists, tuples, dicts and dataclasses, as a list of leaves and a hashable structure."""
 
+import dataclasses
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 Structure = tuple[type, tuple[Any, ...] | None, tuple[Any, ...]] | None
-"""None for a leaf; else the container's type, its keys if it is a dict, and its children."""
+"""None for a leaf; else the container's type, its keys or field names if any, and its children."""
 
 _CONTAINERS = (dict, list, tuple)
 
 
 def flatten(tree: Any) -> tuple[list[Any], Structure]:
-    if not isinstance(tree, _CONTAINERS):
+    """The leaves in order, and the structure that `unflatten` puts them back into.
+
+    >>> leaves, structure = ag.tree.flatten({"w": 1.0, "b": [2.0, 3.0]})
+    >>> ag.tree.unflatten(structure, [-x for x in leaves])
+    {'w': -1.0, 'b': [-2.0, -3.0]}
+    """
+    if not isinstance(tree, _CONTAINERS) and not is_record(type(tree)):
         return [tree], None
     leaves: list[Any] = []
     return leaves, _collect(tree, leaves)
 
 
+def is_record(kind: Any) -> bool:
+    """Whether this is a dataclass that only holds things. One that can be called is a model."""
+    return hasattr(kind, "__dataclass_fields__") and not any(
+        "__call__" in vars(x) for x in kind.__mro__
+    )
+
+
+def fields_of(record: Any) -> dict[str, Any]:
+    """Also what `__post_init__` has added, so that a copy lacks nothing."""
+    names = [field.name for field in dataclasses.fields(record) if hasattr(record, field.name)]
+    return {name: getattr(record, name) for name in names} | getattr(record, "__dict__", {})
+
+
 def _collect(tree: Any, leaves: list[Any]) -> Structure:
     kind = type(tree)
-    if kind is dict or kind is OrderedDict:
-        return kind, tuple(tree), tuple([_collect(child, leaves) for child in tree.values()])
     if kind is list or kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_fields")):
         return kind, None, tuple([_collect(child, leaves) for child in tree])
+    if kind is dict or kind is OrderedDict or is_record(kind):
+        items = tree if isinstance(tree, dict) else fields_of(tree)
+        return kind, tuple(items), tuple([_collect(child, leaves) for child in items.values()])
     leaves.append(tree)
     return None
 
@@ -37,8 +58,18 @@ def _build(structure: Structure, leaves: Iterator[Any]) -> Any:
     kind, keys, children = structure
     items = [_build(child, leaves) for child in children]
     if keys is not None:
-        return kind(zip(keys, items, strict=True))
+        return from_items(kind, dict(zip(keys, items, strict=True)))
     return kind(*items) if hasattr(kind, "_fields") else kind(items)
+
+
+def from_items(kind: type, items: dict[Any, Any]) -> Any:
+    """A dict or a dataclass. No `__init__` runs: its checks may not suit a gradient."""
+    if issubclass(kind, dict):
+        return kind(items)
+    record: Any = object.__new__(kind)
+    for name, value in items.items():
+        object.__setattr__(record, name, value)
+    return record
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
@@ -54,6 +85,7 @@ def flatten_like(tree: Any, structure: Structure, what: str, spread: bool = Fals
     if structure is None:
         return [tree]
     kind, keys, children = structure
+    tree = fields_of(tree) if is_record(type(tree)) else tree
     if keys is not None and isinstance(tree, dict) and tree.keys() == set(keys):
         parts = [tree[key] for key in keys]
     elif keys is None and isinstance(tree, list | tuple) and len(tree) == len(children):

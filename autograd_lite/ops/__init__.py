@@ -3,7 +3,9 @@
 from . import (
     activations,
     building,
+    creation,
     elementwise,
+    families,
     indexing,
     joining,
     linalg,
@@ -16,12 +18,15 @@ from . import (
     sorting,
     statistics,
     values,
+    writing,
 )
 
 __all__ = [
     "activations",
     "building",
+    "creation",
     "elementwise",
+    "families",
     "indexing",
     "joining",
     "linalg",
@@ -34,4 +39,5 @@ __all__ = [
     "sorting",
     "statistics",
     "values",
+    "writing",
 ]

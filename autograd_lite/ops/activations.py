@@ -10,6 +10,8 @@ from ..core import Primitive
 from ..core.cotangents import keep
 from .arguments import as_axes, as_float
 from .elementwise import clamp, detach, fused, logistic
+from .families import ALONG_AXES
+from .matrices import possibly
 from .reductions import max_of, reduce_max, reduce_sum, reduces, sum_of
 
 # erf(x) = tanh(x P(x²) / Q(x²)), by a weighted minimax fit; highest power first. The tanh damps
@@ -67,6 +69,19 @@ def _softmax_forward(x: Any, axis: tuple[int, ...]) -> Any:
     return weights / sum_of(weights, axis, True)
 
 
+def _log_softmax_rule(g: Any, y: Any, x: Any, axis: tuple[int, ...]) -> Any:
+    weights = np.exp(y)
+    return _balanced(g - weights * sum_of(g, axis, True), weights, axis)
+
+
+def _balanced(share: Any, weights: Any, axis: tuple[int, ...]) -> Any:
+    """A row's shares add up to 0. That of a weight near 1 cancels, so take it from the others."""
+    dominant = weights > 0.99
+    if not possibly(dominant):
+        return share
+    return np.where(dominant, -sum_of(keep(share, ~dominant), axis, True), share)
+
+
 def _below_peak_forward(x: Any, peak: Any) -> Any:
     """x - peak, where an infinite peak gives no NaN."""
     largest = np.finfo(x.dtype).max
@@ -85,13 +100,15 @@ _below_peak = fused("below_peak", _below_peak_forward, lambda g, y, x, peak: g)
 _log_softmax = Primitive(
     "log_softmax",
     _log_softmax_forward,
-    lambda g, y, x, axis: g - np.exp(y) * reduce_sum(g, axis=axis, keepdims=True),
+    _log_softmax_rule,
+    family=ALONG_AXES,
     composite=True,
 )
 _softmax = Primitive(
     "softmax",
     _softmax_forward,
-    lambda g, y, x, axis: y * (g - reduce_sum(g * y, axis=axis, keepdims=True)),
+    lambda g, y, x, axis: _balanced(y * (g - sum_of(g * y, axis, True)), y, axis),
+    family=ALONG_AXES,
     composite=True,
 )
 

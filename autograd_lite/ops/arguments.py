@@ -67,9 +67,9 @@ def as_dtype(x: Any, dtype: Any) -> Any:
     return x if dtype is None or x.dtype == dtype else x.astype(dtype)
 
 
-def fitted(values: Any, dtype: np.dtype[Any]) -> Any:
+def storable(values: Any, dtype: np.dtype[Any]) -> Any:
     """`values` in the dtype of the array that they go into."""
-    values = as_operand(values)
+    values = np.asarray(values, dtype) if type(values) in (int, float) else as_operand(values)
     if dtype.kind != "f" and isinstance(values, Tensor) and values._is_being_differentiated():
         raise TypeError(f"An array of {dtype} would drop a gradient. Make it with dtype=float.")
     return as_dtype(values, dtype)
@@ -81,7 +81,14 @@ def along(axis: int, index: Any) -> tuple[Any, ...]:
 
 
 def owned(result: Any) -> Any:
-    """Allow `+=` on a new result whose last step was a view, where NumPy's is no view."""
+    """A new result whose last step was a view, where NumPy gives an array or scalar of its own."""
     if isinstance(result, Tensor):
-        result._is_view = False
+        result._view, result._is_scalar = None, not result.ndim
+    return result
+
+
+def mutable(result: Any) -> Any:
+    """A new result that NumPy gives as an array even if it has no axes."""
+    if isinstance(result, Tensor):
+        result._is_scalar = False
     return result

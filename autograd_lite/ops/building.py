@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..core import as_operand
+from ..core.views import viewing
 from .arguments import along, as_dtype, covers, owned, require_option
 from .elementwise import where
 from .indexing import placed, take
@@ -114,6 +115,10 @@ def _diagonal_of_flat(rows: int, columns: int, offset: int) -> slice:
 
 @covers(np.diagonal)
 def _diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
+    return viewing(a, _read_diagonal, False, offset=offset, axis1=axis1, axis2=axis2)
+
+
+def _read_diagonal(a: Any, offset: int, axis1: int, axis2: int) -> Any:
     if normalize_axis_tuple((axis1, axis2), a.ndim) != (a.ndim - 2, a.ndim - 1):
         a = np.moveaxis(a, (axis1, axis2), (-2, -1))
     *stack, rows, columns = a.shape

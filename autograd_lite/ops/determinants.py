@@ -8,10 +8,10 @@ from numpy.linalg._linalg import SlogdetResult
 
 from ..core import Primitive, implements
 from .arguments import owned
-from .elementwise import detach
-from .indexing import subscript
+from .families import MATRICES
 from .matrices import as_matrices, possibly
 from .scans import product_of_others
+from .shapes import reshape
 from .values import check
 
 
@@ -60,28 +60,32 @@ def _cofactors_rule(g: Any, y: Any, inputs: Any, wanted: list[bool]) -> list[Any
     return shares
 
 
-def _slogdet_forward(a: Any) -> Any:
-    packed = np.empty((*a.shape[:-2], 1, 2), a.dtype)
-    packed[..., 0, 0], packed[..., 0, 1] = np.linalg.slogdet(a)
-    return packed
-
-
 def _slogdet_rule(g: Any, y: Any, a: Any) -> Any:
-    if possibly(singular := y[..., 0] == 0):
+    if g[1] is None:
+        return None
+    if possibly(singular := y[0] == 0):
         check(
             ~singular,
             "slogdet is -inf at a singular matrix, and has no derivative there. Use det, or add a "
             "small multiple of the identity.",
         )
-    return g[..., 1:] * np.linalg.inv(a).mT
+    return g[1] * np.linalg.inv(a).mT
 
 
 # The gradient of det(a), differentiated along any further inputs. The first only saves time.
-_cofactors = Primitive("cofactors", _cofactors_forward, joint=_cofactors_rule)
+_cofactors = Primitive("cofactors", _cofactors_forward, joint=_cofactors_rule, family=MATRICES)
 _det = Primitive(
-    "det", lambda a: np.linalg.det(a)[..., None, None], lambda g, y, a: g * _cofactors(y, a)
+    "det",
+    lambda a: np.linalg.det(a)[..., None, None],
+    lambda g, y, a: g * _cofactors(y, a),
+    family=MATRICES,
 )
-_slogdet = Primitive("slogdet", _slogdet_forward, _slogdet_rule)
+_slogdet = Primitive(
+    "slogdet",
+    lambda a: tuple([part[..., None, None] for part in np.linalg.slogdet(a)]),
+    _slogdet_rule,
+    family=MATRICES,
+)
 
 
 @implements(np.linalg.det)
@@ -92,6 +96,5 @@ def _numpy_det(a: Any) -> Any:
 
 @implements(np.linalg.slogdet)
 def _numpy_slogdet(a: Any) -> Any:
-    packed = _slogdet(as_matrices("slogdet", a, square=True))
-    sign = subscript(detach(packed), template=(..., 0, 0))
-    return SlogdetResult(owned(sign), owned(subscript(packed, template=(..., 0, 1))))
+    a = as_matrices("slogdet", a, square=True)
+    return SlogdetResult(*[owned(reshape(part, shape=a.shape[:-2])) for part in _slogdet(a)])

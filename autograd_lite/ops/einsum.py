@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core import Tensor, as_operand, implements
-from .arguments import covers, owned
+from ..core.operands import blank
+from ..core.views import viewing
+from .arguments import covers, mutable, owned
 from .products import arranged
-from .values import blank
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase  # numbered as in NumPy's sublists
 Axes = tuple[str, tuple[int, ...]]  # labels and lengths
@@ -175,8 +176,11 @@ def _einsum(*operands: Any, optimize: Any = False, dtype: Any = None, casting: s
         terms.append(term)
     if len(terms) > 1:
         raise ValueError(f"einsum's path {optimize!r} leaves {len(terms)} operands, not one.")
-    result = _reduced(terms[0], output)
-    return result if len(arrays) == 1 else owned(result)
+    array, labels = terms[0]
+    if len(arrays) == 1 and output and set(labels) == set(output):
+        return viewing(array, lambda x: _reduced(_Term(x, labels), output))
+    result = owned(_reduced(terms[0], output)[...])
+    return mutable(result) if method and len(arrays) > 1 else result
 
 
 @implements(np.einsum_path)

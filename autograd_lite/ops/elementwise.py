@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from ..core import Primitive, Selected, Tensor, as_operand, implements
-from .arguments import as_dtype, as_mask, covers
+from .arguments import as_dtype, as_mask, covers, mutable
+from .families import ELEMENTWISE
 
 
 def ufunc(function: np.ufunc, *rules: Callable[..., Any] | None, **traits: Any) -> Primitive:
-    primitive = Primitive(function.__name__, function, *rules, elementwise=True, **traits)
+    primitive = Primitive(function.__name__, function, *rules, family=ELEMENTWISE, **traits)
     implements(function)(primitive.__call__)
     if function.nin == 2:
         implements(function.outer)(lambda a, b: primitive(*_crossed(as_operand(a), as_operand(b))))
@@ -24,7 +25,7 @@ def _crossed(a: Any, b: Any) -> tuple[Any, Any]:
 
 def fused(name: str, forward: Callable[..., Any], *rules: Callable[..., Any]) -> Primitive:
     """An elementwise operation made of others, for the sake of a shorter or safer rule."""
-    return Primitive(name, forward, *rules, elementwise=True, composite=True)
+    return Primitive(name, forward, *rules, family=ELEMENTWISE, composite=True)
 
 
 def _flat(g: Any, *_: Any) -> Selected:
@@ -92,13 +93,30 @@ def _weight(y: Any, mine: Any, other: Any, scale: float) -> Any:
     return logistic(lead)
 
 
-logistic = fused("sigmoid", _sigmoid_forward, lambda g, y, x: g * ((1.0 - y) * y))
-_tanh_slope = fused("tanh_slope", lambda y: 1.0 - y * y, lambda g, slope, y: g * y * -2.0)
+@np.errstate(over="ignore", invalid="ignore")
+def _sigmoid_slope_forward(x: Any, y: Any) -> Any:
+    """y * (1 - y), where 1 - y comes from the exponential, so that it does not round to 0."""
+    return np.fmin(np.exp(-x) * y, 1.0) * y
+
+
+def _tanh_slope_forward(x: Any, y: Any) -> Any:
+    """1 - y * y, likewise."""
+    root = np.exp(np.copysign(x, -1.0))
+    root *= 1.0 + np.abs(y)
+    return root * root
+
+
+# A slope is a function of x alone. It is given y, the value at x, only to save work.
+logistic: Primitive = fused("sigmoid", _sigmoid_forward, lambda g, y, x: g * _sigmoid_slope(x, y))
+_sigmoid_slope: Primitive = fused(
+    "sigmoid_slope", _sigmoid_slope_forward, lambda g, slope, x, y: g * slope * (1.0 - 2.0 * y)
+)
+_tanh_slope = fused("tanh_slope", _tanh_slope_forward, lambda g, slope, x, y: g * slope * y * -2.0)
 _function: np.ufunc
 _LN2, _LN10, _DEGREE = math.log(2), math.log(10), math.pi / 180
 
-ufunc(np.add, lambda g, y, a, b: g, lambda g, y, a, b: g, reads_inputs=False)
-ufunc(np.subtract, lambda g, y, a, b: g, lambda g, y, a, b: -g, reads_inputs=False)
+ufunc(np.add, lambda g, y, a, b: g, lambda g, y, a, b: g, reads_values=False)
+ufunc(np.subtract, lambda g, y, a, b: g, lambda g, y, a, b: -g, reads_values=False)
 ufunc(np.multiply, lambda g, y, a, b: g * b, lambda g, y, a, b: g * a)
 ufunc(np.divide, lambda g, y, a, b: g / b, lambda g, y, a, b: -(g / b) * y)
 ufunc(np.remainder, lambda g, y, a, b: g, lambda g, y, a, b: -g * (a // b))
@@ -134,7 +152,7 @@ ufunc(np.arctan, _arctan_rule)
 ufunc(np.arctan2, lambda g, y, a, b: _angle_rule(g, b, a), lambda g, y, a, b: _angle_rule(-g, a, b))
 ufunc(np.sinh, lambda g, y, x: g * np.cosh(x))
 ufunc(np.cosh, lambda g, y, x: g * np.sinh(x))
-ufunc(np.tanh, lambda g, y, x: g * _tanh_slope(y))
+ufunc(np.tanh, lambda g, y, x: g * _tanh_slope(x, y))
 ufunc(np.arcsinh, lambda g, y, x: g / np.cosh(y))
 ufunc(np.arccosh, lambda g, y, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)))
 ufunc(np.arctanh, lambda g, y, x: g / ((1 - x) * (1 + x)))
@@ -174,22 +192,25 @@ where = Primitive(
     "where",
     np.where,
     None,
-    lambda g, y, condition, a, b: Selected(g, condition),
-    lambda g, y, condition, a, b: Selected(g, ~condition),
-    elementwise=True,
+    lambda g, y, condition, a, b: Selected(g, condition, reach=condition),
+    lambda g, y, condition, a, b: Selected(g, (otherwise := ~condition), reach=otherwise),
+    family=ELEMENTWISE,
 )
 cast = Primitive(
-    "cast", lambda x, dtype: np.array(x, dtype), lambda g, y, x, dtype: g, elementwise=True
+    "cast",
+    lambda x, dtype, order="K": np.array(x, dtype, order=order),
+    lambda g, y, x, **_: g,
+    family=ELEMENTWISE,
+    reads_values=False,
 )
-detach: Primitive = Primitive("detach", lambda x: x, elementwise=True)
-implements("detach")(detach)
+detach: Primitive = Primitive("detach", lambda x: x, family=ELEMENTWISE)
 
 
 @implements(np.where)
 def _where(condition: Any, *branches: Any) -> Any:
     if len(branches) == 1:
         raise ValueError("np.where takes a condition with two branches or with none, not one.")
-    return where(as_mask(condition), *branches) if branches else np.nonzero(condition)
+    return mutable(where(as_mask(condition), *branches)) if branches else np.nonzero(condition)
 
 
 @implements(np.astype)
@@ -203,16 +224,23 @@ def astype(
     *,
     device: Any = None,
 ) -> Any:
-    if order not in ("K", "C", "F", "A", None) or device not in (None, "cpu"):  # all the same to us
+    if order not in ("K", "C", "F", "A", None) or device not in (None, "cpu"):
         raise ValueError(f"NumPy has no order={order!r} on device={device!r}.")
     if casting != "unsafe" and not np.can_cast(x.dtype, dtype, casting):
         raise TypeError(f"Cannot cast {x.dtype} to {np.dtype(dtype)} with casting={casting!r}.")
-    return cast(x, dtype=np.dtype(dtype)) if copy else as_dtype(x, np.dtype(dtype))
+    if not isinstance(x, Tensor):
+        return np.array(x, dtype)
+    if not copy and x.dtype == dtype:
+        return x
+    kept = order in ("K", None) or x.ndim < 2 or (order == "C" and x._data.flags.c_contiguous)
+    result = cast(x, dtype=np.dtype(dtype), **({} if kept else {"order": order}))
+    result._is_scalar = x._is_scalar
+    return result
 
 
 @covers(np.copy)
 def _copy(a: Any, order: str = "K") -> Any:
-    return astype(a, a.dtype, order)
+    return mutable(astype(a, a.dtype, order))
 
 
 @implements(np.float_power)

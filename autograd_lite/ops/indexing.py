@@ -1,98 +1,75 @@
-"""Reading and writing by index.
-
-Index arrays are inputs like any other. What is constant about an index is its template: the
-index as a tuple, with `ARRAY` where each array goes.
-"""
+"""The primitives that read and write by index, and the NumPy functions that read."""
 
 import itertools
 import math
 import operator
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core import Part, Primitive, Selected, Tensor, as_operand, implements
+from ..core import Family, Part, Primitive, Selected, Tensor, as_operand, implements, masks
+from ..core.cotangents import Remainder, cleared
+from ..core.modes import is_observed
+from ..core.ownership import is_held_only_by, is_private, surrendering, writable
+from ..core.views import is_written, viewing
 from .arguments import along, as_dtype, as_mask, covers, one_axis, owned, require_option
+from .families import Batch, rank_of, rearranging, whole
+from .indices import ARRAY, BatchedIndex, Template, as_entry, fill, is_moving, split_index
 from .values import check
 
-ARRAY = "array"
-Template = tuple[Any, ...]
-_BOUNDS = frozenset({int, type(None)})
-_BASIC = _BOUNDS | {bool, slice, type(...)}
 
+class Place(NamedTuple):
+    """Where an index points in an array of this shape. Backward adds up shares through it."""
 
-def fill(template: Template, arrays: Iterable[Any]) -> tuple[Any, ...]:
-    remaining, index = iter(arrays), list(template)
-    for position, entry in enumerate(template):
-        if entry is ARRAY:
-            index[position] = next(remaining)
-    return tuple(index)
+    template: Template
+    arrays: Sequence[Any]
+    shape: tuple[int, ...]
 
+    @property
+    def may_repeat(self) -> bool:
+        return any(array.size > 1 for array in self.arrays)
 
-def split_index(index: Any, shape: tuple[int, ...]) -> tuple[Template, list[Any]]:
-    """The template of an index into `shape`, and its integer arrays. Masks become positions."""
-    entries = list(map(_entry, index)) if isinstance(index, tuple) else [_entry(index)]
-    if _BASIC.issuperset(map(type, entries)):
-        return tuple(entries), []
-    for entry in entries:
-        if type(entry) not in _BASIC and entry.dtype.kind == "b":
-            entries = list(_without_masks(list(map(_with_values, entries)), shape))
-            break
-    template, arrays = list(entries), []
-    for position, entry in enumerate(entries):
-        if type(entry) not in _BASIC:
-            template[position] = ARRAY
-            arrays.append(entry)
-    return tuple(template), arrays
+    def read(self, x: Any) -> Any:
+        """The elements, in a way that does not hold on to the memory of a much larger `x`."""
+        if self.arrays:
+            return gather(x, *self.arrays, template=self.template)
+        return subscript(x, template=self.template, apart=True)
 
+    def scattered(self, values: Sequence[Any], places: Sequence["Place"]) -> Any:
+        arrays = itertools.chain(*[place.arrays for place in places])
+        templates = tuple([place.template for place in places])
+        return scatter_add(*values, *arrays, templates=templates, shape=self.shape)
 
-def _with_values(entry: Any) -> Any:
-    if isinstance(entry, Tensor) and entry.dtype == bool:
-        return entry._read("A boolean index, whose result has no fixed shape (np.where has one)")
-    return entry
+    def added(self, box: list[Any], values: Any) -> Any:
+        box.append(masks.spread(box.pop(), self.shape))
+        if not self.may_repeat:
+            return self._set(box, self.read(box[-1]) + values)
+        if is_private(box) and not self._has_tensors(values):
+            np.add.at(box[-1], fill(self.template, self.arrays), values)
+            return box.pop()
+        return box.pop() + self.scattered([values], [self])
 
+    def emptied(self, box: list[Any]) -> Any:
+        box.append(masks.spread(box.pop(), self.shape))
+        return self._set(box, np.zeros((), box[-1].dtype))
 
-def _entry(entry: Any) -> Any:
-    if type(entry) is slice:
-        bounds = (entry.start, entry.stop, entry.step)
-        if _BOUNDS.issuperset(map(type, bounds)):
-            return entry
-        return slice(*[None if bound is None else operator.index(bound) for bound in bounds])
-    if type(entry) in _BASIC:
-        return entry
-    if isinstance(entry, np.integer):
-        return int(entry)
-    array = as_operand(entry)
-    if array.dtype.kind == "f":
-        if array.size or hasattr(entry, "dtype"):
-            raise IndexError(f"An index must hold integers or booleans, not {array.dtype}.")
-        return array.astype(np.intp)
-    return array
+    def _has_tensors(self, values: Any) -> bool:
+        return any(isinstance(x, Tensor) for x in (values, *self.arrays))
 
-
-def _without_masks(entries: list[Any], shape: tuple[int, ...]) -> Iterator[Any]:
-    widths = []  # how many axes each entry uses up
-    for entry in entries:
-        is_mask = type(entry) not in _BASIC and entry.dtype.kind == "b"
-        uses_none = entry is None or entry is ... or type(entry) is bool
-        widths.append(entry.ndim if is_mask else int(not uses_none))
-    axis = 0
-    for entry, width in zip(entries, widths, strict=True):
-        if type(entry) in _BASIC or entry.dtype.kind != "b":
-            yield entry
-        elif entry.shape != shape[axis : axis + width]:
-            raise IndexError(
-                f"A mask of shape {entry.shape} does not match shape {shape} from axis {axis}."
-            )
+    def _set(self, box: list[Any], values: Any) -> Any:
+        if isinstance(box[-1], Tensor):
+            unseen = is_held_only_by(box) and box[-1]._aliases is None
+            spare = unseen and self.may_overwrite(box[-1]) and box[-1]._data
         else:
-            yield from entry.nonzero() if width else [bool(entry)]
-        axis += len(shape) - sum(widths) if entry is ... else width
+            spare = is_private(box) and not self._has_tensors(values) and box[-1]
+        with surrendering(spare):
+            return scatter_set(box.pop(), values, *self.arrays, template=self.template)
 
-
-def _scatter(values: Sequence[Any], places: Sequence[Any], shape: tuple[int, ...]) -> Any:
-    templates, arrays = zip(*places, strict=True)
-    return scatter_add(*values, *itertools.chain(*arrays), templates=templates, shape=shape)
+    def may_overwrite(self, x: Tensor) -> bool:
+        """Under `vmap`, other samples may have other indices, and need the old values."""
+        computed = is_observed() and self._has_tensors(None)
+        return not computed and is_private([x._data], others=1)
 
 
 def _scatter_add(*inputs: Any, templates: tuple[Template, ...], shape: tuple[int, ...]) -> Any:
@@ -141,41 +118,98 @@ def _scatter_add_rule(
 
 
 def _scatter_set(x: Any, values: Any, *arrays: Any, template: Template) -> Any:
-    result = np.array(x)
+    result = writable(x)
     result[fill(template, arrays)] = values
     return result
 
 
-def _set_base_rule(g: Any, y: Any, x: Any, values: Any, *arrays: Any, template: Template) -> Any:
-    return Selected(g, scatter_set(np.ones(x.shape, bool), False, *arrays, template=template))
+def _scatter_set_rule(g: Any, y: Any, inputs: Any, wanted: list[bool], template: Template) -> Any:
+    place, shares = Place(template, inputs[2:], y.shape), [None] * len(inputs)
+    bare, mask = cleared(g), g.mask if type(g) is Selected else np.True_
+    values = None
+    if wanted[1]:
+        values = place.read(bare)
+        if mask is not np.True_:
+            values = masks.restricted(values, place.read(masks.spread(mask, y.shape)), zeroed=True)
+        if place.may_repeat:
+            values = masks.restricted(values, _last_writers(place, cleared(values).shape))
+    return [Remainder(bare, place, mask) if wanted[0] else None, values, *shares[2:]]
 
 
-def _set_values_rule(g: Any, y: Any, x: Any, values: Any, *arrays: Any, template: Template) -> Any:
-    share = g[fill(template, arrays)]
-    if not arrays:
-        return share
-    # Of several values written to one slot, only the last is left.
-    writer = np.arange(share.size).reshape(share.shape)
-    last = scatter_set(np.zeros(x.shape, np.intp), writer, *arrays, template=template)
-    return Selected(share, gather(last, *arrays, template=template) == writer)
+def _last_writers(place: Place, shape: tuple[int, ...]) -> Any:
+    """Of several values written to one slot, only the last is left."""
+    writers = np.arange(math.prod(shape)).reshape(shape)
+    slots = np.broadcast_to(np.intp(0), place.shape) if place._has_tensors(None) else None
+    box = [np.empty(place.shape, np.intp) if slots is None else slots]
+    return place.read(place._set(box, writers)) == writers
 
 
-def _gather_rule(g: Any, y: Any, x: Any, *arrays: Any, template: Template) -> Part:
-    return Part(g, (template, arrays), _scatter, x.shape)
+def _subscript(x: Any, template: Template, apart: bool = False) -> Any:
+    """With `apart`, a small part is copied, so that the rest of `x` can still be overwritten."""
+    part = x[template]
+    return part.copy("K") if apart and 4 * part.size <= x.size else part
 
 
-subscript = Primitive(
-    "subscript", lambda x, template: x[template], _gather_rule, moves=True, view=True
-)
+def _gather_rule(g: Any, y: Any, x: Any, *arrays: Any, template: Template, **_: Any) -> Part:
+    return Part(g, Place(template, arrays, x.shape))
+
+
+def _gather_batch(primitive: Primitive, args: Any, size: int, template: Any, **params: Any) -> Any:
+    x, *arrays = args
+    varies = type(x) is Batch
+    index = BatchedIndex(template, iter(arrays), rank_of(x), np.arange(size) * varies)
+    source = x.values if varies else x[None]
+    if index.arrays:
+        return index.read(gather(source, *index.arrays, template=index.template))
+    return primitive(source, template=index.template, **params)
+
+
+def _scatter_set_batch(primitive: Primitive, args: Any, size: int, template: Template) -> Any:
+    x, values, *arrays = args
+    index = BatchedIndex(template, iter(arrays), rank_of(x), np.arange(size))
+    return primitive(whole(x, size), index.written(values), *index.arrays, template=index.template)
+
+
+def _scatter_add_batch(primitive: Any, args: Any, size: int, templates: Any, shape: Any) -> Any:
+    arrays, rows = iter(args[len(templates) :]), np.arange(size)
+    indices = [BatchedIndex(template, arrays, len(shape), rows) for template in templates]
+    return primitive(
+        *[index.written(values) for index, values in zip(indices, args, strict=False)],
+        *[array for index in indices for array in index.arrays],
+        templates=tuple([index.template for index in indices]),
+        shape=(size, *shape),
+    )
+
+
+_READING = rearranging(_gather_batch)
+subscript = Primitive("subscript", _subscript, _gather_rule, family=_READING, reads_values=False)
 gather = Primitive(
-    "gather", lambda x, *arrays, template: x[fill(template, arrays)], _gather_rule, moves=True
+    "gather",
+    lambda x, *arrays, template: x[fill(template, arrays)],
+    _gather_rule,
+    family=_READING,
+    reads_values=False,
 )
-scatter_add = Primitive("scatter_add", _scatter_add, joint=_scatter_add_rule)
-scatter_set = Primitive("scatter_set", _scatter_set, _set_base_rule, _set_values_rule)
+scatter_add = Primitive(
+    "scatter_add",
+    _scatter_add,
+    joint=_scatter_add_rule,
+    family=rearranging(_scatter_add_batch),
+    reads_values=False,
+)
+scatter_set = Primitive(
+    "scatter_set",
+    _scatter_set,
+    joint=_scatter_set_rule,
+    family=Family(_scatter_set_batch, masks.by_the_rules),
+    reads_values=False,
+)
 
 
 @implements(operator.getitem)
 def getitem(x: Any, index: Any) -> Any:
+    if type(index) is int and x.ndim == 1:
+        return subscript(x, template=(index,))
     if (
         x.size > 512
         and x.ndim > 1
@@ -184,50 +218,47 @@ def getitem(x: Any, index: Any) -> Any:
     ):
         x, index = x.ravel(), as_operand(index).ravel()  # flat positions are quicker to use
     template, arrays = ((index,), []) if type(index) is int else split_index(index, x.shape)
+    if arrays and not _is_basic(index, template, x.ndim):
+        return gather(x, *arrays, template=template)
+    if arrays:  # the view must not follow an index that is later updated in place
+        return viewing(x, part_of, template=template, arrays=[array.copy() for array in arrays])
+    kinds = set(map(type, template))
+    if bool in kinds or (kinds <= {int} and len(template) == x.ndim):  # a copy, or a scalar
+        return subscript(x, template=template)
+    return viewing(x, part_of, template=template)
+
+
+def _is_basic(index: Any, template: Template, ndim: int) -> bool:
+    """Whether NumPy would give a view, since the only arrays stand for integer scalars."""
+    entries = index if isinstance(index, tuple) else (index,)
+    if len(entries) != len(template):
+        return False
+    computed = [x for x, entry in zip(entries, template, strict=True) if entry is ARRAY]
+    scalars = [x for x in computed if isinstance(x, Tensor) and x._is_scalar]
+    picked = len(scalars) + sum(type(entry) is int for entry in template)
+    is_view = picked < ndim or len(template) > picked
+    return is_view and len(scalars) + sum(map(is_moving, computed)) == len(computed)
+
+
+def part_of(x: Any, template: Template, arrays: Sequence[Any] = ()) -> Any:
+    """The step of a view that was made by an index."""
     if arrays:
         return gather(x, *arrays, template=template)
-    result = subscript(x, template=template)
-    # NumPy gives a scalar for one element, so `total = x[0]; total += ...` is fine.
-    is_view = (result.ndim or ... in template) and bool not in map(type, template)
-    return result if is_view else owned(result)
+    if isinstance(x, Tensor) and is_written(x):
+        return subscript(x, template=template, apart=True)
+    return subscript(x, template=template)
 
 
 def placed(values: Any, index: Any, shape: tuple[int, ...]) -> Any:
     """Zeros of this shape, plus `values` at `index`."""
-    return _scatter([values], [split_index(index, shape)], shape)
+    place = Place(*split_index(index, shape), shape)
+    return place.scattered([values], [place])
 
 
-@implements("at")
-class At:
-    """`t.at[index].set(values)` and `.add(values)` return a changed copy of t, differentiably.
-
-    >>> ag.tensor([1.0, 2.0]).at[[0, 0]].add(5.0)
-    tensor([11.,  2.])
-    """
-
-    def __init__(self, x: Any, index: Any = ...) -> None:
-        self._x, self._index = x, index
-
-    def __getitem__(self, index: Any) -> "At":
-        return At(self._x, index)
-
-    def set(self, values: Any) -> Any:
-        """Where an index repeats, the last value stays."""
-        template, arrays = split_index(self._index, self._x.shape)
-        return scatter_set(self._x, self._fitted(values), *arrays, template=template)
-
-    def add(self, values: Any) -> Any:
-        """Where an index repeats, every value is added."""
-        return self._x + placed(self._fitted(values), self._index, self._x.shape)
-
-    def _fitted(self, values: Any) -> Any:
-        values, dtype = as_operand(values), self._x.dtype
-        if values.dtype.kind == "f" and dtype.kind != "f":
-            raise TypeError(
-                f"Values of {values.dtype} do not fit a tensor of {dtype}. "
-                "Make the tensor with dtype=float."
-            )
-        return as_dtype(values, dtype)
+def replaced(x: Any, index: Any, values: Any) -> Any:
+    """A copy of `x`, with `values` at `index`."""
+    template, arrays = split_index(index, x.shape)
+    return scatter_set(x, values, *arrays, template=template)
 
 
 def wrapped(indices: Any, length: int, mode: str) -> Any:
@@ -240,9 +271,9 @@ def wrapped(indices: Any, length: int, mode: str) -> Any:
 @covers(np.take)
 def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Any:
     a, axis = one_axis(a, axis)
-    indices = as_operand(_entry(indices))
+    indices = as_operand(as_entry(indices))
     indices = indices.astype(np.intp) if indices.dtype == bool else indices  # 0 and 1, no mask
-    return getitem(a, along(axis, wrapped(indices, a.shape[axis], mode)))
+    return owned(getitem(a, along(axis, wrapped(indices, a.shape[axis], mode))))
 
 
 @covers(np.take_along_axis)
@@ -286,5 +317,9 @@ def _bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Any:
 
 @covers(np.lib.stride_tricks.sliding_window_view)
 def _sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Any:
+    return viewing(x, _windows, False, window_shape=window_shape, axis=axis)
+
+
+def _windows(x: Any, window_shape: Any, axis: Any) -> Any:
     positions = np.arange(math.prod(x.shape)).reshape(x.shape)
-    return take(x, np.lib.stride_tricks.sliding_window_view(positions, window_shape, axis))[...]
+    return take(x, np.lib.stride_tricks.sliding_window_view(positions, window_shape, axis))

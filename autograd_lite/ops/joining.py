@@ -15,10 +15,11 @@ from .arguments import (
     along,
     as_shape,
     covers,
-    fitted,
     one_axis,
     owned,
+    storable,
 )
+from .families import batch_along_axes, rearranging
 from .indexing import take
 from .reductions import filled, reduce_any, reduce_sum
 from .shapes import concatenate, reshape
@@ -143,7 +144,7 @@ _rotate: Primitive = Primitive(
     "roll",
     _rotate_forward,
     lambda g, y, x, step, axis: _rotate(g, step=-step, axis=axis),
-    moves=True,
+    family=rearranging(batch_along_axes),
     composite=True,
 )
 
@@ -176,7 +177,9 @@ def _paired(shape: tuple[int, ...], counts: tuple[int, ...], inner: int) -> tupl
     return sum(zip(shape, counts, strict=True) if inner else zip(counts, shape, strict=True), ())
 
 
-_copies = Primitive("copies", _copies_forward, _copies_rule, moves=True, composite=True)
+_copies = Primitive(
+    "copies", _copies_forward, _copies_rule, family=rearranging(None), composite=True
+)
 
 
 @covers(np.tile)
@@ -215,7 +218,7 @@ def _delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
 @covers(np.insert)
 def _insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
     arr, axis = one_axis(arr, axis)
-    values, length, obj = fitted(values, arr.dtype), arr.shape[axis], _positions(obj)
+    values, length, obj = storable(values, arr.dtype), arr.shape[axis], _positions(obj)
     places = np.arange(length)[obj] if isinstance(obj, slice) else np.asarray(obj)
     places = np.flatnonzero(places) if places.dtype == bool else places.astype(np.intp)
     count = places.size

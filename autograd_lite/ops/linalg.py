@@ -10,7 +10,8 @@ from numpy.linalg._linalg import QRResult
 from ..core import Primitive, implements
 from . import determinants, einsum, norms  # noqa: F401 (the rest of np.linalg)
 from .arguments import as_dtype, as_float, owned
-from .matrices import as_matrices, lower_half, mirrored, onto_triangle, pack, unpack
+from .families import MATRICES
+from .matrices import as_matrices, lower_half, mirrored, onto_triangle, or_zeros
 from .products import times
 from .spectral import through_complement
 from .values import check
@@ -39,20 +40,14 @@ def _pinv_rule(g: Any, y: Any, a: Any, cutoff: Any) -> Any:
 
 
 def _cholesky_rule(g: Any, y: Any, a: Any) -> Any:
-    inverse = _inv(y)
+    inverse = solve_triangular(y, np.eye(y.shape[-1], dtype=y.dtype), lower=True)
     return onto_triangle(inverse.mT @ ((y.mT @ g) * lower_half(y)) @ inverse, upper=False)
-
-
-def _qr_shapes(a: Any, complete: bool) -> list[tuple[int, ...]]:
-    m, n = a.shape[-2:]
-    k = m if complete else min(m, n)
-    return [(m, k), (k, n)]
 
 
 def _qr_rule(g: Any, y: Any, a: Any, complete: bool) -> Any:
     if a.size == 0:
         return np.zeros(a.shape, a.dtype)
-    (q, r), (g_q, g_r) = unpack(y, *_qr_shapes(a, complete)), unpack(g, *_qr_shapes(a, complete))
+    (q, r), (g_q, g_r) = y, map(or_zeros, g, y)
     (m, n), k = a.shape[-2:], min(a.shape[-2:])
     if q.shape[-1] > k:
         q, extra = q[..., :k], q[..., k:]
@@ -71,14 +66,41 @@ def _qr_rule(g: Any, y: Any, a: Any, complete: bool) -> Any:
     return np.concatenate([share, q @ g_later], -1) if n > m else share
 
 
-_solve: Primitive = Primitive("solve", _solve_forward, joint=_solve_rule)
-_inv = Primitive("inv", np.linalg.inv, lambda g, y, a: -(y.mT @ g @ y.mT))
-_pinv = Primitive("pinv", lambda a, cutoff: np.linalg.pinv(a, cutoff[..., 0, 0]), _pinv_rule)
-_cholesky = Primitive("cholesky", np.linalg.cholesky, _cholesky_rule)
+def _substitution_forward(a: Any, b: Any, lower: bool) -> Any:
+    """Halve the system until it is small, so that nearly all the work is in products."""
+    n, half = a.shape[-1], a.shape[-1] // 2
+    if n <= 32:
+        # Partial pivoting leaves an upper triangle as it is, so turn a lower one around.
+        turn = slice(None, None, -1 if lower else 1)
+        return _solve_forward(np.triu(a[..., turn, turn]), b[..., turn, :])[..., turn, :]
+    first, second = (slice(half), slice(half, n))[:: 1 if lower else -1]
+    known = _substitution_forward(a[..., first, first], b[..., first, :], lower)
+    rest = b[..., second, :] - a[..., second, first] @ known
+    others = _substitution_forward(a[..., second, second], rest, lower)
+    return np.concatenate([known, others][:: 1 if lower else -1], -2)
+
+
+def _substitution_rule(g: Any, y: Any, inputs: Any, wanted: list[bool], lower: bool) -> list[Any]:
+    g_b = solve_triangular(inputs[0].mT, g, lower=not lower)
+    g_a = (np.tril if lower else np.triu)(times(-g_b, y.mT)) if wanted[0] else None
+    return [g_a, g_b if wanted[1] else None]
+
+
+_solve: Primitive = Primitive("solve", _solve_forward, joint=_solve_rule, family=MATRICES)
+# Solves a @ x = b for matrices b, and reads only one triangle of a.
+solve_triangular: Primitive = Primitive(
+    "solve_triangular", _substitution_forward, joint=_substitution_rule, family=MATRICES
+)
+_inv = Primitive("inv", np.linalg.inv, lambda g, y, a: -(y.mT @ g @ y.mT), family=MATRICES)
+_pinv = Primitive(
+    "pinv", lambda a, cutoff: np.linalg.pinv(a, cutoff[..., 0, 0]), _pinv_rule, family=MATRICES
+)
+_cholesky = Primitive("cholesky", np.linalg.cholesky, _cholesky_rule, family=MATRICES)
 _qr = Primitive(
     "qr",
-    lambda a, complete: pack(*np.linalg.qr(a, "complete" if complete else "reduced")),
+    lambda a, complete: np.linalg.qr(a, "complete" if complete else "reduced"),
     _qr_rule,
+    family=MATRICES,
 )
 
 
@@ -153,7 +175,7 @@ def _numpy_qr(a: Any, mode: str = "reduced") -> Any:
             f"qr has no derivative for mode={mode!r}. Use 'reduced', 'complete' or 'r'."
         )
     a, complete = as_matrices("qr", a), mode == "complete"
-    q, r = unpack(_qr(a, complete=complete), *_qr_shapes(a, complete))
+    q, r = _qr(a, complete=complete)
     return r if mode == "r" else QRResult(q, r)
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ..core import Tensor
-from .arguments import as_float, owned
-from .indexing import subscript
+from ..core.cotangents import cleared
+from .arguments import as_float
 
 
 def as_matrices(name: str, a: Any, square: bool = False) -> Any:
@@ -17,26 +17,6 @@ def as_matrices(name: str, a: Any, square: bool = False) -> Any:
         wanted = "(..., n, n)" if square else "(..., m, n)"
         raise np.linalg.LinAlgError(f"{name} needs matrices of shape {wanted}, not {a.shape}.")
     return a
-
-
-def pack(*blocks: Any) -> Any:
-    """Plain matrices one above the other, padded with zeros: a primitive has only one result."""
-    height, width = sum([b.shape[-2] for b in blocks]), max([b.shape[-1] for b in blocks])
-    packed, top = np.zeros((*blocks[0].shape[:-2], height, width), blocks[0].dtype), 0
-    for block in blocks:
-        packed[..., top : top + block.shape[-2], : block.shape[-1]] = block
-        top += block.shape[-2]
-    return packed
-
-
-def unpack(packed: Any, *shapes: tuple[int, ...]) -> list[Any]:
-    """The blocks that `pack` joined. A shape of (n,) gives a single row as a vector."""
-    blocks, top = [], 0
-    for *height, width in shapes:
-        rows = slice(top, top + height[0]) if height else top
-        blocks.append(owned(subscript(packed, template=(..., rows, slice(None, width)))))
-        top += height[0] if height else 1
-    return blocks
 
 
 @functools.lru_cache(maxsize=64)
@@ -71,3 +51,8 @@ def largest(x: Any) -> Any:
 def possibly(mask: Any) -> bool:
     """False if `mask` is plain and all zero, so that a rule may skip work with no effect."""
     return isinstance(mask, Tensor) or bool(np.count_nonzero(mask))
+
+
+def or_zeros(g: Any, like: Any) -> Any:
+    """The cotangent of one of several results, which is None if nothing used it."""
+    return np.zeros(like.shape, like.dtype) if g is None else cleared(g)

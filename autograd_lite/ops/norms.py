@@ -8,6 +8,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..core import Primitive, implements
 from .arguments import as_axes, as_float, owned
+from .families import ALONG_AXES
 from .matrices import as_matrices, possibly
 from .reductions import kept_shape, unreduce
 
@@ -49,7 +50,7 @@ def _norm_rule(g: Any, y: Any, x: Any, axis: tuple[int, ...], power: float) -> A
     return g * np.sign(ratio) * np.where(ratio == 0, 1, abs(ratio)) ** (power - 1)
 
 
-_norm = Primitive("norm", _norm_forward, _norm_rule, composite=True)
+_norm = Primitive("norm", _norm_forward, _norm_rule, family=ALONG_AXES, composite=True)
 
 
 def _greatest(sizes: Any, axis: tuple[int, ...]) -> Any:

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..core import Primitive, as_operand, astensor, implements
+from ..core import Family, Primitive, as_operand, astensor, implements
 from .arguments import along, as_dtype, as_float, owned
+from .families import COMPOSED, bilinear
 from .indexing import getitem
 from .matrices import possibly
 from .values import check
@@ -28,7 +29,9 @@ def _difference_forward(x: Any, axis: int) -> Any:
     return later != earlier if x.dtype == bool else later - earlier
 
 
-_difference = Primitive("difference", _difference_forward, _difference_rule, composite=True)
+_difference = Primitive(
+    "difference", _difference_forward, _difference_rule, family=COMPOSED, composite=True
+)
 
 
 @implements(np.diff)
@@ -70,7 +73,9 @@ def _central_rule(g: Any, y: Any, f: Any, axis: int) -> Any:
     return _cut(halves, axis, None, -2) - _cut(halves, axis, 2, None)
 
 
-_central = Primitive("central_difference", _central_forward, _central_rule, composite=True)
+_central = Primitive(
+    "central_difference", _central_forward, _central_rule, family=COMPOSED, composite=True
+)
 
 
 def _slopes(f: Any, spacing: Any, axis: int, edge_order: int) -> Any:
@@ -208,12 +213,23 @@ def _convolve_rule(g: Any, mine: Any, other: Any, start: int) -> Any:
     return _convolve(g, other[..., ::-1], start=other.shape[-1] - 1 - start, length=mine.shape[-1])
 
 
+def _made_from(marked: Any, position: int, inputs: Any, **params: Any) -> Any:
+    other = np.ones(inputs[1 - position].shape)
+    return _convolve(marked.astype(float), other, **params) > 0
+
+
+def _feeding(reach: Any, position: int, y: Any, inputs: Any, start: int, length: int) -> Any:
+    weights, other = np.broadcast_to(reach, y.shape).astype(float), inputs[1 - position]
+    return _convolve_rule(weights, inputs[position], np.ones(other.shape), start) > 0
+
+
 # On stacks of single rows, like the other matrix primitives.
 _convolve: Primitive = Primitive(
     "convolve",
     _convolve_forward,
     lambda g, y, a, v, start, length: _convolve_rule(g, a, v, start),
     lambda g, y, a, v, start, length: _convolve_rule(g, v, a, start),
+    family=Family(masks=bilinear(_made_from, _feeding)),
 )
 
 

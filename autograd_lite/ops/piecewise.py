@@ -8,9 +8,10 @@ import numpy as np
 
 from ..core import Primitive, Selected, Tensor, as_operand, implements
 from .activations import horner
-from .arguments import along, as_dtype, as_float, as_mask, covers, one_axis, owned
+from .arguments import along, as_dtype, as_float, as_mask, covers, one_axis
 from .elementwise import clamp, detach, fused, where
-from .indexing import At, getitem, wrapped
+from .families import ELEMENTWISE
+from .indexing import getitem, placed, wrapped
 from .values import check
 
 
@@ -77,7 +78,7 @@ def _piecewise(x: Any, condlist: Any, funclist: Sequence[Any], *args: Any, **kwa
     result = Tensor(np.zeros(x.shape, x.dtype))
     for mask, piece in zip(masks, funclist, strict=True):
         values = piece(getitem(x, mask), *args, **kwargs) if callable(piece) else piece
-        result = At(result, mask).set(values)
+        result[mask] = values
     return result
 
 
@@ -126,7 +127,7 @@ def _modf(x: Any) -> tuple[Any, Any]:
     return finite - np.trunc(finite), np.trunc(x)
 
 
-_exponent = Primitive("exponent", lambda x: np.frexp(x)[1], elementwise=True)
+_exponent = Primitive("exponent", lambda x: np.frexp(x)[1], family=ELEMENTWISE)
 implements(np.frexp)(lambda x: (np.ldexp(x, -_exponent(x)), _exponent(x)))
 implements(np.divmod)(lambda a, b: (np.floor_divide(a, b), np.remainder(a, b)))
 covers(np.fix)(lambda x: np.trunc(x))
@@ -152,4 +153,4 @@ def _unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * ma
     step = detach(p[later]) - detach(p[earlier])
     turns = np.sign(step) * np.ceil(np.abs(step) / period - 0.5)
     turns = turns if discont is None else where(np.abs(step) < discont, 0, turns)
-    return owned(At(p, later).add(-period * np.cumsum(turns, axis)))
+    return p + placed(as_dtype(-period * np.cumsum(turns, axis), p.dtype), later, p.shape)

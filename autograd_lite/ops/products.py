@@ -7,7 +7,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..core import Primitive, Tensor, as_operand, implements
-from .arguments import covers, owned
+from ..core.cotangents import at_most
+from .arguments import covers, mutable, owned
+from .families import COMPOSED, MATRICES, VECTORS, bilinear
 
 
 def _rows(x: Any) -> Any:
@@ -74,17 +76,36 @@ def _dot_right(g: Any, y: Any, a: Any, b: Any) -> Any:
     return g * a if a.ndim == 1 else _dot(_flat(g), _rows(a))
 
 
+def _made_from(marked: Any, position: int, inputs: Any) -> Any:
+    """A row of the left operand makes a row of the product, and a column of the right a column."""
+    return marked.any(-1 - position, keepdims=True)
+
+
+def _feeding(reach: Any, position: int, y: Any, inputs: Any) -> Any:
+    axis = -1 - position
+    if reach.shape[axis] == 1 and inputs[position].ndim == y.ndim:
+        return reach
+    return at_most(reach.any(axis, keepdims=True), inputs[position].shape)
+
+
 # Both operands have at least two axes.
-matmul = Primitive("matmul", _matmul_forward, _matmul_left, _matmul_right)
+matmul = Primitive(
+    "matmul",
+    _matmul_forward,
+    _matmul_left,
+    _matmul_right,
+    family=MATRICES._replace(masks=bilinear(_made_from, _feeding)),
+)
 # Anything times one vector or matrix: a 2-D `matmul` and its reshapes, as a single node.
-_dot = Primitive("dot", _dot_forward, _dot_left, _dot_right, expands=True)
+_dot = Primitive("dot", _dot_forward, _dot_left, _dot_right, family=COMPOSED, composite=True)
 # Anything times each element of a vector, likewise.
 _outer = Primitive(
     "outer",
     _outer_forward,
     lambda g, y, a, b: _dot(g, b),
     lambda g, y, a, b: _dot(_flat(a), _rows(g)),
-    expands=True,
+    family=COMPOSED,
+    composite=True,
 )
 
 
@@ -137,7 +158,7 @@ def _contract(name: str, a: Any, b: Any, of_a: Any, of_b: Any) -> Any:
 @implements(np.tensordot, np.linalg.tensordot)
 def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     of_a, of_b = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
-    return _contract("tensordot", as_operand(a), as_operand(b), of_a, of_b)
+    return mutable(_contract("tensordot", as_operand(a), as_operand(b), of_a, of_b))
 
 
 @covers(np.dot)
@@ -233,6 +254,7 @@ _cross: Primitive = Primitive(
     _cross_forward,
     lambda g, y, a, b: _cross(b, g),
     lambda g, y, a, b: _cross(g, a),
+    family=VECTORS,
     composite=True,
 )
 

@@ -10,6 +10,7 @@ import numpy as np
 from ..core import Primitive, Selected, Tensor, as_operand, implements
 from .arguments import as_axes, as_dtype, as_float, as_mask, covers, owned
 from .elementwise import where as select
+from .families import ALONG_AXES
 from .scans import product_of_others
 
 Axes = tuple[int, ...]
@@ -102,7 +103,7 @@ def _position(name: str, find: Callable[..., Any]) -> Primitive:
     def forward(x: Any, axis: Axes, keepdims: bool) -> Any:
         return find(as_rows(x, axis), -1).reshape(reduced_shape(x.shape, axis, keepdims))
 
-    return Primitive(name, forward)
+    return Primitive(name, forward, family=ALONG_AXES)
 
 
 def mean_of(x: Any, axis: Axes, keepdims: bool) -> Any:
@@ -115,18 +116,19 @@ def mean_of(x: Any, axis: Axes, keepdims: bool) -> Any:
 sum_of = _forward(np.add, 128, lambda matrix, axis: np.einsum(matrix, [0, 1], [1 - axis]))
 max_of = _extreme_forward(np.maximum)
 
-reduce_sum = Primitive("sum", sum_of, lambda g, y, x, axis, keepdims: _spread(g, x, axis))
-reduce_mean = Primitive(
+_reduction = functools.partial(Primitive, family=ALONG_AXES)
+reduce_sum = _reduction("sum", sum_of, lambda g, y, x, axis, keepdims: _spread(g, x, axis))
+reduce_mean = _reduction(
     "mean",
     mean_of,
     lambda g, y, x, axis, keepdims: _spread(g / max(reduced_size(x.shape, axis), 1), x, axis),
     composite=True,
 )
-reduce_prod = Primitive("prod", np.multiply.reduce, _product_rule)
-reduce_max = Primitive("max", max_of, _extreme_rule)
-reduce_min = Primitive("min", _extreme_forward(np.minimum), _extreme_rule)
-reduce_any = Primitive("any", np.logical_or.reduce)
-reduce_all = Primitive("all", np.logical_and.reduce)
+reduce_prod = _reduction("prod", np.multiply.reduce, _product_rule)
+reduce_max = _reduction("max", max_of, _extreme_rule)
+reduce_min = _reduction("min", _extreme_forward(np.minimum), _extreme_rule)
+reduce_any = _reduction("any", np.logical_or.reduce)
+reduce_all = _reduction("all", np.logical_and.reduce)
 reduce_argmax, reduce_argmin = _position("argmax", np.argmax), _position("argmin", np.argmin)
 
 

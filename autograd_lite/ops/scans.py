@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Primitive, as_operand, implements
+from ..core import Family, Primitive, Selected, as_operand, implements, masks
+from ..core.cotangents import cleared
 from .arguments import along, as_dtype, covers, one_axis
-from .indexing import At
+from .families import batch_along_axes
+from .indexing import replaced
 
 
 def scan(combine: Callable[[Any, Any], Any], x: Any, axis: int) -> Any:
@@ -21,7 +23,7 @@ def scan(combine: Callable[[Any, Any], Any], x: Any, axis: int) -> Any:
         return x.copy()
     odd = scan(combine, combine(x[every_other(0, -1)], x[every_other(1)]), axis)
     even = combine(odd[along(axis, slice((length - 1) // 2))], x[every_other(2)])
-    return At(At(x, every_other(1)).set(odd), every_other(2)).set(even)
+    return replaced(replaced(x, every_other(1), odd), every_other(2), even)
 
 
 def _reverse(x: Any, axis: int) -> Any:
@@ -62,8 +64,23 @@ def _running_product_rule(g: Any, y: Any, x: Any, axis: int) -> Any:
     return _shifted(y, axis, 1) * _reverse(scan(_compose, maps, axis)[..., 1], axis)
 
 
-running_sum = Primitive("cumsum", np.add.accumulate, lambda g, y, x, axis: _sum_from_end(g, axis))
-running_product = Primitive("cumprod", np.multiply.accumulate, _running_product_rule)
+@masks.quietly
+def _running_masks(rules: Any, g: Selected, y: Any, inputs: Any, wanted: Any, params: Any) -> Any:
+    """What comes after the last selected result took no part, and may hold anything."""
+    if g.reach is None:
+        return rules(cleared(g), y, inputs, wanted, params)
+    used = _sum_from_end(masks.spread(g.reach, y.shape), params["axis"]) > 0
+    y, x = np.where(used, y, 1), np.where(used, inputs[0], 1)
+    return [masks.restricted(rules(cleared(g), y, [x], wanted, params)[0], used)]
+
+
+_RUNNING = Family(batch_along_axes, _running_masks)
+running_sum: Primitive = Primitive(
+    "cumsum", np.add.accumulate, lambda g, y, x, axis: _sum_from_end(g, axis), family=_RUNNING
+)
+running_product: Primitive = Primitive(
+    "cumprod", np.multiply.accumulate, _running_product_rule, family=_RUNNING
+)
 
 
 def _register(primitive: Primitive, combine: np.ufunc, plain: Any, nan: Any, standard: Any) -> None:

@@ -7,8 +7,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..core import Primitive, as_operand, implements
+from ..core.operands import blank
+from ..core.views import follow, is_written, viewing
 from .arguments import along, as_axes, as_shape, covers, require_option
-from .values import blank
+from .families import ELEMENTWISE, aligned, batch_along_axes, rearranging
 
 
 def _split_cotangent(g: Any, y: Any, inputs: Any, wanted: list[bool], axis: int) -> list[Any]:
@@ -24,61 +26,85 @@ def _inverse(axes: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(sorted(range(len(axes)), key=axes.__getitem__))
 
 
+def _reshape_batch(primitive: Primitive, args: Any, size: int, shape: tuple[int, ...]) -> Any:
+    values = args[0].values
+    sample = np.broadcast_to(0, values.shape[1:]).reshape(shape)  # which settles a -1
+    return primitive(values, shape=(size, *sample.shape))
+
+
 reshape = Primitive(
     "reshape",
     lambda x, shape: np.asarray(x).reshape(shape),
     lambda g, y, x, shape: g.reshape(x.shape),
-    moves=True,
-    view=True,
+    family=rearranging(_reshape_batch),
+    reads_values=False,
 )
 transpose = Primitive(
     "transpose",
     lambda x, axes: np.asarray(x).transpose(axes),
     lambda g, y, x, axes: g.transpose(_inverse(axes)),
-    moves=True,
-    view=True,
+    family=rearranging(
+        lambda p, args, size, axes: p(args[0].values, axes=(0, *[i + 1 for i in axes]))
+    ),
+    reads_values=False,
 )
 broadcast = Primitive(
-    "broadcast", np.broadcast_to, lambda g, y, x, shape: g, elementwise=True, view=True
+    "broadcast",
+    np.broadcast_to,
+    lambda g, y, x, shape: g,
+    family=ELEMENTWISE._replace(
+        batch=lambda p, args, size, shape: p(aligned(args[0], len(shape)), shape=(size, *shape))
+    ),
+    reads_values=False,
 )
 concatenate = Primitive(
     "concatenate",
     lambda *arrays, axis: np.concatenate(arrays, axis),
     joint=_split_cotangent,
-    moves=True,
-    reads_inputs=False,
+    family=rearranging(batch_along_axes),
+    reads_values=False,
 )
+
+
+def _layout(a: Any) -> Any:
+    """An ndarray with the strides that NumPy's own `a` would have."""
+    view = a._view
+    return a._data if view is None or not is_written(a) else follow(view.steps, view.base._data)
 
 
 @covers(np.reshape)
 def _reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -> Any:
     if order != "C":
-        require_option("reshape", "order", order, "C", "F")  # a Tensor has no memory layout
-        result = reshape(a.T, shape=as_shape(shape)[::-1]).T
-    else:
-        result = reshape(a, shape=as_shape(shape))
-    return result.copy() if copy else result
+        require_option("reshape", "order", order, "C", "F")
+        return _reshape(a.T, as_shape(shape)[::-1], copy=copy).T
+    shape, layout = as_shape(shape), _layout(a)
+    if not copy and (
+        layout.flags.c_contiguous or np.may_share_memory(layout, layout.reshape(shape, copy=copy))
+    ):
+        return viewing(a, reshape, shape=shape)
+    return reshape(a.copy(), shape=shape)
 
 
 @covers(np.ravel)
 def _ravel(a: Any, order: str = "C") -> Any:
-    return _reshape(a, a.size, order)
+    require_option("ravel", "order", order, "C", "F")
+    return _reshape(a, a.size, order, copy=None if _layout(a).flags[order] else True)
 
 
 @covers(np.expand_dims)
 def _expand_dims(a: Any, axis: Any) -> Any:
-    return reshape(a, shape=np.expand_dims(blank(a), axis).shape)
+    return viewing(a, reshape, shape=np.expand_dims(blank(a), axis).shape)
 
 
 @covers(np.squeeze)
 def _squeeze(a: Any, axis: Any = None) -> Any:
-    return reshape(a, shape=blank(a).squeeze(axis).shape)
+    return viewing(a, reshape, shape=blank(a).squeeze(axis).shape)
 
 
 def _register_padding_of_axes(function: Any) -> None:
     def padded(a: Any) -> Any:
         shape = function(blank(a)).shape
-        return a if shape == a.shape else reshape(a, shape=shape)
+        return a if shape == a.shape else viewing(a, reshape, shape=shape)
 
     @implements(function)
     def call(*arrays: Any) -> Any:
@@ -93,7 +119,7 @@ for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
 @covers(np.transpose)
 def _transpose(a: Any, axes: Any = None) -> Any:
     order = range(a.ndim)[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
-    return transpose(a, axes=tuple(order))
+    return viewing(a, transpose, axes=tuple(order))
 
 
 @covers(np.matrix_transpose)
@@ -106,14 +132,14 @@ def _swapaxes(a: Any, axis1: int, axis2: int) -> Any:
     axes = list(range(a.ndim))
     first, second = normalize_axis_index(axis1, a.ndim), normalize_axis_index(axis2, a.ndim)
     axes[first], axes[second] = second, first
-    return transpose(a, axes=tuple(axes))
+    return viewing(a, transpose, axes=tuple(axes))
 
 
 def _register_move_of_axes(function: Any) -> None:
     @implements(function)
     def call(a: Any, *args: Any, **kwargs: Any) -> Any:
         # Where NumPy moves the axes of an empty array whose lengths are their numbers.
-        return transpose(a, axes=function(np.empty(range(a.ndim)), *args, **kwargs).shape)
+        return viewing(a, transpose, axes=function(np.empty(range(a.ndim)), *args, **kwargs).shape)
 
 
 _register_move_of_axes(np.moveaxis)
@@ -122,14 +148,14 @@ _register_move_of_axes(np.rollaxis)
 
 @covers(np.broadcast_to)
 def _broadcast_to(array: Any, shape: Any) -> Any:
-    return broadcast(array, shape=as_shape(shape))
+    return viewing(array, broadcast, False, shape=as_shape(shape))
 
 
 @implements(np.broadcast_arrays)
 def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Any, ...]:
     arrays = [as_operand(arg) for arg in args]
     shape = np.broadcast_shapes(*[array.shape for array in arrays])
-    return tuple([a if a.shape == shape else broadcast(a, shape=shape) for a in arrays])
+    return tuple([a if a.shape == shape else _broadcast_to(a, shape) for a in arrays])
 
 
 @covers(np.flip)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Primitive, Tensor, as_operand
+from ..core import Family, Primitive, Tensor, as_operand
 from .arguments import (
     as_axes,
     as_dtype,
@@ -17,13 +17,25 @@ from .arguments import (
     require_option,
 )
 from .elementwise import detach, where
+from .families import ALONG_AXES, Batch
 from .indexing import take_along_axis
 from .reductions import as_rows, mean, reduced_shape
 from .values import check
 
-order = Primitive("argsort", lambda x, axis, stable: x.argsort(axis, stable=stable))
-_partial_order = Primitive("argpartition", lambda x, axis, kth: np.argpartition(x, kth, axis))
-_insertion = Primitive("searchsorted", lambda a, v, side: np.searchsorted(a, v, side))
+
+def _insertion_batch(primitive: Primitive, args: Any, size: int, side: str) -> Any:
+    return None if type(args[0]) is Batch else primitive(args[0], args[1].values, side=side)
+
+
+order = Primitive(
+    "argsort", lambda x, axis, stable: x.argsort(axis, stable=stable), family=ALONG_AXES
+)
+_partial_order = Primitive(
+    "argpartition", lambda x, axis, kth: np.argpartition(x, kth, axis), family=ALONG_AXES
+)
+_insertion = Primitive(
+    "searchsorted", lambda a, v, side: np.searchsorted(a, v, side), family=Family(_insertion_batch)
+)
 
 
 @covers(np.argsort)

@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.linalg._linalg import EighResult, SVDResult
 
-from ..core import Primitive, Tensor, implements
+from ..core import Primitive, Selected, Tensor, implements, masks
+from ..core.cotangents import cleared
 from .arguments import owned
-from .matrices import as_matrices, largest, mirrored, onto_triangle, pack, possibly, unpack
+from .families import ELEMENTWISE, MATRICES, feeding_matrices
+from .matrices import as_matrices, largest, mirrored, onto_triangle, or_zeros, possibly
 from .values import check
 
 _REPEATED = (
@@ -36,14 +38,19 @@ def _refuse(failed: Any, values: Any) -> None:
 
 
 def _tripwire_rule(g: Any, y: Any, x: Any, tied: Any, values: Any, always: bool) -> Any:
-    _refuse(tied if always else tied & _matters(g, largest(g)), values)
+    bare = cleared(g)
+    _refuse(tied if always else tied & _matters(bare, largest(bare)), values)
     return g
 
 
 # Forward mode and higher derivatives differentiate the rules below. This identity stops them
 # before they depend on a 0 / 0 that was left out.
 _tripwire = Primitive(
-    "tripwire", lambda x, *_, always: x, _tripwire_rule, elementwise=True, composite=True
+    "tripwire",
+    lambda x, *_, always: x,
+    _tripwire_rule,
+    family=ELEMENTWISE._replace(masks=masks.by_the_rules),
+    composite=True,
 )
 
 
@@ -56,19 +63,9 @@ def _over_gaps(numerator: Any, gaps: Any, tied: Any, used: Any, scale: Any, valu
     return _tripwire(numerator / gaps, tied & used, values, always=False)  # forward mode
 
 
-def _mark_rule(g: Any, y: Any, x: Any) -> Any:
-    return g + np.finfo(g.dtype).tiny
-
-
-# A cotangent of 0 may mean "unused" or "used, but flat here", and at a tie that matters. Backward
-# zeroes this identity's share for the elements that the loss never selected, so only those stay 0.
-_mark = Primitive("mark", lambda x: x, _mark_rule, elementwise=True, composite=True)
-
-
-def _unmarked(g: Any) -> tuple[Any, Any]:
-    """The cotangent from before `_mark`, and which elements are in use."""
-    used = g != 0
-    return g - used * np.finfo(g.dtype).tiny, used
+def _in_use(g: Any, result: Any) -> Any:
+    """Which elements the loss selected. At a tie, "unused" differs from "used, but flat here"."""
+    return np.broadcast_to(g.mask if type(g) is Selected else g is not None, result.shape)
 
 
 def _shared_by_ties(g: Any, values: Any) -> Any:
@@ -91,14 +88,19 @@ def _in_own_basis(
     """
     eye = np.eye(values.shape[-1], dtype=bool)
     gaps, scale = np.where(eye, np.inf, values - values.mT), largest(pull)
-    tied = abs(gaps) <= _noise(values) * largest(values)
+    skew = (overlap - overlap.mT) * 0.5
+    # Two values also count as tied where skew / gap would be rounding error over next to nothing.
+    near = float(np.finfo(values.dtype).eps) ** (2 / 3)
+    cancels = (abs(skew) <= 64 * near * scale) & ((pull > 0) | (pull.mT > 0))
+    tied = abs(gaps) <= np.where(cancels, max(near, _noise(values)), _noise(values)) * largest(
+        values
+    )
     if possibly(tied):
         # A function of the matrix, V f(values) V.T, has a derivative here, but it is the limit of
         # a 0 / 0. The cotangents determine it only if they show the loss to treat the pair alike.
         unlike = _matters(g - g.mT, largest(g)) | _matters(overlap, scale) | ~_matters(pull, scale)
         _refuse(tied if strict else tied & joint & unlike, values)
         g = _shared_by_ties(g, values)
-    skew = (overlap - overlap.mT) * 0.5
     return g * eye + _over_gaps(skew, gaps, tied, used | used.mT, scale, values)
 
 
@@ -109,52 +111,46 @@ def _varies(g: Any) -> bool:
 
 def _eigh_forward(a: Any, upper: bool, strict: bool) -> Any:
     values, vectors = np.linalg.eigh(a, "U" if upper else "L")
-    return np.concatenate([values[..., None, :], vectors], -2)
+    return values[..., None, :], vectors
 
 
 def _eigh_rule(g: Any, y: Any, a: Any, upper: bool, strict: bool) -> Any:
     if a.size == 0:
         return np.zeros(a.shape, a.dtype)
-    values, vectors = y[..., :1, :], y[..., 1:, :]
-    g_values, uses_values = _unmarked(g[..., :1, :])
-    if possibly(g_vectors := g[..., 1:, :]):
-        g_vectors, uses_vectors = _unmarked(g_vectors)
-        pull = abs(g_vectors).max(-2, keepdims=True)
-        used, overlap = uses_vectors.any(-2, keepdims=True), vectors.mT @ g_vectors
-        joint = used & uses_values
-        left = vectors @ _in_own_basis(overlap, g_values, values, pull, used, joint, strict)
-    else:
+    (values, vectors), g_values = y, or_zeros(g[0], y[0])
+    if g[1] is None and _varies(values):
+        return _eigvalsh_rule(g_values, values, a, upper)
+    if g[1] is None:
         left = vectors * _shared_by_ties(g_values, values)
+    else:
+        g_vectors, used = cleared(g[1]), _in_use(g[1], vectors).any(-2, keepdims=True)
+        pull, overlap = abs(g_vectors).max(-2, keepdims=True), vectors.mT @ g_vectors
+        joint = used & _in_use(g[0], values)
+        left = vectors @ _in_own_basis(overlap, g_values, values, pull, used, joint, strict)
     return onto_triangle(left @ vectors.mT, upper)
 
 
 def _eigvalsh_rule(g: Any, y: Any, a: Any, upper: bool) -> Any:
-    vectors = _mark(_eigh(a, upper=upper, strict=_varies(g)))[..., 1:, :]
+    _, vectors = _eigh(a, upper=upper, strict=_varies(g))
     return onto_triangle((vectors * _shared_by_ties(g, y)) @ vectors.mT, upper)
-
-
-def _svd_shapes(a: Any, full: bool) -> list[tuple[int, ...]]:
-    m, n = a.shape[-2:]
-    k = min(m, n)
-    return [(m, m if full else k), (k,), (n if full else k, n)]
 
 
 def _svd_forward(a: Any, full: bool, hermitian: bool, strict: bool) -> Any:
     u, values, vt = np.linalg.svd(a, full, hermitian=hermitian)
-    return pack(u, values[..., None, :], vt)
+    return u, values[..., None, :], vt
 
 
-def _as_if_tall(packed: Any, a: Any, full: bool) -> tuple[Any, Any, Any]:
-    """U, the values as a row, and V: of `a`, or of its transpose if it is wide."""
-    u, values, vt = unpack(packed, *_svd_shapes(a, full))
-    u, v = (u, vt.mT) if a.shape[-2] >= a.shape[-1] else (vt.mT, u)
-    return u, values[..., None, :], v
+def _as_if_tall(a: Any, u: Any, values: Any, vt: Any) -> tuple[Any, Any, Any]:
+    """U, the values and V: of `a`, or of its transpose if it is wide."""
+    return (u, values, vt.mT) if a.shape[-2] >= a.shape[-1] else (vt.mT, values, u)
 
 
 def _svd_rule(g: Any, y: Any, a: Any, full: bool, hermitian: bool, strict: bool) -> Any:
     if a.size == 0:
         return np.zeros(a.shape, a.dtype)
-    blocks = [_as_if_tall(x, a, full) for x in (y, *_unmarked(g))]
+    if g[0] is None and g[2] is None and _varies(y[1]):
+        return _svdvals_rule(cleared(g[1]), y[1], a)
+    blocks = [_as_if_tall(a, *parts) for parts in (y, map(or_zeros, g, y), map(_in_use, g, y))]
     (u, s, v), (g_u, g_s, g_v), (uses_u, uses_s, uses_v) = blocks
     n, tall = s.shape[-1], u.shape[-2] > s.shape[-1]
     if not (possibly(uses_u) or possibly(uses_v)):
@@ -194,23 +190,23 @@ def through_complement(name: str, basis: Any, extra: Any, g_extra: Any, fix: str
 
 
 def _svdvals_rule(g: Any, y: Any, a: Any) -> Any:
-    if type(a) is np.ndarray:
-        u, _, vt = np.linalg.svd(a, full_matrices=False)
-    else:
-        packed = _svd(a, full=False, hermitian=False, strict=_varies(g))
-        u, _, vt = unpack(_mark(packed), *_svd_shapes(a, False))
+    u, _, vt = _svd(a, full=False, hermitian=False, strict=_varies(g))
     return (u * np.where(y == 0, 0, _shared_by_ties(g, y))) @ vt  # 0 is a kink, as for abs
 
 
 # `strict` refuses every tie: the vectors are there for a second derivative of the values.
-_eigh = Primitive("eigh", _eigh_forward, _eigh_rule)
-_svd = Primitive("svd", _svd_forward, _svd_rule)
+_WITH_VECTORS = MATRICES._replace(masks=masks.in_groups(feeding_matrices, rules_take_masks=True))
+_eigh = Primitive("eigh", _eigh_forward, _eigh_rule, family=_WITH_VECTORS)
+_svd = Primitive("svd", _svd_forward, _svd_rule, family=_WITH_VECTORS)
 _eigvalsh = Primitive(
     "eigvalsh",
     lambda a, upper: np.linalg.eigvalsh(a, "U" if upper else "L")[..., None, :],
     _eigvalsh_rule,
+    family=MATRICES,
 )
-_svdvals = Primitive("svdvals", lambda a: np.linalg.svdvals(a)[..., None, :], _svdvals_rule)
+_svdvals = Primitive(
+    "svdvals", lambda a: np.linalg.svdvals(a)[..., None, :], _svdvals_rule, family=MATRICES
+)
 
 
 def _is_upper(triangle: str) -> bool:
@@ -222,8 +218,8 @@ def _is_upper(triangle: str) -> bool:
 @implements(np.linalg.eigh)
 def _numpy_eigh(a: Any, UPLO: str = "L") -> Any:
     a = as_matrices("eigh", a, square=True)
-    packed = _eigh(a, upper=_is_upper(UPLO), strict=False)
-    return EighResult(*map(_mark, unpack(packed, a.shape[-1:], a.shape[-2:])))
+    values, vectors = _eigh(a, upper=_is_upper(UPLO), strict=False)
+    return EighResult(owned(values.reshape(a.shape[:-1])), vectors)
 
 
 @implements(np.linalg.eigvalsh)
@@ -246,5 +242,5 @@ def _numpy_svd(
     a = mirrored(a) if hermitian else a
     if not compute_uv:
         return _numpy_svdvals(a)
-    packed = _svd(a, full=bool(full_matrices), hermitian=bool(hermitian), strict=False)
-    return SVDResult(*unpack(_mark(packed), *_svd_shapes(a, full_matrices)))
+    u, values, vt = _svd(a, full=bool(full_matrices), hermitian=bool(hermitian), strict=False)
+    return SVDResult(u, owned(values.reshape((*a.shape[:-2], values.shape[-1]))), vt)

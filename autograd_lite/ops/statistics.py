@@ -8,8 +8,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..core import Primitive, as_operand, implements
-from .arguments import as_axes, as_dtype, as_float, as_mask, covers, owned
+from .arguments import as_axes, as_dtype, as_float, as_mask, covers, mutable, owned
 from .elementwise import where as select
+from .families import ALONG_AXES
 from .reductions import (
     Axes,
     count,
@@ -47,11 +48,12 @@ def _deviation_rule(g: Any, y: Any, x: Any, axis: Axes, keepdims: bool, divisor:
     return _centred(_centred(x, axis), axis) * unreduce(scale, x, axis)
 
 
-_variance = Primitive("var", _variance_forward, _variance_rule, composite=True)
+_variance = Primitive("var", _variance_forward, _variance_rule, family=ALONG_AXES, composite=True)
 _deviation = Primitive(
     "std",
     lambda x, **params: np.sqrt(_variance_forward(x, **params)),
     _deviation_rule,
+    family=ALONG_AXES,
     composite=True,
 )
 
@@ -192,7 +194,7 @@ def _cov(
     else:
         x = _centred(x, (1,))
         result = x @ x.T / max(length - int(ddof), 0)
-    return owned(result.squeeze())
+    return mutable(owned(result.squeeze()))
 
 
 @covers(np.corrcoef)

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from ..core import Primitive, Tensor, implements
+from ..core.operands import blank
 from ..core.tree import map_leaves
-from .arguments import as_mask, covers, fitted
+from .arguments import as_mask, covers
+from .families import ELEMENTWISE
 
 
 def _verify(condition: Any, *values: Any, message: str) -> Any:
@@ -19,7 +21,7 @@ def _verify(condition: Any, *values: Any, message: str) -> Any:
     return condition
 
 
-verify = Primitive("check", _verify, elementwise=True)
+verify = Primitive("check", _verify, family=ELEMENTWISE)
 
 
 def check(condition: Any, message: str, *values: Any) -> None:
@@ -33,11 +35,6 @@ def check(condition: Any, message: str, *values: Any) -> None:
     ValueError: x must be positive, not -2.0
     """
     verify(as_mask(condition), *values, message=message)
-
-
-def blank(a: Any) -> np.ndarray[Any, Any]:
-    """Zeros with the shape and dtype of `a`, which take no memory."""
-    return np.ndarray(a.shape, a.dtype, bytes(a.dtype.itemsize), strides=(0,) * a.ndim)
 
 
 def _run_on(convert: Callable[[Tensor], Any], *functions: Any) -> None:
@@ -55,7 +52,7 @@ def _run_on(convert: Callable[[Tensor], Any], *functions: Any) -> None:
 
 _run_on(
     blank,
-    *(np.shape, np.ndim, np.size, np.zeros_like, np.ones_like, np.empty_like, np.result_type),
+    *(np.shape, np.ndim, np.size, np.result_type),
     *(np.isreal, np.iscomplex, np.isrealobj, np.iscomplexobj),
     *(np.diag_indices_from, np.tril_indices_from, np.triu_indices_from),
 )
@@ -65,10 +62,3 @@ _run_on(
     *(np.allclose, np.array_equal, np.array_equiv, np.array2string, np.array_str, np.array_repr),
 )
 covers(np.imag)(lambda val: np.zeros(val.shape, val.dtype))
-
-
-@covers(np.full_like)
-def _full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
-    dtype = np.dtype(a.dtype if dtype is None else dtype)
-    fill = fitted(fill_value, dtype)
-    return np.broadcast_to(fill, a.shape if shape is None else shape).copy()

@@ -7,11 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from .. import random
 from ..core import Observer, Primitive, Tensor, astensor, observing, tree, wrap
 from ..core.cotangents import cleared, unbroadcast
-from ..core.modes import Mode, enable_grad, switched
-from .batching_rules import Batch, by_family
-from .trace import as_output
+from ..core.modes import Mode, current_mode, enable_grad, switched
+from ..core.ownership import is_private, surrendering
+from ..core.views import base_of
+from ..ops.arguments import owned
+from ..ops.families import COMPOSED, Batch
+from ..ops.indexing import scatter_set, subscript
+from .trace import array_of, as_output
 
 _MOST_AT_ONCE = 2**18  # elements of per-sample gradients that are only to be summed
 
@@ -22,8 +27,9 @@ class Batcher(Observer):
     def __init__(self, size: int) -> None:
         self.size = size
         self.twins: dict[int, tuple[Any, Tensor]] = {}
-        self._made_here: set[int] = set()
-        self._changed: dict[int, tuple[Any, ...]] = {}
+        self.made_here: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+        self.state: set[int] = set()  # samples of the caller's Tensors, who would expect an update
+        self._grad_enabled = current_mode().grad_enabled
 
     def pair(self, sample: Tensor, twin: Tensor) -> None:
         # The array stands for the value, since it is what a graph saves for backward.
@@ -38,21 +44,32 @@ class Batcher(Observer):
         return twin if sample._node or not twin._node else wrap(twin._data)
 
     def operation(
-        self, primitive: Any, args: Sequence[Any], params: dict[str, Any], result: Any
+        self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any], result: Any
     ) -> None:
-        self._made_here.add(id(result))
-        if any(map(self.varies, args)) or (primitive.name == "random" and not primitive.joint):
-            args = [Batch(self.twin(arg)) if self.varies(arg) else arg for arg in args]
-            with enable_grad(result.requires_grad):
-                twin = by_family(primitive, args, params, self.size, result.shape)
-                if twin is None:
-                    twin = _in_general(primitive, args, params, self.size, result)
-                self.pair(result, astensor(twin))
+        results = result if type(result) is tuple else (result,)
+        for sample in results:
+            self.created(sample)
+        if not any(map(self.varies, args)) and primitive.family is not random.DRAWING:
+            return
+        batch = [Batch(self.twin(arg)) if self.varies(arg) else arg for arg in args]
+        # A sample that was overwritten is gone, so its twin can be overwritten too.
+        gone = primitive is scatter_set and np.may_share_memory(result._data, array_of(args[0]))
+        gone = gone and type(batch[0]) is Batch and len(args) == 2
+        spare = gone and is_private([batch[0].values._data], 1) and batch[0].values._data
+        with enable_grad(any(sample.requires_grad for sample in results)), surrendering(spare):
+            rule = primitive.family.batch
+            twins = rule and rule(primitive, batch, self.size, **params)
+            if twins is None:
+                twins = _in_general(primitive, batch, params, self.size, result)
+            for sample, twin in zip(results, tree.flatten(twins)[0], strict=True):
+                self.pair(sample, astensor(twin))
 
-    def created(self, tensor: Any) -> None:
-        self._made_here.add(id(tensor))
+    def created(self, tensor: Tensor) -> None:
+        self.made_here[id(tensor)] = tensor
 
-    def read(self, tensor: Any, how: str) -> None:
+    copied = created
+
+    def read(self, tensor: Tensor, how: str) -> None:
         if self.varies(tensor):
             raise TypeError(
                 f"{how} needs one value, but inside vmap this tensor has one for each sample. "
@@ -60,32 +77,55 @@ class Batcher(Observer):
                 "ag.primitive for code that needs plain arrays."
             )
 
-    def accessed(self, tensor: Any, what: str) -> None:
-        if what != "get grad" and id(tensor) not in self._made_here:
-            self._changed.setdefault(id(tensor), (tensor, tensor._data, tensor._node, tensor._grad))
+    def assigning(self, tensor: Tensor) -> None:
+        if id(base_of(tensor)) in self.state:
+            _refuse_update("a mapped argument, which is only a copy,")
 
-    def plain(self, tensor: Any) -> Any:
+    def accessed(self, tensor: Tensor, what: str) -> None:
+        if what == "get grad" or tensor is random._state:
+            return
+        if id(tensor) not in self.made_here:
+            _refuse_update("a tensor from outside, or its .grad,")
+        if self._grad_enabled and not current_mode().grad_enabled:
+            self.assigning(tensor)
+
+    def plain(self, tensor: Tensor) -> Any:
         return tensor.copy() if self.varies(tensor) else None
 
-    def undo_varying_updates(self) -> bool:
-        """Whether state from outside was given a value for each sample, which is then undone."""
-        tensors = [saved[0] for saved in self._changed.values()]
-        if not any(self.varies(tensor) or self.varies(tensor._grad) for tensor in tensors):
-            return False
-        for tensor, *state in self._changed.values():
-            tensor._data, tensor._node, tensor._grad = state
-        return True
+    def close(self) -> None:
+        """A varying tensor that was stored somewhere must not pass for the whole batch."""
+        for tensor in list(self.made_here.values()):
+            out_of_date = tensor._view is not None and tensor._view.seen is None
+            if not out_of_date and self.varies(tensor):
+                tensor._view = None
+                del tensor._data, tensor._node
+        self.twins.clear()
 
 
-def run_batched(function: Callable[..., Any], args: Sequence[Any], size: int) -> Any:
-    """`function(*args)` for each sample of the `Batch` arguments, with the results stacked."""
+def _refuse_update(what: str) -> None:
+    raise RuntimeError(
+        f"Inside vmap, {what} cannot be updated once for each sample. Return the new value "
+        "instead, use ag.grad for backward(), and put a model with running statistics in eval mode."
+    )
+
+
+def run_batched(
+    function: Callable[..., Any], args: Sequence[Any], size: int, state: Sequence[int] = ()
+) -> Any:
+    """`function(*args)` for each sample of the `Batch` arguments, with the results stacked.
+
+    `state` has the positions of the arguments that the caller holds as Tensors.
+    """
     batcher, samples = Batcher(size), list(args)
     for position, arg in enumerate(args):
         if type(arg) is Batch:
             whole = astensor(arg.values)
-            samples[position] = whole[0] if size else whole.sum(0).astype(whole.dtype)
-            batcher.created(samples[position])
-            batcher.pair(samples[position], whole)
+            whole = whole.reshape(whole.shape)  # an update of the argument must not reach this
+            first = subscript(whole, template=(0,)) if size else whole.sum(0).astype(whole.dtype)
+            batcher.created(first)
+            batcher.pair(first, owned(whole))
+            samples[position] = first
+    batcher.state = {id(samples[position]) for position in state}
 
     def stacked(result: Any) -> Any:
         if result is None:
@@ -96,33 +136,28 @@ def run_batched(function: Callable[..., Any], args: Sequence[Any], size: int) ->
 
     try:
         with observing(batcher):
-            results = function(*samples)
-        results = tree.map_leaves(stacked, results)
+            results, structure = tree.flatten(function(*samples))
+            for result in results:
+                array_of(result)  # a view that is out of date derives itself while we watch
+        return tree.unflatten(structure, map(stacked, results))
     finally:
-        leaked = batcher.undo_varying_updates()
-        batcher.twins.clear()
-    if leaked:
-        raise RuntimeError(
-            "Inside vmap, a tensor from outside (or its .grad) was given a value that differs "
-            "between samples. Return the value instead, use ag.grad for backward(), and put a "
-            "model with running statistics in eval mode."
-        )
-    return results
+        batcher.close()
 
 
-def _samples(args: Sequence[Any], rows: slice) -> list[Any]:
+def _rows(args: Sequence[Any], rows: slice) -> list[Any]:
     return [Batch(arg.values[rows]) if type(arg) is Batch else arg for arg in args]
 
 
 def _in_general(
-    primitive: Primitive, args: Sequence[Any], params: dict[str, Any], size: int, sample: Tensor
+    primitive: Primitive, args: Sequence[Any], params: dict[str, Any], size: int, sample: Any
 ) -> Any:
-    """Batch a primitive of no known family, by batching its forward and its rules."""
+    """Batch a primitive that has no rule for it, by batching its forward and its rules."""
     varying = [type(arg) is Batch for arg in args]
-    shape, dtype = (size, *sample.shape), sample.dtype
     alone = functools.partial(primitive.forward, **params)
-    if primitive.expands:
+    if primitive.family is COMPOSED:
         return run_batched(alone, args, size)
+    several = type(sample) is tuple
+    kinds = [(y.shape, y.dtype) for y in (sample if several else [sample])]
 
     def marked(inputs: Sequence[Any]) -> list[Any]:
         return [Batch(x) if varies else x for x, varies in zip(inputs, varying, strict=True)]
@@ -132,43 +167,47 @@ def _in_general(
             if not primitive.composite:
                 raise TypeError(f"{primitive.name} needs plain arrays.")
             return run_batched(alone, marked(inputs), size)
-        if primitive.composite:
+        if primitive.composite and not several:
             try:
                 with switched(Mode(False, ())):
-                    return run_batched(alone, marked(inputs), size)._data.astype(dtype)
+                    return run_batched(alone, marked(inputs), size)._data.astype(kinds[0][1])
             except Exception:  # it needs plain arrays; a real error will come again below
                 pass
-        results = np.empty(shape, dtype)
+        results = [np.empty((size, *shape), dtype) for shape, dtype in kinds]
         for row in range(size):
-            rows = [x.values[row, ...] if type(x) is Batch else x for x in marked(inputs)]
-            results[row] = alone(*rows)
-        return results
+            values = alone(*[x.values[row, ...] if type(x) is Batch else x for x in marked(inputs)])
+            for result, value in zip(results, values if several else [values], strict=True):
+                if np.shape(value) != result.shape[1:]:
+                    raise ValueError(f"Under vmap, {primitive.name} gave results of two shapes.")
+                result[row] = value
+        return tuple(results) if several else results[0]
 
     def joint(g: Any, result: Any, inputs: Any, wanted: list[bool]) -> Any:
-        def pull_back(g: Any, result: Any, *inputs: Any) -> Any:
-            shares = primitive.pull_back(g, result, inputs, wanted, params)
-            shares = [cleared(share) for share in shares]
-            pairs = zip(shares, inputs, strict=True)
+        operands, structure = tree.flatten((g, result))
+
+        def pull_back(*samples: Any) -> Any:
+            own = samples[len(operands) :]
+            cotangent, y = tree.unflatten(structure, samples)
+            shares = primitive.pull_back(cotangent, y, own, wanted, params)
+            pairs = zip(map(cleared, shares), own, strict=True)
             return [None if share is None else unbroadcast(share, x.shape) for share, x in pairs]
 
-        def over(operands: list[Any], rows: int) -> list[Any]:
+        def over(batch: list[Any], rows: int) -> list[Any]:
             """An input that the samples have in common gets their sum, a few samples at a time."""
             if rows == 1 or rows * common <= _MOST_AT_ONCE:
-                pairs = zip(run_batched(pull_back, operands, rows), varying, strict=True)
+                pairs = zip(run_batched(pull_back, batch, rows), varying, strict=True)
                 return [x if varies or x is None else x.sum(0) for x, varies in pairs]
             half = rows // 2
-            first = over(_samples(operands, slice(half)), half)
-            second = over(_samples(operands, slice(half, None)), rows - half)
+            first = over(_rows(batch, slice(half)), half)
+            second = over(_rows(batch, slice(half, None)), rows - half)
             return [
                 None if a is None else np.concatenate([a, b]) if varies else a + b
                 for a, b, varies in zip(first, second, varying, strict=True)
             ]
 
         common = sum(x.size for i, x in enumerate(inputs) if wanted[i] and not varying[i])
-        shares = over([Batch(g), Batch(result), *marked(inputs)], size)
-        if isinstance(result, Tensor):
-            return shares
-        return [None if share is None else share._data for share in shares]
+        shares = over([x if x is None else Batch(x) for x in operands] + marked(inputs), size)
+        return shares if isinstance(operands[-1], Tensor) else list(map(array_of, shares))
 
     batched = Primitive(primitive.name, forward, joint=joint, composite=True)
     return batched(*[arg.values if type(arg) is Batch else arg for arg in args])

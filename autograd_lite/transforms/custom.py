@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..core import Primitive, Tensor, UnsupportedError, as_operand, is_grad_enabled
-from .ownership import lend, take
+from ..core.ownership import lend, take
 
 Rule = Callable[..., Any]
 _ARRAYS = (Tensor, np.ndarray)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..core import Selected, Tensor, UnsupportedError, tree
+from ..ops.families import Batch
 from .batching import run_batched
-from .batching_rules import Batch
 from .gradients import Argnums, Function, trace_call, transposed
 from .trace import Trace
 
@@ -86,4 +86,6 @@ def _pull_basis(trace: Trace, position: int) -> Any:
         return pull(np.ones(y.shape, y.dtype))
     # With the mask, an infinite slope at one element leaves the zeros of other rows alone.
     basis = np.eye(y.size, dtype=bool).reshape(y.size, *y.shape)
-    return run_batched(lambda one: pull(Selected(one.astype(y.dtype), one)), [Batch(basis)], y.size)
+    return run_batched(
+        lambda one: pull(Selected(one.astype(y.dtype), one, True)), [Batch(basis)], y.size
+    )

@@ -1,15 +1,21 @@
 """`checkpoint`: keep a graph's operations, drop its values, and compute them again in backward."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
-from ..core import Node, Observer, Tensor, no_grad, observing, topological_order, tree, wrap
+from ..core import Node, Observer, Primitive, Tensor, current_mode, enable_grad, observing, tree
+from ..core.operands import blank
+from ..ops.shapes import reshape
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
-def checkpoint(function: Callable[..., Any]) -> Callable[..., Any]:
+def checkpoint(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """`function`, whose inner values backward computes again, so that they take no memory.
 
     Backward repeats the recorded operations, not the Python code: random draws are the same,
@@ -20,37 +26,106 @@ def checkpoint(function: Callable[..., Any]) -> Callable[..., Any]:
     """
 
     @functools.wraps(function, updated=())
-    def checkpointed(*args: Any, **kwargs: Any) -> Any:
-        start = Node().time
-        with observing(Observer()):  # so that each node keeps a copy of its plain inputs
+    def checkpointed(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        if any(type(observer) is _Tape for observer in current_mode().observers[-1:]):
+            return function(*args, **kwargs)  # an outer checkpoint drops these values anyway
+        tape = _Tape()
+        with observing(tape):
             result = function(*args, **kwargs)
-        roots = [y._node for y in tree.flatten(result)[0] if isinstance(y, Tensor) and y._node]
-        inside = {
-            node
-            for node in topological_order(roots, start)
-            if node.time > start and node.primitive is not None and node.inputs is not None
-        }
-        for node in inside:
-            pairs = zip(node.inputs, node.parents, strict=True)
-            node.inputs = _Dropped([None if parent in inside else x for x, parent in pairs], start)
-            node.result = None
+        tape.drop_values()
         return result
 
     return checkpointed
 
 
-class _Dropped(list[Any]):
-    """A node's inputs, with None for each that its parent has to compute again."""
+class _Earlier(NamedTuple):
+    """An operand that the tape itself computes."""
 
-    def __init__(self, inputs: list[Any], start: int) -> None:
-        super().__init__(inputs)
-        self.start = start
+    step: int
+    position: int
 
-    def recompute(self, last: Node) -> None:
-        with no_grad(), np.errstate(all="ignore"):  # the forward pass has given any warnings
-            for node in topological_order([last], self.start):
-                if isinstance(node.inputs, _Dropped):
-                    pairs: Any = zip(node.inputs, node.parents, strict=True)
-                    node.inputs = [parent.result if x is None else x for x, parent in pairs]
-                    operands = [wrap(x) if type(x) is np.ndarray else x for x in node.inputs]
-                    node.result = node.primitive(*operands, **node.params)._data
+
+class _Tape(Observer):
+    """The operations that made nodes, each with its operands from outside."""
+
+    def __init__(self) -> None:
+        self._steps: list[tuple[Primitive, list[Any], dict[str, Any]]] = []
+        self._nodes: list[Node] = []
+        self._made: dict[Node | None, _Earlier] = {}
+        self._recomputed: dict[int, tuple[Any, list[Any]]] = {}
+        self._recomputed_in: Any = None
+
+    def operation(
+        self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any], result: Any
+    ) -> None:
+        results = tree.flatten(result)[0]
+        nodes = {position: y._node for position, y in enumerate(results) if y._node is not None}
+        if nodes:
+            self._steps.append((primitive, list(map(self._operand, args)), params))
+            node = next(iter(nodes.values()))
+            self._nodes.append(node.parents[0] if type(result) is tuple else node)
+            self._made |= {x: _Earlier(len(self._nodes) - 1, i) for i, x in nodes.items()}
+
+    def _operand(self, arg: Any) -> Any:
+        if not isinstance(arg, Tensor):
+            return arg.copy("K") if type(arg) is np.ndarray else arg
+        if arg._node in self._made:
+            return self._made[arg._node]
+        # As it is now, whatever updates follow.
+        return Tensor(arg) if arg._is_plain else reshape(arg, shape=arg.shape)
+
+    def drop_values(self) -> None:
+        """Each node keeps blanks, and gets a rule that first fetches the values from here."""
+        for step, node in enumerate(self._nodes):
+            if node.inputs is not None and node.primitive.reads_values:
+                node.params = {"tape": self, "step": step}
+                node.inputs, node.result = tree.map_leaves(_blanked, (node.inputs, node.result))
+                node.primitive = _Recomputing(node.primitive)
+        self._nodes, self._made = [], {}
+
+    def values(self, step: int, in_graph: bool) -> tuple[Any, list[Any]]:
+        """The result and the operands of one step, as Tensors."""
+        setting = in_graph, current_mode().observers
+        if step not in self._recomputed or setting != self._recomputed_in:
+            with enable_grad(in_graph), np.errstate(all="ignore"):  # it has given its warnings
+                self._recomputed, self._recomputed_in = self._run(step), setting
+        return self._recomputed.pop(step)
+
+    def _run(self, last: int) -> dict[int, tuple[Any, list[Any]]]:
+        steps = self._steps[: last + 1]
+        uses = Counter(x for _, operands, _ in steps for x in operands if type(x) is _Earlier)
+        live: dict[_Earlier, Tensor] = {}
+        kept = {}
+        for step, (primitive, operands, params) in enumerate(steps):
+            args = [live[x] if type(x) is _Earlier else x for x in operands]
+            result = primitive(*args, **params)
+            live |= {_Earlier(step, i): y for i, y in enumerate(tree.flatten(result)[0])}
+            if primitive.reads_values:
+                kept[step] = result, args
+            for operand in [x for x in operands if type(x) is _Earlier]:
+                uses[operand] -= 1
+                if not uses[operand]:
+                    del live[operand]
+        return kept
+
+
+def _blanked(value: Any) -> Any:
+    return blank(value) if type(value) is np.ndarray else value
+
+
+class _Recomputing(Primitive):
+    """A primitive whose node has dropped its values."""
+
+    def __init__(self, original: Primitive) -> None:
+        vars(self).update(vars(original))
+        self._original = original
+
+    def pull_back(
+        self, g: Any, result: Any, inputs: Sequence[Any], wanted: list[bool], params: dict[str, Any]
+    ) -> list[Any]:
+        tape, step, first = params["tape"], params["step"], tree.flatten(result)[0][0]
+        on_tensors = isinstance(first, Tensor)
+        values = tape.values(step, on_tensors and first.requires_grad)
+        if not on_tensors:
+            values = tree.map_leaves(lambda x: x._data if isinstance(x, Tensor) else x, values)
+        return self._original.pull_back(g, values[0], values[1], wanted, tape._steps[step][2])

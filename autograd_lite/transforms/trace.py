@@ -7,9 +7,13 @@ from typing import Any
 import numpy as np
 
 from ..core import Node, Tensor, as_operand, astensor, backpropagate, to_plain, tree, wrap
+from ..core.cotangents import cleared
 from ..core.graph import Graph, leads_to_leaf
 from ..core.modes import current_mode, enable_grad
-from .ownership import take
+from ..core.ownership import take
+from ..core.tensor import saved_constants, saved_tensors
+from ..ops.arguments import owned
+from ..ops.shapes import reshape
 
 NUMBERS = (Tensor, np.ndarray, np.generic, float, int)
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
@@ -17,8 +21,7 @@ _node_of = attrgetter("_node")
 
 
 def is_plain(value: Any) -> bool:
-    # While jit records, a plain array is an instance of both classes.
-    return not isinstance(value, Tensor) or isinstance(value, np.ndarray)
+    return not isinstance(value, Tensor) or value._is_plain
 
 
 class Trace:
@@ -68,13 +71,13 @@ class Trace:
                 seeds.append((output._node, cotangent))
                 on_tensors = on_tensors or isinstance(cotangent, Tensor)
         found = backpropagate(
+            self._graph if last else Graph([node for node, _ in seeds], self.start),
             seeds,
             set(self.targets),
             retain_graph=self.nested or not last,
-            wrap=(wrap if self.nested else _as_constant) if on_tensors else None,
-            graph=self._graph if last else None,
+            as_tensors=(saved_tensors if self.nested else saved_constants) if on_tensors else None,
         )
-        shares = list(map(found.get, self.targets))
+        shares = list(map(cleared, map(found.get, self.targets)))
         if len(found) < len(shares):
             pairs = zip(shares, self.inputs, strict=True)
             shares = [np.zeros(x.shape, x.dtype) if share is None else share for share, x in pairs]
@@ -82,10 +85,6 @@ class Trace:
 
     def deliver(self, values: list[Any], plain: bool = True) -> list[Any]:
         return deliver(values, plain and self.plain, self.start)
-
-
-def _as_constant(values: Any, node: Node | None) -> Tensor:
-    return wrap(values)
 
 
 def _nodes(values: Sequence[Any]) -> list[Node]:
@@ -108,33 +107,42 @@ def deliver(values: list[Any], plain: bool, start: int) -> list[Any]:
             if value._node is not None and not in_graph:
                 value = value.detach()
             # Never the same object twice, for `+=` on one result must not change another.
-            value = to_plain(value) if plain else Tensor(value)
+            value = to_plain(value) if plain else owned(Tensor(value))
         elif plain and type(value) is np.ndarray and not value.ndim:
             value = value[()]
         elif not plain and isinstance(value, np.ndarray | np.generic):
-            value = Tensor(value)
+            value = owned(Tensor(value))
         delivered.append(value)
     return delivered[::-1]
 
 
 def _variable(value: Any) -> Tensor:
-    """`value` as a float Tensor with a new node."""
-    if type(value) is np.ndarray and value.dtype in _FLOATS:
-        variable = Tensor(value) if current_mode().observers else wrap(value.copy())
+    """`value` as a float Tensor with a new node, which the function may write to."""
+    if type(value) is np.ndarray and value.dtype in _FLOATS and not current_mode().observers:
+        variable = wrap(value.copy("K"))
     else:
         try:
-            variable = astensor(value)
+            source = as_operand(value)
         except TypeError as error:
             raise TypeError(
                 f"Cannot differentiate with respect to a {type(value).__name__}. {error} Choose "
                 "the arguments with argnums; for a model's parameters, see nn.call."
             ) from None
-        variable = variable.reshape(variable.shape)
+        if source.ndim > 1 and is_plain(source) and array_of(source).flags.fnc:
+            variable = astensor(source.T).T.copy("F")
+        else:
+            variable = reshape(astensor(source), shape=source.shape)
         if variable.dtype.kind != "f":
             variable = variable.astype(np.float64)
+        is_array = not value._is_scalar if isinstance(value, Tensor) else type(value) is np.ndarray
+        variable._is_scalar = not variable.ndim and not is_array
     if variable._node is None:
         variable._node = Node()
     return variable
+
+
+def array_of(value: Any) -> Any:
+    return value._data if isinstance(value, Tensor) else value
 
 
 def _pair(result: Any) -> Sequence[Any]:

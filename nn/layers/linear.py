@@ -41,7 +41,15 @@ def _column_sums(g: Any) -> Any:
 
 
 _ones = functools.lru_cache(maxsize=4)(np.ones)
-_linear = ag.Primitive("linear", linear, _input_rule, _weight_rule, _bias_rule, expands=True)
+_linear = ag.Primitive(
+    "linear",
+    linear,
+    _input_rule,
+    _weight_rule,
+    _bias_rule,
+    family=ag.families.COMPOSED,
+    composite=True,
+)
 
 
 class Linear(Module):

@@ -217,7 +217,7 @@ def test_errors_of_graphs_are_the_eager_ones():
         assert x.grad.tolist() == [10, 10]
         with pytest.raises(ValueError, match="sequence") as caught:
             stored(x)
-        assert "np.stack" in str(caught.value.__cause__)
+        assert "like=t" in str(caught.value.__cause__)
 
 
 def test_a_deep_graph():

@@ -125,7 +125,11 @@ def test_offsets_beyond_32_bits(tmp_path):
 def test_an_update_changes_nothing_that_someone_else_holds():
     w = ag.tensor(np.ones(100), requires_grad=True)
     _, halve = replayed(lambda: w.assign(w / 2))
-    for hold in (lambda: w.detach(), lambda: w[::2], lambda: np.asarray(w.detach(), copy=False)):
+    for hold in (
+        lambda: w.detach(),
+        lambda: w.detach()[::2],
+        lambda: np.asarray(w.detach(), copy=False),
+    ):
         expected, held = w.numpy()[0], hold()
         halve()
         assert (held[0].item(), w[0].item()) == (expected, expected / 2)

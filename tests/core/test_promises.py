@@ -31,7 +31,7 @@ def leaf(values, dtype=None):
     ],
 )
 def test_a_gradient_is_never_dropped_silently(leave):
-    with pytest.raises(ag.UnsupportedError, match=r"array @ t.*np\.stack"):
+    with pytest.raises(ag.UnsupportedError, match="would drop the gradient"):
         leave(leaf([1.0, 2.0]) * 2)
 
 
@@ -39,7 +39,7 @@ def test_an_element_stored_in_an_ndarray_names_the_fix():
     x = leaf([1.0, 2.0])
     with pytest.raises(ValueError) as caught:
         np.zeros(2)[1] = x[0] * x[1]
-    assert "stack" in str(caught.value.__cause__) and ".at" in str(caught.value.__cause__)
+    assert "like=t" in str(caught.value.__cause__)
 
 
 def test_explicit_ways_out_always_work():
@@ -64,9 +64,9 @@ def test_backward_uses_the_values_of_the_forward_pass():
 def test_an_update_changes_nothing_else():
     source = np.ones(2, np.float32)
     t = ag.tensor(source)
-    view, detached, values = t[:], t.detach(), t.numpy()
+    copied, detached, values = t.copy(), t.detach(), t.numpy()
     t += 1
-    for other in (source, view, detached, values):
+    for other in (source, copied, detached, values):
         assert_array_equal(other, [1, 1])
     replacement = np.array([5.0, 6.0])
     t.assign(replacement)
@@ -102,11 +102,10 @@ def test_updates_in_place():
     with ag.no_grad():
         x -= 0.5 * x.grad
     assert x.is_leaf and x.requires_grad and x.tolist() == [-1, -2]
-    view = (x * 2)[:1]
-    with pytest.raises(RuntimeError, match="view"):
-        view += 1
-    with pytest.raises(TypeError, match=r"\.at"):
-        x[0] = 1
+    for write in (lambda: x.__setitem__(0, 1), lambda: x[:1].__iadd__(1)):
+        with pytest.raises(RuntimeError, match="no_grad"):
+            write()
+    assert x.tolist() == [-1, -2]
 
 
 @pytest.mark.parametrize(

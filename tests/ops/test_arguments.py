@@ -92,8 +92,8 @@ def test_what_has_no_rule_is_named_or_left_to_numpy(message, call):
         lambda x: np.full((2, 3), x),
         lambda x: np.full_like(X, x),
         lambda x: np.pad(X, 1, constant_values=x[0, 0]),
-        lambda x: np.fill_diagonal(x, 0),
-        lambda x: np.add.at(x, 0, 1),
+        lambda x: np.fill_diagonal(X.copy(), x[0]),
+        lambda x: np.add.at(X.copy(), 0, x[0]),
     ],
 )
 def test_calls_that_cannot_keep_a_gradient_are_refused(call):
@@ -164,10 +164,9 @@ def test_any_axes_reduce_as_in_numpy(data, shape, keepdims):
             same(function(ag.tensor(x), axis, keepdims=keepdims), expected)
 
 
-@pytest.mark.parametrize("ufunc", [np.add, np.maximum])
-def test_at_never_changes_a_tensor(ufunc):
-    tensor = ag.tensor([1.0, 2.0])
-    with pytest.raises(ag.UnsupportedError, match=r"t\.at\[index\]"):
+def test_an_at_with_no_rule_never_changes_a_tensor():
+    tensor, ufunc = ag.tensor([1.0, 2.0]), np.maximum
+    with pytest.raises(ag.UnsupportedError, match=r"t\[i\] = "):
         ufunc.at(tensor, 0, 5)
     assert tensor.tolist() == [1, 2]
     array = np.zeros(2)

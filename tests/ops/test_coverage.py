@@ -79,5 +79,5 @@ def test_the_docs_list_what_is_supported():
             function = getattr(function, part, None)
         assert function is not None or name in ("matvec", "vecmat", "fix"), name  # by version
         listed.add(function)
-    registered = {f for f in IMPLEMENTATIONS if not isinstance(f, str) and not is_outer(f)}
-    assert listed - {None} == registered - {operator.getitem}
+    registered = {f for f in IMPLEMENTATIONS if not is_outer(f)}
+    assert listed - {None} == registered - {operator.getitem, operator.setitem}

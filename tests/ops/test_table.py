@@ -111,19 +111,28 @@ def test_plain_operands_may_be_overwritten_before_backward(row):
         assert_close(leaf.grad.numpy(), expected.numpy(), np.float64)
 
 
-@rows
-def test_updates_in_place_are_refused_only_on_views(row):
-    arrays = row.arguments()
-    expected = row.reference(*arrays)
-    tensors = [ag.tensor(array) for array in arrays]
-    result = row.function(*tensors)
-    if not isinstance(result, ag.Tensor) or result.size == 0:
-        return
-    if any(np.shares_memory(expected, array) for array in arrays):
-        if not any(result is tensor for tensor in tensors):
-            with pytest.raises(RuntimeError, match="view"):
+def after_updates(function, arguments):
+    """All that can be seen after updating the result in place, and then each argument."""
+    result = alias = function(*arguments)
+    seen = []
+    for position in range(-1, len(arguments)):
+        try:
+            if position < 0:
                 result *= result
-    else:
-        result *= result
-        for tensor, array in zip(tensors, arrays, strict=True):
-            np.testing.assert_array_equal(tensor.numpy(), array)
+                result += result.dtype.type(1)
+            else:
+                arguments[position] += arguments[position].dtype.type(1)
+        except ValueError as error:
+            seen.append(np.array("read-only" in str(error)))
+        seen += [np.array(x) for x in (alias, *arguments)]
+    return seen
+
+
+@pytest.mark.parametrize("row", [row for row in ROWS if row.domains], ids=repr)
+@pytest.mark.parametrize("layout", [np.copy, lambda x: x.T.copy().T], ids=["C", "F"])
+def test_results_are_views_copies_and_scalars_where_numpys_are(row, layout):
+    expected = after_updates(row.function, [layout(x) for x in row.arguments()])
+    found = after_updates(row.function, [layout(ag.tensor(x)) for x in row.arguments()])
+    assert len(found) == len(expected)
+    for result, wanted in zip(found, expected, strict=True):
+        assert_close(result, wanted, np.float64)

@@ -1,14 +1,13 @@
 """Turns a recorded program into something that runs: native code, NumPy, or stretches of both."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ...core import Primitive
-from ..program.program import Program, Replay, Value, forward
+from ..program.program import Program, Replay, Value, pick, several
 from ..program.simplify import simplify
 from ..program.vocabulary import VIEWS
 from ..tracing.effects import Effects
@@ -72,35 +71,24 @@ class Executable:
             outputs = [value for value in group if value in crossing]
             self._stretches.append(compile_stretch(Program(inputs, group, outputs), {}, set()))
             args = tuple([new.get(arg, arg) for arg in inputs])
-            call = Value((), np.dtype(object), Primitive("native", self._stretches[-1]), args)
-            operations.append(call)
-            for position, value in enumerate(outputs):
-                new[value] = Value(value.shape, value.dtype, _PICK, (call,), {"position": position})
-                operations.append(new[value])
+            made = several(Primitive("native", self._stretches[-1]), args, {}, outputs)
+            operations += made
+            new.update(zip(outputs, made[1:], strict=True))
         return Program(program.inputs, operations, [new.get(v, v) for v in program.outputs])
 
     def __call__(self, *inputs: Any) -> list[Any] | None:
         """Fresh arrays for the outputs, or None if an operation raised."""
         try:
-            return [np.array(output) for output in self._replay(inputs, _forward)]
+            return [np.array(output) for output in self._replay(inputs)]
         except Exception:  # the caller runs the function itself, to raise this in its own words
             return None
 
     def __str__(self) -> str:
-        counts = Counter(value.name for value in self._in_numpy)
+        counts = Counter(value.name for value in self._in_numpy if value.primitive is not pick)
         in_numpy = ", ".join(f"{name} ({count})" for name, count in counts.items()) or "nothing"
         parts = [f"Program:\n{_indented(self.program)}", f"Runs in NumPy: {in_numpy}"]
         parts += [f"Native code:\n{_indented(stretch)}" for stretch in self._stretches]
         return "\n".join(parts)
-
-
-_PICK = Primitive("pick", lambda arrays, position: arrays[position])
-
-
-def _forward(value: Value, args: Sequence[Any]) -> Any:
-    if value.dtype == object:  # a native stretch, with a list of results
-        return value.primitive.forward(*args)  # type: ignore[union-attr]
-    return forward(value, list(args))
 
 
 def _indented(thing: Any) -> str:

@@ -9,14 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from ...core import Primitive, Selected, Tensor, to_plain
+from ...core import Family, Primitive, Selected, Tensor, masks, to_plain
 from ...transforms import vjp
 from ...transforms.trace import is_plain
-from ..program.program import Program, Replay, Value
+from ..program.program import Program, Replay, Value, pick
+
+_TAKES_MASKS = Family(masks=masks.by_the_rules)
 
 
 def _differentiably(value: Value, args: list[Any]) -> Any:
     assert value.primitive is not None
+    if value.primitive is pick:
+        return args[0][value.params["position"]]
     flows = value.flows or [False] * len(args)
     args = [
         arg.detach() if isinstance(arg, Tensor) and arg.requires_grad and not flow else arg
@@ -50,10 +54,14 @@ def as_primitive(
         for position, share, selected in zip(
             positions, *pull_back(g, mask, positions, *arrays), strict=True
         ):
-            shares[position] = share if selected is None else Selected(share, selected, True)
+            shares[position] = (
+                share if selected is None else Selected(share, selected, True, selected)
+            )
         return shares
 
-    primitive = Primitive("jit", lambda *arrays: replay(arrays)[0], joint=joint, takes_mask=True)
+    primitive = Primitive(
+        "jit", lambda *arrays: replay(arrays)[0], joint=joint, family=_TAKES_MASKS
+    )
     return primitive, inputs, flowing
 
 
@@ -62,14 +70,16 @@ def _pull_back(replay: Replay, g: Any, mask: Any, wanted: tuple[int, ...], array
 
     Masks go in and out, so that a `where` on either side of the call shields the other side.
     """
-    masks: dict[int, Any] = {}
+    noted: dict[int, Any] = {}
 
     def note_mask(g: Any, result: Any, inputs: Any, _: Any, position: int) -> list[Any]:
         if type(g) is Selected:
-            masks[position] = np.broadcast_to(g.mask, result.shape)
+            noted[position] = np.broadcast_to(g.mask, result.shape)
         return [g]
 
-    tap = Primitive("tap", lambda x, position: x, joint=note_mask, takes_mask=True, composite=True)
+    tap = Primitive(
+        "tap", lambda x, position: x, joint=note_mask, family=_TAKES_MASKS, composite=True
+    )
 
     def compute(*chosen: Any) -> Any:
         inputs = list(arrays)
@@ -79,7 +89,7 @@ def _pull_back(replay: Replay, g: Any, mask: Any, wanted: tuple[int, ...], array
         return result if mask is None else np.where(mask, result, 0)
 
     shares = vjp(compute, *[arrays[position] for position in wanted])[1](g)
-    found = [masks.get(position) for position in wanted]
+    found = [noted.get(position) for position in wanted]
     if is_plain(shares[0]):
         found = [to_plain(x) if isinstance(x, Tensor) else x for x in found]
     return shares, found

@@ -54,7 +54,7 @@ class ResultCode:
         self.stacked = self._nested(effects.structure, iter(rows)) if all(rows) else None
 
     def _variable(self, name: str, result: Result) -> str:
-        kind, what, is_view = result
+        kind, what, is_scalar = result
         if kind == "static":
             return self._source.name(what)
         if kind == "state":
@@ -66,8 +66,7 @@ class ResultCode:
             self.after.append(f"{name} = o{what}{'[()]' * scalar}")
         else:
             node = {"constant": "None", "spent": "SPENT"}.get(kind) or self._node(name, what)
-            self.after.append(f"{name} = wrap(o{what}, {node})")
-            self.after += [f"{name}._is_view = True"] * is_view
+            self.after.append(f"{name} = wrap(o{what}, {node}, {is_scalar})")
         return name
 
     def _node(self, name: str, output: int) -> str:
@@ -94,7 +93,9 @@ class ResultCode:
         inside = "".join(f"{item}, " for item in items)
         if kind in (list, tuple):
             return f"[{inside}]" if kind is list else f"({inside})"
-        return f"{name(kind)}({inside if keys is None else f'{{{inside}}}'})"
+        if keys is None:
+            return f"{name(kind)}({inside})"
+        return f"{name(tree.from_items)}({name(kind)}, {{{inside}}})"
 
 
 def _stacked(result: Result) -> str:

@@ -116,7 +116,7 @@ class Runner:
         arguments = ", ".join(["count" if sequences else "1", *arrays])
         lines.append(f"while (status := {function}({arguments})) is not None:")
         for position, array in replaceable.items():
-            fix = f"{array} = {name(native)}.fitted({array}, status)"
+            fix = _stored(array, f"{name(native)}.fitted({array}, status)")
             lines.append(f"    if status == {position}: {fix}; continue")
         if sequences:
             return [*lines, "    if status == -1: return 0, None", "    done = -1 - status; break"]
@@ -129,7 +129,13 @@ class Runner:
             if output in self._owners:
                 lines.append(f"g{output} = wrap(outputs[{output}])")
             elif output in self._donors:
-                lines.append(f"{self._inputs[self._donors[output]]} = outputs[{output}]")
+                lines.append(_stored(self._inputs[self._donors[output]], f"outputs[{output}]"))
             else:
                 lines.append(f"o{output} = outputs[{output}]")
         return lines
+
+
+def _stored(place: str, array: str) -> str:
+    """An assignment. A Tensor takes its array by a method, which tells its views."""
+    tensor = place.removesuffix("._data")
+    return f"{place} = {array}" if tensor == place else f"{tensor}._hold({array}, {tensor}._node)"

@@ -39,6 +39,10 @@ class Signature:
 
     def _unpack(self, variable: str, value: Any, path: str) -> None:
         name = self.source.name
+        if tree.is_record(type(value)):
+            self.require(f"type({variable}) is {name(type(value))}", f"the type of {path}")
+            self.lines.append(f"{variable} = {name(tree.fields_of)}({variable})")
+            value = tree.fields_of(value)
         keys = list(value) if isinstance(value, dict) else range(len(value))
         tests = [] if variable == path else [f"type({variable}) is {name(type(value))}"]
         tests.append(f"len({variable}) == {len(value)}" if value else f"not {variable}")

@@ -27,6 +27,12 @@ class Variables(dict[External, str]):
     ) -> None:
         self._signature, self._reached = signature, reached
         self._distinct: list[str] = []  # those that could be one object in another call
+        externals, given = list(externals), {x: f"a{i}" for i, x in arguments.items()}
+        self._updated = [
+            f"id({given.get(x) or signature.source.name(x.tensor)})"
+            for x in externals
+            if x.value_set
+        ]
         for position, external in arguments.items():
             self._add_argument(f"a{position}", external)
         nodes = {}
@@ -56,8 +62,12 @@ class Variables(dict[External, str]):
         elif type(tensor) is not StandIn:
             require(f"id({variable}) not in {name(self._reached)}", _IDENTITY)
             self._distinct.append(variable)
+            require(f"{variable}._is_scalar is {tensor._is_scalar}", "whether a tensor is a scalar")
             if external.value_set:
-                require(f"{variable}._is_view is {tensor._is_view}", "whether a tensor is a view")
+                require(f"{variable}._view is None", "whether a tensor is a view")
+            elif self._updated:  # a view of one of those would have to follow the update
+                apart = f"{variable}._view is None or id({variable}._view.base) not in "
+                require(apart + f"({', '.join(self._updated)},)", "whether a tensor is a view")
 
     def _add(self, external: External) -> None:
         name, require, tensor = (

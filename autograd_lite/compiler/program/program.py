@@ -13,7 +13,10 @@ from ...core import Primitive
 
 @dataclass(eq=False, slots=True, repr=False)
 class Value:
-    """The result of an operation, a constant (it has `data`), or else an input."""
+    """The result of an operation, a constant (it has `data`), or else an input.
+
+    Several results are one Value that has `parts`, and a `pick` of it for each.
+    """
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -23,6 +26,7 @@ class Value:
     data: Any = None  # an ndarray, or a Python number, which takes its partner's dtype
     flows: tuple[bool, ...] = ()  # which arguments eager mode would send a gradient to
     expansion: "Value | None" = None  # the same result, from the operations inside a composite
+    parts: tuple[tuple[tuple[int, ...], np.dtype[Any]], ...] = ()  # each shape and dtype
 
     @property
     def size(self) -> int:
@@ -33,6 +37,18 @@ class Value:
         return (
             self.primitive.name if self.primitive else "input" if self.data is None else "constant"
         )
+
+
+pick = Primitive("pick", lambda results, position: results[position])
+
+
+def several(
+    primitive: Primitive, args: Sequence[Value], params: dict[str, Any], like: Sequence[Any]
+) -> list[Value]:
+    """An operation whose results have the shapes and dtypes of `like`, and then each result."""
+    parts = tuple([(result.shape, result.dtype) for result in like])
+    call = Value((), np.dtype(object), primitive, tuple(args), params, parts=parts)
+    return [call, *[Value(*part, pick, (call,), {"position": i}) for i, part in enumerate(parts)]]
 
 
 def constant(data: Any) -> Value:
@@ -90,6 +106,8 @@ class Program:
 
 
 def signature(array: Any) -> str:
+    if getattr(array, "parts", None):
+        return f"({', '.join([signature(Value(*part)) for part in array.parts])})"
     return f"{array.dtype}[{', '.join(map(str, array.shape))}]"
 
 
@@ -135,7 +153,10 @@ class Replay:
 
 def forward(value: Value, args: list[Any]) -> Any:
     assert value.primitive is not None
-    result = np.asarray(value.primitive.forward(*args, **value.params))
+    result = value.primitive.forward(*args, **value.params)
+    if value.parts:
+        return result  # each is checked when it is picked
+    result = np.asarray(result)
     if result.shape != value.shape or result.dtype != value.dtype:
         raise ValueError(
             f"{value.name} was recorded as {signature(value)}, not {signature(result)}"

@@ -16,7 +16,8 @@ import numpy as np
 
 from ...core import Primitive
 from ...ops.elementwise import cast, detach, where
-from ...ops.indexing import ARRAY, scatter_add, subscript
+from ...ops.indexing import scatter_add, subscript
+from ...ops.indices import ARRAY
 from ...ops.products import matmul
 from ...ops.shapes import broadcast, reshape, transpose
 from .program import Program, Value, constant, forward, frozen
@@ -43,7 +44,7 @@ def simplify(program: Program) -> Program:
 
 @cache
 def _primitive_for(ufunc: np.ufunc) -> Primitive:
-    return Primitive(ufunc.__name__, ufunc, elementwise=True)
+    return Primitive(ufunc.__name__, ufunc)
 
 
 def squeezed(shape: Sequence[int]) -> tuple[int, ...]:

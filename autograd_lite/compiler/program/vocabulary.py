@@ -8,7 +8,8 @@ import numpy as np
 from ...core import Primitive
 from ...ops import determinants, linalg, scans, sorting
 from ...ops.elementwise import cast, detach, where
-from ...ops.indexing import Template, fill, gather, scatter_add, scatter_set, subscript
+from ...ops.indexing import gather, scatter_add, scatter_set, subscript
+from ...ops.indices import Template, fill
 from ...ops.products import matmul
 from ...ops.reductions import (
     reduce_all,
@@ -59,9 +60,11 @@ REDUCTIONS: dict[Primitive | None, str] = {  # and the ufunc that combines two e
     reduce_any: "logical_or",
     reduce_all: "logical_and",
 }
-_MAY_BE_SINGULAR = frozenset({linalg._solve, linalg._inv, linalg._cholesky})
+_MAY_BE_SINGULAR = frozenset(
+    {linalg._solve, linalg._inv, linalg.solve_triangular, linalg._cholesky}
+)
 _ROUTINES = {scans.running_sum, scans.running_product, sorting.order, *_MAY_BE_SINGULAR}
-_ROUTINES |= {determinants._det, determinants._slogdet, determinants._cofactors}
+_ROUTINES |= {determinants._det, determinants._cofactors}
 _OTHERS = frozenset({cast, copy, detach, where, concatenate, matmul, verify})
 _UNDERSTOOD = frozenset({*VIEWS, *INDEXED, *SEARCHES, *REDUCTIONS, *_ROUTINES, *_OTHERS})
 

@@ -24,7 +24,7 @@ class Result(NamedTuple):
 
     kind: Literal["static", "state", "grad", "plain", "constant", "spent", "live"]
     what: Any
-    is_view: bool = False
+    is_scalar: bool = False
 
 
 class Effects:
@@ -42,6 +42,13 @@ class Effects:
                 self._note_value(external)
             if external.grad_set:
                 self._note_grad(external)
+
+        changed = {id(x.tensor) for x in recorder.externals.values() if x.value_set}
+        views = [x.tensor._view for x in recorder.externals.values() if x.tensor._view]
+        if any(id(view.base) in changed for view in views):
+            raise Unreplayable(
+                "it updates a tensor and uses an older view of it; take the view inside"
+            )
 
         leaves, self.structure = tree.flatten(returned)
         distinct = {id(leaf): leaf for leaf in leaves}
@@ -109,7 +116,7 @@ class Effects:
         if tensor._grad is not None:
             raise Unreplayable("it returns a tensor with a .grad of its own; return the .grad")
         if node is None or not leads_to_leaf([node]):
-            return Result("spent" if node else "constant", self._output(tensor), tensor._is_view)
+            return Result("spent" if node else "constant", self._output(tensor), tensor._is_scalar)
 
         inner = topological_order([node], since=recorder.start)
         if any(x.holder is not None and x.holder() is not None for x in inner):
@@ -121,4 +128,4 @@ class Effects:
                 "its result needs a gradient, and it freezes a tensor or updates one twice; "
                 "detach the result"
             )
-        return Result("live", self._output(tensor), tensor._is_view)
+        return Result("live", self._output(tensor), tensor._is_scalar)

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from ...core import Node, Observer, Primitive, Tensor, no_grad, observing, wrap
+from ...core.operands import is_blank
 from ...ops.shapes import broadcast, transpose
 from ..guards.watch import calling_line
-from ..program.program import Value, constant, frozen
+from ..program.program import Value, constant, frozen, several
 from .stand_in import StandIn, make_plain
 
 
@@ -37,7 +38,8 @@ class External:
         """Exchange the noted state with the tensor's, but not what another thread has set."""
         tensor = self.tensor
         if self.value_set:
-            tensor._data, self.data = self.data, tensor._data
+            self.data, data = tensor._data, self.data
+            tensor._hold(data, tensor._node)
             if node_kind(tensor._node) != node_kind(self.node):
                 tensor._node, self.node = self.node, tensor._node
                 if node_kind(tensor._node) == "leaf":
@@ -123,17 +125,26 @@ class Recorder(Observer):
     # Events
 
     def operation(
-        self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any], result: Tensor
+        self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any], result: Any
     ) -> None:
-        node = result._node
         operands = tuple(map(self.value_of, args))
-        value = Value(result.shape, result.dtype, primitive, operands, params)
-        if primitive.composite:
-            value.expansion = self._look_inside(value, args)
-        self.operations.append(value)
-        self._name(result._data, value)
+        if type(result) is tuple:
+            results, made = result, several(primitive, operands, params, result)
+            node = next((y._node.parents[0] for y in results if y._node), None)
+            for y, picked in zip(results, made[1:], strict=True):
+                self._name(y._data, picked)
+                if y._node is not None:
+                    self._node_times[picked], picked.flows = y._node.time, (True,)
+        else:
+            results, node = (result,), result._node
+            made = [Value(result.shape, result.dtype, primitive, operands, params)]
+            if primitive.composite:
+                made[0].expansion = self._look_inside(made[0], args)
+            self._name(result._data, made[0])
+        self.operations += made
+        value = made[0]
         if not self._varying.isdisjoint(operands):
-            self._varying.add(value)
+            self._varying.update(made)
             if not self._raising and _raises_on_floating_errors():
                 self.refuse(f"native code cannot raise as np.errstate asks ({calling_line()})")
 
@@ -142,11 +153,13 @@ class Recorder(Observer):
             value.flows = tuple(map(self._flows, operands, node.parents))
             # Backward will bring the saved arrays back as Tensors, which must be recognised.
             for position, (arg, saved) in enumerate(zip(args, node.inputs, strict=True)):
-                if type(saved) is np.ndarray and (type(arg) is StandIn or not self._known(saved)):
+                if type(saved) is not np.ndarray or is_blank(saved):
+                    continue
+                if type(arg) is StandIn or not self._known(saved):
                     private = saved.copy("K") if type(arg) is StandIn else saved.view()
                     node.inputs[position] = self._name(private, operands[position])
         elif all(type(arg) is StandIn for arg in args if isinstance(arg, Tensor)):
-            self.stand_ins.append(weakref.ref(make_plain(result)))
+            self.stand_ins += [weakref.ref(make_plain(y)) for y in results]
 
     def _flows(self, operand: Value, parent: Node | None) -> bool:
         if parent is None or parent.time == self._node_times.get(operand):
@@ -181,7 +194,7 @@ class Recorder(Observer):
     def created(self, tensor: Tensor) -> None:
         self._name(tensor._data, self._constant_array(tensor._data))
 
-    def pulled_back(self, node: Node, cotangent: Any, shares: Sequence[Any]) -> None:
+    def pulled_back(self, node: Node, shares: Sequence[Any]) -> None:
         if node.time < self.start:
             self.refuse(f"backward runs through a graph made before the call ({calling_line()})")
 
@@ -213,7 +226,8 @@ class Recorder(Observer):
             self.refuse(f"it goes on after an error in {primitive.name} ({calling_line()})")
 
     def plain(self, tensor: Tensor) -> Tensor:
-        result = make_plain(wrap(self._name(tensor._data.copy(), self.value_of(tensor))))
+        array = self._name(tensor._data.copy("K"), self.value_of(tensor))
+        result = make_plain(wrap(array, None, not array.ndim))
         self.stand_ins.append(weakref.ref(result))
         return result
 

@@ -4,11 +4,12 @@ import operator
 import sys
 from collections.abc import Callable
 from types import EllipsisType, NoneType
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from ...core import Tensor, tree, wrap
+from ...core import Tensor, current_mode, tree, wrap
+from ...core.views import base_of
 from ..guards.watch import ENGINE, package_of
 
 _set_class = vars(object)["__class__"].__set__
@@ -58,6 +59,7 @@ class StandIn(Tensor):
     """
 
     __slots__ = ()
+    _is_plain = True
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -71,7 +73,7 @@ class StandIn(Tensor):
     __array_function__ = _or_in_numpy("__array_function__", lambda _, f, __, a, k: f(*a, **k))
     __getitem__ = _or_in_numpy("__getitem__", operator.getitem)
 
-    def _export(self, how: str) -> np.ndarray[Any, Any]:
+    def _export(self, how: str, instead: str) -> np.ndarray[Any, Any]:
         return self._read(how)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
@@ -79,6 +81,8 @@ class StandIn(Tensor):
         return np.array(self._read(how), dtype, copy=copy)
 
     def __getattr__(self, name: str) -> Any:
+        if name in ("_data", "_node"):
+            return super().__getattr__(name)  # type: ignore[misc]
         if name.startswith("_") or not hasattr(type(real(self)), name):
             raise AttributeError(f"{type(real(self)).__name__!r} object has no attribute {name!r}")
         return getattr(_taken_out(self, f"ndarray.{name}"), name)
@@ -86,28 +90,22 @@ class StandIn(Tensor):
     def __hash__(self) -> int:
         return hash(_taken_out(self, "Use as a key"))
 
+    def _is_argument(self) -> bool:
+        recorder: Any = current_mode().observers[:1]
+        return not recorder or recorder[0].refusal or recorder[0].is_external(base_of(self))
+
     def __setitem__(self, index: Any, value: Any) -> None:
-        self._read("Writing into a plain array")[index] = value
+        if self._is_argument():
+            self._read("Writing into a plain array")[index] = value
+        else:
+            super().__setitem__(index, value)
 
-    def sort(self, *args: Any, **kwargs: Any) -> None:
-        self._read("Sorting a plain array in place").sort(*args, **kwargs)
-
-    def _update(self, ufunc: np.ufunc, other: Any) -> Self:
-        if real(self) is not self._data:  # a scalar is immutable
-            return ufunc(self, other)  # type: ignore[no-any-return]
-        if _is_ordinary(other) and self._is_temporary():
-            self._is_view = False
-            return super()._update(ufunc, other)  # nobody can see that the array is a new one
+    def _update(self, ufunc: np.ufunc, other: Any) -> Any:
+        if self._is_scalar or (_is_ordinary(other) and not self._is_argument()):
+            return super()._update(ufunc, other)
         target = self._read("Writing into a plain array")
         ufunc(target, other, out=target)
         return self
-
-    def _is_temporary(self) -> bool:
-        # A count of two is the one holder and the argument of getrefcount.
-        return sys.getrefcount(self._data) == 2 and (
-            self._data.base is None
-            or (sys.getrefcount(self._data.base) == 2 and _owns(self._data.base))
-        )
 
     def __repr__(self) -> str:
         return repr(real(self))
@@ -127,10 +125,6 @@ for _name in (*_OPERATORS.split(), "lt", "le", "gt", "ge", "eq", "ne"):
         setattr(StandIn, f"__r{_name}__", _reflected)
 
 
-def _owns(base: Any) -> bool:
-    return type(base) is np.ndarray and base.flags.owndata
-
-
 def make_plain(tensor: Tensor) -> Tensor:
     _set_class(tensor, StandIn)
     return tensor
@@ -139,11 +133,13 @@ def make_plain(tensor: Tensor) -> Tensor:
 def stand_in(array: Any) -> Tensor:
     """The recorder must not learn `array` itself, which the function may also reach by name."""
     is_array = isinstance(array, np.ndarray)
-    return make_plain(wrap(np.asarray(array).view() if is_array else np.array(array)))
+    return make_plain(
+        wrap(np.asarray(array).view() if is_array else np.array(array), None, not is_array)
+    )
 
 
 def real(value: Any) -> Any:
     """The NumPy value behind a stand-in, and anything else as it is."""
     if type(value) is not StandIn:
         return value
-    return value._data if value._data.ndim or value._data.base is not None else value._data[()]
+    return value._data[()] if value._is_scalar else value._data

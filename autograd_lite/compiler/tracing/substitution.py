@@ -20,7 +20,8 @@ class Substitution:
         if structure is None:
             return next(leaves)
         kind, keys, _ = structure
-        old = list(value.values() if keys is not None else value)
+        items = tree.fields_of(value) if tree.is_record(kind) else value
+        old = list(items.values() if keys is not None else items)
         new = [self._substituted(item, leaves) for item in old]
         if all(map(operator.is_, old, new)):
             return value

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from ....ops.elementwise import where
-from ....ops.indexing import ARRAY, gather, scatter_add
+from ....ops.indexing import gather, scatter_add
+from ....ops.indices import ARRAY
 from ....ops.products import matmul
 from ....ops.reductions import reduce_min, reduce_sum
 from ....ops.shapes import concatenate

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ....ops.indexing import ARRAY, Template, gather, scatter_add
+from ....ops.indexing import gather, scatter_add
+from ....ops.indices import ARRAY, Template
 from ....ops.products import matmul
 from ....ops.shapes import concatenate, reshape
 from ...program.program import Program, Value
@@ -85,7 +86,7 @@ class _Fuser:
             kernels += [self._nest(group, stored)] if fusable else self._unfused(group[0])
         checks = [value for value in self.operations if value.primitive is require]
         return Dataflow(
-            list(map(_tidied, kernels)),
+            [_tidied(kernel) for kernel in kernels if kernel.size],
             *[
                 [self.buffers[v] for v in values]
                 for values in (self.program.inputs, outputs, checks)

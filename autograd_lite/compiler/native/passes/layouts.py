@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from ....ops.indexing import ARRAY, Template, subscript
+from ....ops.indexing import subscript
+from ....ops.indices import ARRAY, Template
 from ....ops.shapes import reshape
 from ...program.program import Value
 from ...program.vocabulary import VIEWS

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from ....core import Primitive
-from ....ops.indexing import Template, subscript
+from ....ops.indexing import subscript
+from ....ops.indices import Template
 from ....ops.shapes import reshape
 from ...program.program import Value
 from ...program.simplify import Simplifier

@@ -12,7 +12,7 @@ import numpy as np
 from ....core import Primitive
 from ....ops import determinants, linalg, scans, sorting
 from ....ops.elementwise import where
-from ....ops.reductions import reduce_max, reduce_prod, reduce_sum
+from ....ops.reductions import reduce_max, reduce_prod
 from ....ops.shapes import concatenate
 from ...program.program import Value
 from ..runtime.sorting import is_available
@@ -97,13 +97,6 @@ def _along_rows(build: Lowering, reduction: Primitive, rows: Value) -> Value:
     return build.reduce(reduction, rows, [len(rows.shape) - 1])
 
 
-def _slogdet(build: Lowering, value: Value) -> Value:
-    pivots = _pivots(build, value.args[0])
-    sign = _along_rows(build, reduce_prod, build.apply(np.sign, pivots))
-    size = _along_rows(build, reduce_sum, build.apply(np.log, build.apply(np.absolute, pivots)))
-    return build.make(concatenate, [sign, size], value.shape, _DOUBLE, axis=len(value.shape) - 1)
-
-
 def _cofactors(build: Lowering, value: Value) -> Value:
     inverse, pivots = _inverted(build, value.args[1])
     determinant = _along_rows(build, reduce_prod, pivots)
@@ -122,15 +115,22 @@ def _cholesky(build: Lowering, value: Value) -> Value:
     return build.make(where, [below, build.swap_axes(upper), zero], value.shape, _DOUBLE)
 
 
+def _solve_triangular(build: Lowering, value: Value) -> Value:
+    a, b = value.args
+    below, zero = np.tri(a.shape[-1], dtype=bool), build.number(0, a.dtype)
+    read = build.constant(below if value.params["lower"] else below.T)
+    return _solved(build, build.make(where, [read, a, zero], a.shape, a.dtype), b)[0]
+
+
 LOWERINGS: dict[Primitive | None, Callable[[Lowering, Value], Value]] = {
     scans.running_sum: _running("running sum"),
     scans.running_product: _running("running product"),
     sorting.order: _argsort,
     linalg._solve: lambda build, value: _solved(build, *value.args)[0],
+    linalg.solve_triangular: _solve_triangular,
     linalg._inv: lambda build, value: _inverted(build, value.args[0])[0],
     linalg._cholesky: _cholesky,
     determinants._det: lambda build, v: _along_rows(build, reduce_prod, _pivots(build, v.args[0])),
-    determinants._slogdet: _slogdet,
     determinants._cofactors: _cofactors,
 }
 """Each gives the operation's values, though perhaps in another dtype or with axes of length 1."""

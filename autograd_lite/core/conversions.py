@@ -1,0 +1,93 @@
+"""The ways out of the graph: to ndarrays, Python numbers and text."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from .graph import Node, leads_to_leaf
+from .interface import ArrayInterface, UnsupportedError
+from .modes import current_mode, notify
+
+Array = np.ndarray[Any, Any]
+TEXT = "Text made from a tensor"
+
+
+class Convertible(ArrayInterface):
+    """The part of `Tensor` that hands out its values."""
+
+    __slots__ = ("_is_scalar", "_node")
+    _node: Node | None
+    _is_scalar: bool  # it stands for a NumPy scalar, which is immutable
+
+    def numpy(self) -> Array:
+        """A copy of the values."""
+        return self._read(".numpy()").copy()
+
+    def item(self, *index: Any) -> Any:
+        """One element, as a Python number."""
+        return self._read(".item()").item(*index)
+
+    def tolist(self) -> Any:
+        """The values, as nested lists of Python numbers."""
+        return self._read(".tolist()").tolist()
+
+    def _read(self, how: str) -> Array:
+        if current_mode().observers:
+            notify("read", self, how)
+        return self._data
+
+    def _is_being_differentiated(self) -> bool:
+        node = self._node
+        return node is not None and current_mode().grad_enabled and leads_to_leaf([node])
+
+    def _export(self, how: str, instead: str) -> Array:
+        if self._is_being_differentiated():
+            raise UnsupportedError(
+                f"{how}: that would drop the gradient of a tensor of shape {self.shape}. {instead}"
+            )
+        values = self._read(how).view()
+        values.flags.writeable = False
+        return values
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        """Unless it is a copy it is read-only, since a write would not reach the tensor."""
+        instead = "Write np.stack([a, b]) for np.array([a, b]), and `array @ t` for array.dot(t)."
+        return np.array(self._export("Conversion to an ndarray", instead), dtype, copy=copy)
+
+    def __float__(self) -> float:
+        instead = "Write np.exp(t) for math.exp(t), and fill np.zeros(n, like=t), not an ndarray."
+        return float(self._export("Conversion to a float", instead).item())
+
+    def __int__(self) -> int:
+        return int(self._read("int()").item())
+
+    def __index__(self) -> int:
+        operator.index(self._data)  # NumPy tries this on any index: refuse before reading
+        return operator.index(self._read("Use as an index"))
+
+    def __bool__(self) -> bool:
+        return bool(self._read("A branch on a tensor's value"))
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self.item()) if digits is None else self.round(digits)
+
+    def __hash__(self) -> int:
+        """A scalar is a key by its value, unless a cached result would have the wrong graph."""
+        if self._is_scalar and self._node is None:
+            return hash(self._read("Use as a key").item())
+        return object.__hash__(self)
+
+    def __format__(self, spec: str) -> str:
+        if not spec:
+            return str(self)
+        values = self._read(TEXT)
+        if self.size == 1:
+            return format(values.item(), spec)
+        return np.array2string(values, formatter={"all": lambda x: format(x, spec)})
+
+    def __repr__(self) -> str:
+        text = np.array2string(self._read(TEXT), separator=", ", prefix="tensor(")
+        if self.dtype not in (np.float64, np.int64, np.bool_):
+            text += f", dtype={self.dtype}"
+        return f"tensor({text}{', requires_grad=True' if self._node else ''})"

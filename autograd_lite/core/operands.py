@@ -1,0 +1,78 @@
+"""What the engine accepts as an array."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from . import tree
+from .interface import IMPLEMENTATIONS, ArrayInterface
+
+Array = np.ndarray[Any, Any]
+
+_ARITHMETIC = (
+    *("__add__", "__sub__", "__mul__", "__truediv__", "__pow__", "__matmul__", "__neg__"),
+    *("__radd__", "__rsub__", "__rmul__", "__rtruediv__", "__lt__", "__eq__", "sum", "mean"),
+    *("__array_ufunc__", "__array_function__"),
+)
+_TABLES = ("pandas", "polars")  # their columns count as data
+
+
+def as_operand(data: Any) -> Any:
+    """A Tensor or an ndarray of numbers, with no copy where possible. Lists are stacked."""
+    if isinstance(data, ArrayInterface):
+        return data
+    if type(data) is np.ndarray:
+        return require_numbers(data)
+    kinds: set[Any] = {type(leaf) for leaf in tree.flatten(data)[0]}
+    if isinstance(data, list | tuple) and any(issubclass(x, ArrayInterface) for x in kinds):
+        return IMPLEMENTATIONS[np.stack]([as_operand(item) for item in data])
+    for kind in [kind for kind in kinds if _has_own_arithmetic(kind)]:
+        if kind.__module__.startswith("numpy.ma"):
+            raise TypeError(
+                "A masked array would lose its mask. Use .filled(0) for its values, and "
+                "np.where(np.ma.getmaskarray(a), 0, terms) to leave out what is masked."
+            )
+        raise TypeError(
+            f"A {kind.__name__} has arithmetic of its own, which a Tensor would not follow. "
+            "Convert it with np.asarray."
+        )
+    array = np.asarray(data)
+    if array.dtype == object and hasattr(data, "dtypes"):  # pandas boxes a mix with booleans
+        array = np.array(array.tolist())
+    return require_numbers(array)
+
+
+def as_data(data: Any) -> Any:
+    """As `as_operand`, for one who asks for the bare values: only a mask must not be lost."""
+    subclass = type(data) is not np.ndarray and issubclass(type(data), np.ndarray)
+    return as_operand(np.asarray(data) if subclass and not np.ma.is_masked(data) else data)
+
+
+@functools.lru_cache(maxsize=256)
+def _has_own_arithmetic(kind: type) -> bool:
+    if issubclass(kind, np.ndarray):
+        return any(getattr(kind, name) is not getattr(np.ndarray, name) for name in _ARITHMETIC)
+    from_table = any(base.__module__.startswith(_TABLES) for base in kind.__mro__)
+    return hasattr(kind, "__array_ufunc__") and not from_table
+
+
+def require_numbers(array: Array) -> Array:
+    if array.dtype.kind not in "fiub":
+        fix = "Keep real and imaginary parts apart" if array.dtype.kind == "c" else "Use numbers"
+        raise TypeError(f"Tensors hold real numbers, but this data is {array.dtype}. {fix}.")
+    return array
+
+
+def blank(like: Any) -> Array:
+    """Read-only zeros with the shape and dtype of `like`, which take no memory."""
+    return _blank(like.shape, like.dtype)
+
+
+def is_blank(array: Array) -> bool:
+    return isinstance(array.base, bytes) and not any(array.strides)
+
+
+@functools.lru_cache(maxsize=256)
+def _blank(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    return np.ndarray(shape, dtype, bytes(dtype.itemsize), strides=(0,) * len(shape))

@@ -1,0 +1,111 @@
+"""A view and its base see each other's updates, although no array changes under a graph.
+
+A view keeps its base and the steps from it. A write goes to the base. When the base changes, its
+views drop their values, and each derives itself again when it is next read.
+"""
+
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from .conversions import Convertible
+from .modes import Mode, current_mode, switched
+
+if TYPE_CHECKING:
+    from .tensor import Tensor
+
+Steps = tuple[Any, Callable[..., Any], dict[str, Any]]
+"""The steps before the last or None, and the last one as a function and its keywords."""
+
+
+@dataclass(slots=True)
+class View:
+    base: "Tensor"
+    steps: Steps
+    writable: bool
+    grad_enabled: bool  # when it was made
+    observers: int  # how many were watching then
+    # The base's array while the view is up to date. Native code overwrites only an array that has
+    # one holder, so this keeps it from doing so behind the view.
+    seen: Any = None
+
+
+class Aliases:
+    """What a base knows: its views that are up to date, and whether items were assigned to it."""
+
+    __slots__ = ("limit", "positions", "views", "written")
+
+    def __init__(self) -> None:
+        self.views: list[weakref.ref[Tensor]] = []
+        self.limit = 16  # at this length the views that have died are swept out
+        self.written = False
+        self.positions: Any = None  # the number of each element, for writes through a view
+
+
+def viewing(source: Any, step: Callable[..., Any], writable: bool = True, /, **params: Any) -> Any:
+    """`step(source, **params)`, which on a Tensor stays a view of it."""
+    result = step(source, **params)
+    if not isinstance(source, Convertible) or source._is_scalar:
+        return result
+    grad_enabled, observers = current_mode()
+    base: Any = source
+    earlier = None
+    if outer := base._view:
+        base, earlier = outer.base, outer.steps
+        writable, grad_enabled = writable and outer.writable, grad_enabled and outer.grad_enabled
+    result._view = View(base, (earlier, step, params), writable, grad_enabled, len(observers))
+    result._is_scalar = False
+    _register(result, result._view)
+    return result
+
+
+def aliases_of(base: "Tensor") -> Aliases:
+    if base._aliases is None:
+        base._aliases = Aliases()
+    return base._aliases
+
+
+def _register(tensor: "Tensor", view: View) -> None:
+    view.seen, aliases = view.base._data, aliases_of(view.base)
+    aliases.views.append(weakref.ref(tensor))
+    if len(aliases.views) > aliases.limit:
+        aliases.views = [reference for reference in aliases.views if reference() is not None]
+        aliases.limit = 2 * len(aliases.views) + 16
+
+
+def expire_views(aliases: Aliases) -> None:
+    """Call this whenever their base gets another array or node."""
+    views, aliases.views = aliases.views, []
+    for reference in views:
+        tensor = reference()
+        if tensor is not None and tensor._view is not None and tensor._view.seen is not None:
+            tensor._view.seen = None
+            del tensor._data, tensor._node
+
+
+def follow(steps: Steps | None, value: Any) -> Any:
+    chain = []
+    while steps is not None:
+        chain.append(steps[1:])
+        steps = steps[0]
+    for step, params in reversed(chain):
+        value = step(value, **params)
+    return value
+
+
+def derive_again(tensor: "Tensor", view: View) -> None:
+    """As if at the place where it was made: a `no_grad` or a `jit` begun since has no say."""
+    with switched(Mode(view.grad_enabled, current_mode().observers[: view.observers])):
+        fresh = follow(view.steps, view.base)
+    tensor._data, tensor._node = fresh._data, fresh._node
+    _register(tensor, view)
+
+
+def base_of(tensor: "Tensor") -> "Tensor":
+    return tensor if tensor._view is None else tensor._view.base
+
+
+def is_written(tensor: "Tensor") -> bool:
+    aliases = base_of(tensor)._aliases
+    return aliases is not None and aliases.written

@@ -1,0 +1,154 @@
+"""Indices, in the form that primitives take.
+
+Index arrays are inputs like any other. What is constant about an index is its template: the
+index as a tuple, with `ARRAY` where each array goes.
+"""
+
+import operator
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ..core import Tensor, as_operand, is_observed
+from .families import Batch, aligned, rank_of, whole
+from .values import check
+
+ARRAY = "array"
+Template = tuple[Any, ...]
+_BOUNDS = frozenset({int, type(None)})
+_BASIC = _BOUNDS | {bool, slice, type(...)}
+
+
+def fill(template: Template, arrays: Iterable[Any]) -> tuple[Any, ...]:
+    remaining, index = iter(arrays), list(template)
+    for position, entry in enumerate(template):
+        if entry is ARRAY:
+            index[position] = next(remaining)
+    return tuple(index)
+
+
+def split_index(index: Any, shape: tuple[int, ...]) -> tuple[Template, list[Any]]:
+    """The template of an index into `shape`, and its integer arrays. Masks become positions."""
+    if is_observed():
+        index = _with_computed_start(index, shape)
+    entries = list(map(as_entry, index)) if isinstance(index, tuple) else [as_entry(index)]
+    if _BASIC.issuperset(map(type, entries)):
+        return tuple(entries), []
+    for entry in entries:
+        if type(entry) not in _BASIC and entry.dtype.kind == "b":
+            entries = list(_without_masks(entries, shape))
+            break
+    template, arrays = list(entries), []
+    for position, entry in enumerate(entries):
+        if type(entry) not in _BASIC:
+            template[position] = ARRAY
+            arrays.append(entry)
+    return tuple(template), arrays
+
+
+def _positions(mask: Any) -> Any:
+    """`mask.nonzero()`. Only the count is read, so `jit` need check no more than that."""
+    if not isinstance(mask, Tensor) or not is_observed():
+        return (mask._data if isinstance(mask, Tensor) else mask).nonzero()
+    flat = mask.ravel()
+    count = int(flat.sum()._read("A boolean index, whose result has no fixed shape (np.where has)"))
+    found = np.zeros_like(flat, np.intp, shape=count + 1)  # the last slot takes all the rest
+    found[np.where(flat, np.cumsum(flat) - 1, count)] = np.arange(flat.size)
+    rest, coordinates = found[:count], []
+    for length in mask.shape[:0:-1]:
+        rest, coordinate = np.divmod(rest, length or 1)
+        coordinates.append(coordinate)
+    return rest, *coordinates[::-1]
+
+
+def as_entry(entry: Any) -> Any:
+    if type(entry) is slice:
+        bounds = (entry.start, entry.stop, entry.step)
+        if _BOUNDS.issuperset(map(type, bounds)):
+            return entry
+        return slice(*[None if bound is None else operator.index(bound) for bound in bounds])
+    if type(entry) in _BASIC:
+        return entry
+    if isinstance(entry, np.integer):
+        return int(entry)
+    array = as_operand(entry)
+    if array.dtype.kind == "f":
+        if array.size or hasattr(entry, "dtype"):
+            raise IndexError(f"An index must hold integers or booleans, not {array.dtype}.")
+        return array.astype(np.intp)
+    return array
+
+
+def _without_masks(entries: list[Any], shape: tuple[int, ...]) -> Iterator[Any]:
+    widths = []  # how many axes each entry uses up
+    for entry in entries:
+        is_mask = type(entry) not in _BASIC and entry.dtype.kind == "b"
+        uses_none = entry is None or entry is ... or type(entry) is bool
+        widths.append(entry.ndim if is_mask else int(not uses_none))
+    axis = 0
+    for entry, width in zip(entries, widths, strict=True):
+        if type(entry) in _BASIC or entry.dtype.kind != "b":
+            yield entry
+        elif entry.shape != shape[axis : axis + width]:
+            raise IndexError(
+                f"A mask of shape {entry.shape} does not match shape {shape} from axis {axis}."
+            )
+        else:
+            yield from _positions(entry) if width else [bool(entry)]
+        axis += len(shape) - sum(widths) if entry is ... else width
+
+
+def _with_computed_start(index: Any, shape: tuple[int, ...]) -> Any:
+    """`v[i:i + 3]` as an array of positions, so that `jit` and `vmap` need not read `i`."""
+    entries = index if isinstance(index, tuple) else (index,)
+    moving = [i for i, entry in enumerate(entries) if is_moving(entry)]
+    if len(moving) != 1 or not all(type(x) is slice or x is ... for x in entries):
+        return index
+    (position,), entry = moving, entries[moving[0]]
+    length = shape[position - len(entries) if ... in entries[:position] else position]
+    start, stop = (np.clip(x + length * (x < 0), 0, length) for x in (entry.start, entry.stop))
+    count = max(int(stop._data - start._data), 0)
+    message = f"A slice at a computed start must keep its length of {count}, but is {{}} long."
+    check(np.maximum(stop - start, 0) == count, message, stop - start)
+    return (*entries[:position], start + np.arange(count), *entries[position + 1 :])
+
+
+def is_moving(entry: Any) -> bool:
+    """Whether this is a slice between two computed integers."""
+    if type(entry) is not slice or entry.step is not None:
+        return False
+    bounds = entry.start, entry.stop
+    return all(isinstance(x, Tensor) and x.dtype.kind == "i" and not x.ndim for x in bounds)
+
+
+class BatchedIndex:
+    """An index into one sample of `ndim` axes, as an index into the batch."""
+
+    def __init__(self, template: Template, arrays: Iterator[Any], ndim: int, rows: Any) -> None:
+        own = [next(arrays) for entry in template if entry is ARRAY]
+        flags = [type(entry) is bool for entry in template]
+        self.size = len(rows)
+        self.block = max([*map(rank_of, own), int(any(flags))])  # the axes that the arrays make
+        used = sum(e is ARRAY or type(e) is int for e in template)
+        self.rank = self.block + ndim - used + sum(entry is None for entry in template)
+        self.before = 0  # how many axes of a sample's result precede that block
+        self.template: Template = (slice(None), *template)
+        self.arrays = []
+        if own or any(flags):
+            self.template = (ARRAY, *template)
+            self.arrays = [aligned(array, self.block) for array in (Batch(rows), *own)]
+            advanced = [i for i, e in enumerate(template) if e is ARRAY or isinstance(e, int)]
+            if advanced[-1] - advanced[0] < len(advanced):  # side by side, they stay in place
+                skipped = ndim - used - sum(type(entry) is slice for entry in template)
+                self.before = sum(skipped if e is ... else 1 for e in template[: advanced[0]])
+
+    def read(self, result: Any) -> Any:
+        """Indexing the batch too has brought the block to the front: put it back."""
+        block = range(1, 1 + self.block)
+        return np.moveaxis(result, block, [i + self.before for i in block])
+
+    def written(self, values: Any) -> Any:
+        values = aligned(Batch(whole(values, self.size)), self.rank)
+        block = range(1, 1 + self.block)
+        return np.moveaxis(values, [i + self.before for i in block], block)

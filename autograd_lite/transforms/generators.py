@@ -1,0 +1,113 @@
+"""Notices a draw from a generator other than `ag.random`, which `vmap` could not repeat."""
+
+import gc
+import pickle
+import random
+import sys
+import types
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from ..core import Primitive, Tensor
+
+_ENGINE = __name__.partition(".")[0]
+_LIBRARIES = frozenset({_ENGINE, "numpy", "scipy", "pandas", "torch", *sys.stdlib_module_names})
+# Code that uses one of these names may draw from the operating system, which has no state to watch.
+_ENTROPY = frozenset(
+    {"default_rng", "RandomState", "SeedSequence", "Generator", "Random", "SystemRandom"}
+    | {"urandom", "secrets", "uuid4"}
+)
+
+
+@contextmanager
+def refusing_draws(roots: Iterable[Any]) -> Iterator[None]:
+    """Raise afterwards if a generator that can be reached from `roots` has moved on."""
+    search = _Search(roots)
+    before, drawn, outer = search.states(), [], sys.getprofile()
+
+    def watch(frame: types.FrameType, event: Any, detail: Any) -> None:
+        unseeded = frame.f_code.co_name == "seed" and frame.f_locals.get("a", 0) is None
+        if unseeded or (event == "c_call" and detail.__name__ == "urandom"):
+            drawn.append(True)
+        if outer is not None:
+            outer(frame, event, detail)
+
+    in_python = outer is None or isinstance(outer, types.FunctionType | types.MethodType)
+    watching = in_python and not _ENTROPY.isdisjoint(search.names)
+    if watching:
+        sys.setprofile(watch)
+    try:
+        yield
+    finally:
+        if watching:
+            sys.setprofile(outer)
+    if drawn or search.states() != before:
+        raise RuntimeError(
+            "A draw from NumPy's or Python's generator inside vmap would give every sample the "
+            "same numbers. Use ag.random, or draw outside and map over the numbers."
+        )
+
+
+def _is_library(module: Any) -> bool:
+    return str(module).partition(".")[0] in _LIBRARIES
+
+
+class _Search:
+    """Goes along attributes, items, closures and the names that the user's code mentions."""
+
+    def __init__(self, roots: Iterable[Any]) -> None:
+        self.names: set[str] = set()
+        self._getters: list[Callable[[], Any]] = [random.getstate, np.random.get_state]
+        self._namespaces: list[Any] = []  # of modules and classes, to be entered by name only
+        seen: dict[int, Any] = {}
+        found = list(roots)
+        while found:
+            for thing in found:  # which grows meanwhile
+                if id(thing) not in seen:
+                    seen[id(thing)] = thing
+                    found += filter(gc.is_tracked, self._inside(thing))
+            named = [
+                value
+                for table in self._namespaces
+                for name, value in list(table.items())
+                if name in self.names or name in ("__call__", "__getitem__", "__iter__", "__next__")
+            ]
+            found = [value for value in named if id(value) not in seen]
+
+    def states(self) -> bytes:
+        return pickle.dumps([get() for get in self._getters])
+
+    def _inside(self, thing: Any) -> Iterable[Any]:
+        kind = type(thing)
+        if issubclass(kind, Tensor | np.ndarray | Primitive | types.FrameType):
+            return ()
+        if issubclass(kind, np.random.BitGenerator):
+            self._getters.append(lambda: thing.state)
+        elif issubclass(kind, random.Random) and kind is not random.SystemRandom:
+            self._getters.append(thing.getstate)
+        elif kind is types.FunctionType:
+            return self._inside_function(thing)
+        elif issubclass(kind, types.ModuleType):
+            if thing.__name__ == "torch":
+                self._getters.append(lambda: thing.get_rng_state().numpy())
+            self._namespaces += [] if _is_library(thing.__name__) else [vars(thing)]
+        elif issubclass(kind, type):
+            self._namespaces += [vars(x) for x in thing.__mro__ if not _is_library(x.__module__)]
+        elif str(kind.__module__).startswith(_ENGINE):
+            return [getattr(thing, "__wrapped__", None)]
+        elif kind.__module__ != "logging":
+            return [kind, *gc.get_referents(thing)]
+        return ()
+
+    def _inside_function(self, function: types.FunctionType) -> list[Any]:
+        inside = [function.__closure__, function.__defaults__, function.__kwdefaults__]
+        if not _is_library(function.__globals__.get("__name__")):
+            codes = [function.__code__]
+            for code in codes:
+                codes += [x for x in code.co_consts if type(x) is types.CodeType]
+                self.names.update(code.co_names)
+                inside += map(function.__globals__.get, code.co_names)
+        return inside
