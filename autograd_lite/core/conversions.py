@@ -8,6 +8,7 @@ import numpy as np
 from .graph import Node, leads_to_leaf
 from .interface import ArrayInterface, UnsupportedError
 from .modes import current_mode, notify
+from .operands import LEAVE_OUT_MASKED
 
 Array = np.ndarray[Any, Any]
 TEXT = "Text made from a tensor"
@@ -49,6 +50,12 @@ class Convertible(ArrayInterface):
         values = self._read(how).view()
         values.flags.writeable = False
         return values
+
+    @property
+    def _mask(self) -> Any:
+        """`np.ma` asks each operand for this, and then works on its bare values."""
+        self._export("A masked array, or np.ma", LEAVE_OUT_MASKED)
+        return np.ma.nomask
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         """Unless it is a copy it is read-only, since a write would not reach the tensor."""

@@ -169,8 +169,7 @@ class ArrayInterface:
 
     __slots__ = ("_data",)
     _data: np.ndarray[Any, Any]
-    __pandas_priority__ = 5000  # so that `series * tensor` comes to us,
-    __array_priority__ = 1000  # and `masked_array * tensor`
+    __pandas_priority__ = 5000  # so that `series * tensor` comes to us
 
     def _export(self, how: str, instead: str) -> np.ndarray[Any, Any]:
         """The values, for code that cannot differentiate. Raises if a gradient would be lost."""

@@ -13,6 +13,8 @@ class Observer:
     Every result holds a new array object, which can therefore stand for the value.
     """
 
+    has_samples = False  # whether it keeps further values behind each tensor, as `vmap` does
+
     def operation(
         self, primitive: Any, args: Sequence[Any], params: dict[str, Any], result: Any
     ) -> None:

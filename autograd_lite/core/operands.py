@@ -15,6 +15,7 @@ _ARITHMETIC = (
     *("__radd__", "__rsub__", "__rmul__", "__rtruediv__", "__lt__", "__eq__", "sum", "mean"),
     *("__array_ufunc__", "__array_function__"),
 )
+LEAVE_OUT_MASKED = "Compute on a.filled(0), and keep terms[~np.ma.getmaskarray(a)]."
 _TABLES = ("pandas", "polars")  # their columns count as data
 
 
@@ -29,10 +30,7 @@ def as_operand(data: Any) -> Any:
         return IMPLEMENTATIONS[np.stack]([as_operand(item) for item in data])
     for kind in [kind for kind in kinds if _has_own_arithmetic(kind)]:
         if kind.__module__.startswith("numpy.ma"):
-            raise TypeError(
-                "A masked array would lose its mask. Use .filled(0) for its values, and "
-                "np.where(np.ma.getmaskarray(a), 0, terms) to leave out what is masked."
-            )
+            raise TypeError(f"A masked array would lose its mask. {LEAVE_OUT_MASKED}")
         raise TypeError(
             f"A {kind.__name__} has arithmetic of its own, which a Tensor would not follow. "
             "Convert it with np.asarray."

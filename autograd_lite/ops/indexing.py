@@ -10,7 +10,7 @@ import numpy as np
 
 from ..core import Family, Part, Primitive, Selected, Tensor, as_operand, implements, masks
 from ..core.cotangents import Remainder, cleared
-from ..core.modes import is_observed
+from ..core.modes import current_mode
 from ..core.ownership import is_held_only_by, is_private, surrendering, writable
 from ..core.views import is_written, viewing
 from .arguments import along, as_dtype, as_mask, covers, one_axis, owned, require_option
@@ -68,7 +68,8 @@ class Place(NamedTuple):
 
     def may_overwrite(self, x: Tensor) -> bool:
         """Under `vmap`, other samples may have other indices, and need the old values."""
-        computed = is_observed() and self._has_tensors(None)
+        batched = any(observer.has_samples for observer in current_mode().observers)
+        computed = batched and self._has_tensors(None)
         return not computed and is_private([x._data], others=1)
 
 

@@ -24,6 +24,8 @@ _MOST_AT_ONCE = 2**18  # elements of per-sample gradients that are only to be su
 class Batcher(Observer):
     """Keeps a twin, with the values of all the samples, for each array that varies among them."""
 
+    has_samples = True
+
     def __init__(self, size: int) -> None:
         self.size = size
         self.twins: dict[int, tuple[Any, Tensor]] = {}
@@ -54,7 +56,7 @@ class Batcher(Observer):
         batch = [Batch(self.twin(arg)) if self.varies(arg) else arg for arg in args]
         # A sample that was overwritten is gone, so its twin can be overwritten too.
         gone = primitive is scatter_set and np.may_share_memory(result._data, array_of(args[0]))
-        gone = gone and type(batch[0]) is Batch and len(args) == 2
+        gone = gone and type(batch[0]) is Batch
         spare = gone and is_private([batch[0].values._data], 1) and batch[0].values._data
         with enable_grad(any(sample.requires_grad for sample in results)), surrendering(spare):
             rule = primitive.family.batch

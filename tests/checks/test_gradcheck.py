@@ -122,3 +122,24 @@ def test_a_rule_that_forgets_its_cotangent():
     sine = ag.primitive(np.sin, lambda g, y, x: np.cos(x))
     with pytest.raises(ag.GradientError, match="sin"):
         ag.gradcheck(lambda x: sine(x).sum(), np.array([0.3, 1.0]))
+
+
+def test_another_value_on_plain_arrays_fails():
+    def loss(x):
+        return np.sum(x * (2 if isinstance(x, np.ndarray) else 3))
+
+    for check in (ag.gradcheck, testing.check_gradients):
+        with pytest.raises(ag.GradientError, match="6 on Tensors, but 4 on plain arrays"):
+            check(loss, np.ones(2))
+    assert ag.gradcheck(lambda x: x.at[0].add(1.0), np.ones(2))  # which needs a Tensor
+
+
+def test_the_function_may_write_to_its_arguments():
+    def loss(x, counts):
+        x *= x
+        counts += 1
+        return x @ counts
+
+    x, counts = np.array([1.0, 2.0]), np.array([3, 4])
+    assert ag.gradcheck(loss, x, counts, order=2)
+    assert (x.tolist(), counts.tolist()) == ([1, 2], [3, 4])
