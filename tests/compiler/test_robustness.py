@@ -18,7 +18,7 @@ import pytest
 
 import autograd_lite as ag
 import nn
-from autograd_lite.compiler.calling import executable, jitted
+from autograd_lite.compiler.calling import jitted
 from autograd_lite.compiler.native import function, machine
 from tests.compiler.twins import CALLS, assert_same, replayed
 
@@ -295,18 +295,6 @@ def test_ten_thousand_signatures(arguments, translations):
             assert [scale(x, k)[0] for _ in range(2)] == [k, k]
     assert len(translations) < 100
     assert len(scale._entries) <= jitted.MOST_ENTRIES
-
-
-def test_a_very_long_graph_is_replayed_in_numpy(monkeypatch):
-    def chain(x):
-        for _ in range(300):
-            x = x * 1.001
-        return x
-
-    monkeypatch.setattr(executable, "MOST_OPERATIONS", 200)
-    result, compiled = replayed(chain, X)
-    assert_same(result, chain(X))
-    assert "Runs in NumPy: multiply (300)" in compiled.explain()
 
 
 def test_llvm_is_imported_at_the_first_compile():

@@ -1,85 +1,106 @@
 """Turns a recorded program into something that runs: native code, NumPy, or stretches of both."""
 
+import textwrap
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ...core import Primitive
-from ..program.program import Program, Replay, Value, pick, several
+from ..program.nested import Nested, Run, nested_in
+from ..program.outline import outline
+from ..program.program import Program, Value, pick, several
+from ..program.replay import Replay
 from ..program.simplify import simplify
 from ..program.vocabulary import VIEWS
 from ..tracing.effects import Effects
 
-MOST_OPERATIONS = 10_000  # which take a few seconds to compile
-_SHORTEST_STRETCH = 3
+if TYPE_CHECKING:
+    from ..native.function import NativeFunction
+
+_SHORTEST_STRETCH = 3  # operations; fewer do not repay the call
 
 
 class Executable:
-    """`native` is set if the whole program is one native function, which updates state in place."""
+    """`native` is set if the whole program is one native function, which updates state in place.
+
+    `replayed_because` says why a program that was to be native runs in NumPy from end to end.
+    """
 
     def __init__(self, effects: Effects, backend: str) -> None:
-        self.program = simplify(effects.program)
-        self.native = self.snapshot = None
-        self._stretches: list[Any] = []
+        self.program = simplify(outline(effects.program))
+        self.native: NativeFunction | None = None
+        self.replayed_because: str | None = None
+        self.snapshot = None
+        self._stretches: list[NativeFunction] = []
         self._in_numpy = self.program.operations
-        mixed = self.program
-        if backend == "native" and len(self.program.operations) <= MOST_OPERATIONS:
-            # Late, because LLVM is slow to import.
-            from ..native.function import NativeFunction, is_native
-            from ..native.runtime.snapshot import snapshot
+        if backend != "native":
+            self._run: Run = Replay(self.program)
+            return
 
-            ends = [*self.program.inputs, *self.program.outputs]
-            if all(map(is_native, self.program.operations)) and all(
-                is_native(Value(v.shape, v.dtype)) for v in ends
-            ):
-                self.native = NativeFunction(self.program, effects.donors, effects.state)
-                self._stretches, self._in_numpy = [self.native], []
-            else:
-                mixed = self._split(NativeFunction, is_native)
-            self.snapshot = snapshot if self._stretches else None
-        self._replay = Replay(mixed)
+        from ..native import function  # late, because LLVM is slow to import
 
-    def _split(self, compile_stretch: Any, is_native: Any) -> Program:
+        self.replayed_because = function.why_not(self.program)
+        if self.replayed_because:
+            self._run = Replay(self.program)
+            return
+        from ..native.runtime.snapshot import snapshot
+
+        self._in_numpy = []
+        if function.is_all_native(self.program):
+            self.native = function.NativeFunction(self.program, effects.donors, effects.state)
+            self._stretches.append(self.native)
+        else:
+            self._run = self._mixed(self.program)
+        self.snapshot = snapshot if self._stretches else None
+
+    def _mixed(self, program: Program, spare: Collection[Value] = ()) -> Run:
         """Replace each longest stretch of native operations by one call."""
-        program = self.program
+        from ..native.function import NativeFunction, is_native
+
         levels: dict[Value, int] = {}  # even for native stretches, odd for NumPy
         groups: dict[int, list[Value]] = {}
         for value in program.operations:
-            level = max([levels.get(arg, 0) for arg in value.args])
-            levels[value] = level + (level % 2 == is_native(value))
+            level = max([levels.get(arg, 0) for arg in value.args], default=0)
+            moves_on = value.primitive is not pick and level % 2 == is_native(value)
+            levels[value] = level + moves_on
             groups.setdefault(levels[value], []).append(value)
         crossing = {a for v in program.operations for a in v.args if levels.get(a) != levels[v]}
         crossing.update(program.outputs)
 
         new: dict[Value, Value] = {}
         operations: list[Value] = []
-        self._in_numpy = []
         for level, group in sorted(groups.items()):
-            if (
-                level % 2
-                or sum(value.primitive not in VIEWS for value in group) < _SHORTEST_STRETCH
-            ):
+            if level % 2 or not _is_worth_a_call(group):
                 self._in_numpy += group
                 for value in group:
                     new[value] = replace(value, args=tuple([new.get(a, a) for a in value.args]))
+                    if nested := nested_in(value):
+                        new[value].primitive, new[value].params = self._stepwise(nested), {}
                     operations.append(new[value])
                 continue
             used = dict.fromkeys(arg for value in group for arg in value.args)
             inputs = [arg for arg in used if levels.get(arg) != level and arg.data is None]
             outputs = [value for value in group if value in crossing]
-            self._stretches.append(compile_stretch(Program(inputs, group, outputs), {}, set()))
-            args = tuple([new.get(arg, arg) for arg in inputs])
+            self._stretches.append(NativeFunction(Program(inputs, group, outputs), {}, set()))
+            args = [new.get(arg, arg) for arg in inputs]
             made = several(Primitive("native", self._stretches[-1]), args, {}, outputs)
             operations += made
             new.update(zip(outputs, made[1:], strict=True))
-        return Program(program.inputs, operations, [new.get(v, v) for v in program.outputs])
+        outputs = [new.get(value, value) for value in program.outputs]
+        return Replay(Program(program.inputs, operations, outputs), spare)
+
+    def _stepwise(self, nested: Nested) -> Primitive:
+        """Python takes the steps of a loop, or makes the calls, since some part needs NumPy."""
+        runs = [self._mixed(program, nested.spare(program)) for program in nested.programs]
+        return Primitive("stepwise", lambda *args: nested.run(args, runs))
 
     def __call__(self, *inputs: Any) -> list[Any] | None:
         """Fresh arrays for the outputs, or None if an operation raised."""
         try:
-            return [np.array(output) for output in self._replay(inputs)]
+            return [np.array(output) for output in self._run(inputs)]
         except Exception:  # the caller runs the function itself, to raise this in its own words
             return None
 
@@ -91,5 +112,10 @@ class Executable:
         return "\n".join(parts)
 
 
-def _indented(thing: Any) -> str:
-    return "\n".join(f"  {line}" for line in str(thing).splitlines())
+def _is_worth_a_call(group: list[Value]) -> bool:
+    working = [value for value in group if value.primitive not in VIEWS]
+    return len(working) >= _SHORTEST_STRETCH or any(map(nested_in, working))
+
+
+def _indented(thing: object) -> str:
+    return textwrap.indent(str(thing), "  ")

@@ -12,7 +12,8 @@ import numpy as np
 from ...core import Family, Primitive, Selected, Tensor, masks, to_plain
 from ...transforms import vjp
 from ...transforms.trace import is_plain
-from ..program.program import Program, Replay, Value, pick
+from ..program.program import Program, Value, pick
+from ..program.replay import Replay
 
 _TAKES_MASKS = Family(masks=masks.by_the_rules)
 

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from ...core import Primitive, Tensor, tree
-from ..program.program import Replay
+from ..program.replay import Replay
 from . import guards
 from .guards import BY_VALUE, MISSING, Guard, same
 from .watch import ENGINE, Watch, is_foreign, is_library, package_of

@@ -9,17 +9,17 @@ import numpy as np
 
 from ...ops.elementwise import where
 from ...ops.indexing import subscript
-from ..program.program import Program, Value
-from ..program.vocabulary import INDEXED, is_understood, ufunc_of
+from ..program.nested import nested_in
+from ..program.outline import MOST_DISTINCT
+from ..program.program import Program, Value, pick
+from ..program.vocabulary import INDEXED, ROUTINES, is_understood, ufunc_of
 from . import machine
 from .arrays import ALIGNMENT, aligned_copy, aligned_empty
 from .emit.plans import emit
 from .emit.ufuncs import EMITTERS
 from .passes.decompose import decompose
-from .passes.fuse import fuse
-from .passes.memory import plan_memory
-from .passes.routines import LOWERINGS, has_routine
-from .passes.schedule import schedule
+from .passes.planning import planned
+from .passes.routines import has_routine
 from .runtime import door
 from .threads import get_num_threads
 
@@ -27,10 +27,24 @@ _DTYPES = frozenset(map(np.dtype, "?bhilqBHILQfd"))
 _CACHED_PROGRAMS = 128
 
 
+def why_not(program: Program) -> str | None:
+    """Why no part of this program can be native, if that is so."""
+    if not door.SUPPORTED:
+        return "native code needs a 64-bit CPython that has its interpreter lock"
+    if len(program.operations) > MOST_DISTINCT:
+        return f"over {MOST_DISTINCT:,} of its operations differ from all the others"
+    return None
+
+
 def is_native(value: Value) -> bool:
     """Whether there is a kernel for this operation, or memory for this input."""
-    if not door.SUPPORTED or not all(v.size and v.dtype in _DTYPES for v in (value, *value.args)):
+    arrays = [v for v in (value, *value.args) if v.dtype != object]
+    if not all(v.size and v.dtype in _DTYPES for v in arrays):
         return False
+    if value.primitive is pick:
+        return True
+    if nested := nested_in(value):
+        return all(map(is_all_native, nested.programs))
     if ufunc_of(value) or value.primitive is where:
         if not all(arg.data is None or isinstance(arg.data, np.ndarray) for arg in value.args):
             return False
@@ -38,12 +52,17 @@ def is_native(value: Value) -> bool:
         return value.primitive is where or (
             uniform and value.name in EMITTERS[value.args[0].dtype.kind]
         )
-    if value.primitive in LOWERINGS:
+    if value.primitive in ROUTINES:
         return has_routine(value)
     if value.primitive in INDEXED or value.primitive is subscript:
         templates = value.params.get("templates") or [value.params["template"]]
         return not any(type(entry) is bool for template in templates for entry in template)
     return value.primitive is None or is_understood(value)
+
+
+def is_all_native(program: Program) -> bool:
+    ends = [Value(value.shape, value.dtype) for value in (*program.inputs, *program.outputs)]
+    return all(map(is_native, [*program.operations, *ends]))
 
 
 class ObjectCode(NamedTuple):
@@ -61,17 +80,10 @@ def translate(
     threads: int,
 ) -> ObjectCode:
     """From a decomposed program to machine code."""
-    flow = fuse(program)
-    replaces = {flow.outputs[output]: flow.inputs[given] for output, given in overwrites.items()}
-    stages = schedule(flow, replaces, target, threads)
-    plan = plan_memory(flow, stages, replaces, {flow.outputs[output] for output in state})
+    plan = planned(program, overwrites, state, target, threads)
     text, arena_bytes = emit(plan, target)
-    return ObjectCode(
-        machine.compile_object(text, target),
-        arena_bytes,
-        any(stage.threads > 1 for stage in stages),
-        "\n".join(map(str, plan.stages)),
-    )
+    code = machine.compile_object(text, target)
+    return ObjectCode(code, arena_bytes, plan.threads > 1, str(plan))
 
 
 _translations: OrderedDict[Hashable, ObjectCode] = OrderedDict()

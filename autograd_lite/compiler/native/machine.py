@@ -65,6 +65,7 @@ def compile_object(text: str, target: Target) -> bytes:
         passes = llvm.create_new_module_pass_manager()
         passes.add_always_inliner_pass()
         passes.add_sroa_pass()
+        passes.add_sroa_pass()  # again, for the variables whose addresses were in a loop's frame
         passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
         return machine.emit_object(module)  # type: ignore[no-any-return]
 

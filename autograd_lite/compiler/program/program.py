@@ -2,7 +2,8 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
+import textwrap
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -102,6 +103,8 @@ class Program:
             params = [f"{key}={setting!r}" for key, setting in value.params.items()]
             call = f"{value.name}({', '.join([*map(show, value.args), *params])})"
             lines.append(f"{names[value]}: {signature(value)} = {call}")
+            for inner in getattr(value.params.get("nested"), "programs", ()):
+                lines.append(textwrap.indent(str(inner), "    "))
         return "\n".join([*lines, f"return {', '.join(map(show, self.outputs))}"])
 
 
@@ -125,30 +128,6 @@ def frozen(thing: Any) -> Any:
     if isinstance(thing, float | complex):
         return type(thing), repr(thing)
     return (type(thing), thing) if isinstance(thing, Hashable) else id(thing)
-
-
-class Replay:
-    """Runs a program in NumPy, dropping each array after its last use."""
-
-    def __init__(self, program: Program) -> None:
-        self.program = program
-        last_use = {arg: value for value in program.operations for arg in value.args}
-        for output in program.outputs:
-            last_use.pop(output, None)
-        self._finished: dict[Value, list[Value]] = {value: [] for value in program.operations}
-        for arg, value in last_use.items():
-            if arg.data is None:
-                self._finished[value].append(arg)
-
-    def __call__(
-        self, inputs: Sequence[Any], apply: Callable[[Value, list[Any]], Any] | None = None
-    ) -> list[Any]:
-        arrays = dict(zip(self.program.inputs, inputs, strict=True))
-        for value, finished in self._finished.items():
-            arrays[value] = (apply or forward)(value, [arrays.get(a, a.data) for a in value.args])
-            for arg in finished:
-                del arrays[arg]
-        return [arrays.get(output, output.data) for output in self.program.outputs]
 
 
 def forward(value: Value, args: list[Any]) -> Any:

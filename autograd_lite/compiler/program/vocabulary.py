@@ -23,7 +23,8 @@ from ...ops.reductions import (
 )
 from ...ops.shapes import broadcast, concatenate, reshape, transpose
 from ...ops.values import verify
-from .program import Value
+from .program import Value, pick
+from .windows import read_window, write_in_place, write_window
 
 
 def _set_at(table: Any, values: Any, *arrays: Any, template: Template) -> Any:
@@ -46,7 +47,11 @@ scatter_onto = Primitive(
     lambda table, *rest, template: _add_at(np.array(table), *rest, template=template),
 )
 
-WRITES: dict[Primitive | None, Callable[..., Any]] = {scatter_set: _set_at, scatter_onto: _add_at}
+WRITES: dict[Primitive | None, Callable[..., Any]] = {
+    scatter_set: _set_at,
+    scatter_onto: _add_at,
+    write_window: write_in_place,
+}
 """They give their first argument with a part changed. Each has a function that does so in place."""
 
 VIEWS = frozenset({reshape, transpose, broadcast, subscript})
@@ -63,10 +68,12 @@ REDUCTIONS: dict[Primitive | None, str] = {  # and the ufunc that combines two e
 _MAY_BE_SINGULAR = frozenset(
     {linalg._solve, linalg._inv, linalg.solve_triangular, linalg._cholesky}
 )
-_ROUTINES = {scans.running_sum, scans.running_product, sorting.order, *_MAY_BE_SINGULAR}
-_ROUTINES |= {determinants._det, determinants._cofactors}
-_OTHERS = frozenset({cast, copy, detach, where, concatenate, matmul, verify})
-_UNDERSTOOD = frozenset({*VIEWS, *INDEXED, *SEARCHES, *REDUCTIONS, *_ROUTINES, *_OTHERS})
+ROUTINES = {scans.running_sum, scans.running_product, sorting.order, *_MAY_BE_SINGULAR}
+ROUTINES |= {determinants._det, determinants._slogdet, determinants._cofactors}
+_OTHERS = frozenset(
+    {cast, copy, detach, where, concatenate, matmul, verify, pick, read_window, write_window}
+)
+_UNDERSTOOD = frozenset({*VIEWS, *INDEXED, *SEARCHES, *REDUCTIONS, *ROUTINES, *_OTHERS})
 
 
 def ufunc_of(value: Value) -> np.ufunc | None:

@@ -6,18 +6,36 @@ That is safe when nothing will read the earlier table again.
 from collections.abc import Container
 from dataclasses import replace
 
+import numpy as np
+
 from ...ops.indexing import gather, scatter_add, subscript
 from ...ops.shapes import reshape
 from ...ops.values import verify
 from .program import Program, Value
-from .vocabulary import VIEWS, WRITES, copy, is_understood
+from .vocabulary import VIEWS, WRITES, copy, is_understood, ufunc_of
 
 SMALLEST_TABLE = 256  # elements; a smaller one is as quickly copied
+_MOST_ADDED_ONTO = 256  # indices; many small terms are better summed before they meet a large one
+
+
+def is_addition(value: Value) -> bool:
+    either = value.dtype == bool and ufunc_of(value) in (np.logical_or, np.bitwise_or)
+    return either or ufunc_of(value) is np.add
+
+
+def is_worth_adding_onto(table: Value, scatter: Value) -> bool:
+    """Whether `table + scatter`, where that is a `scatter_add`, changes few places of many."""
+    count = len(scatter.params["templates"])
+    return (
+        (table.shape, table.dtype) == (scatter.shape, scatter.dtype)
+        and table.size >= max(SMALLEST_TABLE, 2 * sum(x.size for x in scatter.args[:count]))
+        and sum(array.size for array in scatter.args[count:]) <= _MOST_ADDED_ONTO
+    )
 
 
 def read_before_writing(program: Program) -> Program:
     """Take each small part of a table as early as can be, as a copy, so that the table can die."""
-    bases = _bases(program)
+    bases = bases_of(program)
     tables = {
         bases.get(value.args[0], value.args[0])
         for value in program.operations
@@ -49,7 +67,7 @@ def in_place_writes(program: Program, spare: Container[Value] = ()) -> dict[Valu
     writes = [value for value in program.operations if value.primitive in WRITES]
     if not writes:
         return {}
-    bases = _bases(program)
+    bases = bases_of(program)
     kept = {bases.get(output, output) for output in program.outputs}
     last_reader: dict[Value, Value] = {}
     for value in program.operations:
@@ -70,7 +88,7 @@ def in_place_writes(program: Program, spare: Container[Value] = ()) -> dict[Valu
     return taken
 
 
-def _bases(program: Program) -> dict[Value, Value]:
+def bases_of(program: Program) -> dict[Value, Value]:
     """For each view, the value whose memory it shows."""
     bases: dict[Value, Value] = {}
     for value in program.operations:

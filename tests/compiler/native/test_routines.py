@@ -34,7 +34,7 @@ def test_running_totals_and_sorts_are_exactly_numpys(shape, dtype, name, sliced,
 
 def _linear_algebra(a, b):
     lower = np.linalg.cholesky(a @ a.mT + np.triu(a, 1))  # the upper triangle is not read
-    return np.linalg.solve(a, b), np.linalg.inv(a), np.linalg.det(a), lower
+    return np.linalg.solve(a, b), np.linalg.inv(a), np.linalg.det(a), *np.linalg.slogdet(a), lower
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_a_singular_matrix_raises_as_in_numpy(function):
 
 def test_determinants_of_singular_matrices():
     singular = np.array([[0.0, 2.0, 1.0], [0.0, 4.0, 1.0], [0.0, 1.0, 3.0]])
-    determinants = natively(lambda a: (np.linalg.det(a),), singular)
-    assert determinants == (0,)
+    determinants = natively(lambda a: (np.linalg.det(a), *np.linalg.slogdet(a)), singular)
+    assert determinants == (0, 0, -np.inf)
     cofactors = replayed(ag.grad(np.linalg.det), np.eye(3))[1](singular)
     np.testing.assert_allclose(cofactors[:, 0], [11, -5, -2])

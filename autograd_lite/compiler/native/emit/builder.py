@@ -295,6 +295,20 @@ class Function:
         self.emit(f"br {more}, label %{label}, label %{label}.end")
         self._start(f"{label}.end")
 
+    @contextmanager
+    def exit(self) -> Iterator[Callable[[Vector], None]]:
+        """Gives a function that jumps to the end of this block, if its argument is true."""
+        label = f"exit{len(self._lines)}"
+
+        def leave(condition: Vector) -> None:
+            stay = f"stay{len(self._lines)}"
+            self.emit(f"br {condition}, label %{label}, label %{stay}")
+            self._start(stay)
+
+        yield leave
+        self.emit(f"br label %{label}")
+        self._start(label)
+
     def blocks(self, length: int, size: int) -> Iterator[tuple[Any, int]]:
         """Cover range(length): a loop over whole blocks, then the rest. Gives (start, size)."""
         whole = length - length % size

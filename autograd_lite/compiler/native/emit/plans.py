@@ -12,28 +12,28 @@ from collections.abc import Hashable
 from ...program.program import frozen
 from ..arrays import ALIGNMENT
 from ..machine import Target
-from ..passes.kernels import Buffer, Kernel, Nest, Product, Routine
+from ..passes.kernels import TINY, Buffer, Kernel, Nest, Nesting, Product, Routine
 from ..passes.memory import Plan
 from ..passes.stages import THREAD_GAP, Stage
 from ..passes.tiling import best_tiling
 from .builder import ADDRESS, BOOL, BYTE, INDEX, INT, Function, Module, Pointer, Vector
+from .nesting import emit_nesting
 from .products import emit_product
 from .routines import emit_routine
 from .sums import emit_in_blocks
 
 RUN_ON_THREADS = "autograd_lite_run_on_threads"
 _THREAD_BYTES = "thread_bytes"  # a symbol, because the size is known only when all is emitted
-_TINY = 16  # elements
 _LONGEST_FUNCTION = 64  # stages; the time that LLVM takes grows faster than a function does
 
 
 def emit(plan: Plan, target: Target) -> tuple[str, int]:
     """The module's text, and the bytes of arena that it needs."""
-    unit = _Unit(target, plan.arena_bytes)
+    unit = _Unit(target, plan.total_bytes)
     _Emitter(plan, unit).function("run")
     thread_bytes = unit.scratch_bytes + -unit.scratch_bytes % ALIGNMENT + THREAD_GAP
     unit.symbols[_THREAD_BYTES] = f"@{_THREAD_BYTES} = internal constant i64 {thread_bytes}"
-    return str(unit), plan.arena_bytes + plan.threads * thread_bytes
+    return str(unit), plan.total_bytes + plan.threads * thread_bytes
 
 
 class _Unit(Module):
@@ -46,18 +46,19 @@ class _Unit(Module):
 
 
 class _Emitter:
-    def __init__(self, plan: Plan, unit: _Unit) -> None:
-        self.plan, self.unit = plan, unit
+    def __init__(self, plan: Plan, unit: _Unit, start: int = 0) -> None:
+        self.plan, self.unit, self.start = plan, unit, start  # of its buffers in the arena
         self.variables: dict[Buffer, Vector] = {}
         self.is_short = len(plan.stages) <= _LONGEST_FUNCTION
 
-    def function(self, name: str) -> str:
+    def function(self, name: str | None = None) -> str:
+        """One with no name is for a loop or a table to call."""
         plan, code = self.plan, self.unit.function(ADDRESS)
         if self.is_short:  # LLVM keeps the small variables of a function in registers
             sliced = [k for stage in plan.stages if stage.slice < stage.rows for k in stage.axes]
             elsewhere = {access.buffer for kernel in sliced for access in kernel.accesses}
             for buffer in plan.offsets:
-                if buffer.size <= _TINY and buffer not in elsewhere:
+                if buffer.size <= TINY and buffer not in elsewhere:
                     self.variables[buffer] = code.allocate(f"[{buffer.nbytes} x i8]")
         self._run(code, plan.stages[: plan.gate])
         if plan.checks:
@@ -66,7 +67,7 @@ class _Emitter:
                 code.ret(code.constant(0, INT))
         self._run(code, plan.stages[plan.gate :])
         code.ret(code.constant(1, INT))
-        return code.define(name)
+        return code.define(name, inline=name is None)
 
     def _arena(self, code: Function) -> Pointer:
         return Pointer(Pointer(code.parameters[0], ADDRESS).load(), BYTE)
@@ -83,11 +84,15 @@ class _Emitter:
         if buffer.argument is not None:
             frame = Pointer(code.parameters[0], ADDRESS)
             return Pointer((frame + (1 + buffer.argument)).load(), buffer.dtype)
-        base = self._scratch(code, thread) if buffer in self.plan.local else self._arena(code)
+        base = (
+            self._scratch(code, thread)
+            if buffer in self.plan.local
+            else self._arena(code) + self.start
+        )
         return (base + self.plan.offsets[buffer]).to(buffer.dtype)
 
     def _run(self, code: Function, stages: list[Stage]) -> None:
-        (frame,) = code.parameters
+        (frame,), never = code.parameters, code.constant(False, BOOL)
         if len(stages) > _LONGEST_FUNCTION:
             for start in range(0, len(stages), _LONGEST_FUNCTION):
                 part = self.unit.function(ADDRESS)
@@ -98,12 +103,24 @@ class _Emitter:
             if stage.slice == stage.rows:
                 for kernel in stage.axes:
                     pointers = [self._address(code, x.buffer) + x.offset for x in kernel.accesses]
-                    self._call(code, kernel, pointers, None, code.constant(False, BOOL), set(), 1)
+                    if isinstance(kernel, Nesting):
+                        self._call_nesting(code, kernel, pointers)
+                    else:
+                        self._call(code, kernel, pointers, None, never, set(), 1)
             elif stage.threads == 1:
                 code.call(self._job(stage), [frame, code.index(0)])
             else:
                 job = code.symbol(self._job(stage))
                 code.call(RUN_ON_THREADS, [job, frame, code.index(stage.threads)])
+
+    def _call_nesting(self, caller: Function, kernel: Nesting, addresses: list[Pointer]) -> None:
+        start = self.start + self.plan.arena_bytes
+        inner = [_Emitter(plan, self.unit, start).function() for plan in self.plan.inner[kernel]]
+        code = self.unit.function(*[ADDRESS] * (len(addresses) + 1))
+        arena, *given = code.parameters
+        pointers = [Pointer(x, old.dtype) for x, old in zip(given, addresses, strict=True)]
+        emit_nesting(code, kernel, arena, pointers, inner)
+        caller.call(code.define(), [x.address for x in (self._arena(caller), *addresses)])
 
     def _job(self, stage: Stage) -> str:
         """A function of the frame and a thread's number, which runs that thread's slices."""
@@ -173,4 +190,4 @@ class _Emitter:
             tiling = best_tiling(kernel, target)
             emit_product(code, kernel, tiling, [*pointers, scratch], later if totals else None)
             used = tiling.scratch_bytes
-        return code.define(inline=self.is_short and kernel.size <= _TINY), used
+        return code.define(inline=self.is_short and kernel.size <= TINY), used

@@ -9,9 +9,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from ...program.windows import contiguous_strides
 from ..arrays import ALIGNMENT
 from ..machine import Target
-from ..passes.kernels import Access, Nest, Store, contiguous_strides, copy_nest
+from ..passes.kernels import Access, Nest, Store, copy_nest
 from ..passes.stages import LONGEST_SUM
 from .builder import BOOL, BYTE, Function, Pointer, Vector
 from .nests import emit_nest

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ....ops import determinants
 from ....ops.elementwise import where
 from ....ops.indexing import gather, scatter_add
 from ....ops.indices import ARRAY
@@ -13,11 +14,14 @@ from ....ops.products import matmul
 from ....ops.reductions import reduce_min, reduce_sum
 from ....ops.shapes import concatenate
 from ....ops.values import verify
+from ...program.nested import Calls, Loop, nested_in
 from ...program.program import Program, Value
 from ...program.vocabulary import INDEXED, REDUCTIONS, SEARCHES, copy, is_elementwise
+from ...program.windows import read_window, write_window
 from .layouts import Layouts, indexed_axes
 from .lowering import Lowering
-from .routines import LOWERINGS
+from .nesting import lower_calls, lower_loop
+from .routines import LOWERINGS, lower_slogdet
 
 
 def decompose(program: Program) -> tuple[Program, list[Any]]:
@@ -54,8 +58,20 @@ class _Decomposer(Lowering):
         if kind is verify:
             self.check(args[0])
             return args[0]
+        if kind is determinants._slogdet:
+            return self.results([self.cast(x, args[0].dtype) for x in lower_slogdet(self, value)])
         if kind in LOWERINGS:
             return self.reshape(self.cast(LOWERINGS[kind](self, value), value.dtype), value.shape)
+        if isinstance(nested := nested_in(value), Loop):
+            return self.results(lower_loop(self, nested, args, decompose))
+        if isinstance(nested, Calls):
+            return self.results(lower_calls(self, nested, args, decompose))
+        if kind is read_window:
+            return self.add(replace(value, args=(self.dense(args[0]), args[1])))
+        if kind is write_window:
+            return self.add(
+                replace(value, args=(args[0], self.cast(args[1], value.dtype), args[2]))
+            )
         if kind in SEARCHES:
             return self._search(value)
         if kind in INDEXED:

@@ -3,17 +3,19 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from ....ops.indexing import gather, scatter_add
-from ....ops.indices import ARRAY, Template
+from ....ops.indices import ARRAY
 from ....ops.products import matmul
 from ....ops.shapes import concatenate, reshape
-from ...program.program import Program, Value
-from ...program.simplify import squeezed
+from ...program.nested import Loop, Nested, nested_in
+from ...program.program import Program, Value, pick
+from ...program.rewriting import squeezed
 from ...program.vocabulary import REDUCTIONS, VIEWS, WRITES, copy, is_elementwise, scatter_onto
+from ...program.windows import contiguous_strides, read_window, write_window
 from ...program.writes import in_place_writes
 from .kernels import (
     Access,
@@ -22,14 +24,14 @@ from .kernels import (
     Kernel,
     Lookup,
     Nest,
+    Nesting,
     Product,
     Routine,
     Step,
     Store,
-    contiguous_strides,
     copy_nest,
 )
-from .layouts import Layout, Layouts, indexed
+from .layouts import Indices, Layout, Layouts, indexed
 from .lowering import require
 from .routines import routine
 
@@ -67,6 +69,11 @@ class _Fuser:
         self.layouts = Layouts()
         self.buffers = {
             value: Buffer(value.size, value.dtype) for value in (*program.inputs, *self.operations)
+        }
+        self.picked = {
+            (value.args[0], value.params["position"]): self.buffers[value]
+            for value in self.operations
+            if value.primitive is pick
         }
         self.in_place = in_place_writes(program)
         for write, table in self.in_place.items():
@@ -186,7 +193,11 @@ class _Fuser:
     def _unfused(self, value: Value) -> Iterator[Kernel]:
         kind, result = value.primitive, self.layouts[value]
         args = [self.layouts[arg] for arg in value.args]
-        if kind is matmul:
+        if kind is pick:
+            return
+        if nested := nested_in(value):
+            yield from self._nesting(value, nested, args)
+        elif kind is matmul:
             shape = (*value.shape, args[0].shape[-1])
             a, b = (
                 args[0].viewed(lambda x: x[..., None, :]),
@@ -207,17 +218,17 @@ class _Fuser:
             axis, start = value.params["axis"], 0
             for part in args:
                 place = result._replace(shape=part.shape, offset=start * result.strides[axis])
-                yield self._scatter(part, place, (), [])
+                yield self._scatter(part, place)
                 start += part.shape[axis]
-        elif kind is gather:
-            nest = self._scatter(result, args[0], value.params["template"], args[1:])
+        elif kind is gather or kind is read_window:
+            nest = self._scatter(result, *_place(value, args[0], args[1:]))
             nest.reads[0], nest.writes[0] = nest.writes[0], nest.reads[0]
             yield nest
         elif kind in WRITES:
             if value not in self.in_place:
-                yield self._scatter(args[0], result, (), [])
-            adds = kind is scatter_onto
-            yield self._scatter(args[1], result, value.params["template"], args[2:], adds)
+                yield self._scatter(args[0], result)
+            adds = value.params["adds"] if kind is write_window else kind is scatter_onto
+            yield self._scatter(args[1], *_place(value, result, args[2:]), adds=adds)
         else:
             assert kind is scatter_add
             zero = Step("number", (0,), value.dtype)
@@ -225,24 +236,45 @@ class _Fuser:
             arrays = iter(args[len(value.params["templates"]) :])
             for part, template in zip(args, value.params["templates"], strict=False):
                 own = list(itertools.islice(arrays, template.count(ARRAY)))
-                yield self._scatter(part, result, template, own, adds=True)
+                yield self._scatter(part, *indexed(result, template, own), adds=True)
+
+    def _nesting(self, value: Value, nested: Nested, args: list[Layout]) -> Iterator[Kernel]:
+        """An access's one stride is how far it moves from one step of a loop to the next."""
+        likes = [*nested.results, Value((), np.dtype(bool))]
+        writes = [
+            Access(self.picked.get((value, i)) or Buffer(like.size, like.dtype), 0, (0,))
+            for i, like in enumerate(likes)
+        ]
+        reads = [Access(self.buffers[arg.base], arg.offset, (0,)) for arg in args]
+        if isinstance(nested, Loop):
+            for start, carry in zip(args[: nested.carries], writes, strict=False):
+                target = carry._replace(strides=contiguous_strides(start.shape))
+                yield copy_nest(start.shape, self._access(start, start.shape), target)
+            for i in range(nested.carries, nested.carries + nested.sequences):
+                reads[i] = reads[i]._replace(strides=args[i].strides[:1])
+            for i in range(nested.carries, len(nested.results)):
+                writes[i] = writes[i]._replace(strides=(nested.body.outputs[i].size,))
+            del reads[: nested.carries]
+        yield Nesting((1,), reads, writes, nested)
 
     def _scatter(
-        self,
-        source: Layout,
-        target: Layout,
-        template: Template,
-        arrays: list[Layout],
-        adds: bool = False,
+        self, source: Layout, place: Layout, lookups: Sequence[Indices] = (), adds: bool = False
     ) -> Nest:
-        """`target[template] = source`, or `+=` if it `adds`."""
-        place, lookups = indexed(target, template, arrays)
+        """Copy `source` to the `place`, as moved by the lookups, or add it there."""
         write = self._access(place, place.shape)._replace(indirect=bool(lookups))
         nest = copy_nest(place.shape, self._access(source, place.shape), write)
         nest.stores[0] = Store(0, "add", onto=True) if adds else Store(0)
         nest.reads += [self._access(array, place.shape) for array, _, _ in lookups]
         nest.lookups = tuple([Lookup(1 + i, n, stride) for i, (_, n, stride) in enumerate(lookups)])
         return nest
+
+
+def _place(value: Value, table: Layout, arrays: list[Layout]) -> tuple[Layout, list[Indices]]:
+    """The part of `table` that `value` reads or writes."""
+    if "template" in value.params:
+        return indexed(table, value.params["template"], arrays)
+    shape, strides = value.params["window"]
+    return table._replace(shape=shape, strides=strides), [(arrays[0], math.prod(table.shape), 1)]
 
 
 def _tidied(kernel: Kernel) -> Kernel:

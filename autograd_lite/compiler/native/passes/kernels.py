@@ -6,6 +6,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from ...program.nested import Nested
+
+TINY = 16  # elements, which are best kept in registers
+
 
 @dataclass(eq=False)
 class Buffer:
@@ -119,6 +123,16 @@ class Routine(Kernel):
         return f"{self.name} {list(self.shape)}"
 
 
+@dataclass(eq=False)
+class Nesting(Kernel):
+    """It runs programs of its own: the steps of a loop, or a table of calls."""
+
+    nested: Nested
+
+    def __str__(self) -> str:
+        return repr(self.nested)
+
+
 @dataclass
 class Dataflow:
     """Kernels, each after those whose writes it needs."""
@@ -131,7 +145,3 @@ class Dataflow:
 
 def copy_nest(shape: tuple[int, ...], source: Access, target: Access) -> Nest:
     return Nest(shape, [source], [target], [Step("load", (0,), source.buffer.dtype)], [Store(0)])
-
-
-def contiguous_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple([math.prod(shape[axis + 1 :]) for axis in range(len(shape))])

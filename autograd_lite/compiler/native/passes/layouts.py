@@ -4,20 +4,13 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from ....ops.indexing import subscript
 from ....ops.indices import ARRAY, Template
 from ....ops.shapes import reshape
 from ...program.program import Value
 from ...program.vocabulary import VIEWS
-from .kernels import contiguous_strides
-
-_ORIGIN = np.zeros(1, np.uint8)
-
-
-def _address(array: np.ndarray[Any, Any]) -> int:
-    return array.__array_interface__["data"][0]  # type: ignore[no-any-return]
+from ...program.windows import Window, contiguous_strides, viewed
 
 
 class Layout(NamedTuple):
@@ -27,10 +20,8 @@ class Layout(NamedTuple):
     strides: tuple[int, ...]
 
     def viewed(self, view: Any) -> "Layout":
-        """NumPy works out the strides, on an array of bytes whose elements are never touched."""
-        result = view(as_strided(_ORIGIN, self.shape, self.strides, writeable=False))
-        offset = self.offset + _address(result) - _address(_ORIGIN)
-        return Layout(self.base, result.shape, offset, result.strides)
+        moved, window = viewed(Window(self.shape, self.strides), view)
+        return Layout(self.base, window.shape, self.offset + moved, window.strides)
 
     def strides_over(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         """The strides when broadcast to `shape`."""
@@ -46,6 +37,10 @@ class Layout(NamedTuple):
     def is_whole(self) -> bool:
         """Whether this is all of its base, in order."""
         return self.is_dense() and math.prod(self.shape) == self.base.size
+
+
+Indices = tuple[Layout, int, int]
+"""An index array, with the length and the stride of the axis that it indexes."""
 
 
 class Layouts(dict[Value, Layout]):
@@ -82,9 +77,11 @@ def indexed_axes(template: Template, ndim: int) -> list[int]:
 
 def indexed(
     source: Layout, template: Template, arrays: list[Layout]
-) -> tuple[Layout, list[tuple[Layout, int, int]]]:
-    """`source[template]` were every index array zero; and each array with the length and the
-    stride of the axis that it indexes. All these layouts have the result's shape."""
+) -> tuple[Layout, list[Indices]]:
+    """What `source[template]` would be if every index array were zero, and the arrays.
+
+    All these layouts have the result's shape.
+    """
     basic = tuple([0 if entry is ARRAY else entry for entry in template])
     rest = source.viewed(lambda array: array[basic if ... in basic else (*basic, ...)])
     if not arrays:

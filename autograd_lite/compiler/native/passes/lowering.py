@@ -9,21 +9,24 @@ from ....core import Primitive
 from ....ops.indexing import subscript
 from ....ops.indices import Template
 from ....ops.shapes import reshape
-from ...program.program import Value
-from ...program.simplify import Simplifier
+from ...program.nested import Nested
+from ...program.program import Program, Value
+from ...program.rewriting import Rewriter
 from ...program.vocabulary import copy
+from ...program.writes import read_before_writing
 from .layouts import Layouts
 
 require = Primitive("require", np.all)  # a flag, which stops the program if it is false
 
 
-class Lowering(Simplifier):
+class Lowering(Rewriter):
     def __init__(self) -> None:
         super().__init__()
         self.layouts = Layouts()
 
-    def must_run(self, value: Value) -> bool:
-        return value.primitive is require
+    def needed(self, inputs: list[Value], outputs: list[Value]) -> Program:
+        program = Program(inputs, self._operations, outputs)
+        return read_before_writing(program.needed_for([*outputs, *_checks(program)]))
 
     def add(self, value: Value) -> Value:
         if value.primitive is reshape:
@@ -56,3 +59,14 @@ class Lowering(Simplifier):
     def check(self, condition: Value) -> None:
         if condition.data is None or not np.all(condition.data):
             self.make(require, [condition], (), bool)
+
+    def checked(self, nested: Nested, args: Sequence[Value]) -> list[Value]:
+        """The results of `nested`. Its kernel has one more, which tells if its checks passed."""
+        *results, passed = self.nested(nested, args, Value((), np.dtype(bool)))
+        if any(map(_checks, nested.programs)):
+            self.check(passed)
+        return results
+
+
+def _checks(program: Program) -> list[Value]:
+    return [value for value in program.operations if value.primitive is require]

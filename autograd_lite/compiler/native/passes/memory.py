@@ -1,8 +1,9 @@
 """Pass: give every buffer a place, reusing memory and updating state in place where it is safe."""
 
+import textwrap
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..arrays import ALIGNMENT
 from .kernels import Access, Buffer, Dataflow, Kernel, Nest, copy_nest
@@ -18,19 +19,40 @@ class Plan:
     local: set[Buffer]  # these hold only the slice in hand
     arena_bytes: int
     scratch_bytes: int
+    inner: dict[Kernel, list["Plan"]] = field(default_factory=dict)  # they use the arena's end
 
     @property
     def threads(self) -> int:
-        return max((stage.threads for stage in self.stages), default=1)
+        inner = [plan.threads for plans in self.inner.values() for plan in plans]
+        return max([1, *inner, *[stage.threads for stage in self.stages]])
+
+    @property
+    def total_bytes(self) -> int:
+        inner = [plan.total_bytes for plans in self.inner.values() for plan in plans]
+        return self.arena_bytes + max(inner, default=0)
+
+    def __str__(self) -> str:
+        lines = []
+        for stage in filter(lambda stage: stage.axes, self.stages):
+            inner = [plan for kernel in stage.axes for plan in self.inner.get(kernel, ())]
+            lines += [str(stage), *[textwrap.indent(str(plan), "  ") for plan in inner]]
+        return "\n".join(lines)
 
 
 Use = tuple[int, Kernel, Access]  # with the number of the stage
 
 
 def plan_memory(
-    flow: Dataflow, stages: list[Stage], overwrites: dict[Buffer, Buffer], state: set[Buffer]
+    flow: Dataflow,
+    stages: list[Stage],
+    overwrites: dict[Buffer, Buffer],
+    state: set[Buffer],
+    is_inner: bool = False,
 ) -> Plan:
-    """Arguments are numbered: the inputs, then the outputs that overwrite no input."""
+    """Arguments are numbered: the inputs, then the outputs that overwrite no input.
+
+    Nobody sees the state of an inner program that fails, so its checks may as well come last.
+    """
     reads: defaultdict[Buffer, list[Use]] = defaultdict(list)
     writes: defaultdict[Buffer, list[Use]] = defaultdict(list)
     for number, stage in enumerate(stages):
@@ -38,7 +60,7 @@ def plan_memory(
             for uses, accesses in ((reads, kernel.reads), (writes, kernel.writes)):
                 for access in accesses:
                     uses[access.buffer].append((number, kernel, access))
-    gate = max((writes[flag][-1][0] + 1 for flag in flow.checks), default=0)
+    gate = max((writes[flag][-1][0] + 1 for flag in flow.checks if not is_inner), default=0)
 
     for number, buffer in enumerate(
         [*flow.inputs, *[x for x in flow.outputs if x not in overwrites]]
@@ -88,6 +110,7 @@ def plan_memory(
         scratch_bytes = max(scratch_bytes, _allocate(lives, offsets))
     for stage in stages:
         stage.axes = {k: axis for k, axis in stage.axes.items() if not _copies_onto_itself(k)}
+    gate = len(stages) + len(commits) if is_inner else gate
     return Plan(stages + commits, flow.checks, gate, offsets, local, arena_bytes, scratch_bytes)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from ....core import Primitive
 from ....ops import determinants, linalg, scans, sorting
 from ....ops.elementwise import where
-from ....ops.reductions import reduce_max, reduce_prod
+from ....ops.reductions import reduce_max, reduce_prod, reduce_sum
 from ....ops.shapes import concatenate
 from ...program.program import Value
 from ..runtime.sorting import is_available
@@ -26,7 +26,7 @@ routine = Primitive("routine", np.empty_like)  # a kernel's name; this forward i
 
 
 def has_routine(value: Value) -> bool:
-    """For an operation among `LOWERINGS`."""
+    """For an operation among `ROUTINES`."""
     if value.primitive is sorting.order:
         return is_available(value.args[0].dtype, value.params["stable"])
     if value.primitive in (scans.running_sum, scans.running_product):
@@ -97,6 +97,13 @@ def _along_rows(build: Lowering, reduction: Primitive, rows: Value) -> Value:
     return build.reduce(reduction, rows, [len(rows.shape) - 1])
 
 
+def lower_slogdet(build: Lowering, value: Value) -> list[Value]:
+    pivots = _pivots(build, value.args[0])
+    logarithms = build.apply(np.log, build.apply(np.absolute, pivots))
+    sign = _along_rows(build, reduce_prod, build.apply(np.sign, pivots))
+    return [sign, _along_rows(build, reduce_sum, logarithms)]
+
+
 def _cofactors(build: Lowering, value: Value) -> Value:
     inverse, pivots = _inverted(build, value.args[1])
     determinant = _along_rows(build, reduce_prod, pivots)
@@ -116,10 +123,12 @@ def _cholesky(build: Lowering, value: Value) -> Value:
 
 
 def _solve_triangular(build: Lowering, value: Value) -> Value:
-    a, b = value.args
-    below, zero = np.tri(a.shape[-1], dtype=bool), build.number(0, a.dtype)
-    read = build.constant(below if value.params["lower"] else below.T)
-    return _solved(build, build.make(where, [read, a, zero], a.shape, a.dtype), b)[0]
+    """Elimination finds nothing to do on an upper triangle, and a lower one is that reversed."""
+    (a, b), order = value.args, slice(None, None, -1 if value.params["lower"] else 1)
+    a, b = build.subscript(a, (..., order, order)), build.subscript(b, (..., order, slice(None)))
+    above, zero = build.constant(np.tri(a.shape[-1], dtype=bool).T), build.number(0, a.dtype)
+    solution, _ = _solved(build, build.make(where, [above, a, zero], a.shape, a.dtype), b)
+    return build.subscript(solution, (..., order, slice(None)))
 
 
 LOWERINGS: dict[Primitive | None, Callable[[Lowering, Value], Value]] = {

@@ -1,0 +1,98 @@
+"""Emits the kernels that run programs of their own: a loop, and a table of calls.
+
+Each gets the arena, the address of each of its accesses, and the functions for its programs.
+Its last write is a flag, which it leaves false if one of those has failed a check.
+"""
+
+from collections.abc import Sequence
+
+from ...program.nested import Loop
+from ..passes.kernels import TINY, Nesting
+from ..passes.nesting import OFFSET_BITS, Table
+from .builder import ADDRESS, BOOL, BYTE, INDEX, INT, Function, Pointer, Variable, Vector
+
+
+def emit_nesting(
+    code: Function, kernel: Nesting, arena: Vector, pointers: list[Pointer], functions: list[str]
+) -> None:
+    *arrays, passed = pointers
+    passed.store(code.constant(False, BOOL))
+    if isinstance(kernel.nested, Loop):
+        _emit_loop(code, kernel, kernel.nested, arena, arrays, functions[0])
+    else:
+        assert isinstance(kernel.nested, Table)
+        _emit_table(code, kernel, kernel.nested, arena, arrays, functions)
+    passed.store(code.constant(True, BOOL))
+
+
+def _array_of(code: Function, addresses: Sequence[Vector]) -> Pointer:
+    array = Pointer(code.allocate("ptr", len(addresses)), ADDRESS)
+    for position, address in enumerate(addresses):
+        (array + position).store(address)
+    return array
+
+
+def _emit_loop(
+    code: Function, kernel: Nesting, loop: Loop, arena: Vector, arrays: list[Pointer], body: str
+) -> None:
+    """The carries are updated where the results are to be, or in registers if they are tiny."""
+    first, last = len(kernel.reads), len(kernel.reads) + loop.carries
+    results, sizes = arrays[first:last], [x.buffer.size for x in kernel.writes[: loop.carries]]
+    carries = list(results)
+    for position, (result, size) in enumerate(zip(results, sizes, strict=True)):
+        if size <= TINY:
+            memory = code.allocate(f"[{size * result.dtype.itemsize} x i8]")
+            carries[position] = Pointer(memory, result.dtype)
+            carries[position].store(result.load(size))
+
+    with code.exit() as leave, code.loop(loop.length) as done:
+        if loop.stops:
+            going = Variable(code.constant(False, BOOL))
+            with code.loop(sizes[0]) as position:
+                going.set(going.get() | (carries[0] + position).load())
+            leave(~going.get())
+        step = code.index(loop.length - 1) - code.index(done) if loop.reverse else done
+        rows = [p + step * x.strides[0] for p, x in zip(arrays, kernel.accesses, strict=False)]
+        arguments = [pointer.address for pointer in (*carries, *rows[:first], *rows[last:])]
+        with code.when(
+            code.call(body, [_array_of(code, [arena, *arguments]).address], INT).equal(0)
+        ):
+            code.ret()
+
+    for carry, result, size in zip(carries, results, sizes, strict=True):
+        if carry is not result:
+            result.store(carry.load(size))
+
+
+def _emit_table(
+    code: Function,
+    kernel: Nesting,
+    table: Table,
+    arena: Vector,
+    arrays: list[Pointer],
+    functions: list[str],
+) -> None:
+    bases = _array_of(code, [pointer.address for pointer in arrays])
+    counts = [len(p.inputs) + len(p.outputs) - len(overwrites) for p, overwrites in table.blocks]
+    callers = [_caller(code, name, count) for name, count in zip(functions, counts, strict=True)]
+    choices = _array_of(code, list(map(code.symbol, callers)))
+    row = Variable(arrays[len(kernel.reads) - 1].address)
+    with code.loop(table.count):
+        caller = (choices + Pointer(row.get(), INDEX).load()).load()
+        row.set(code.call(caller, [arena, bases.address, row.get()], ADDRESS))
+        with code.when(row.get().equal(0)):
+            code.ret()
+
+
+def _caller(outer: Function, block: str, count: int) -> str:
+    """A function that runs a block on a row of the table. It returns the next row, or null."""
+    code = outer.module.function(ADDRESS, ADDRESS, ADDRESS)
+    arena, bases, row = code.parameters
+    addresses = []
+    for position in range(count):
+        entry = (Pointer(row, INDEX) + (1 + position)).load()
+        base = (Pointer(bases, ADDRESS) + (entry >> OFFSET_BITS)).load()
+        addresses.append((Pointer(base, BYTE) + (entry & (2**OFFSET_BITS - 1))).address)
+    passed = code.call(block, [_array_of(code, [arena, *addresses]).address], INT).not_equal(0)
+    code.ret(passed.select((Pointer(row, INDEX) + (1 + count)).address, 0))
+    return code.define()

@@ -1,0 +1,47 @@
+"""Runs a program in NumPy."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from .nested import nested_in
+from .program import Program, Value, forward
+from .vocabulary import WRITES
+from .writes import in_place_writes
+
+Apply = Callable[[Value, list[Any]], Any]
+
+
+class Replay:
+    """It drops each array after its last use, and may overwrite those of the `spare` inputs."""
+
+    def __init__(self, program: Program, spare: Collection[Value] = ()) -> None:
+        self.program = program
+        last_use = {arg: value for value in program.operations for arg in value.args}
+        for output in program.outputs:
+            last_use.pop(output, None)
+        self._finished: dict[Value, list[Value]] = {value: [] for value in program.operations}
+        for arg, value in last_use.items():
+            if arg.data is None:
+                self._finished[value].append(arg)
+        self._in_place = in_place_writes(program, spare)
+        self._inner = {
+            value: [Replay(inner, nested.spare(inner)) for inner in nested.programs]
+            for value in program.operations
+            if value.params and (nested := nested_in(value))
+        }
+
+    def __call__(self, inputs: Sequence[Any], apply: Apply | None = None) -> list[Any]:
+        """The outputs. `apply(operation, arrays)` stands in for running each operation."""
+        arrays, apply = dict(zip(self.program.inputs, inputs, strict=True)), apply or self._forward
+        for value, finished in self._finished.items():
+            arrays[value] = apply(value, [arrays.get(arg, arg.data) for arg in value.args])
+            for arg in finished:
+                del arrays[arg]
+        return [arrays.get(output, output.data) for output in self.program.outputs]
+
+    def _forward(self, value: Value, args: list[Any]) -> Any:
+        if value in self._in_place:
+            return WRITES[value.primitive](*args, **value.params)
+        if value in self._inner:
+            return value.params["nested"].run(args, self._inner[value])
+        return forward(value, args)
