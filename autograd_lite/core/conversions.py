@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .graph import Node, leads_to_leaf
-from .interface import ArrayInterface, UnsupportedError
+from .interface import ArrayInterface, Hooks, UnsupportedError
 from .modes import current_mode, notify
 from .operands import LEAVE_OUT_MASKED
 
@@ -59,6 +59,8 @@ class Convertible(ArrayInterface):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         """Unless it is a copy it is read-only, since a write would not reach the tensor."""
+        if Hooks.should_defer():
+            return np.array(None)  # not numbers, so Python turns to our reflected operator
         instead = "Write np.stack([a, b]) for np.array([a, b]), and `array @ t` for array.dot(t)."
         return np.array(self._export("Conversion to an ndarray", instead), dtype, copy=copy)
 

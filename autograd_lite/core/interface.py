@@ -42,6 +42,13 @@ class UnsupportedOptionError(ValueError):
         return "np.{} is not supported {}".format(*self.args)
 
 
+class Hooks:
+    """What the core asks of the layers above it, which fill these in."""
+
+    load_rules: Callable[[np.ufunc], None]  # of a ufunc from another library, if there are any
+    should_defer: Callable[[], bool]  # whether a conversion is a left operand's, as in `A @ t`
+
+
 def implements(*numpy_functions: Any) -> Callable[[Function], Function]:
     """Make the decorated function run when one of `numpy_functions` meets a Tensor."""
 
@@ -176,6 +183,8 @@ class ArrayInterface:
         raise NotImplementedError
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        if ufunc not in IMPLEMENTATIONS:
+            Hooks.load_rules(ufunc)
         if kwargs:
             kwargs = {k: v for k, v in kwargs.items() if not is_option(v, _DEFAULTS.get(k, ...))}
         elif method == "__call__" and ufunc in IMPLEMENTATIONS:

@@ -1,6 +1,7 @@
 """What the engine accepts as an array."""
 
 import functools
+import sys
 from typing import Any
 
 import numpy as np
@@ -35,10 +36,20 @@ def as_operand(data: Any) -> Any:
             f"A {kind.__name__} has arithmetic of its own, which a Tensor would not follow. "
             "Convert it with np.asarray."
         )
+    if is_sparse(data):
+        raise TypeError(
+            "A sparse matrix and a Tensor meet only in `A @ t` and `t @ A`. Write that for a "
+            "matrix product, or A.toarray() for anything else."
+        )
     array = np.asarray(data)
     if array.dtype == object and hasattr(data, "dtypes"):  # pandas boxes a mix with booleans
         array = np.array(array.tolist())
     return require_numbers(array)
+
+
+def is_sparse(data: Any) -> bool:
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and bool(sparse.issparse(data))
 
 
 def as_data(data: Any) -> Any:

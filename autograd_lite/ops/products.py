@@ -8,8 +8,10 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..core import Primitive, Tensor, as_operand, implements
 from ..core.cotangents import at_most
+from ..core.operands import is_sparse
 from .arguments import covers, mutable, owned
 from .families import COMPOSED, MATRICES, VECTORS, bilinear
+from .sparse import dense_times_sparse, sparse_times_dense
 
 
 def _rows(x: Any) -> Any:
@@ -116,8 +118,12 @@ def _mismatch(name: str, a: Any, b: Any, need: str) -> ValueError:
 @implements(np.matmul, np.linalg.matmul)
 def _matmul(a: Any, b: Any) -> Any:
     if type(a) is not Tensor and type(a) is not np.ndarray:
+        if is_sparse(a):
+            return sparse_times_dense(a, b)
         a = as_operand(a)
     if type(b) is not Tensor and type(b) is not np.ndarray:
+        if is_sparse(b):
+            return dense_times_sparse(a, b)
         b = as_operand(b)
     left, right = a.shape, b.shape
     if not left or not right or left[-1] != right[-2 if len(right) > 1 else 0]:

@@ -1,0 +1,24 @@
+"""How SciPy's objects meet Tensors, with no import of SciPy until they do."""
+
+import sys
+
+import numpy as np
+
+from ..core.interface import Hooks
+
+
+def _load_rules(ufunc: np.ufunc) -> None:
+    if "scipy.special" in sys.modules and getattr(np, ufunc.__name__, None) is not ufunc:
+        from . import special  # noqa: F401 (for its effect)
+
+
+def _is_sparse_product() -> bool:
+    """In `A @ t`, SciPy tries to convert t, and steps aside only if that gives no numbers."""
+    frame = sys._getframe(2)
+    while frame.f_code.co_name == "_matmul_dispatch" and frame.f_back is not None:
+        frame = frame.f_back
+    module = frame.f_code.co_name == "__matmul__" and frame.f_globals.get("__name__")
+    return isinstance(module, str) and module.startswith("scipy.sparse._")
+
+
+Hooks.load_rules, Hooks.should_defer = _load_rules, _is_sparse_product

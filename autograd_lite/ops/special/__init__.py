@@ -1,0 +1,1 @@
+"""The rules of the ufuncs of `scipy.special`. Imported when one first meets a Tensor."""
