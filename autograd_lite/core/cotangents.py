@@ -79,37 +79,43 @@ class Totals:
 
     def send(self, node: Node, shares: list[Any]) -> None:
         """Give each parent of `node` its share, in the shape and dtype of that input."""
-        parents, inputs, totals = node.parents, node.inputs, self._totals
-        for position, share in enumerate(shares):
+        totals, position = self._totals, -1
+        for share in shares:
+            position += 1
             if share is None:
                 continue
-            key: Any = parents[position]
-            value, kind = inputs[position], type(share)
-            if kind is OneOfSeveral:
-                key, share = (key, share.position), share.cotangent
-            elif kind is Part or kind is Remainder:
-                share = [share]
+            key: Any = node.parents[position]
+            kind = type(share)
+            if kind is not np.ndarray and kind in _DEFERRED:
+                key = (key, share.position) if kind is OneOfSeveral else key
+                share = share.cotangent if kind is OneOfSeveral else [share]
             else:
-                array = share.cotangent if kind is Selected else share
+                array, value = share.cotangent if kind is Selected else share, node.inputs[position]
                 # On Tensors clear at once: a higher derivative must not see what is left out.
                 if self._on_tensors or array.shape != value.shape or array.dtype is not value.dtype:
                     share = shares[position] = self._conformed(share, value, key)
-            if key in totals:
-                self._add(key, share)
-            else:
+            if key not in totals:
                 totals[key] = share
+            elif kind is np.ndarray is type(totals[key]):
+                totals[key] = totals[key] + share
+            else:
+                self._add(key, share)
         if self._on_tensors and current_mode().observers:
             notify("pulled_back", node, shares)
 
     def pop(self, node: Node) -> Any:
         """All that `node` was sent: an array, a `Selected`, None, or one for each result."""
-        if type(node.result) is tuple:
-            totals = [self._totals.pop((node, i), None) for i in range(len(node.result))]
-            if all(total is None for total in totals):
-                return None
-            return tuple([_summed(x, True) if type(x) is list else x for x in totals])
         total = self._totals.pop(node, None)
-        return _summed(total, self._needs_mask(node)) if type(total) is list else total
+        if type(total) is list:
+            return _summed(total, node.wants_mask)
+        if type(total) is Selected and not node.wants_mask:
+            return cleared(total)
+        if total is not None or type(node.result) is not tuple:
+            return total
+        totals = [self._totals.pop((node, i), None) for i in range(len(node.result))]
+        if all(total is None for total in totals):
+            return None
+        return tuple([_summed(x, True) if type(x) is list else x for x in totals])
 
     def _add(self, key: Any, new: Any) -> None:
         old = self._totals.get(key)
@@ -129,23 +135,13 @@ class Totals:
         array = unbroadcast(cleared(share), value.shape)
         if array.dtype != value.dtype:
             array = array.astype(value.dtype)
-        if type(share) is not Selected or not self._needs_mask(node):
+        if type(share) is not Selected or not node.wants_mask:
             return array
         return with_masks(array, share, lambda mask: at_most(mask, value.shape))
 
-    def _needs_mask(self, node: Node | None) -> bool:
-        """Whether a rule may yet compute 0 * inf. One that only rearranges a leaf will not."""
-        for _ in range(4):  # enough to see past the usual views
-            if node is None or not node.parents:
-                return node is not None and node.params is MASK_WANTED
-            if not node.primitive.family.rearranges or any(node.parents[1:]):
-                break
-            node = node.parents[0]
-        return True
 
-
-MASK_WANTED: dict[str, Any] = {}
-"""The `params` of a leaf whose cotangent goes on into further rules, and so keeps its mask."""
+_cotangent_of, _mask_of, _place_of = map(operator.attrgetter, ("cotangent", "mask", "place"))
+_DEFERRED = frozenset({Part, Remainder, OneOfSeveral})
 
 
 def _summed(shares: list[Any], with_mask: bool) -> Any:
@@ -155,30 +151,35 @@ def _summed(shares: list[Any], with_mask: bool) -> Any:
         share = shares.pop()
         if type(share) is Part:
             parts.append(share)
+        elif type(share) is Selected:
+            terms.append(share.cotangent if share.zeroed else keep(share.cotangent, share.mask))
+            masks.append(share.mask)
+            far = far and share.reach is not None
         elif type(share) is Remainder:
             place, boxes, rewritten = share.place, ([share.cotangent], [share.mask]), True
             del share  # each array is now in its box alone, unless the caller has it too
             terms.append(place.emptied(boxes[0]))
             masks.append(place.emptied(boxes[1]) if with_mask else None)
         else:
-            terms.append(cleared(share))
-            masks.append(share.mask if type(share) is Selected else None)
-            with_mask = with_mask and type(share) is Selected
-            far = far and with_mask and share.reach is not None
-    total = _with_parts(terms, operator.add, parts, "cotangent", rewritten)
+            terms.append(share)
+            with_mask = False
+    total = _joined(terms, operator.add, parts, _cotangent_of, rewritten)
     if not with_mask:
         return total
-    mask = _with_parts(masks, operator.or_, parts, "mask", rewritten)
+    mask = _joined(masks, operator.or_, parts, _mask_of, rewritten)
     return Selected(total, mask, True, mask if far else None)
 
 
-def _with_parts(terms: list[Any], add: Any, parts: list[Part], field: str, in_place: bool) -> Any:
-    values = [getattr(part, field) for part in parts]
-    if parts and not in_place:  # one scatter for them all
-        terms.append(parts[0].place.scattered(values, [part.place for part in parts]))
-    terms[:] = [reduce(add, terms)]
-    for part, value in zip(parts, values, strict=True) if in_place else ():
-        terms.append(part.place.added(terms, value))
+def _joined(terms: list[Any], join: Any, parts: list[Part], field: Any, in_place: bool) -> Any:
+    """Parts go through one scatter, or, after a write, straight into the array that it left."""
+    if not in_place:
+        if parts:
+            places = list(map(_place_of, parts))
+            terms.append(places[0].scattered(list(map(field, parts)), places))
+        return reduce(join, terms)
+    terms[:] = [reduce(join, terms)]
+    for part in parts:
+        terms.append(part.place.added(terms, field(part)))
     return terms.pop()
 
 

@@ -6,7 +6,7 @@ from operator import attrgetter
 from typing import Any
 
 _clock = itertools.count(step=2)  # the odd times are for `several.py`
-age = attrgetter("time")
+age, _wants_mask = attrgetter("time"), attrgetter("wants_mask")
 
 
 class Node:
@@ -16,7 +16,16 @@ class Node:
     or None where no gradient is wanted.
     """
 
-    __slots__ = ("holder", "inputs", "params", "parents", "primitive", "result", "time")
+    __slots__ = (
+        "holder",
+        "inputs",
+        "params",
+        "parents",
+        "primitive",
+        "result",
+        "time",
+        "wants_mask",
+    )
 
     def __init__(
         self,
@@ -33,6 +42,10 @@ class Node:
         self.result = result
         self.holder: Any = None  # a weak reference to the Tensor whose .grad this node fills
         self.time = next(_clock)
+        # A mask matters to a rule that may compute 0 * inf, and on the way to one.
+        self.wants_mask: bool = primitive is not None and (
+            not primitive.rearranges or True in map(_wants_mask, filter(None, parents))
+        )
 
     def free(self) -> None:
         self.inputs = self.params = self.result = None
@@ -67,6 +80,7 @@ class Graph:
     def leading_from(self, targets: Collection[Node] | None) -> list[Node]:
         """The nodes that depend on one of `targets`, or on any leaf, with inputs first."""
         order = sorted(self.nodes, key=age)  # a node is always younger than its parents
+        strays = False
         for end in self.ends:
             freed = end.inputs is None and end.primitive is not None
             if freed and not (targets and end.time < min(map(age, targets))):
@@ -75,7 +89,8 @@ class Graph:
                     "graph. Compute the value again, pass retain_graph=True to the first backward, "
                     "or .detach() a value that is carried over from an earlier step."
                 )
-        if targets is None or all(map(targets.__contains__, self.ends)):
+            strays = strays or (targets is not None and end not in targets)
+        if targets is None or not strays:
             return order
         reached = set(targets)
         for node in order:

@@ -21,12 +21,12 @@ quietly = np.errstate(all="ignore")  # what was not selected may well overflow
 
 def by_the_rules(rules: Rules, g: Any, *details: Any) -> list[Any]:
     """For rules that take a `Selected` themselves."""
-    return rules(g, *details)
+    return rules(g, *details, False)
 
 
 @quietly
-def elementwise(rules: Rules, g: Selected, *details: Any) -> list[Any]:
-    shares = rules(g.cotangent, *details)
+def elementwise(rules: Rules, g: Any, y: Any, inputs: Any, wanted: Any, params: Any) -> list[Any]:
+    shares = rules(g.cotangent, y, inputs, wanted, params)
     for position, share in enumerate(shares):
         if type(share) is Selected:
             shares[position] = _in_both(share, g)
@@ -68,7 +68,7 @@ def in_groups(feeding: Callable[..., Any], rules_take_masks: bool = False) -> Ma
     def masks(rules: Rules, g: Any, result: Any, inputs: Any, wanted: Any, params: Any) -> Any:
         several = type(g) is tuple
         bare = g if rules_take_masks else tuple(map(cleared, g)) if several else cleared(g)
-        shares = rules(bare, result, inputs, wanted, params)
+        shares = rules(bare, result, inputs, wanted, params, False)
         pairs = list(zip(g, result, strict=True)) if several else [(g, result)]
         used = [(getattr(x, "reach", None), y) for x, y in pairs if x is not None]
         if any(reach is None for reach, _ in used):

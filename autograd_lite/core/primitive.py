@@ -13,6 +13,7 @@ from .operands import as_operand, blank, require_numbers
 from .tensor import Tensor, wrap, wrap_several
 
 _READY = frozenset({np.ndarray, float, int, bool, np.float64, np.float32})
+_MASKED = frozenset({Selected, tuple})
 _SMALL = 256  # elements: too few to be worth letting go of
 
 
@@ -51,7 +52,7 @@ class Primitive:
         self.rules = rules
         self.joint = joint
         self.differentiable = joint is not None or any(rules)
-        self.family = family
+        self.family, self.rearranges = family, family.rearranges
         self.composite = composite
         self.reads_values = reads_values
 
@@ -62,16 +63,16 @@ class Primitive:
         """Run forward. The result is a Tensor if any argument is one."""
         inputs: list[Any] = []
         parents: list[Node | None] = []
-        any_tensor = any_plain = False
+        any_tensor = any_plain = any_parent = False
         for arg in args:
             if type(arg) in _READY:
                 any_plain = any_plain or type(arg) is np.ndarray
                 inputs.append(arg)
                 parents.append(None)
             elif isinstance(arg, Tensor):
-                any_tensor = True
                 inputs.append(arg._data)
-                parents.append(arg._node)
+                parents.append(parent := arg._node)
+                any_tensor, any_parent = True, any_parent or parent is not None
             else:
                 return self._call_converted(args, params)
         try:
@@ -82,53 +83,54 @@ class Primitive:
         if not any_tensor:
             return data
 
-        grad_enabled, observers = current_mode()
-        if type(data) is not np.ndarray or observers:
+        mode, node, several = current_mode(), None, False
+        if type(data) is not np.ndarray or mode.observers:
             data = _as_new_arrays(data, inputs)
-        node = None
-        several = type(data) is tuple
+            several = type(data) is tuple
         if not several and data.dtype.kind != "f":
             require_numbers(data)
-        elif grad_enabled and self.differentiable and any(parents):
+        elif any_parent and mode.grad_enabled and self.differentiable:
             node = Node(self, inputs, params, parents, data)
-            if any_plain or not self.reads_values:
+            if any_plain or (
+                not self.reads_values and data.size + getattr(inputs[0], "size", 0) > _SMALL
+            ):
                 self._keep_only_what_is_needed(node, args)
         result = wrap_several(data, node) if several else wrap(data, node, not data.ndim)
-        if observers:
+        if mode.observers:
             notify("operation", self, args, params, result)
         return result
 
     def pull_back(
-        self, g: Any, result: Any, inputs: Sequence[Any], wanted: list[bool], params: dict[str, Any]
+        self, g: Any, result: Any, inputs: Any, wanted: list[bool], params: Any, masks: bool = True
     ) -> list[Any]:
-        """The share of `g` for each wanted input, and None for the others."""
-        if type(g) is Selected or type(g) is tuple:
-            return self.family.masks(self.apply_rules, g, result, inputs, wanted, params)
-        return self.apply_rules(g, result, inputs, wanted, params)
+        """The share of `g` for each wanted input, and None for the others.
 
-    def apply_rules(
-        self, g: Any, result: Any, inputs: Sequence[Any], wanted: list[bool], params: dict[str, Any]
-    ) -> list[Any]:
+        With `masks`, the family deals with a `Selected` cotangent, and calls this again.
+        """
+        if masks and type(g) in _MASKED:
+            return self.family.masks(self.pull_back, g, result, inputs, wanted, params)
         if self.joint is not None:
             return self.joint(g, result, inputs, wanted, **params)
-        shares, operands = [None] * len(inputs), (g, result, *inputs)
-        for position, rule in enumerate(self.rules[: len(inputs)]):
-            if rule is not None and wanted[position]:
+        shares, operands, position = [None] * len(inputs), (g, result, *inputs), 0
+        for rule in self.rules:
+            if rule is not None and position < len(wanted) and wanted[position]:
                 shares[position] = rule(*operands, **params) if params else rule(*operands)
+            position += 1  # noqa: SIM113 (enumerate shows in the benchmark)
         return shares
 
     def _call_converted(self, args: Sequence[Any], params: dict[str, Any]) -> Any:
         return self(*(a if type(a) in _READY else as_operand(a) for a in args), **params)
 
     def _keep_only_what_is_needed(self, node: Node, args: Sequence[Any]) -> None:
-        for position, value in enumerate(node.inputs):
-            if type(value) is not np.ndarray:
-                continue
-            if not self.reads_values and value.dtype.kind == "f":
-                if value.size > _SMALL:
-                    node.inputs[position] = blank(value)
-            elif value is args[position]:  # the caller may overwrite it before backward
-                node.inputs[position] = value.copy("K")
+        inputs, position = node.inputs, 0
+        for value in inputs:
+            if type(value) is np.ndarray:
+                if self.reads_values or value.dtype.kind != "f":
+                    if value is args[position]:  # the caller may overwrite it before backward
+                        inputs[position] = value.copy("K")
+                elif value.size > _SMALL:
+                    inputs[position] = blank(value)
+            position += 1  # noqa: SIM113
         if not self.reads_values and node.result.size > _SMALL:
             node.result = blank(node.result)
 

@@ -4,13 +4,12 @@ from typing import Any
 
 from .cotangents import OneOfSeveral
 from .graph import Node
-from .masks import Family
 
 
 class _Pick:
     """What backward needs of a primitive."""
 
-    name, family = "pick", Family()
+    name, family, rearranges = "pick", None, False
 
     def pull_back(self, g: Any, result: Any, inputs: Any, wanted: Any, params: Any) -> list[Any]:
         return [OneOfSeveral(g, params["position"])]

@@ -34,13 +34,12 @@ class View:
 class Aliases:
     """What a base knows: its views that are up to date, and whether items were assigned to it."""
 
-    __slots__ = ("limit", "positions", "views", "written")
+    limit = 16  # at this length the views that have died are swept out
+    written = False
+    positions: Any = None  # the number of each element, for writes through a view
 
     def __init__(self) -> None:
         self.views: list[weakref.ref[Tensor]] = []
-        self.limit = 16  # at this length the views that have died are swept out
-        self.written = False
-        self.positions: Any = None  # the number of each element, for writes through a view
 
 
 def viewing(source: Any, step: Callable[..., Any], writable: bool = True, /, **params: Any) -> Any:
@@ -48,15 +47,15 @@ def viewing(source: Any, step: Callable[..., Any], writable: bool = True, /, **p
     result = step(source, **params)
     if not isinstance(source, Convertible) or source._is_scalar:
         return result
-    grad_enabled, observers = current_mode()
+    mode, earlier = current_mode(), None
     base: Any = source
-    earlier = None
+    grad_enabled = mode.grad_enabled
     if outer := base._view:
         base, earlier = outer.base, outer.steps
         writable, grad_enabled = writable and outer.writable, grad_enabled and outer.grad_enabled
-    result._view = View(base, (earlier, step, params), writable, grad_enabled, len(observers))
-    result._is_scalar = False
-    _register(result, result._view)
+    view = View(base, (earlier, step, params), writable, grad_enabled, len(mode.observers))
+    result._view, result._is_scalar = view, False
+    _register(result, view)
     return result
 
 
@@ -67,7 +66,7 @@ def aliases_of(base: "Tensor") -> Aliases:
 
 
 def _register(tensor: "Tensor", view: View) -> None:
-    view.seen, aliases = view.base._data, aliases_of(view.base)
+    view.seen, aliases = view.base._data, view.base._aliases or aliases_of(view.base)
     aliases.views.append(weakref.ref(tensor))
     if len(aliases.views) > aliases.limit:
         aliases.views = [reference for reference in aliases.views if reference() is not None]

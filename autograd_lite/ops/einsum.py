@@ -179,7 +179,7 @@ def _einsum(*operands: Any, optimize: Any = False, dtype: Any = None, casting: s
     array, labels = terms[0]
     if len(arrays) == 1 and output and set(labels) == set(output):
         return viewing(array, lambda x: _reduced(_Term(x, labels), output))
-    result = owned(_reduced(terms[0], output)[...])
+    result = owned(_reduced(terms[0], output) if labels or len(arrays) > 1 else array.copy())
     return mutable(result) if method and len(arrays) > 1 else result
 
 

@@ -101,8 +101,8 @@ def _sigmoid_slope_forward(x: Any, y: Any) -> Any:
 
 def _tanh_slope_forward(x: Any, y: Any) -> Any:
     """1 - y * y, likewise."""
-    root = np.exp(np.copysign(x, -1.0))
-    root *= 1.0 + np.abs(y)
+    root = np.exp(-abs(x))
+    root *= 1.0 + abs(y)
     return root * root
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core import Family, Node, Primitive, Selected, Tensor, backpropagate, enable_grad, masks
-from ..core.cotangents import MASK_WANTED, cleared
+from ..core.cotangents import cleared
 from ..core.graph import Graph
 from ..core.masks import Masks, Rules
 from ..core.tensor import saved_constants, saved_tensors, wrap
@@ -107,7 +107,8 @@ def _through_the_parts(rules: Any, g: Any, y: Any, inputs: Any, wanted: Any, par
             x = operands[position] = (
                 inputs[position].copy() if on_tensors else wrap(np.asarray(inputs[position]))
             )
-            targets[position] = x._node = x._node or Node(params=MASK_WANTED)
+            targets[position] = x._node = x._node or Node()
+            x._node.wants_mask = True
         root = rules.__self__.forward(*operands, **params)._node
     graph = Graph([root], min(target.time for target in targets.values()))
     as_tensors = saved_tensors if in_graph else saved_constants if on_tensors else None

@@ -1,10 +1,10 @@
 """The primitives that read and write by index, and the NumPy functions that read."""
 
-import itertools
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +19,8 @@ from .indices import ARRAY, BatchedIndex, Template, as_entry, fill, is_moving, s
 from .values import check
 
 
-class Place(NamedTuple):
+@dataclass(slots=True)
+class Place:
     """Where an index points in an array of this shape. Backward adds up shares through it."""
 
     template: Template
@@ -37,9 +38,12 @@ class Place(NamedTuple):
         return subscript(x, template=self.template, apart=True)
 
     def scattered(self, values: Sequence[Any], places: Sequence["Place"]) -> Any:
-        arrays = itertools.chain(*[place.arrays for place in places])
-        templates = tuple([place.template for place in places])
-        return scatter_add(*values, *arrays, templates=templates, shape=self.shape)
+        templates = []
+        arrays: list[Any] = []
+        for place in places:
+            templates.append(place.template)
+            arrays += place.arrays
+        return scatter_add(*values, *arrays, templates=tuple(templates), shape=self.shape)
 
     def added(self, box: list[Any], values: Any) -> Any:
         box.append(masks.spread(box.pop(), self.shape))
@@ -219,14 +223,13 @@ def getitem(x: Any, index: Any) -> Any:
     ):
         x, index = x.ravel(), as_operand(index).ravel()  # flat positions are quicker to use
     template, arrays = ((index,), []) if type(index) is int else split_index(index, x.shape)
-    if arrays and not _is_basic(index, template, x.ndim):
+    if arrays and (type(index) is np.ndarray or not _is_basic(index, template, x.ndim)):
         return gather(x, *arrays, template=template)
     if arrays:  # the view must not follow an index that is later updated in place
         return viewing(x, part_of, template=template, arrays=[array.copy() for array in arrays])
-    kinds = set(map(type, template))
-    if bool in kinds or (kinds <= {int} and len(template) == x.ndim):  # a copy, or a scalar
-        return subscript(x, template=template)
-    return viewing(x, part_of, template=template)
+    result = viewing(x, part_of, template=template)
+    is_view = (result.ndim or ... in template) and bool not in map(type, template)
+    return result if is_view else owned(result)
 
 
 def _is_basic(index: Any, template: Template, ndim: int) -> bool:
@@ -245,7 +248,7 @@ def part_of(x: Any, template: Template, arrays: Sequence[Any] = ()) -> Any:
     """The step of a view that was made by an index."""
     if arrays:
         return gather(x, *arrays, template=template)
-    if isinstance(x, Tensor) and is_written(x):
+    if isinstance(x, Tensor) and (x._aliases or x._view) and is_written(x):
         return subscript(x, template=template, apart=True)
     return subscript(x, template=template)
 

@@ -62,9 +62,9 @@ class Trace:
 
         `last` is for a pull that comes straight after the trace, with no other to follow.
         """
-        grad_enabled, observers = current_mode()
+        mode = current_mode()
         seeds = []
-        on_tensors = bool(observers) or (self.nested and grad_enabled)
+        on_tensors = bool(mode.observers) or (self.nested and mode.grad_enabled)
         for position, output in enumerate(self.outputs):
             cotangent = cotangents[position]
             if output._node is not None and cotangent is not None:
