@@ -11,9 +11,11 @@ import threading
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
-from .core import Family, Primitive, Tensor
+from .core import Family, Primitive, Tensor, astensor
 from .ops.arguments import as_shape
+from .ops.families import ELEMENTWISE
 from .ops.values import check
 
 _STEP = 0x9E3779B97F4A7C15  # 2**64 / golden ratio: an odd step visits every count
@@ -38,11 +40,14 @@ def _mix32(bits: Any) -> Any:
 
 
 def _hash_positions(count: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+    """Floats from 0 to below 1, or for uint64 all 64 bits."""
     key = _mix64(count)
-    if dtype == np.float64:
+    if dtype.itemsize == 8:
         positions: Any = np.arange(math.prod(shape), dtype=np.uint64).reshape(shape or 1)
-        bits = (_mix64(positions * _STEP + key) >> 11).astype(np.int64)
-        return (bits.astype(dtype) * 2.0**-53).reshape(shape)
+        bits = _mix64(positions * _STEP + key)
+        if dtype == np.float64:
+            bits = (bits >> 11).astype(np.int64).astype(dtype) * 2.0**-53
+        return bits.reshape(shape)
     positions = np.arange(math.prod(shape), dtype=np.uint32).reshape(shape or 1)
     bits = _mix32(_mix32(positions + key.astype(np.uint32)) ^ (key >> 32).astype(np.uint32))
     return ((bits >> 8).astype(np.int32).astype(dtype) * 2.0**-24).reshape(shape)
@@ -50,12 +55,16 @@ def _hash_positions(count: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) ->
 
 # Under vmap, each sample gets numbers of its own, although no input varies.
 DRAWING = Family(lambda p, args, size, shape, dtype: p(*args, shape=(size, *shape), dtype=dtype))
-_unit_interval = Primitive("random", _hash_positions, family=DRAWING, composite=True)
+_hashed = Primitive("random", _hash_positions, family=DRAWING, composite=True)
 
 
 def _draw(size: Any, dtype: Any, *parameters: Any) -> Any:
     if np.dtype(dtype) not in (np.float32, np.float64):
         raise TypeError(f"Random numbers are float32 or float64, not {np.dtype(dtype)}.")
+    return _next(size, dtype, *parameters)
+
+
+def _next(size: Any, dtype: Any, *parameters: Any) -> Any:
     shapes = [np.shape(parameter) for parameter in parameters]
     shape = np.broadcast_shapes(*shapes) if size is None else as_shape(size)
     if min(shape, default=0) < 0 or np.broadcast_shapes(shape, *shapes) != shape:
@@ -65,7 +74,7 @@ def _draw(size: Any, dtype: Any, *parameters: Any) -> Any:
     with _lock:
         count = _state + _STEP
         _state.assign(count)
-    return _unit_interval(count, shape=shape, dtype=np.dtype(dtype))
+    return _hashed(count, shape=shape, dtype=np.dtype(dtype))
 
 
 def _scaled(values: Any, offset: Any, scale: Any) -> Tensor:
@@ -96,6 +105,88 @@ def normal(loc: Any = 0.0, scale: Any = 1.0, size: Any = None, dtype: Any = np.f
     check(np.greater_equal(scale, 0), "scale must not be negative, but is {}.", scale)
     radius = np.sqrt(-2 * np.log(1 - _draw(size, dtype, loc, scale)))
     return _scaled(radius * np.cos(2 * math.pi * _draw(size, dtype, loc, scale)), loc, scale)
+
+
+def integers(low: Any, high: Any = None, size: Any = None, dtype: Any = np.int64) -> Tensor:
+    """A Tensor of shape `size`, with whole numbers from `low` to below `high`, or below `low`.
+
+    >>> ag.random.integers(3, 4, size=2)
+    tensor([3, 3])
+    """
+    _refuse_shape_as_parameter(low, "integers")
+    _refuse_shape_as_parameter(high, "integers")
+    low, high = (0, low) if high is None else (low, high)
+    if np.dtype(dtype).kind not in "iu":
+        raise TypeError(f"integers gives an integer dtype, not {np.dtype(dtype)}.")
+    # Python's own integers, since `high` may be one more than the dtype holds.
+    first, last = _whole(low), _whole(high - 1) if type(high) is int else _whole(high) - 1
+    limits = np.iinfo(dtype)
+    check(first <= last, "low must be below high, but they are {} and {}.", first, last + 1)
+    fits = (first >= limits.min) & (last <= min(limits.max, 2**63 - 1))
+    check(fits, f"The range from {{}} to {{}} does not fit {np.dtype(dtype)}.", first, last)
+    start = first.astype(np.uint64)
+    words = [_next(size, np.uint64, first, last) for _ in range(2)]
+    return _spread(*words, start, last.astype(np.uint64)).astype(np.int64).astype(dtype)  # type: ignore[no-any-return]
+
+
+def _whole(bound: Any) -> Any:
+    if type(bound) is int and not -(2**63) <= bound < 2**63:
+        raise ValueError(f"integers draws from the range of int64, which {bound} is outside.")
+    bound = astensor(bound)
+    if bound.dtype.kind not in "iu":
+        raise TypeError(f"The bounds of integers are whole numbers, not {bound.dtype}.")
+    return bound.astype(np.int64)
+
+
+def _high_half(a: Any, b: Any) -> Any:
+    """The upper 64 bits of a * b, by long multiplication in 32-bit digits."""
+    digit = 2**32 - 1
+    middle = (a >> 32) * (b & digit) + ((a & digit) * (b & digit) >> 32)
+    carry = ((a & digit) * (b >> 32) + (middle & digit)) >> 32
+    return (a >> 32) * (b >> 32) + (middle >> 32) + carry
+
+
+def _spread_over(upper: Any, lower: Any, first: Any, last: Any) -> Any:
+    """Scale a fraction of 128 bits to the range. With 64, a wide one would be visibly uneven."""
+    shape = np.broadcast_shapes(upper.shape, first.shape, last.shape)
+    upper, lower = upper[None], lower[None]  # NumPy warns when a scalar wraps around
+    width = last[None] - first[None] + 1
+    below = upper * width
+    offset = _high_half(upper, width) + (below + _high_half(lower, width) < below)
+    return (first + np.where(width == 0, upper, offset)).reshape(shape)  # 0 stands for 2**64
+
+
+_spread = Primitive("spread", _spread_over, family=ELEMENTWISE, composite=True)
+
+
+def categorical(logits: Any, axis: int = -1, size: Any = None) -> Tensor:
+    """Indices along `axis`, drawn with the probabilities softmax(logits).
+
+    The result has the shape of the other axes, or `size` if they broadcast to that.
+
+    >>> ag.random.categorical([-np.inf, 0.0], size=3)
+    tensor([1, 1, 1])
+    """
+    scores: Any = astensor(logits).detach().astype(np.float64)
+    scores = np.moveaxis(scores, axis, -1)
+    largest = scores.max(-1)
+    check(np.isfinite(largest), "The largest logit of a row must be finite, not {}.", largest)
+    shape = scores.shape if size is None else (*as_shape(size), scores.shape[-1])
+    noise = -np.log(-np.log(np.maximum(_next(shape, np.float64, scores), 2.0**-54)))  # Gumbel's
+    return np.argmax(scores - largest[..., None] + noise, -1)  # type: ignore[no-any-return]
+
+
+def permutation(x: Any, axis: int = 0) -> Tensor:
+    """The numbers below `x` in a random order; or a copy of the array `x`, shuffled along `axis`.
+
+    >>> sorted(ag.random.permutation(4).tolist())
+    [0, 1, 2, 3]
+    """
+    if np.ndim(x) == 0:
+        return np.argsort(_next(operator.index(x), np.float64), kind="stable")  # type: ignore[return-value]
+    values: Any = astensor(x)
+    order: Any = permutation(values.shape[normalize_axis_index(axis, values.ndim)])
+    return np.take(values, order, axis)  # type: ignore[no-any-return]
 
 
 def _refuse_shape_as_parameter(first: Any, name: str) -> None:

@@ -3,20 +3,30 @@
 import importlib
 from types import ModuleType
 
-from . import init, losses, metrics, optim, pickled_names, schedules  # noqa: F401 (for its effect)
+from . import habits, init, losses, metrics, optim, pickled_names, schedules  # noqa: F401 (for its effect)
 from .checkpoints import load, load_metadata, save
 from .explanation import explain
 from .layers import (
     ELU,
     GELU,
+    GRU,
+    LSTM,
     MLP,
+    AvgPool1d,
+    AvgPool2d,
     BatchNorm,
+    Conv1d,
+    Conv2d,
     Dropout,
     Embedding,
+    Flatten,
     Identity,
     LayerNorm,
     LeakyReLU,
     Linear,
+    MaxPool1d,
+    MaxPool2d,
+    MultiheadAttention,
     ReLU,
     Sequential,
     Sigmoid,
@@ -33,17 +43,27 @@ from .training import DivergenceError, History, fit
 __all__ = [
     "ELU",
     "GELU",
+    "GRU",
+    "LSTM",
     "MLP",
+    "AvgPool1d",
+    "AvgPool2d",
     "BatchNorm",
+    "Conv1d",
+    "Conv2d",
     "DivergenceError",
     "Dropout",
     "Embedding",
+    "Flatten",
     "History",
     "Identity",
     "LayerNorm",
     "LeakyReLU",
     "Linear",
+    "MaxPool1d",
+    "MaxPool2d",
     "Module",
+    "MultiheadAttention",
     "Parameter",
     "ReLU",
     "Sequential",
@@ -70,4 +90,4 @@ __all__ = [
 def __getattr__(name: str) -> ModuleType:
     if name in ("sklearn", "distributed"):  # each needs an extra that is slow to import
         return importlib.import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    raise habits.missing(f"module {__name__!r}", name, habits.PACKAGE)

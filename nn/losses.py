@@ -6,6 +6,7 @@ shape, except that a column (n, 1) and a vector (n,) are compared row by row.
 """
 
 import math
+import operator
 from typing import Any, Literal
 
 import numpy as np
@@ -15,7 +16,7 @@ import autograd_lite as ag
 from .arguments import within
 from .layers.inputs import check_indices
 from .module import Module
-from .state import refuse_mask
+from .selecting import select
 
 Reduction = Literal["mean", "sum", "none"]
 
@@ -126,6 +127,7 @@ def cross_entropy(
     reduction: Reduction = "mean",
     *,
     class_weight: Any = None,
+    ignore_index: int | None = None,
     label_smoothing: float = 0.0,
     sample_weight: Any = None,
 ) -> Any:
@@ -133,13 +135,22 @@ def cross_entropy(
 
     The target is class indices of shape (...), or one-hot or probability rows of the logits'
     shape. With `class_weight`, of shape (classes,), the mean is weighted by each sample's class.
+    A sample whose label is `ignore_index` adds nothing, and does not count in the mean.
 
     >>> round(nn.losses.cross_entropy([[0.0, 0.0]], [1]).item(), 4)
     0.6931
     """
+    counted = None
+    if ignore_index is not None:
+        prediction, target, counted = _without(ignore_index, _as_float(prediction), target)
     logits, target = _distributions(prediction, target)
     plain = class_weight is None and sample_weight is None and label_smoothing == 0
-    if plain and target.dtype == bool and (rows := _divisor(logits.shape[:-1], reduction)):
+    if (
+        plain
+        and counted is None
+        and target.dtype == bool
+        and (rows := _divisor(logits.shape[:-1], reduction))
+    ):
         return _total_cross_entropy(logits, target, scale=1 / rows)
     target, classes = ag.astensor(target, logits.dtype), logits.shape[-1]
     wanted, shares = _smoothed(target, label_smoothing, classes), None
@@ -147,6 +158,8 @@ def cross_entropy(
         class_weight = _weights(class_weight, (classes,), logits, "class_weight")
         wanted, shares = wanted * class_weight, (target * class_weight).sum(-1)
     values = _times(wanted, -ag.log_softmax(logits)).sum(-1)
+    if counted is not None:
+        values, shares = values * counted, counted if shares is None else shares * counted
     return _reduce(values, reduction, sample_weight, shares)
 
 
@@ -192,7 +205,6 @@ def _shaped(values: Any, shape: tuple[int, ...]) -> Any:
 
 
 def _matched(prediction: Any, target: Any) -> tuple[Any, Any]:
-    refuse_mask(target, "The target")
     prediction = _as_float(prediction)
     target = ag.astensor(target, prediction.dtype)
     matched = _shaped(target, prediction.shape)
@@ -206,13 +218,13 @@ def _matched(prediction: Any, target: Any) -> tuple[Any, Any]:
 
 def _distributions(prediction: Any, target: Any) -> tuple[Any, Any]:
     """Logits, and checked target rows of their shape: boolean if they came from labels."""
-    refuse_mask(target, "The target")
     logits = _as_float(prediction)
     target = target if type(target) is np.ndarray else ag.astensor(target)
     shape = logits.shape
     labels = _shaped(target, shape[:-1]) if shape and target.dtype.kind in "fiub" else None
     if labels is not None and target.shape != shape:
-        advice = _ONE_LOGIT if shape[-1] == 1 else f" The logits give {shape[-1]} classes."
+        classes = f" The logits give {shape[-1]} classes; to skip a label, pass ignore_index."
+        advice = _ONE_LOGIT if shape[-1] == 1 else classes
         check_indices(labels, shape[-1], "The label", advice)
         return logits, labels.reshape(*labels.shape, 1) == np.arange(shape[-1])
     target = ag.astensor(target, logits.dtype)
@@ -226,6 +238,19 @@ def _distributions(prediction: Any, target: Any) -> tuple[Any, Any]:
         ag.check(target >= -_SLACK, "A target probability cannot be {}.", target)
         ag.check(np.abs(total - 1) <= _SLACK, _NOT_A_DISTRIBUTION, total)
     return logits, target
+
+
+def _without(ignored: int, logits: Any, target: Any) -> tuple[Any, Any, Any]:
+    """Harmless logits and labels in place of the ignored, and 1 for each sample that counts."""
+    labels = _shaped(ag.astensor(target), logits.shape[:-1])
+    if labels is None:
+        raise ValueError(
+            f"ignore_index needs one label for each row of logits, but the logits have shape "
+            f"{logits.shape} and the target {np.shape(target)}."
+        )
+    counted = labels != operator.index(ignored)
+    logits = select(counted[..., None], logits, 0.0)
+    return logits, np.where(counted, labels, 0), counted.astype(logits.dtype)
 
 
 _ONE_LOGIT = " For one logit, or several labels, per sample use binary_cross_entropy_with_logits."
@@ -242,7 +267,7 @@ def _smoothed(target: Any, smoothing: float, classes: int) -> Any:
 
 def _times(probability: Any, cost: Any) -> Any:
     """The product, where an impossible outcome adds nothing even if its cost is infinite."""
-    return probability * np.where((probability == 0) & (cost == np.inf), 0, cost)
+    return probability * select((probability == 0) & (cost == np.inf), 0, cost)
 
 
 def _weights(weights: Any, shape: tuple[int, ...], like: Any, name: str) -> Any:

@@ -4,13 +4,13 @@ import copy
 import textwrap
 import warnings
 from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 import autograd_lite as ag
 
-from . import modes
+from . import habits, modes
 from .members import Holder, items, replace_members, walk
 from .state import Array, Problems, Skipped, State, as_array, mismatches, refuse, values_of
 
@@ -167,6 +167,15 @@ class Module(Holder):
     def _settings(self) -> dict[str, Any]:
         """The arguments that build a layer of ours again, apart from its values and dtype."""
         return {}
+
+    if not TYPE_CHECKING:  # or a type checker would allow any attribute
+
+        def __getattr__(self, name):
+            if name in habits.MODULE:
+                raise habits.missing(type(self).__name__, name, habits.MODULE)
+            return object.__getattribute__(
+                self, name
+            )  # which raises Python's error, or a property's
 
     def __setstate__(self, state: Any) -> None:
         attributes, slots = state if isinstance(state, tuple) else (state, {})

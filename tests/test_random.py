@@ -118,3 +118,65 @@ def test_bad_arguments_leave_the_state(message, call):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
     assert ag.random.get_state() == state
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda: ag.random.integers(10),
+        lambda: ag.random.integers([-5, 0], [[3], [2**62]], dtype=np.int64),
+        lambda: ag.random.integers(-(2**63), 2**63, 9),
+        lambda: ag.random.categorical(np.arange(12.0).reshape(3, 4) % 3, 0, (5, 4)),
+        lambda: ag.random.permutation(50),
+        lambda: ag.random.permutation(np.eye(4), -1),
+    ],
+)
+def test_discrete_draws_are_the_same_eager_and_compiled(draw):
+    runs = []
+    for function in (draw, ag.jit(draw, strict=True)):
+        ag.random.seed(3)
+        runs.append([function().tolist() for _ in range(7)])
+    assert runs[0] == runs[1] and len(set(map(str, runs[0]))) > 3
+
+
+@pytest.mark.parametrize(("low", "high"), [(-2, 1), (0, 3 * 2**61), (-(2**63), 2**62), (0, 2**63)])
+def test_integers_are_even_over_any_range(low, high):
+    values = ag.random.integers(low, high, 9000).tolist()
+    assert low <= min(values) and max(values) < high
+    for parts in ([3 * (x - low) // (high - low) for x in values], [x % 3 for x in values]):
+        np.testing.assert_allclose(np.bincount(parts), 3000, atol=200)
+
+
+def test_categorical_follows_the_probabilities():
+    logits = np.array([[0.0, np.log(3), -np.inf], [1e30, 1e30, 1e30]], np.float32)
+    drawn = ag.random.categorical(logits, size=(6000, 2)).numpy()
+    shares = [np.bincount(column, minlength=3) / 6000 for column in drawn.T]
+    np.testing.assert_allclose(shares, [[0.25, 0.75, 0], [1 / 3] * 3], atol=0.025)
+
+
+def test_every_order_is_as_likely_and_each_sample_has_its_own():
+    orders = ag.vmap(lambda _: ag.random.permutation(3) * 1)(ag.tensor(np.zeros(3000))).numpy()
+    np.testing.assert_allclose(np.unique(orders, axis=0, return_counts=True)[1], [500] * 6, atol=90)
+
+
+def test_a_shuffle_passes_gradients_back():
+    x = ag.tensor([1.0, 2.0, 3.0], requires_grad=True)
+    np.square(ag.random.permutation(x)).sum().backward()
+    assert x.grad.tolist() == [2, 4, 6]
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: ag.random.integers(3, 3), "below high, but they are 3 and 3"),
+        (lambda: ag.random.integers(300, dtype=np.uint8), "does not fit uint8"),
+        (lambda: ag.random.integers(2**64), "range of int64"),
+        (lambda: ag.random.integers(2.5), "whole numbers"),
+        (lambda: ag.random.integers(5, (2, 3)), "size="),
+        (lambda: ag.random.categorical([0.0, np.nan]), "finite, not nan"),
+        (lambda: ag.random.categorical(np.zeros((2, 3)), size=3), "shape"),
+    ],
+)
+def test_mistakes_in_discrete_draws_are_named(mistake, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        mistake()

@@ -10,6 +10,7 @@ import numpy as np
 import autograd_lite as ag
 
 from ..module import Module
+from ..selecting import select
 
 Activation = str | Callable[..., Any] | None
 
@@ -56,7 +57,7 @@ class LeakyReLU(Module):
         self.negative_slope = float(negative_slope)
 
     def forward(self, x: Any) -> Any:
-        return np.where(x > 0, x, self.negative_slope * x)
+        return select(x > 0, x, self.negative_slope * x)
 
     def _settings(self) -> dict[str, Any]:
         return {"negative_slope": self.negative_slope}
@@ -73,7 +74,7 @@ class ELU(Module):
 
     def forward(self, x: Any) -> Any:
         positive = x > 0
-        return np.where(positive, x, self.alpha * np.expm1(np.where(positive, 0, x)))
+        return select(positive, x, self.alpha * np.expm1(select(positive, 0, x)))
 
     def _settings(self) -> dict[str, Any]:
         return {"alpha": self.alpha}

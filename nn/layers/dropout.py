@@ -10,6 +10,15 @@ from ..arguments import within
 from ..module import Module
 
 
+def dropped(x: Any, p: float) -> Any:
+    if p == 0:
+        return x
+    x = ag.astensor(x)
+    kept = ag.random.uniform(size=x.shape, dtype=np.float32) >= p
+    dtype = x.dtype if x.dtype.kind == "f" else np.float64
+    return x * (kept.astype(dtype) * (1 / (1 - p) if p < 1 else 0.0))
+
+
 class Dropout(Module):
     """In training, zero each element with probability `p`, and scale the rest by 1 / (1 - p).
 
@@ -21,12 +30,7 @@ class Dropout(Module):
         self.p = within(p, "The dropout probability", 0, 1)
 
     def forward(self, x: Any) -> Any:
-        if not self.training or self.p == 0:
-            return x
-        x = ag.astensor(x)
-        kept = ag.random.uniform(size=x.shape, dtype=np.float32) >= self.p
-        dtype = x.dtype if x.dtype.kind == "f" else np.float64
-        return x * (kept.astype(dtype) * (1 / (1 - self.p) if self.p < 1 else 0.0))
+        return dropped(x, self.p) if self.training else x
 
     def _settings(self) -> dict[str, Any]:
         return {"p": self.p}

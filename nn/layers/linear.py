@@ -19,9 +19,10 @@ Bias = bool | Literal["scalar"]
 
 def linear(x: Any, weight: Any, bias: Any = None) -> Any:
     z = x @ weight.T
-    if bias is not None:
+    if type(bias) is np.ndarray:
         z += bias
-    return z
+        return z
+    return z if bias is None else z + bias
 
 
 def _input_rule(g: Any, z: Any, x: Any, weight: Any, bias: Any = None) -> Any:
@@ -50,6 +51,14 @@ _linear = ag.Primitive(
     family=ag.families.COMPOSED,
     composite=True,
 )
+
+
+def affine(x: Any, weight: Any, bias: Any = None) -> Any:
+    """x @ weight.T + bias along the last axis, as one product of two matrices."""
+    flat = x.ndim == 2
+    rows = x if flat else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+    z = _linear(rows, weight) if bias is None else _linear(rows, weight, bias)
+    return z if flat else z.reshape(*x.shape[:-1], len(weight))
 
 
 class Linear(Module):
@@ -87,13 +96,8 @@ class Linear(Module):
         return self.weight.shape[0]
 
     def forward(self, x: Any) -> Any:
-        weight, bias = self.weight, self.bias
-        outputs, features = weight.shape
-        x = with_features(x, features, weight.dtype, self)
-        flat = x.ndim == 2
-        rows = x if flat else x.reshape(math.prod(x.shape[:-1]), features)
-        z = _linear(rows, weight) if bias is None else _linear(rows, weight, bias)
-        return z if flat else z.reshape(*x.shape[:-1], outputs).copy()  # a view refuses `+=`
+        weight = self.weight
+        return affine(with_features(x, weight.shape[1], weight.dtype, self), weight, self.bias)
 
     def _settings(self) -> dict[str, Any]:
         bias = self.bias is not None and (True if self.bias.ndim else "scalar")

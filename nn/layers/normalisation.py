@@ -1,6 +1,7 @@
 """Layers that standardise their input."""
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -57,22 +58,38 @@ class BatchNorm(_Normalisation):
     """Give each feature of (..., features) mean 0 and variance 1 over the batch, then a learned
     scale and shift. Eval mode uses running statistics, which each batch moves by `momentum`.
 
+    The features lie along `axis`: pass 1 for the channels of (rows, channels, height, width).
+
     >>> nn.BatchNorm(1, eps=0)([[1.0], [5.0]]).numpy().ravel()
     array([-1.,  1.], dtype=float32)
     """
 
+    axis = -1
+
     def __init__(
-        self, features: int, eps: float = 1e-5, momentum: float = 0.1, *, dtype: Any = np.float32
+        self,
+        features: int,
+        eps: float = 1e-5,
+        momentum: float = 0.1,
+        *,
+        axis: int = -1,
+        dtype: Any = np.float32,
     ) -> None:
         super().__init__(features, eps, dtype=dtype)
+        self.axis = operator.index(axis)
         self.momentum = within(momentum, "momentum", 0, 1)
         self.running_mean = initialisers.buffer(np.zeros, self.bias.shape, dtype)
         self.running_var = initialisers.buffer(np.ones, self.bias.shape, dtype)
 
     def _settings(self) -> dict[str, Any]:
-        return super()._settings() | {"momentum": self.momentum}
+        return super()._settings() | {"momentum": self.momentum, "axis": self.axis}
 
     def forward(self, x: Any) -> Any:
+        if self.axis == -1:
+            return self._normalised(x)
+        return np.moveaxis(self._normalised(np.moveaxis(x, self.axis, -1)), -1, self.axis)
+
+    def _normalised(self, x: Any) -> Any:
         x = with_features(x, self.weight.size, self.weight.dtype, self)
         if self.training:
             rows, axes = math.prod(x.shape[:-1]), tuple(range(x.ndim - 1))

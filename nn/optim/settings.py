@@ -11,6 +11,8 @@ import numpy as np
 
 import autograd_lite as ag
 
+from .. import habits
+
 # While `Optimizer.update` runs: the optimizer, and the group and dtype of the parameter.
 Updating = tuple["Settings", "Group", np.dtype[Any]]
 updating: ContextVar[Updating | None] = ContextVar("nn.updating", default=None)
@@ -65,7 +67,7 @@ class Settings:
 
     def __getattr__(self, name: str) -> Any:
         if name == "tensors" or name not in self.tensors:
-            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}.")
+            raise habits.missing(type(self).__name__, name, habits.OPTIMIZER)
         group, dtype = self._in_update()
         if dtype is not None:
             return group.tensors[name].astype(dtype)

@@ -190,3 +190,29 @@ def test_a_masked_target_is_refused(loss):
     prediction = np.ones((3, 2 if loss is nn.losses.cross_entropy else 1))
     with pytest.raises((TypeError, ValueError), match="mask"):
         loss(prediction, np.ma.masked_equal([1, 0, 1], 0))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"class_weight": [1, 2, 3], "label_smoothing": 0.1}], ids=["plain", "weighted"]
+)
+@pytest.mark.parametrize("reduction", ["mean", "sum"])
+def test_an_ignored_label_is_as_if_its_sample_were_absent(options, reduction, mode):
+    logits = np.random.default_rng(0).normal(size=(2, 3, 3))
+    labels = np.array([[0, -100, 2], [-100, 1, 1]])
+    logits[0, 1], kept = np.nan, labels >= 0
+
+    def loss(z, t, **ignore):
+        return nn.losses.cross_entropy(z, t, reduction, **options, **ignore)
+
+    ignoring = mode(ag.value_and_grad(lambda z, t: loss(z, t, ignore_index=-100)))
+    value, gradient = [ignoring(logits, labels) for _ in range(4)][-1]
+    expected, slopes = ag.value_and_grad(loss)(logits[kept], labels[kept])
+    np.testing.assert_allclose([value, *gradient[kept].flat], [expected, *slopes.flat], rtol=1e-12)
+    assert not gradient[~kept].any()
+    assert ignoring(logits, np.full((2, 3), -100))[0] == 0
+
+
+def test_accuracy_leaves_out_samples_with_no_label():
+    logits = [[1, 0], [1, 0], [0, 1], [0, 1]]
+    assert nn.metrics.accuracy(logits, [0, -100, np.nan, 0]) == 0.5
+    assert nn.metrics.accuracy(logits, [0, 0, 1, 0], ignore_index=0) == 1

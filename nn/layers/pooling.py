@@ -1,0 +1,192 @@
+"""Pooling, along one axis after another, and flattening."""
+
+import functools
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+import autograd_lite as ag
+
+from ..arguments import count
+from ..module import Module
+from ..selecting import select
+from .windows import Sizes, Windowed, padded, per_axis
+
+
+class _Pool(Windowed):
+    def __init__(
+        self,
+        kernel_size: Sizes,
+        stride: Sizes | None,
+        padding: Sizes,
+        dilation: Sizes,
+        ceil_mode: bool,
+    ) -> None:
+        self.kernel_size = per_axis(kernel_size, "kernel_size", self._axes)
+        self.stride = per_axis(kernel_size if stride is None else stride, "stride", self._axes)
+        self.padding = per_axis(padding, "padding", self._axes, 0)
+        self.dilation, self.ceil_mode = per_axis(dilation, "dilation", self._axes), bool(ceil_mode)
+        if any(2 * width > k for width, k in zip(self.padding, self.kernel_size, strict=True)):
+            raise ValueError(
+                f"padding={padding} must be at most half of kernel_size={kernel_size}."
+            )
+
+    def forward(self, x: Any) -> Any:
+        x = ag.astensor(x)
+        return self._apply(x if x.dtype.kind == "f" else x.astype(np.float64))
+
+    def _margins(self, lengths: tuple[int, ...]) -> list[tuple[int, int]]:
+        """With `ceil_mode`, a last window may hang over the end if it starts inside the input."""
+        margins = []
+        for n, width, span, stride in zip(
+            lengths, self.padding, self._spans(), self.stride, strict=True
+        ):
+            over = -(n + 2 * width - span) % stride
+            starts_inside = width + over < span
+            margins.append((width, width + over * (self.ceil_mode and starts_inside)))
+        return margins
+
+    def _settings(self) -> dict[str, Any]:
+        names = ("kernel_size", "stride", "padding", "ceil_mode")
+        return {name: vars(self)[name] for name in names}
+
+    def _describe(self) -> str:
+        return f"{self.kernel_size}, stride={self.stride}, padding={self.padding}"
+
+
+def _first_largest(earlier: Any, later: Any) -> Any:
+    return select((later > earlier) | np.isnan(later), later, earlier)
+
+
+class _MaxPool(_Pool):
+    def __init__(
+        self,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        dilation: Sizes = 1,
+        *,
+        ceil_mode: bool = False,
+    ) -> None:
+        super().__init__(kernel_size, stride, padding, dilation, ceil_mode)
+
+    def _forward(self, x: Any) -> Any:
+        """Of equal values the first takes all the gradient, where `np.max` would share it."""
+        x = padded(x, self._margins(x.shape[1:-1]), constant_values=-np.inf)
+        for axis in reversed(range(self._axes)):
+            if (taps := self._taps(x, axis)) is not None:
+                x = functools.reduce(_first_largest, taps)
+            else:
+                windows, along = self._windows(x, axis), 2 + axis
+                places = np.argmax(windows, along, keepdims=True)
+                x = np.take_along_axis(windows, places, along).squeeze(along)
+        return x
+
+    def _settings(self) -> dict[str, Any]:
+        return super()._settings() | {"dilation": self.dilation}
+
+
+class _AvgPool(_Pool):
+    def __init__(
+        self,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+    ) -> None:
+        super().__init__(kernel_size, stride, padding, 1, ceil_mode)
+        self.count_include_pad, self.divisor_override = bool(count_include_pad), divisor_override
+        if divisor_override is not None:
+            self.divisor_override = count(divisor_override, "divisor_override")
+
+    def _forward(self, x: Any) -> Any:
+        lengths = x.shape[1:-1]
+        margins, divisor = self._margins(lengths), np.ones((), x.dtype)
+        x = padded(x, margins)
+        for axis, (length, (width, _)) in enumerate(zip(lengths, margins, strict=True)):
+            taps = self._taps(x, axis)
+            x = (
+                functools.reduce(operator.add, taps)
+                if taps
+                else self._windows(x, axis).sum(2 + axis)
+            )
+            # How many of each window's places count.
+            starts = np.arange(x.shape[1 + axis]) * self.stride[axis] - width
+            low, high = (-width, length + width) if self.count_include_pad else (0, length)
+            counts = np.minimum(starts + self.kernel_size[axis], high) - np.maximum(starts, low)
+            divisor = divisor[..., None] * counts.astype(x.dtype)
+        return x / (self.divisor_override or divisor[..., None])
+
+    def _settings(self) -> dict[str, Any]:
+        names = ("count_include_pad", "divisor_override")
+        return super()._settings() | {name: vars(self)[name] for name in names}
+
+
+class MaxPool1d(_MaxPool):
+    """The largest value in each window of (rows, channels, length).
+
+    >>> nn.MaxPool1d(2)([[[1.0, 3.0, 5.0, 4.0]]])
+    tensor([[[3., 5.]]])
+    """
+
+    _axes = 1
+
+
+class MaxPool2d(_MaxPool):
+    """The largest value in each window of (rows, channels, height, width).
+
+    >>> nn.MaxPool2d(2)(np.ones((5, 8, 28, 28))).shape
+    (5, 8, 14, 14)
+    """
+
+    _axes = 2
+
+
+class AvgPool1d(_AvgPool):
+    """The mean of each window of (rows, channels, length).
+
+    >>> nn.AvgPool1d(2)([[[1.0, 3.0, 5.0, 4.0]]])
+    tensor([[[2. , 4.5]]])
+    """
+
+    _axes = 1
+
+
+class AvgPool2d(_AvgPool):
+    """The mean of each window of (rows, channels, height, width).
+
+    >>> nn.AvgPool2d(7)(np.ones((5, 8, 7, 7))).shape
+    (5, 8, 1, 1)
+    """
+
+    _axes = 2
+
+
+class Flatten(Module):
+    """Join the axes from `start_dim` to `end_dim` into one. By default, all but the rows.
+
+    >>> nn.Flatten()(np.ones((5, 8, 7, 7))).shape
+    (5, 392)
+    """
+
+    def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
+        self.start_dim, self.end_dim = operator.index(start_dim), operator.index(end_dim)
+
+    def forward(self, x: Any) -> Any:
+        x = ag.astensor(x)
+        first, last = (axis + x.ndim * (axis < 0) for axis in (self.start_dim, self.end_dim))
+        if not 0 <= first <= last < x.ndim:
+            raise ValueError(f"Flatten({self._describe()}) has no such axes in shape {x.shape}.")
+        return x.reshape(
+            *x.shape[:first], math.prod(x.shape[first : last + 1]), *x.shape[last + 1 :]
+        )
+
+    def _settings(self) -> dict[str, Any]:
+        return {"start_dim": self.start_dim, "end_dim": self.end_dim}
+
+    def _describe(self) -> str:
+        return f"{self.start_dim}, {self.end_dim}"
