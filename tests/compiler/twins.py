@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+import pytest
 
 import autograd_lite as ag
 from autograd_lite.core import tree
@@ -43,7 +44,7 @@ def replayed(function, *args, backend="native"):
         warnings.simplefilter("ignore", RuntimeWarning)
         jitted(*args)
         jitted(*args)
-        assert "1 compiled" in jitted.explain()
+        assert "1 compiled" in jitted.explain(), jitted.explain()
         return jitted(*args), jitted
 
 
@@ -60,3 +61,14 @@ def follows(function, change, *args):
     for _ in range(CALLS):
         assert_same(jitted(*args), after)
     return jitted
+
+
+def uncompiled(function, reason, change, *args):
+    """The same for a function that runs uncompiled, and says why."""
+    jitted, before = ag.jit(function), function(*args)
+    with pytest.warns(ag.JitWarning, match=reason or None):
+        assert_same([jitted(*args) for _ in range(CALLS)], [before] * CALLS)
+    change()
+    after = function(*args)
+    assert not np.array_equal(values(before), values(after))
+    assert_same([jitted(*args) for _ in range(CALLS)], [after] * CALLS)

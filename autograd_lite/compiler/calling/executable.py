@@ -33,7 +33,6 @@ class Executable:
         self.program = simplify(outline(effects.program))
         self.native: NativeFunction | None = None
         self.replayed_because: str | None = None
-        self.snapshot = None
         self._stretches: list[NativeFunction] = []
         self._in_numpy = self.program.operations
         if backend != "native":
@@ -46,15 +45,16 @@ class Executable:
         if self.replayed_because:
             self._run = Replay(self.program)
             return
-        from ..native.runtime.snapshot import snapshot
-
         self._in_numpy = []
         if function.is_all_native(self.program):
-            self.native = function.NativeFunction(self.program, effects.donors, effects.state)
+            self.native = function.NativeFunction(self.program, effects.overwrites, effects.state)
             self._stretches.append(self.native)
         else:
             self._run = self._mixed(self.program)
-        self.snapshot = snapshot if self._stretches else None
+
+    @property
+    def has_native_code(self) -> bool:
+        return bool(self._stretches)
 
     def _mixed(self, program: Program, spare: Collection[Value] = ()) -> Run:
         """Replace each longest stretch of native operations by one call."""

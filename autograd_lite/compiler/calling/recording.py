@@ -1,160 +1,185 @@
-"""Runs a function once for real, and keeps all that a replay of that call needs."""
+"""Records a call in two runs: the real one, which is watched, and a rehearsal on stand-ins.
 
-from collections.abc import Callable, Hashable
+The real run gets the caller's own arguments, so its result and its effects are the function's,
+whatever it does. Only a call that proved pure is rehearsed, and nothing of a rehearsal remains.
+"""
+
+import contextlib
+import functools
+import warnings
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from ... import random
-from ...core import Tensor, observing, tree
-from ..guards.guards import BY_VALUE, Guard
-from ..guards.reach import Reach, Unreplayable
+from ...core import Snapshot, Tensor, observing, tree
+from ..guards import guards
+from ..guards.guards import Guard, first_broken, same
 from ..guards.watch import Watch
-from ..program.program import frozen
-from ..tracing.effects import Effects
-from ..tracing.leftovers import replace_everywhere
-from ..tracing.recorder import External, Recorder
-from ..tracing.stand_in import StandIn, real, stand_in
-from ..tracing.substitution import Substitution
+from ..tracing.disguise import disguised
+from ..tracing.effects import BY_VALUE, Effects
+from ..tracing.floating import warnings_repeat
+from ..tracing.recorder import External, Recorder, Refusal
+from ..tracing.stand_in import real, stand_in
 from .signature import Signature
 from .variables import Variables
 
+REPEATED_WARNING = "NumPy warns of its arithmetic, and every warning is to be shown"
 _CHEAP_TO_COPY = 16 * 1024  # bytes
+_AGREEMENT = 1e-3  # the two runs may round differently, since NumPy itself runs only in the first
 
 
 class Recording:
-    """It has `effects` and `variables` if it `is_complete`, which one with a `refusal` is not."""
+    """After the real run: what it `returned`, the `guards` on what it read, and any `refusal`.
+
+    A refusal is `passing` if the next call may well be different, as after set-up. Once
+    `rehearse` has succeeded there are `effects`, `variables` and `tensor_guards` too.
+    """
 
     def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
-        self.signature = Signature(args, kwargs)
-        self.guards: list[Guard] = []  # on Python state, as the call has left it
-        self.tensor_guards: list[Guard] = []  # on requires_grad, as the call found it
-        self.is_complete = False
-        self._recorder, self._watch = Recorder(), Watch()
-        self._arguments: dict[int, External] = {}
-        self._returned: Any = None
+        self.signature = signature = Signature(args, kwargs)
+        self.tensor_guards: list[Guard] = []
+        self._function, self.passing = function, False
+        own = [(getattr(function, "__name__", "f"), function), ("ag.random", random._state)]
+        self._watch = watch = Watch([*[(*root, False) for root in own], *signature.roots])
+        self.returned = watch.run(functools.partial(function, *args, **kwargs))
+        self.guards, self.refusal = watch.guards, watch.obstacle
+        self.was_watched = watch.saw_everything or bool(watch.obstacle)
+        self._after = Snapshot()
+        for tensor in watch.changed.values():
+            with contextlib.suppress(RuntimeError):  # it was made inside vmap, and ended with that
+                self._after.add(tensor)
+        if not signature.matches((args, kwargs), signature.leaves):
+            self.refusal = self.refusal or "it changes a list or dict among its arguments"
+        if not self.refusal and (subject := watch.changed_state()):
+            self.refusal, self.passing = _changes_state(subject), True
 
-        self._returned = self._run(function, args, kwargs)
-        if self._watch.obstacle:
-            self._recorder.refuse(self._watch.obstacle)
+    def rewind(self) -> None:
+        """Put every tensor back as it was before the call."""
+        self._watch.before.restore()
+
+    def wind_on(self) -> None:
+        """Put every tensor as the real run left it."""
+        self._after.restore()
+
+    def rehearse(self) -> None:
+        """Run the function again, from the same start, and write down its operations."""
+        recorder = self.recorder = Recorder(self._watch.watch_state)
+        self.rewind()
         try:
-            self._analyse(function)
-        except Unreplayable as error:
-            self._recorder.refuse(str(error))
-        self.refusal = self._recorder.refusal
-        self.externals = list(self._recorder.externals.values())
-        self.code = set(self._watch.scopes)
-        if self.refusal:
-            self._remove_stand_ins()
-
-    @property
-    def returned(self) -> Any:
-        if any(type(leaf) is StandIn for leaf in tree.flatten(self._returned)[0]):
-            return tree.map_leaves(self._real, self._returned)
-        return self._returned
-
-    def _run(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        leaves = list(self.signature.leaves)
-        for position in self.signature.dynamic:
-            leaf = leaves[position]
-            plain = not isinstance(leaf, Tensor)
-            leaves[position] = stand_in(leaf) if plain else leaf
-            self._arguments[position] = self._recorder.external(leaves[position])
-            if plain and leaf.flags.fnc and leaf.nbytes > _CHEAP_TO_COPY:
-                self._recorder.take_transposed(self._arguments[position])
-        substitution = Substitution((args, kwargs), leaves)
-        args, kwargs = substitution.value
-        try:
-            with observing(self._recorder), self._watch.running():
-                return function(*args, **kwargs)
+            returned = self._run_on_stand_ins(recorder)
+            written = [x.tensor for x in self.effects.writes]
+            rehearsed = returned, [tensor.detach() for tensor in written]
+        except Refusal as refusal:
+            self.refusal = str(refusal)
         except Exception as error:
-            if isinstance(error, TypeError) and any(type(x) is StandIn for x in leaves):
-                error.add_note("jit was recording, so array arguments were stand-ins for ndarrays.")
-            self._remove_stand_ins()
-            raise
+            self.refusal = f"it needs real arrays, and fails on jit's stand-ins with {error!r}"
         finally:
-            if substitution.changed():
-                self._recorder.refuse("it changes a list or dict among its arguments")
-                substitution.write_back(self._real)
+            recorder.before.restore()
+            self.wind_on()
+            self._undo_stores()
+        if not self.refusal and not _agree((self.returned, written), rehearsed):
+            self.refusal, self.passing = "two runs from one start gave different results", True
+        if not self.refusal and recorder.warnings:
+            self._allow_for_warnings()
 
-    def _real(self, leaf: Any) -> Any:
-        for position, external in self._arguments.items() if type(leaf) is StandIn else ():
-            if leaf is external.tensor:
-                return self.signature.leaves[position]
-        return real(leaf)
+    def _run_on_stand_ins(self, recorder: Recorder) -> Any:
+        signature, watch, leaves = self.signature, self._watch, list(self.signature.leaves)
+        by_identity = any(names.compares_identity for names, _ in watch.users_code)
+        arguments: dict[int, External] = {}
+        made: dict[int, Tensor] = {}
+        for position in signature.arrays:
+            leaf = leaves[position]
+            if not isinstance(leaf, Tensor):
+                leaves[position] = made.setdefault(
+                    id(leaf) if by_identity else position, stand_in(leaf)
+                )
+            external = arguments[position] = recorder.external(leaves[position])
+            large = leaves[position] is not leaf and leaf.nbytes > _CHEAP_TO_COPY
+            if large and leaf.flags.fnc and not external.transposed:
+                recorder.take_transposed(external)
+        recorder.arguments.update(external.value for external in arguments.values())
+        args, kwargs = nested = tree.unflatten(signature.structure, leaves)
+        passed = signature.variables_of(nested)
+        passed |= {id(leaves[position]): f"a{position}" for position in signature.arrays}
 
-    def _remove_stand_ins(self) -> None:
-        self._returned = self.returned
-        made = [x.tensor for x in self._arguments.values()] + [
-            x() for x in self._recorder.stand_ins
-        ]
-        replace_everywhere([(x, self._real(x)) for x in made if type(x) is StandIn])
-
-    def _reach(self, function: Callable[..., Any]) -> Reach:
-        roots = [(getattr(function, "__name__", "f"), function), ("ag.random", random._state)]
-        try:
-            return Reach(self._watch, [*roots, *self.signature.static])
-        except (TypeError, ValueError, LookupError, AttributeError, RuntimeError) as error:
-            raise Unreplayable(
-                f"an object that it reaches cannot be examined ({error!r})"
-            ) from error
-
-    def _analyse(self, function: Callable[..., Any]) -> None:
-        reach = self._reach(function)
-        if any(type(tensor) is StandIn for tensor, _ in reach.tensors.values()):
-            # It has stored an array. That may be set-up, so leave it to the next call to tell.
-            self._remove_stand_ins()
-            self.guards = self._reach(function).guards
-            return
-        self.guards = reach.guards
-        self.effects = Effects(self._recorder, self._returned, reach.visited)
-        if self._watch.formats and any(isinstance(x.what, str) for x in self.effects.results):
-            raise Unreplayable("it formats a tensor and returns text; format the result outside")
-        externals = self._recorder.externals.values()
-        self.guards = []  # should it have lost track of a tensor, they might never hold again
-        self.variables = Variables(self.signature, self._arguments, externals, reach.tensors)
-        self.guards = reach.guards
-        self.tensor_guards, self.is_complete = self.variables.guards, not self._recorder.refusal
-
-    def fingerprint(self) -> tuple[Hashable, ...]:
-        """Equal for two recordings only if one can stand for the other."""
-
-        def label(what: Any) -> Any:
-            if isinstance(what, External):
-                return self.variables.label(what)
-            return frozen(what) if isinstance(what, BY_VALUE) else id(what)
-
-        effects = self.effects
-        tensors = effects.inputs, effects.writes, effects.grads, effects.cleared, effects.flags
-        return (
-            *effects.program.fingerprint(),
-            *[tuple(map(label, group)) for group in tensors],
-            *[external.transposed for external in effects.inputs],
-            *[(result.kind, label(result.what)) for result in effects.results],
-            effects.structure,
+        with disguised(self._type_tests()), recorder.muting_warnings(), observing(recorder):
+            returned = self._function(*args, **kwargs)
+        if recorder.refusal:  # which the function has caught
+            raise Refusal(recorder.refusal)
+        if not signature.matches(nested, leaves):
+            raise Refusal("it changes a list or dict among its arguments")
+        self.effects = Effects(recorder, returned, watch.reach.visited, passed)
+        self.variables = Variables(
+            signature, arguments, recorder.externals.values(), watch.reach.tensors
         )
+        if by_identity:
+            self.variables.keep_plain_arrays_apart(watch.reach.visited)
+        if recorder.writes_under_views or any(x.kind == "view" for x in self.effects.results):
+            signature.require_layouts()
+        self.tensor_guards = self.variables.guards
+        return returned
 
-    def first_difference(self, other: tuple[Hashable, ...] | None) -> str:
-        """Where this recording parts from the one with the fingerprint `other`."""
-        if other is None or not self.is_complete:
-            return "what it stores"
-        operations = self.effects.program.operations
-        for value, mine, theirs in zip(operations, self.fingerprint()[1:], other[1:], strict=False):
-            if mine != theirs:
-                numbers = [arg.data for arg in value.args if arg.data is not None and not arg.shape]
-                return f"`{value.name}`" + "".join(f" with {number}" for number in numbers)
-        return "what it returns or stores"
+    def _allow_for_warnings(self) -> None:
+        """The program does not check what has warned now, since Python shows a warning once."""
+        subject, filters = "the warnings filter", warnings.filters
+        self.guards.append(guards.item(subject, lambda: vars(warnings), "filters", filters))
+        self.guards.append(guards.contents(subject, filters))
+        if warnings_repeat():
+            self.refusal = REPEATED_WARNING
 
-    def redo(self, run: Callable[..., Any], failed: Any) -> Any:
-        """Replace the call's effects and result by those of `run`, from the same start."""
-        result = failed
-        self.undo()
-        try:
-            result = run(*[self.signature.leaves[i] for i in self.signature.dynamic])
-        finally:
-            if result is failed:  # rounding has tipped a check that the function itself passed
-                self.undo()
-        return self.returned if result is failed else result
+    def _type_tests(self) -> list[tuple[dict[str, Any], str]]:
+        """The globals of the user's code, each with a built-in function that it names."""
+        found = []
+        for names, scope in self._watch.users_code:
+            found += [(scope, chain.names[0]) for chain in names.chains if len(chain.names) == 1]
+            mentioned = {name for chain in names.chains for name in chain.names}
+            if names.matches_classes and "Tensor" in mentioned:
+                raise Refusal("`case Tensor()` would take a stand-in for a Tensor; use isinstance")
+        return found
 
-    def undo(self) -> None:
-        """Put every tensor back as it was before the call. Doing so twice undoes that."""
-        for external in self.externals:
-            external.swap()
+    def _undo_stores(self) -> None:
+        """Storing the array that was there already went unseen, but now it was a stand-in."""
+        for guard in self.guards:
+            if guard.undo is not None and first_broken([guard]):
+                if guard.place is None or _holds_a_stand_in(guard.place):
+                    guard.undo()
+                self.refusal, self.passing = _changes_state(guard.subject), True
+
+
+def _holds_a_stand_in(place: tuple[Any, ...]) -> bool:
+    """If not, another thread has made the change, and that must stay."""
+    kind, holder, *key = place
+    held: Any
+    if kind == "contents":
+        held = list(holder.values() if isinstance(holder, dict) else holder)
+    else:
+        held = holder().get(*key) if kind == "item" else getattr(holder(), key[0], None)
+    return any(real(leaf) is not leaf for leaf in tree.flatten(held)[0])
+
+
+def _changes_state(subject: str) -> str:
+    return f"it changes Python state (`{subject}`); keep state in Tensors, or set it outside"
+
+
+def _agree(expected: Any, rehearsed: Any) -> bool:
+    """The last net: whatever else made the two runs differ shows in what they gave."""
+    (wanted, structure), (got, other_structure) = tree.flatten(expected), tree.flatten(rehearsed)
+    return structure == other_structure and all(map(_agree_on_leaf, wanted, map(real, got)))
+
+
+def _agree_on_leaf(wanted: Any, got: Any) -> bool:
+    if wanted is got or isinstance(wanted, Tensor) != isinstance(got, Tensor):
+        return wanted is got
+    wanted, got = (x._data if isinstance(x, Tensor) else x for x in (wanted, got))
+    if not all(isinstance(x, np.ndarray | np.generic) for x in (wanted, got)):
+        return not isinstance(wanted, BY_VALUE) or same(got, wanted)
+    if (wanted.shape, wanted.dtype) != (got.shape, got.dtype):
+        return False
+    if wanted.dtype.kind not in "fc" or np.array_equal(wanted, got):
+        return bool(np.array_equal(wanted, got))
+    with np.errstate(all="ignore"):
+        scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
+        tolerance = max(_AGREEMENT, 16 * np.finfo(wanted.dtype).eps) * float(scale)
+        return bool(np.allclose(got, wanted, rtol=0, atol=tolerance, equal_nan=True))

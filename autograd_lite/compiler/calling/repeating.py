@@ -7,21 +7,23 @@ from typing import Any
 import numpy as np
 
 from ...core import Tensor, as_operand, tree
-from .entry import MISS, Entry
-from .runner import Runner
-from .signature import is_dynamic
+from ...core.graph import leads_to_leaf
+from .dispatcher import Dispatcher
+from .launcher import Launcher
+from .signature import flatten_arguments, is_array
+from .version import MISS
 
 _SECONDS_PER_CALL = 0.05  # native code does not see Ctrl-C, so it must come back this often
 
 
 def scan(
     jitted: Callable[..., Any],
-    find: Callable[..., Entry | None],
+    dispatcher: Dispatcher,
     bound: tuple[Any, ...],
     sequences: tuple[Any, ...],
     shared: tuple[Any, ...],
 ) -> Any:
-    """Stack `jitted(*bound, *rows, *shared)`, where `find` gives the entry for a call."""
+    """Stack `jitted(*bound, *rows, *shared)`."""
     sequences = tuple(map(as_operand, sequences))
     lengths = {sequence.shape[0] if sequence.ndim else 0 for sequence in sequences}
     if len(lengths) != 1 or 0 in lengths:
@@ -30,15 +32,18 @@ def scan(
             f"{[sequence.shape for sequence in sequences]}."
         )
     natively = all(type(sequence) is np.ndarray for sequence in sequences)
-    natively &= not any(map(is_dynamic, tree.flatten(bound)[0]))
+    natively &= not any(map(is_array, flatten_arguments((bound, {}))[0]))
     dense: dict[int, Any] = {}  # so that an awkward layout is copied once, not for each call
     pieces, start = [], 0
     while start < len(sequences[0]):
         args = (*bound, *[sequence[start, ...] for sequence in sequences], *shared)
-        entry, done = find(args, {}) if natively else None, 0
-        if entry and entry.runner and entry.runner.most_sequences >= len(sequences):
+        version, shelf = (natively and dispatcher.find(args, {})) or (None, None)
+        launcher, done = version.launcher if version else None, 0
+        if version and shelf and launcher and launcher.most_sequences >= len(sequences):
             rest = [sequence[start:] for sequence in sequences]
-            done, stacked = _repeat(entry.runner, rest, entry.arrays(args, {}), dense)
+            done, stacked = _repeat(launcher, rest, version.passed(args, {}), dense)
+            dispatcher.use(version, shelf)
+            shelf.demand.served += done
         pieces.append(stacked if done else _map(_as_row, jitted(*args)))
         start += done or 1
     if len(pieces) == 1:
@@ -49,12 +54,12 @@ def scan(
 
 
 def _repeat(
-    runner: Runner, sequences: list[Any], arrays: Any, dense: dict[int, Any]
+    launcher: Launcher, sequences: list[Any], arrays: Any, dense: dict[int, Any]
 ) -> tuple[int, Any]:
     """Take some steps in one native call. Returns how many passed their checks, and the results."""
     if arrays is MISS:  # another thread has just changed something
         return 0, None
-    rows = [sequence[: runner.steps_per_call] for sequence in sequences]
+    rows = [sequence[: launcher.steps_per_call] for sequence in sequences]
     shared = list(arrays[len(rows) :])
     for position, array in enumerate(shared):
         if type(array) is np.ndarray and not (array.flags.forc and array.flags.aligned):
@@ -62,9 +67,9 @@ def _repeat(
                 dense[position] = array.copy()
             shared[position] = dense[position]
     count, began = len(rows[0]), time.perf_counter()
-    done, stacked = runner.repeater(len(rows))(count, *rows, *shared)
+    done, stacked = launcher.repeater(len(rows))(count, *rows, *shared)
     seconds = max(time.perf_counter() - began, 1e-7)
-    runner.steps_per_call = max(1, int(count * _SECONDS_PER_CALL / seconds))
+    launcher.steps_per_call = max(1, int(count * _SECONDS_PER_CALL / seconds))
     return done, stacked if done == count else _map(lambda results: results[:done], stacked)
 
 
@@ -73,4 +78,8 @@ def _map(function: Callable[[Any], Any], results: Any) -> Any:
 
 
 def _as_row(result: Any) -> Any:
-    return result.detach()[None] if isinstance(result, Tensor) else np.array(result)[None]
+    """A copy, since a later step may update what this one returned."""
+    if not isinstance(result, Tensor):
+        return np.array(result)[None]
+    live = result._node is not None and leads_to_leaf([result._node])
+    return np.stack([result if live else result.detach()])

@@ -1,11 +1,13 @@
 """Writes the Python that makes a call's result out of the program's outputs, o0, o1, ..."""
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from ...core import Node, Primitive, tree, wrap
+from ...core import Node, Primitive, enable_grad, tree, wrap
+from ...core.views import viewing
 from ..program.program import Value
 from ..tracing.effects import Result
 from ..tracing.stand_in import StandIn
@@ -26,6 +28,7 @@ class ResultCode:
         self._effects, self._variables = effects, variables = recording.effects, recording.variables
         self._source, self._jit = recording.signature.source, jit
         self._source.namespace.update(wrap=wrap, Node=Node, SPENT=_SPENT)
+        self.first: list[str] = []  # while the arguments are still as they were given
         self.before: list[str] = []
         self.after: list[str] = []
         # What backward may go on to: the array and the node of each input and earlier live result.
@@ -42,10 +45,11 @@ class ResultCode:
             )
 
         order = {value: number for number, value in enumerate(effects.program.operations)}
-        live = [result for result in effects.results if result.kind == "live"]
+        bases = [result.what[0] for result in effects.results if result.kind == "view"]
+        live = [result for result in (*bases, *effects.results) if result.kind == "live"]
         live.sort(key=lambda result: order.get(effects.program.outputs[result.what], -1))
-        names: dict[int, str] = {}
-        for result in (*live, *effects.results):
+        names = self._names = dict[int, str]()
+        for result in (*live, *bases, *effects.results):
             if id(result) not in names:
                 names[id(result)] = self._variable(f"r{len(names)}", result)
         self.expression = self._nested(effects.structure, (names[id(x)] for x in effects.results))
@@ -57,8 +61,14 @@ class ResultCode:
         kind, what, is_scalar = result
         if kind == "static":
             return self._source.name(what)
-        if kind == "state":
+        if kind == "passed":
+            self.first.append(f"{name} = {what}")
+        elif kind == "state":
             self.before.append(f"{name} = {self._variables[what]}")
+        elif kind == "view":
+            base, *way = what
+            again = functools.partial(_view_again, *way)
+            self.after.append(f"{name} = {self._source.name(again)}({self._names[id(base)]})")
         elif kind == "grad":
             self.after.append(f"{name} = {self._variables[what]}._grad")
         elif kind == "plain":
@@ -96,6 +106,13 @@ class ResultCode:
         if keys is None:
             return f"{name(kind)}({inside})"
         return f"{name(tree.from_items)}({name(kind)}, {{{inside}}})"
+
+
+def _view_again(steps: list[Any], writable: bool, grad_enabled: bool, source: Any) -> Any:
+    with enable_grad(grad_enabled):
+        for step, params in steps:
+            source = viewing(source, step, writable, **params)
+    return source
 
 
 def _stacked(result: Result) -> str:

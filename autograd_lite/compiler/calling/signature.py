@@ -1,5 +1,8 @@
 """A call's arguments: which are arrays that may vary, and code that tests a later call's."""
 
+import types
+import weakref
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,9 +10,11 @@ import numpy as np
 from ...core import Tensor, current_mode, tree
 from ..guards.guards import same
 from ..program.program import signature
+from ..tracing.nesting import branches, flatten
 from .source import Source
 
-_PLAIN = (np.ndarray, np.memmap, np.float32, np.float64)
+_PLAIN = frozenset({np.ndarray, np.memmap, np.float32, np.float64})
+_HELD_STRONGLY = (type, types.MethodType, types.FunctionType, types.ModuleType, np.ndarray)
 
 
 class Test(NamedTuple):
@@ -17,57 +22,139 @@ class Test(NamedTuple):
     subject: str  # what it is about, in the user's words
 
 
-def is_dynamic(leaf: Any) -> bool:
-    return isinstance(leaf, Tensor) or (type(leaf) in _PLAIN and leaf.dtype.kind in "fiub")
+def is_array(leaf: Any) -> bool:
+    return (type(leaf) in _PLAIN and leaf.dtype.kind in "fiubc") or isinstance(leaf, Tensor)
+
+
+def flatten_arguments(arguments: tuple[Any, Any]) -> tuple[list[Any], tree.Structure]:
+    leaves, structure = tree.flatten(arguments)
+    return flatten(arguments, _is_an_agent) if _has_records(structure) else (leaves, structure)
+
+
+def _has_records(structure: tree.Structure) -> bool:
+    return structure is not None and (
+        hasattr(structure[0], "__dataclass_fields__") or any(map(_has_records, structure[2]))
+    )
+
+
+def _is_an_agent(value: object) -> bool:
+    """A dataclass with a model or a jitted method, such as a trainer, is an object and not data."""
+    if not tree.is_record(type(value)):
+        return False
+    members = [member for kind in type(value).__mro__ for member in vars(kind).values()]
+    jitted = any(callable(x) and hasattr(x, "explain") for x in members)
+    return jitted or any(
+        callable(x) and not hasattr(x, "__name__") for x in tree.fields_of(value).values()
+    )
+
+
+def outline(leaves: list[Any], structure: tree.Structure) -> tuple[Any, ...]:
+    """What calls with one signature have in common: nesting, shapes, types and switches."""
+    return structure, tuple(
+        [
+            (leaf.shape, leaf.dtype)
+            if is_array(leaf)
+            else leaf
+            if type(leaf) is bool
+            else type(leaf)
+            for leaf in leaves
+        ]
+    )
 
 
 class Signature:
-    """`lines` unpack `args` and `kwargs` into a0, a1, ..., one for each leaf, and test them."""
+    """`lines` unpack `args` and `kwargs` into a0, a1, ..., one for each leaf, and test them.
+
+    Nothing here keeps an argument alive, if it can be held weakly.
+    """
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.source = Source(current_mode=current_mode)
         self.lines: list[str | Test] = []
-        self.leaves: list[Any] = []
-        self.dynamic: list[int] = []  # the positions of the arrays among them
-        self.static: list[tuple[str, Any]] = []  # the others, each with its path
-        self._unpack("args", args, "args")
-        self._unpack("kwargs", kwargs, "kwargs")
+        self.leaves, self.structure = flatten_arguments((args, kwargs))
+        self.arrays: list[int] = []  # their positions among the leaves
+        self.passed: list[str] = []  # the variables that compiled code gets, the arrays first
+        self.roots: list[tuple[str, object, bool]] = []  # the other leaves, and classes
+        self._containers: list[str] = []  # their variables, in the order of the structure
+        self._count = 0
+        assert self.structure is not None
+        self._unpack("args", args, self.structure[2][0], "args")
+        self._unpack("kwargs", kwargs, self.structure[2][1], "kwargs")
         self.require(f"current_mode() == {self.source.name(current_mode())}", "no_grad")
 
     def require(self, expression: str, subject: str) -> None:
         self.lines.append(Test(expression, subject))
 
-    def _unpack(self, variable: str, value: Any, path: str) -> None:
-        name = self.source.name
-        if tree.is_record(type(value)):
-            self.require(f"type({variable}) is {name(type(value))}", f"the type of {path}")
-            self.lines.append(f"{variable} = {name(tree.fields_of)}({variable})")
-            value = tree.fields_of(value)
-        keys = list(value) if isinstance(value, dict) else range(len(value))
+    def require_layouts(self) -> None:
+        """For a call in which it matters whether a reshape is a view."""
+        for position in self.arrays:
+            leaf, variable = self.leaves[position], f"a{position}"
+            if isinstance(leaf, Tensor):
+                leaf, variable = leaf._data, f"{variable}._data"
+            if leaf.ndim > 1:
+                self.require(f"{variable}.strides == {leaf.strides}", "the layout of an argument")
+
+    def matches(self, arguments: Any, leaves: list[Any]) -> bool:
+        """Whether the nested `arguments` still have this structure, and those leaves."""
+        now, structure = flatten_arguments(arguments)
+        return structure == self.structure and all(a is b for a, b in zip(now, leaves, strict=True))
+
+    def variables_of(self, arguments: tuple[Any, Any]) -> dict[int, str]:
+        """By the id of each container in `arguments`, the variable that a later call has it in."""
+
+        def containers(value: Any, structure: tree.Structure) -> Iterator[int]:
+            if structure is not None:
+                yield id(value)
+                for _, item, inner in branches(value, structure):
+                    yield from containers(item, inner)
+
+        _, *found = containers(arguments, self.structure)
+        return dict(zip(found, self._containers, strict=True))
+
+    def _unpack(self, variable: str, value: Any, structure: tree.Structure, path: str) -> None:
+        if structure is None:
+            return self._leaf(variable, value, path)
+        name, parts = self.source.name, branches(value, structure)
+        self._containers.append(variable)
+        subscripted = isinstance(value, list | tuple | dict)
         tests = [] if variable == path else [f"type({variable}) is {name(type(value))}"]
-        tests.append(f"len({variable}) == {len(value)}" if value else f"not {variable}")
-        if value and isinstance(value, dict):
-            tests.append(f"list({variable}) == {name(keys)}")
+        if subscripted:
+            tests.append(f"len({variable}) == {len(value)}" if value else f"not {variable}")
+        elif hasattr(value, "__dict__"):
+            tests.append(f"list(vars({variable})) == {name(list(vars(value)))}")
+        if parts and isinstance(value, dict):
+            tests.append(f"list({variable}) == {name(list(value))}")
         self.require(" and ".join(tests), f"the structure of {path}")
-        for key in keys:
-            item, where = value[key], f"{path}[{key!r}]"
-            is_leaf = tree.flatten(item)[1] is None
-            target = f"a{len(self.leaves)}" if is_leaf else f"c{len(self.lines)}"
-            self.lines.append(f"{target} = {variable}[{key if type(key) is int else name(key)}]")
-            (self._leaf if is_leaf else self._unpack)(target, item, where)
+        self.roots.append((f"type({path})", type(value), False))
+        for key, item, inner in parts:
+            target = f"a{self._count}" if inner is None else f"c{len(self.lines)}"
+            index = key if type(key) is int else name(key)
+            fetch = f"{variable}[{index}]" if subscripted else f"getattr({variable}, {index})"
+            self.lines.append(f"{target} = {fetch}")
+            self._unpack(
+                target, item, inner, f"{path}[{key!r}]" if subscripted else f"{path}.{key}"
+            )
 
     def _leaf(self, variable: str, leaf: Any, path: str) -> None:
-        name = self.source.name
-        if is_dynamic(leaf):
-            self.dynamic.append(len(self.leaves))
+        name, position = self.source.name, self._count
+        self._count += 1
+        if is_array(leaf):
+            self.arrays.append(position)
+            self.passed.append(variable)
             array = f"{variable}._data" if isinstance(leaf, Tensor) else variable
             self.require(
                 f"type({variable}) is {name(type(leaf))} and {array}.shape == {leaf.shape} and "
                 f"({array}.dtype is {name(leaf.dtype)} or {array}.dtype == {name(leaf.dtype)})",
                 f"{path}, which was {signature(leaf)},",
             )
-        else:
-            self.static.append((path, leaf))
-            test = f"{variable} is {name(leaf)} or {name(same)}({variable}, {name(leaf)})"
-            self.require(test, f"{path}, a {type(leaf).__name__},")
-        self.leaves.append(leaf)
+            if isinstance(leaf, Tensor):
+                self.roots.append((f"type({path})", type(leaf), False))
+            return
+        weakly = bool(type(leaf).__weakrefoffset__) and not isinstance(leaf, _HELD_STRONGLY)
+        self.roots.append((path, leaf, weakly))
+        test = (
+            f"{variable} is {name(weakref.ref(leaf))}() is not None"
+            if weakly
+            else f"{variable} is {name(leaf)} or {name(same)}({variable}, {name(leaf)})"
+        )
+        self.require(test, f"{path}, a {type(leaf).__name__},")

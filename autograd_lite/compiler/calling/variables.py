@@ -1,11 +1,12 @@
 """How generated code finds each tensor from outside a call, and tests that it is as recorded."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable, Mapping
+
+import numpy as np
 
 from ...core import Tensor
 from ..guards.guards import Guard
-from ..guards.reach import Unreplayable
-from ..tracing.recorder import External, node_kind
+from ..tracing.recorder import External, Refusal, node_kind
 from ..tracing.stand_in import StandIn
 from .signature import Signature
 
@@ -79,13 +80,13 @@ class Variables(dict[External, str]):
         path = self._reached[id(tensor)][1] if fixed else "an argument"
         if external.grad_of is not None:
             if fixed:
-                raise Unreplayable(f"it reaches `{path}` as a .grad too")
+                raise Refusal(f"it reaches `{path}` as a .grad too")
             self[external] = f"{self[external.grad_of]}._grad"
             if self._distinct:
                 self._distinct.append(self[external])
         elif external not in self:
             if not fixed:
-                raise Unreplayable(
+                raise Refusal(
                     f"it uses a tensor of shape {tensor.shape} that comes neither from its "
                     "arguments nor from a variable that it names. If it rebinds that variable, "
                     "use .assign instead"
@@ -102,18 +103,23 @@ class Variables(dict[External, str]):
                 kind if external.node else f"{variable}._node is None", f"requires_grad of {path}"
             )
 
+    def keep_plain_arrays_apart(self, reached: Mapping[int, object]) -> None:
+        """For code with `is` in it: no two arrays are one, unless they were when recorded."""
+        name, leaves = self._signature.source.name, self._signature.leaves
+        others = {key for key, thing in reached.items() if type(thing) is np.ndarray}
+        if any(id(leaves[position]) in others for position in self._signature.arrays):
+            raise Refusal("it uses `is`, and an array argument is one that it reaches by name too")
+        plain = [f"id({v})" for x, v in self.items() if type(x.tensor) is StandIn]
+        if plain and len(plain) + len(others) > 1:
+            identities = f"{{{', '.join(plain)}}} - {name(others)}"
+            self._signature.require(f"len({identities}) == {len(plain)}", "which arrays are passed")
+
     def array(self, external: External) -> str:
         if external.transposed:
             return f"{self[external]}_T"
         return self[external] if type(external.tensor) is StandIn else f"{self[external]}._data"
 
-    def label(self, external: External) -> Hashable:
-        """The same in two recordings if they mean the same tensor."""
-        if external.grad_of is not None:
-            return "grad", self.label(external.grad_of)
-        return id(external.tensor) if id(external.tensor) in self._reached else self[external]
-
 
 def _keeps_kind(tensor: Tensor, kind: str, path: str) -> Guard:
-    place = "field", tensor, "_node"
+    place = "field", lambda: tensor, "_node"
     return Guard(f"requires_grad of {path}", lambda: node_kind(tensor._node) == kind, place)

@@ -2,16 +2,18 @@
 
 import operator
 import types
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ..program.program import frozen
+from ..tracing.effects import BY_VALUE
 
-BY_VALUE = (int, float, complex, str, bytes, range, slice, np.number, np.bool_, np.dtype)
 MISSING = object()
+Table = Callable[[], dict[Any, Any]]
+"""Gives a dict when asked, so that a guard need not keep the dict's owner alive."""
 
 
 def same(now: Any, then: Any) -> bool:
@@ -19,45 +21,62 @@ def same(now: Any, then: Any) -> bool:
         return now is then
     if isinstance(now, types.MethodType):  # made anew each time that it is named
         return now.__func__ is then.__func__ and now.__self__ is then.__self__
+    if type(now) is tuple:
+        return len(now) == len(then) and all(map(same, now, then))
     return isinstance(now, BY_VALUE) and frozen(now) == frozen(then)
-
-
-def _kept(now: Any, then: Any) -> bool:
-    """An equal string may be a tensor's values that the function has formatted and stored."""
-    return now is then or (not isinstance(then, str) and same(now, then))
 
 
 @dataclass(eq=False, slots=True)
 class Guard:
-    """`place` says which memory decides the test, if that is known. See `Snapshot`."""
+    """`holds()` is the test. Two things can spare it, since they are quicker.
+
+    place:    which memory decides the test, for `glance`.
+    reading:  `(read, arguments, value)`; the guard holds if `read(*arguments) is value`.
+    """
 
     subject: str  # in the user's words
     holds: Callable[[], bool]
     place: tuple[Any, ...] | None = None
+    reading: tuple[Callable[..., Any], tuple[Any, ...], Any] | None = None
+    undo: Callable[[], object] | None = None  # makes it hold again
 
 
-def item(subject: str, table: dict[Any, Any], key: Any) -> Guard:
-    value = table[key]
-    return Guard(subject, lambda: _kept(table.get(key, MISSING), value), ("item", table, key))
-
-
-def absent(subject: str, table: dict[str, Any], names: Collection[str] | None) -> Guard:
-    """None of `names` is added to `table`; or no name at all."""
-    present = set(table)
-
-    def holds() -> bool:
-        added = table.keys() - present
-        return not added or (names is not None and added.isdisjoint(names))
-
-    return Guard(subject, holds, ("size", table))
-
-
-def field(subject: str, owner: Any, name: str) -> Guard:
-    """For an attribute that is stored in the object itself, and not in a dict."""
-    value = getattr(owner, name, MISSING)
+def item(subject: str, table: Table, key: Any, value: Any) -> Guard:
+    """`table()[key]` is `value`, which may be MISSING."""
     return Guard(
-        subject, lambda: _kept(getattr(owner, name, MISSING), value), ("field", owner, name)
+        subject,
+        lambda: same(table().get(key, MISSING), value),
+        ("item", table, key),
+        undo=lambda: table().pop(key) if value is MISSING else table().update({key: value}),
     )
+
+
+def absent(subject: str, table: Table, names: Callable[[str], bool], refillable: bool) -> Guard:
+    """No key is added that `names` accepts. Nobody clears and refills a class or a module."""
+    present = set(table())
+    return Guard(
+        subject, lambda: not any(map(names, table().keys() - present)), ("keys", table, refillable)
+    )
+
+
+def field(subject: str, owner: Callable[[], Any], name: str, value: Any) -> Guard:
+    """For an attribute that is stored in the object itself, and not in a dict."""
+    return Guard(
+        subject,
+        lambda: same(getattr(owner(), name, MISSING), value),
+        ("field", owner, name),
+        undo=lambda: setattr(owner(), name, value),
+    )
+
+
+def in_class(kind: type, guard: Guard) -> Guard:
+    """`guard`, which is about the dict of a class. Only `setattr` may write to that."""
+    return Guard(guard.subject, guard.holds, ("in_class", kind, guard.place))
+
+
+def reading(subject: str, read: Callable[..., Any], *arguments: Any) -> Guard:
+    value = read(*arguments)
+    return Guard(subject, lambda: same(read(*arguments), value), reading=(read, arguments, value))
 
 
 def contents(subject: str, container: Any) -> Guard:
@@ -65,15 +84,21 @@ def contents(subject: str, container: Any) -> Guard:
         return [*container, *(container.values() if isinstance(container, Mapping) else ())]
 
     def holds() -> bool:
+        if len(container) != length:
+            return False
         now = listed()
-        return len(now) == len(then) and (
-            all(map(operator.is_, now, then)) or all(map(_kept, now, then))
-        )
+        return all(map(operator.is_, now, then)) or all(map(same, now, then))
 
-    then = listed()
-    return Guard(
-        subject, holds, ("contents", container) if type(container) in (list, dict) else None
-    )
+    def undo() -> None:
+        container.clear()
+        if isinstance(container, Mapping):
+            container.update(zip(then[:length], then[length:], strict=True))  # type: ignore[attr-defined]
+        else:
+            (container.update if isinstance(container, set) else container.extend)(then)
+
+    then, length = listed(), len(container)
+    place = ("contents", container) if type(container) in (list, dict) else None
+    return Guard(subject, holds, place, undo=undo)
 
 
 def elements(subject: str, array: np.ndarray[Any, Any]) -> Guard:
@@ -88,7 +113,7 @@ def elements(subject: str, array: np.ndarray[Any, Any]) -> Guard:
     return Guard(subject, holds)
 
 
-def first_broken(guards: Sequence[Guard]) -> Guard | None:
+def first_broken(guards: Iterable[Guard]) -> Guard | None:
     guard = None
     try:
         for guard in guards:
@@ -99,32 +124,31 @@ def first_broken(guards: Sequence[Guard]) -> Guard | None:
     return None
 
 
-class Guards:
-    """All the guards of one recording.
+class PlacedGuards:
+    """Guards that have a place.
 
     `at_a_glance()` is true only if the memory behind them is as it was when they last held, which
     native code sees far sooner than Python could. `hold()` is the full test.
     """
 
-    def __init__(self, guards: Sequence[Guard]) -> None:
-        self.all = list(guards)
-        self.unplaced = [guard for guard in guards if guard.place is None]
+    def __init__(self, guards: Collection[Guard], natively: bool) -> None:
         self.at_a_glance: Callable[[], bool] = bool
-        self.snapshot: Callable[[list[Any]], Callable[[], bool]] | None = None
-        self._placed = [guard for guard in guards if guard.place is not None]
-        self._suspects: list[Guard] = []
+        self._guards, self._natively = guards, natively
+        self._last_broken: list[Guard] = []
         self._passes = 0
 
     def hold(self) -> bool:
-        """Test the guards that have a place."""
-        if first_broken(self._suspects):
+        if first_broken(self._last_broken):
             return False
-        # Memory may keep changing harmlessly, so each new snapshot waits twice as long.
-        due = self.snapshot is not None and self._passes.bit_count() == 1
-        glance = self.snapshot([x.place for x in self._placed]) if self.snapshot and due else None
-        if broken := first_broken(self._placed):
-            self._suspects = [broken]
+        newer = None
+        # Memory may keep changing harmlessly, so each new glance waits twice as long.
+        if self._natively and self._passes.bit_count() == 1:
+            from .glance import glance  # late, because LLVM is slow to import
+
+            newer = glance([guard.place for guard in self._guards if guard.place])
+        if broken := first_broken(self._guards):
+            self._last_broken = [broken]
             return False
         self._passes += 1
-        self.at_a_glance = glance or self.at_a_glance
+        self.at_a_glance = newer or self.at_a_glance
         return True

@@ -1,194 +1,247 @@
-"""Notes which Python code runs during a recording, and so which names the function can use."""
+"""Watches a real call: which code runs, what it can read, and whether it is pure."""
 
-import dis
+import contextvars
 import functools
 import gc
-import linecache
-import os
-import random
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from types import CodeType, FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-ENGINE = __name__.partition(".")[0]
-_LIBRARIES = frozenset({ENGINE, "numpy", "scipy", "pandas"})
-_REFLECTION = frozenset(
-    {"getattr", "hasattr", "vars", "dir", "__dict__", "__getattribute__", "__reduce_ex__"}
-    | {"attrgetter", "methodcaller"}
-)
-_THREAD_STARTS = ("threading.start", "concurrent.futures.thread.submit")
-_STANDARD_FOLDER = os.path.dirname(os.__file__)
+from ...core import Observer, Primitive, Snapshot, Tensor, observing
+from ..tracing.floating import current_settings
+from ..tracing.origins import Origin, calling_line, origin_of, package_of
+from ..tracing.recorder import MOST_OPERATIONS, Refusal
+from . import guards, purity
+from .guards import Guard, first_broken
+from .names import Names, names_in
+from .profiling import call_with_hook
+from .purity import Treatment
+from .reach import Reach
+
+Roots = Iterable[tuple[str, object, bool]]  # a path, an object, and whether to hold it weakly
 
 
-def package_of(module: Any) -> str:
-    return str(module).partition(".")[0]
+class _Code:
+    """A piece of code that has run, and what is still to be noted on each call of it."""
+
+    __slots__ = ("code", "parameters", "reflective", "scope")
+
+    def __init__(self, frame: FrameType, names: Names | None) -> None:
+        self.code, self.scope = frame.f_code, frame.f_globals
+        self.reflective = bool(names and names.reflective)
+        self.parameters = dict(names.of_parameters) if names else {}
 
 
-def is_library(module: Any) -> bool:
-    """Whether a module of this name is taken to be unchanging, and to ignore users' attributes."""
-    return package_of(module) in _LIBRARIES
+class Watch(Observer):
+    """After `run`, either there is an `obstacle`, or the `guards` cover all that the call read.
 
+    It is an observer so that it learns which tensors change, and so that jitted functions inside
+    the call run their Python.
+    """
 
-def is_standard(module: Any) -> bool:
-    root = package_of(module)
-    path = getattr(sys.modules.get(root), "__file__", None) or _STANDARD_FOLDER
-    return root in sys.stdlib_module_names and path.startswith(_STANDARD_FOLDER)
-
-
-def calling_line() -> str:
-    """Where the innermost user code stands now, and the jitted function's line that led there."""
-    places = []
-    frame: FrameType | None = sys._getframe()
-    while (
-        frame is not None
-        and frame.f_globals.get("__name__") != f"{ENGINE}.compiler.calling.recording"
-    ):
-        if not is_foreign(frame.f_globals.get("__name__")):
-            path, line = frame.f_code.co_filename, frame.f_lineno
-            places.append(
-                f"{path}, line {line}: {linecache.getline(path, line).strip()}".rstrip(": ")
-            )
-        frame = frame.f_back
-    return "; by way of ".join(dict.fromkeys(places[-1:] + places[:1])) or "in a library"
-
-
-def user_stack_level() -> int:
-    """The caller's `stacklevel` for a warning about the innermost user code."""
-    frame, level = sys._getframe(1), 1
-    while frame.f_back and is_foreign(frame.f_globals.get("__name__")):
-        frame, level = frame.f_back, level + 1
-    return level
-
-
-def is_foreign(module: Any) -> bool:
-    return is_library(module) or is_standard(module)
-
-
-class Names(NamedTuple):
-    globals: frozenset[str]
-    attributes: frozenset[str]
-    methods: frozenset[str]  # attributes that are only ever called
-    modules: frozenset[str]
-    reflective: bool  # it may use any attribute of the objects that it holds
-
-
-@functools.lru_cache(maxsize=4096)
-def _names_in(code: CodeType) -> Names:
-    variables, attributes, methods, modules = set(), set(), {code.co_name}, set()
-    reflective = not _REFLECTION.isdisjoint(code.co_names)
-    for op in dis.get_instructions(code):
-        reflective |= op.opname == "MATCH_CLASS"
-        if op.opcode not in dis.hasname:
-            continue
-        if op.opname.endswith(("_GLOBAL", "LOAD_NAME")):
-            variables.add(op.argval)
-        elif op.opname == "IMPORT_NAME":
-            modules.add(op.argval)
-        elif op.opname == "LOAD_METHOD" or "NULL|self" in op.argrepr:  # in Python 3.11, and later
-            methods.add(op.argval)
-        else:
-            attributes.add(op.argval)
-    return Names(
-        frozenset(variables),
-        frozenset(attributes),
-        frozenset(methods),
-        frozenset(modules),
-        reflective,
-    )
-
-
-class Watch:
-    def __init__(self) -> None:
-        self.scopes: dict[tuple[CodeType, int], tuple[dict[str, Any], Names]] = {}  # of user code
-        self.attributes: set[str] = set()
-        self.methods: set[str] = set()
-        self.formats = False  # whether a tensor was turned into text
-        self.reflected: dict[int, Any] = {}  # objects that reflective code has held
-        self.obstacle: str | None = None  # something that happened and that cannot be replayed
-        self._reflective: dict[tuple[CodeType, int], bool] = {}
+    def __init__(self, roots: Roots) -> None:
+        self.reach = Reach()
+        self.guards: list[Guard] = []  # on Python's state as it was before the call
+        self.obstacle: str | None = None
+        self.saw_everything = False
+        self.before = Snapshot()  # of the tensors that the call changed
+        self.changed: dict[int, Tensor] = {}
+        self.users_code: list[tuple[Names, dict[str, Any]]] = []  # each with its globals
+        self._roots = roots
         self._ignored: dict[int, CodeType] = {}
-        self._importing = 0
+        self._noted: dict[tuple[int, int], _Code] = {}
+        self._nested: set[int] = set()  # the code of functions that the call itself can make
+        self._skipped: FrameType | None = None
+        self._operations = self._probes = 0
+        self._changed_variable: str | None = None
 
-    def uses(self, name: str, value: Any) -> bool:
-        """Whether the code that ran may have used an attribute of this name and value."""
-        can_be_called = callable(value) or hasattr(type(value), "__get__")
-        return name in self.attributes or (can_be_called and name in self.methods)
-
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        before, previous = _numpy_generator_state(), sys.getprofile()
-        collecting = gc.isenabled()
+    def run(self, call: Callable[[], Any]) -> Any:
+        self._attempt(self._add_roots)
+        generator, collecting = _numpy_generator_state(), gc.isenabled()
         gc.disable()  # it would run finalisers and callbacks that are no part of the function
-        sys.setprofile(self._event)
         try:
-            yield
+            with observing(self):
+                context = contextvars.copy_context()
+                result = call_with_hook(self._hook(), functools.partial(self._probed, call))
+                now = contextvars.copy_context()
         finally:
-            if hasattr(previous, "enable"):  # cProfile installs itself from C
-                previous.enable()  # type: ignore[union-attr]
-            else:
-                sys.setprofile(previous)
             if collecting:
                 gc.enable()
-        if before not in (None, _numpy_generator_state()):
+        self.saw_everything = self._probes == 2
+        changed = [x.name for x in now if not guards.same(now[x], context.get(x, guards.MISSING))]
+        self._changed_variable = next(iter(changed), None)
+        if generator not in (None, _numpy_generator_state()):
             self.obstacle = "it draws from NumPy's global generator; ag.random compiles"
+        ran = {*self._ignored, *[key for key, _ in self._noted]}
+        self.guards = self.reach.guards(lambda code: id(code) in ran)
+        return result
 
-    def _event(self, frame: FrameType, event: str, detail: Any) -> None:
-        if id(frame.f_code) in self._ignored:  # nearly always, so this has to be quick
-            return
-        code, scope = frame.f_code, frame.f_globals
-        if code.co_name == "_find_and_load":  # a first import does not happen again
-            self._importing += (event == "call") - (event == "return")
-        if self._importing:
-            return
-        if event == "c_call":
-            generator = isinstance(detail.__self__, random.Random) and detail.__name__ != "getstate"
-            if generator or detail is os.urandom:
-                self.obstacle = f"it draws from a generator other than ag.random ({calling_line()})"
+    def changed_state(self) -> str | None:
+        """Something in Python that the call has changed, if there is any."""
+        broken = first_broken([*self.guards, *self.reach.memos])
+        return broken.subject if broken else self._changed_variable
+
+    def watch_state(self, function: Callable[..., Any]) -> Callable[[], str | None]:
+        """A function that names what has changed, from now on, in the reach of `function`.
+
+        It knows the names of the code that has run so far, so `function` should have run once.
+        """
+        reach = Reach()
+        reach.add_root(function, getattr(function, "__name__", "f"))
+        for noted in list(self._noted.values()):
+            if purity.treatment(noted.scope.get("__name__")) is not Treatment.C_CALLS:
+                names = names_in(noted.code)
+                reach.add_names([x for group in names.of_parameters.values() for x in group])
+                reach.add_code(noted.code, names)
+        found = reach.guards(lambda code: True)
+        return lambda: broken.subject if (broken := first_broken(found)) else None
+
+    # What the engine reports
+
+    def accessed(self, tensor: Tensor, what: str) -> None:
+        if what != "get grad":
+            self.before.add(tensor)
+            self.changed[id(tensor)] = tensor
+
+    def operation(
+        self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any], result: Any
+    ) -> None:
+        self._operations += 1
+        if self._operations == MOST_OPERATIONS:
+            self._stop(f"it has over {MOST_OPERATIONS:,} operations; write the loop with ag.scan")
+
+    # What Python reports
+
+    def _add_roots(self) -> None:
+        actions, reading = np.geterr(), (current_settings, (), current_settings())
+        errstate = Guard("np.errstate", lambda: np.geterr() == actions, reading=reading)
+        self.reach.add_guard("errstate", errstate)
+        for path, thing, weakly in self._roots:
+            self.reach.add_root(thing, path, weakly)
+
+    def _probed(self, call: Callable[[], Any]) -> Any:
+        """At a debugger's prompt the hook gets no events, and the call may also take it away."""
+        _probe()
+        result = call()
+        _probe()
+        return result
+
+    def _hook(self) -> Callable[[FrameType, str, Any], None]:
+        ignored, attempt, note = self._ignored, self._attempt, self._note_event
+
+        def hook(frame: FrameType, event: str, detail: Any) -> None:
+            if id(frame.f_code) not in ignored:  # which is rare, so this has to be quick
+                attempt(note, frame, event, detail)
+
+        return hook
+
+    def _attempt(self, step: Callable[..., None], *arguments: Any) -> None:
+        """Nothing that goes wrong in here may reach the function."""
+        try:
+            if self.obstacle is None:
+                step(*arguments)
+        except Refusal as refusal:
+            self._stop(str(refusal))
+        except Exception as error:
+            self._stop(f"an object that it reaches cannot be examined ({error!r})")
+
+    def _stop(self, obstacle: str) -> None:
+        self.obstacle = self.obstacle or obstacle
+        if getattr(sys.getprofile(), "__module__", None) == __name__:
+            sys.setprofile(None)
+
+    def _note_event(self, frame: FrameType, event: str, detail: Any) -> None:
+        if self._skipped is not None:
+            if frame is self._skipped and event == "return":
+                self._skipped = None
+                if frame.f_code.co_name == purity.IMPORT and detail is None:
+                    raise Refusal(f"it tries an import that fails ({calling_line()})")
+        elif event == "c_call":
+            if contact := purity.contact_in_c(detail):
+                raise Refusal(f"{contact} ({calling_line()})")
         elif event in ("call", "return"):
-            if (code, id(scope)) not in self._reflective:
-                self._reflective[code, id(scope)] = self._note(code, scope)
-            if self._reflective[code, id(scope)]:
-                self._reflect(frame.f_locals.values())
-            caller = frame.f_back
-            if (
-                event == "return"
-                and caller
-                and self._reflective.get((caller.f_code, id(caller.f_globals)))
-            ):
-                self._reflect([detail])
+            noted = self._noted.get((id(frame.f_code), id(frame.f_globals)))
+            noted = noted or (self._note_code(frame) if event == "call" else None)
+            if noted is None:
+                return
+            if event == "call" and noted.parameters:
+                self._note_parameters(noted, frame.f_locals)
+            if noted.reflective:
+                self.reach.add_reflected(frame.f_locals.values())
+            if event == "return" and (caller := frame.f_back) is not None:
+                receiver = self._noted.get((id(caller.f_code), id(caller.f_globals)))
+                if receiver is not None and receiver.reflective:
+                    self.reach.add_reflected([detail])
 
-    def _reflect(self, held: Iterable[Any]) -> None:
-        for thing in held:
-            self.reflected[id(thing)] = thing
-            if type(thing) in (list, tuple, dict):  # which may be a temporary
-                items = thing.values() if type(thing) is dict else thing
-                self.reflected.update({id(item): item for item in items})
+    def _note_parameters(self, noted: _Code, variables: dict[str, Any]) -> None:
+        for parameter, names in list(noted.parameters.items()):
+            if not self.reach.add_names_of(variables.get(parameter), names):
+                del noted.parameters[parameter]
 
-    def _note(self, code: CodeType, scope: dict[str, Any]) -> bool:
-        """Take down the names of code that runs for the first time. Is it reflective?"""
+    def _note_code(self, frame: FrameType) -> _Code | None:
+        """Code is about to run for the first time."""
+        code, scope = frame.f_code, frame.f_globals
         module = scope.get("__name__")
-        if is_library(module) or str(module).startswith(("contextlib", "namedtuple_", "abc")):
+        treatment = purity.treatment(module)
+        if code is _probe.__code__:
+            self._probes += 1
+        elif treatment is Treatment.NOTHING:
             self._ignored[id(code)] = code
-            self.formats |= code.co_name in ("__repr__", "__str__", "__format__")
+        elif self._is_judged_whole(frame):
+            self._skipped = frame
+        elif contact := purity.contact_in_python(module, code.co_name):
+            raise Refusal(f"{contact} ({calling_line()})")
+        else:
+            names = None if treatment is Treatment.C_CALLS else names_in(code)
+            noted = self._noted[id(code), id(scope)] = _Code(frame, names)
+            if names is not None:
+                self._follow(frame, names, treatment is Treatment.EVERYTHING)
+            return noted
+        return None
+
+    def _follow(self, frame: FrameType, names: Names, with_globals: bool) -> None:
+        code, scope = frame.f_code, frame.f_globals
+        self._nested.update([id(x) for x in code.co_consts if isinstance(x, CodeType)])
+        reached = self.reach.add_code(code, names) or id(code) in self._nested
+        self._nested.add(id(code))
+        if not with_globals:
+            self.reach.add_names([name for chain in names.chains for name in chain.names[1:]])
+            return
+        self.reach.add_globals(names, scope, frame.f_builtins)
+        if origin_of(scope.get("__name__")) is Origin.USER:
+            self.users_code.append((names, scope))
+            if not reached and set(code.co_freevars) - {"__class__"}:
+                raise Refusal(
+                    f"there is no telling where `{code.co_qualname}` comes from, and so whether "
+                    f"its variables have changed ({calling_line()})"
+                )
+
+    def _is_judged_whole(self, frame: FrameType) -> bool:
+        code, module = frame.f_code, frame.f_globals.get("__name__")
+        if origin_of(module) is not Origin.STANDARD:
             return False
-        if f"{module}.{code.co_name}" in _THREAD_STARTS:
-            self.obstacle = f"it hands work to another thread ({calling_line()})"
-        names = _names_in(code)
-        self.attributes |= names.attributes
-        self.methods |= names.methods
-        if not is_standard(module):
-            if not {"globals", "eval", "exec"}.isdisjoint(names.globals):
-                names = names._replace(globals=names.globals | scope.keys() - {"__builtins__"})
-            self.scopes[code, id(scope)] = scope, names
-        return names.reflective
+        function = package_of(module), code.co_name
+        if function in purity.QUESTIONS:
+            logger, *arguments = (frame.f_locals[x] for x in code.co_varnames[: code.co_argcount])
+            ask = getattr(logger, code.co_name)
+            subject = f"the level of the logger {getattr(logger, 'name', '')!r}"
+            self.reach.add_guard((ask, *arguments), guards.reading(subject, ask, *arguments))
+            return True
+        if function == purity.WARNING:
+            return purity.is_floating_point(frame.f_locals[code.co_varnames[0]].message)
+        return function in purity.HARMLESS or code.co_name == purity.IMPORT
+
+
+def _probe() -> None:
+    pass
 
 
 def _numpy_generator_state() -> Any:
     if "numpy.random" not in sys.modules:
         return None
-    _, key, *position = np.random.get_state()
-    return np.asarray(key).tobytes(), position
+    state: Any = np.random.get_state(legacy=False)
+    inner = [np.asarray(x).tobytes() for x in state.pop("state").values()]
+    return inner, state

@@ -155,10 +155,10 @@ class NativeFunction:
         while (status := self._function(1, *arrays)) is not None:
             if status < 0:
                 raise ValueError("A check has failed.")
-            arrays[status] = self.fitted(arrays[status], status)
+            arrays[status] = self.accepted(arrays[status], status)
         return outputs
 
-    def fitted(self, array: Any, position: int) -> np.ndarray[Any, Any]:
+    def accepted(self, array: Any, position: int) -> np.ndarray[Any, Any]:
         """A copy of an array that the code has declined, which it will accept."""
         shape, dtype = self._arguments[position].shape, self._arguments[position].dtype
         if array.shape not in (shape, (*array.shape[:1], *shape)):

@@ -133,7 +133,7 @@ def frozen(thing: Any) -> Any:
 def forward(value: Value, args: list[Any]) -> Any:
     assert value.primitive is not None
     result = value.primitive.forward(*args, **value.params)
-    if value.parts:
+    if value.dtype == object:
         return result  # each is checked when it is picked
     result = np.asarray(result)
     if result.shape != value.shape or result.dtype != value.dtype:

@@ -1,36 +1,49 @@
 """What a recorded call changed and returned, in terms of its program's inputs and outputs."""
 
-from collections.abc import Container
+from collections import Counter
+from collections.abc import Container, Mapping
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from ...core import Tensor, topological_order, tree
 from ...core.graph import leads_to_leaf
-from ..guards.guards import BY_VALUE
-from ..guards.reach import Unreplayable
+from ...core.views import View, base_of
+from ...ops.products import matmul
 from ..program.program import Program, Value
-from .recorder import External, Recorder, node_kind
+from .floating import is_finite, with_checks
+from .nesting import flatten
+from .recorder import External, Recorder, Refusal, node_kind
+
+BY_VALUE = (int, float, complex, str, bytes, range, slice, np.number, np.bool_, np.dtype)
+_PER_ELEMENT = 30
 
 
 class Result(NamedTuple):
     """One leaf of what the function returns.
 
     static:       `what` itself.
+    passed:       the part of the arguments that is in the variable `what`.
     state, grad:  the External `what`, or its new .grad.
+    view:         a view; `what` has the Result that it is a view of, the steps, and their modes.
     plain:        program output number `what`, as a NumPy value.
     constant, spent, live: that output as a Tensor with no graph, a used one, or one to be used.
     """
 
-    kind: Literal["static", "state", "grad", "plain", "constant", "spent", "live"]
+    kind: Literal["static", "passed", "state", "grad", "view", "plain", "constant", "spent", "live"]
     what: Any
     is_scalar: bool = False
 
 
 class Effects:
-    """`known` has the id of each Python object that was there before the call."""
+    """`known` has the id of each Python object that was there before the call.
 
-    def __init__(self, recorder: Recorder, returned: Any, known: Container[int]) -> None:
+    `passed` names, by id, each part of the arguments.
+    """
+
+    def __init__(
+        self, recorder: Recorder, returned: Any, known: Container[int], passed: Mapping[int, str]
+    ) -> None:
         self._recorder = recorder
         self._outputs: list[Value] = []
         self.writes: dict[External, int] = {}  # the output that holds each tensor's new values
@@ -46,14 +59,14 @@ class Effects:
         changed = {id(x.tensor) for x in recorder.externals.values() if x.value_set}
         views = [x.tensor._view for x in recorder.externals.values() if x.tensor._view]
         if any(id(view.base) in changed for view in views):
-            raise Unreplayable(
-                "it updates a tensor and uses an older view of it; take the view inside"
-            )
+            raise Refusal("it updates a tensor and uses an older view of it; take the view inside")
 
-        leaves, self.structure = tree.flatten(returned)
+        leaves, self.structure = flatten(returned, lambda x: id(x) in known or id(x) in passed)
         distinct = {id(leaf): leaf for leaf in leaves}
-        results = {key: self._result(leaf, known) for key, leaf in distinct.items()}
-        self.results = [results[id(leaf)] for leaf in leaves]
+        self._known, self._passed = known, passed
+        self._made: dict[int, Result] = {}
+        self._sharing = Counter(id(base_of(x)) for x in distinct.values() if isinstance(x, Tensor))
+        self.results = list(map(self._result, leaves))
 
         # The output that takes each tensor's place, and so may take over its memory.
         successors = {
@@ -62,9 +75,21 @@ class Effects:
         successors |= self.writes
         used = {*self._outputs, *(arg for value in recorder.operations for arg in value.args)}
         self.inputs = [x for x in recorder.externals.values() if x.value in used or x in successors]
-        self.donors = {successors[x]: i for i, x in enumerate(self.inputs) if x in successors}
+        self.overwrites = {successors[x]: i for i, x in enumerate(self.inputs) if x in successors}
         self.state = {*self.writes.values(), *self.grads.values()}
-        self.program = Program([x.value for x in self.inputs], recorder.operations, self._outputs)
+        given = [(recorder.value_of(x), x._data) for x in leaves if isinstance(x, Tensor)]
+        finite = {value for value, array in given if array.dtype.kind == "f" and is_finite(array)}
+        checked = (finite - recorder.silent) | recorder.fallible
+        operations = with_checks(recorder.operations, [value for value, _ in given], checked)
+        self.program = Program([x.value for x in self.inputs], operations, self._outputs)
+
+    def work(self) -> float:
+        """About how many multiply-adds an eager call takes the time of, beside Python's part."""
+        return sum(
+            value.size * (value.args[0].shape[-1] if value.primitive is matmul else _PER_ELEMENT)
+            for value in self.program.operations
+            if value.expansion is None
+        )
 
     def _output(self, array: Any) -> int:
         self._outputs.append(self._recorder.value_of(array))
@@ -73,7 +98,7 @@ class Effects:
     def _note_value(self, external: External) -> None:
         tensor, owner = external.tensor, external.grad_of
         if "computed" in (node_kind(tensor._node), node_kind(external.node)):
-            raise Unreplayable(
+            raise Refusal(
                 f"it updates a tensor of shape {tensor.shape} that outlives the call and has a "
                 "graph; detach what you accumulate"
             )
@@ -81,7 +106,7 @@ class Effects:
             self.flags[external] = tensor.requires_grad
         if tensor._data is not external.data:
             if owner and owner.tensor._grad not in {None, tensor}:
-                raise Unreplayable("it updates a .grad in place and then replaces it")
+                raise Refusal("it updates a .grad in place and then replaces it")
             self.writes[external] = self._output(tensor)
 
     def _note_grad(self, external: External) -> None:
@@ -89,42 +114,69 @@ class Effects:
         if grad is None:
             self.cleared.append(external)
         elif grad._node is not None:
-            raise Unreplayable("it leaves a graph on a .grad; use ag.grad for higher derivatives")
+            raise Refusal("it leaves a graph on a .grad; use ag.grad for higher derivatives")
         elif grad is not external.grad:
             self.grads[external] = self._output(grad)
 
-    def _result(self, leaf: Any, known: Container[int]) -> Result:
+    def _result(self, leaf: Any) -> Result:
+        if id(leaf) not in self._made:
+            self._made[id(leaf)] = self._new_result(leaf)
+        return self._made[id(leaf)]
+
+    def _new_result(self, leaf: Any) -> Result:
+        known = self._known
+        if id(leaf) in self._passed:
+            return Result("passed", self._passed[id(leaf)])
         if isinstance(leaf, Tensor):
             return self._tensor_result(leaf)
         if leaf is None or isinstance(leaf, BY_VALUE) or id(leaf) in known:
             return Result("static", leaf)
-        if isinstance(leaf, np.ndarray):
+        if type(leaf) is np.ndarray and id(leaf.base) in known and leaf.base is not None:
+            return Result("static", leaf)  # a view of an array that it reaches by name
+        if type(leaf) is np.ndarray and leaf.dtype.kind in "fiubc":
             return Result("plain", self._output(leaf))
-        raise Unreplayable(
+        raise Refusal(
             f"it returns a new {type(leaf).__name__}; return arrays in lists, tuples or dicts"
         )
+
+    def _view_result(self, view: View) -> Result:
+        """It starts from its base, or from a view that is older than the call."""
+        externals = [x.tensor for x in self._recorder.externals.values()]
+        older = {id(x._view.steps): x for x in externals if x._view}
+        steps, remaining = [], view.steps
+        while remaining is not None and id(remaining) not in older:
+            remaining, *step = remaining
+            steps.append(step)
+        if any(isinstance(x, Tensor) for x in tree.flatten(steps)[0]):
+            raise Refusal("it returns a view at a computed place; return a .copy() of it")
+        source = self._result(older.get(id(remaining), view.base))
+        return Result("view", (source, steps[::-1], view.writable, view.grad_enabled))
 
     def _tensor_result(self, tensor: Tensor) -> Result:
         recorder, node = self._recorder, tensor._node
         if recorder.is_external(tensor):
             return Result("state", recorder.external(tensor))
+        if (view := tensor._view) and (
+            recorder.is_external(view.base) or self._sharing[id(view.base)] > 1
+        ):
+            return self._view_result(view)
         if isinstance(tensor, np.ndarray):
             return Result("plain", self._output(tensor))
         for external in self.grads:
             if external.tensor._grad is tensor:
                 return Result("grad", external)
         if tensor._grad is not None:
-            raise Unreplayable("it returns a tensor with a .grad of its own; return the .grad")
+            raise Refusal("it returns a tensor with a .grad of its own; return the .grad")
         if node is None or not leads_to_leaf([node]):
             return Result("spent" if node else "constant", self._output(tensor), tensor._is_scalar)
 
         inner = topological_order([node], since=recorder.start)
         if any(x.holder is not None and x.holder() is not None for x in inner):
-            raise Unreplayable("its result would give a .grad to a tensor made inside; detach it")
+            raise Refusal("its result would give a .grad to a tensor made inside; detach it")
         if self.flags or not recorder.updated_leaves <= {
             self._outputs[i] for i in self.writes.values()
         }:
-            raise Unreplayable(
+            raise Refusal(
                 "its result needs a gradient, and it freezes a tensor or updates one twice; "
                 "detach the result"
             )

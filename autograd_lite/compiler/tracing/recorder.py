@@ -1,18 +1,23 @@
 """Writes down the primitives that a function runs, and the tensors that it reads and changes."""
 
 import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
-from ...core import Node, Observer, Primitive, Tensor, no_grad, observing, wrap
+from ...core import Node, Observer, Primitive, Snapshot, Tensor, no_grad, observing, wrap
 from ...core.operands import is_blank
 from ...ops.shapes import broadcast, transpose
-from ..guards.watch import calling_line
 from ..program.program import Value, constant, frozen, several
+from .floating import FALLIBLE, current_settings, is_finite, required
+from .origins import calling_line
 from .stand_in import StandIn, make_plain
+
+MOST_OPERATIONS = 2_000_000
+StateWatcher = Callable[[Callable[..., Any]], Callable[[], str | None]]
+_EQUAL = Primitive("equal", np.equal)
 
 
 def node_kind(node: Node | None) -> str:
@@ -34,43 +39,66 @@ class External:
     grad_set: bool = False
     grad_of: "External | None" = None
 
-    def swap(self) -> None:
-        """Exchange the noted state with the tensor's, but not what another thread has set."""
-        tensor = self.tensor
-        if self.value_set:
-            self.data, data = tensor._data, self.data
-            tensor._hold(data, tensor._node)
-            if node_kind(tensor._node) != node_kind(self.node):
-                tensor._node, self.node = self.node, tensor._node
-                if node_kind(tensor._node) == "leaf":
-                    tensor.retain_grad()
-        if self.grad_set:
-            tensor._grad, self.grad = self.grad, tensor._grad
+
+class Refusal(BaseException):
+    """A recording cannot stand for later calls. The message says why.
+
+    It ends a rehearsal at once, and the function's own `except Exception` must not catch it.
+    """
 
 
-class _Opaque(BaseException):
-    """A composite's forward needs real values. Its own `except Exception` must not catch this."""
+class _Warnings(list[str]):
+    """The floating-point errors that NumPy has met, and would have warned of."""
+
+    def __call__(self, error: str, flags: int) -> None:
+        self.append(error)
 
 
 class Recorder(Observer):
-    def __init__(self) -> None:
+    """`watch_state(function)` gives a function that names what has changed since, in its reach."""
+
+    def __init__(self, watch_state: StateWatcher = lambda _: lambda: None) -> None:
+        self.watch_state = watch_state
         self.operations: list[Value] = []
         self.externals: dict[int, External] = {}
-        self.refusal: str | None = None  # why the recording cannot be replayed
+        self.arguments: set[Value] = set()  # which, unlike a setting, are expected to vary
+        self.before = Snapshot()  # of the external tensors that have changed
+        self.refusal: str | None = None
+        self.reads: list[str] = []  # each value that Python has read, and that the program checks
+        self.writes_under_views = False
         self.start = Node().time
         self.updated_leaves: set[Value] = set()  # new values of parameters, used in a graph
-        self.stand_ins: list[weakref.ref[Tensor]] = []
-        self._raising = _raises_on_floating_errors()
+        self.warnings = _Warnings()
+        self.fallible: set[Value] = set()  # finite now, but NumPy may warn of them another time
+        self.silent: set[Value] = set()  # made where np.errstate says to ignore such errors
+        self._settings: object = None
+        self._ignoring = False
         self._node_times: dict[Value, int] = {}
         self._arrays: dict[int, tuple[weakref.ref[Any], Value]] = {}
         self._constants: dict[Hashable, Value] = {}
         self._varying: set[Value] = set()
         self._inside_composite = 0
 
-    def refuse(self, reason: str) -> None:
-        if self._inside_composite:
-            raise _Opaque
-        self.refusal = self.refusal or reason
+    def refuse(self, reason: str) -> NoReturn:
+        if not self._inside_composite:  # which then just stays opaque
+            self.refusal = self.refusal or reason
+        raise Refusal(reason)
+
+    def muting_warnings(self) -> np.errstate:
+        """The real run has given them already."""
+        settings: Any = {k: "call" for k, action in np.geterr().items() if action == "warn"}
+        if "call" in np.geterr().values():
+            self.refuse("native code cannot call back as np.errstate asks")
+        return np.errstate(call=self.warnings, **settings)
+
+    def _note_settings(self) -> None:
+        actions = np.geterr()
+        muted = isinstance(np.geterrcall(), _Warnings)
+        for error, action in actions.items():
+            warns = action == "warn" or (action == "call" and muted)
+            if action != "ignore" and (error == "under" or not warns):
+                self.refuse(f"native code cannot {action} as np.errstate asks ({calling_line()})")
+        self._settings, self._ignoring = current_settings(), {*actions.values()} == {"ignore"}
 
     # What a value is
 
@@ -79,7 +107,8 @@ class Recorder(Observer):
             return self._known(operand._data) or self.external(operand).value
         if isinstance(operand, np.ndarray | np.generic):
             return self._known(operand) or self._constant_array(np.asarray(operand))
-        return self._constants.setdefault(frozen(operand), constant(operand))
+        key = frozen(operand)
+        return self._constants.get(key) or self._constants.setdefault(key, constant(operand))
 
     def external(self, tensor: Tensor) -> External:
         if id(tensor) not in self.externals:
@@ -145,8 +174,12 @@ class Recorder(Observer):
         value = made[0]
         if not self._varying.isdisjoint(operands):
             self._varying.update(made)
-            if not self._raising and _raises_on_floating_errors():
-                self.refuse(f"native code cannot raise as np.errstate asks ({calling_line()})")
+            if current_settings() is not self._settings:
+                self._note_settings()
+            if self._ignoring:
+                self.silent.update(made)
+            elif primitive.forward in FALLIBLE and is_finite(result._data):
+                self.fallible.add(value)
 
         if node is not None:
             self._node_times[value] = node.time
@@ -159,7 +192,8 @@ class Recorder(Observer):
                     private = saved.copy("K") if type(arg) is StandIn else saved.view()
                     node.inputs[position] = self._name(private, operands[position])
         elif all(type(arg) is StandIn for arg in args if isinstance(arg, Tensor)):
-            self.stand_ins += [weakref.ref(make_plain(y)) for y in results]
+            for y in results:
+                make_plain(y)
 
     def _flows(self, operand: Value, parent: Node | None) -> bool:
         if parent is None or parent.time == self._node_times.get(operand):
@@ -184,7 +218,7 @@ class Recorder(Observer):
                 inner = self.value_of(value.primitive.forward(*inputs, **value.params))
             if (inner.shape, inner.dtype) == (value.shape, value.dtype):
                 return inner
-        except (_Opaque, Exception):
+        except (Refusal, Exception):
             pass  # it has just run on real arrays, so the stand-ins are the cause
         finally:
             self._inside_composite -= 1
@@ -199,16 +233,29 @@ class Recorder(Observer):
             self.refuse(f"backward runs through a graph made before the call ({calling_line()})")
 
     def read(self, tensor: Tensor, how: str) -> None:
-        # A stand-in hands out its real array, which may then be written to.
-        if type(tensor) is StandIn or self.value_of(tensor) in self._varying:
+        """A value that may well be the same next time becomes a check in the program."""
+        value = self.value_of(tensor)
+        if value not in self._varying:
+            return
+        place, kind = f"{how} ({calling_line()})", tensor.dtype.kind
+        is_setting = value.primitive is None and value not in self.arguments and tensor.size <= 2
+        discrete = kind == "b" or (kind in "iu" and tensor.size == 1)
+        if self._inside_composite or not (discrete or (is_setting and not tensor.requires_grad)):
             self.refuse(f"{how} takes values out of the recording ({calling_line()})")
+        then = self._constant_array(tensor._data)
+        unchanged = Value(value.shape, np.dtype(bool), _EQUAL, (value, then))
+        self.operations += [unchanged, required(unchanged)]
+        self.reads.append(place)
 
     def accessed(self, tensor: Tensor, what: str) -> None:
+        self.writes_under_views |= what == "set value" and tensor._aliases is not None
         if not self.is_external(tensor):
             return
         if self._inside_composite:
-            raise _Opaque
+            self.refuse("an operation has state of its own")
         external = self.external(tensor)
+        if what != "get grad":
+            self.before.add(tensor)
         if what == "set value":
             external.value_set = True
         elif what == "set grad":
@@ -227,10 +274,4 @@ class Recorder(Observer):
 
     def plain(self, tensor: Tensor) -> Tensor:
         array = self._name(tensor._data.copy("K"), self.value_of(tensor))
-        result = make_plain(wrap(array, None, not array.ndim))
-        self.stand_ins.append(weakref.ref(result))
-        return result
-
-
-def _raises_on_floating_errors() -> bool:
-    return "raise" in np.geterr().values()
+        return make_plain(wrap(array, None, not array.ndim))

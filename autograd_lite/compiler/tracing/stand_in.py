@@ -1,61 +1,70 @@
-"""What a function gets in place of an ndarray argument while it is being recorded."""
+"""What a function gets in place of an ndarray while its call is rehearsed."""
 
-import operator
 import sys
 from collections.abc import Callable
 from types import EllipsisType, NoneType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from ...core import Tensor, current_mode, tree, wrap
 from ...core.views import base_of
-from ..guards.watch import ENGINE, package_of
+from .origins import Origin, calling_line, origin_of_frame
 
 _set_class = vars(object)["__class__"].__set__
 _OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
 # The operands that NumPy and the engine read alike, unlike a Series or a masked array.
-_ORDINARY = (int, float, str, slice, range, type, np.generic, np.dtype, NoneType, EllipsisType)
+_ORDINARY = (int, float, complex, str, slice, range, type, np.generic, np.dtype)
+_COMMON = {float, int, np.ndarray, NoneType, EllipsisType}
 
 
-def _or_in_numpy(name: str, in_numpy: Callable[..., Any]) -> Callable[..., Any]:
-    """Tensor's method `name`; but among plain values, NumPy does whatever the engine cannot."""
+def _refuse(why: str) -> NoReturn:
+    recorder: Any = current_mode().observers[0]
+    recorder.refuse(f"{why} takes values out of the recording ({calling_line()})")
+    raise AssertionError
+
+
+def _as_numpy_would(name: str) -> Callable[..., Any]:
+    """Tensor's method `name`, wherever that does what an ndarray's would."""
+    inherited = getattr(Tensor, name)
 
     def method(self: "StandIn", *args: Any, **kwargs: Any) -> Any:
-        operands = tree.flatten((args, kwargs))[0]
-        if any(isinstance(x, Tensor) and type(x) is not StandIn for x in operands):
-            return getattr(Tensor, name)(self, *args, **kwargs)
-        odd = [x for x in operands if not _is_ordinary(x)]
-        why = f"An operand of type {type(odd[0]).__name__}" if odd else "A list times a scalar"
-        if not odd and not (name.endswith("mul__") and type(args[0]) is list and not self.ndim):
-            try:
-                return getattr(Tensor, name)(self, *args, **kwargs)
-            except TypeError:
-                why = "An operation that Tensors lack"
-        self, args, kwargs = tree.map_leaves(lambda x: _taken_out(x, why), (self, args, kwargs))
-        return in_numpy(self, *args, **kwargs)
+        if kwargs or len(args) != 1 or type(args[0]) not in _COMMON:
+            _require_ordinary(tree.flatten((args, kwargs))[0])
+            if name.endswith("mul__") and type(args[0]) in (list, tuple) and self._is_scalar:
+                _refuse("A list times a scalar")
+        try:
+            return inherited(self, *args, **kwargs)
+        except TypeError as error:
+            _refuse(f"An operation that Tensors lack ({error})")
 
     return method
 
 
-def _is_ordinary(operand: Any) -> bool:
-    return (
-        type(operand) in (np.ndarray, StandIn)
-        or isinstance(operand, _ORDINARY)
-        or callable(operand)
-    )
+def _require_ordinary(operands: list[Any]) -> None:
+    odd = [
+        x for x in operands if not (type(x) in _COMMON or isinstance(x, _ORDINARY) or callable(x))
+    ]
+    if odd and not any(isinstance(x, Tensor) for x in odd):
+        _refuse(f"An operand of type {type(odd[0]).__name__}")
 
 
-def _taken_out(operand: Any, why: str) -> Any:
-    if type(operand) is StandIn:
-        operand._read(why)
-    return real(operand)
+def _hidden_from_users(name: str) -> property:
+    """An attribute that Tensors have and arrays lack."""
+    inherited = getattr(Tensor, name)
+
+    def get(self: "StandIn") -> Any:
+        if origin_of_frame(sys._getframe(1)) not in (Origin.ENGINE, Origin.COMPANION):
+            raise AttributeError(name)
+        return inherited.__get__(self)
+
+    return property(get)
 
 
 class StandIn(Tensor):
-    """Recorded like a Tensor, but does all that an ndarray does, through the real array.
+    """Recorded like a Tensor, but taken for an ndarray, or for a NumPy scalar.
 
-    One with no axes stands for a NumPy scalar, unless it is a view, as an argument's is.
+    Whatever it cannot do as they would ends the rehearsal. It never changes an argument's array.
     """
 
     __slots__ = ()
@@ -64,65 +73,58 @@ class StandIn(Tensor):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """For isinstance. To the engine every stand-in is an ndarray, and to others what it is."""
-        caller = package_of(sys._getframe(1).f_globals.get("__name__"))
-        return np.ndarray if caller == ENGINE else type(real(self))
-
-    __array_ufunc__ = _or_in_numpy(
-        "__array_ufunc__", lambda _, f, way, *a, **k: getattr(f, way)(*a, **k)
-    )
-    __array_function__ = _or_in_numpy("__array_function__", lambda _, f, __, a, k: f(*a, **k))
-    __getitem__ = _or_in_numpy("__getitem__", operator.getitem)
-
-    def _export(self, how: str, instead: str) -> np.ndarray[Any, Any]:
-        return self._read(how)
+        to_engine = sys._getframe(1).f_globals.get("__package__", "") or ""
+        return np.ndarray if to_engine.partition(".")[0] == _ENGINE else type(real(self))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         how = "Conversion to an ndarray (for `table[index]`, make the table a Tensor)"
-        return np.array(self._read(how), dtype, copy=copy)
+        return np.array(self._export(how, ""), dtype, copy=copy)
 
     def __getattr__(self, name: str) -> Any:
         if name in ("_data", "_node"):
             return super().__getattr__(name)  # type: ignore[misc]
         if name.startswith("_") or not hasattr(type(real(self)), name):
             raise AttributeError(f"{type(real(self)).__name__!r} object has no attribute {name!r}")
-        return getattr(_taken_out(self, f"ndarray.{name}"), name)
+        _refuse(f"ndarray.{name}")
 
     def __hash__(self) -> int:
-        return hash(_taken_out(self, "Use as a key"))
+        return hash(self._read("Use as a key")[()])
 
-    def _is_argument(self) -> bool:
-        recorder: Any = current_mode().observers[:1]
-        return not recorder or recorder[0].refusal or recorder[0].is_external(base_of(self))
-
-    def __setitem__(self, index: Any, value: Any) -> None:
-        if self._is_argument():
-            self._read("Writing into a plain array")[index] = value
-        else:
-            super().__setitem__(index, value)
+    def _begin_update(self) -> None:
+        recorder: Any = current_mode().observers[0]
+        if recorder.is_external(base_of(self)):
+            _refuse("Writing into an array argument")
+        super()._begin_update()
 
     def _update(self, ufunc: np.ufunc, other: Any) -> Any:
-        if self._is_scalar or (_is_ordinary(other) and not self._is_argument()):
-            return super()._update(ufunc, other)
-        target = self._read("Writing into a plain array")
-        ufunc(target, other, out=target)
-        return self
+        _require_ordinary([other])
+        if not self._is_scalar and isinstance(other, Tensor) and not other._is_plain:
+            _refuse("Writing a Tensor into a plain array")
+        return super()._update(ufunc, other)
+
+    def _copied(self, copy_state: Any) -> Tensor:
+        return self if self._is_scalar else self.copy()
 
     def __repr__(self) -> str:
-        return repr(real(self))
+        _refuse("Text made from an array")
 
-    def __str__(self) -> str:
-        return str(real(self))
+    def __format__(self, spec: str) -> str:
+        _refuse("Text made from an array")
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return _taken_out(self, "Copying or pickling").__reduce_ex__(protocol)
+        _refuse("Pickling")
 
 
-for _name in (*_OPERATORS.split(), "lt", "le", "gt", "ge", "eq", "ne"):
-    _function = getattr(operator, f"__{_name}__")
-    setattr(StandIn, f"__{_name}__", _or_in_numpy(f"__{_name}__", _function))
-    if hasattr(Tensor, f"__r{_name}__"):
-        _reflected = _or_in_numpy(f"__r{_name}__", lambda a, b, f=_function: f(b, a))
-        setattr(StandIn, f"__r{_name}__", _reflected)
+_ENGINE = __name__.partition(".")[0]
+_COMMON.add(StandIn)
+for _name in (*_OPERATORS.split(), "lt", "le", "gt", "ge", "eq", "ne", "getitem"):
+    for _method in {f"__{_name}__", f"__r{_name}__"}.intersection(dir(Tensor)):
+        setattr(StandIn, _method, _as_numpy_would(_method))
+for _name in ("__array_ufunc__", "__array_function__"):
+    setattr(StandIn, _name, _as_numpy_would(_name))
+for _name in set(dir(Tensor)) - set(dir(np.ndarray)):
+    if not _name.startswith("_"):
+        setattr(StandIn, _name, _hidden_from_users(_name))
 
 
 def make_plain(tensor: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import contextlib
 
+import numpy as np
 import pytest
 
 import autograd_lite as ag
@@ -63,6 +64,7 @@ def assert_native(jitted):
     assert "Runs in NumPy: nothing" in text and "Native code:" in text, text
 
 
+@np.errstate(all="ignore")  # or an infinity would send the call to NumPy, for its warning
 def natively(function, *args):
     """The result of `function(*args)` from native code alone, with no failed check on the way."""
     jitted = replayed(function, *args)[1]

@@ -81,7 +81,10 @@ def bind(
 def bind_comparison(
     words: Sequence[Sequence[int]], entries: Sequence[Sequence[int]], keeps: Any
 ) -> Callable[[], bool]:
-    """Whether each (address, word) and each dict's (address, position, key, value) still hold."""
+    """Whether each (address, word) and each dict's (address, position, key, value) still hold.
+
+    A key of 0 stands for the dict's end, and a value of 0 for any value.
+    """
     return _built_in("compare", [[len(words), len(entries)], *words, *entries], keeps)
 
 
@@ -138,10 +141,9 @@ def _emit_compare(module: Module, _: machine.Target) -> None:
         found = code.call(
             "PyDict_Next", [row.to(ADDRESS).load(), *[(cursor + i).address for i in range(3)]], INT
         )
-        with code.when(found.equal(0)):
-            answer(False)
-        key, value = ((cursor + i).load().equal((row + 1 + i).load()) for i in (1, 2))
-        with code.when(~(key & value)):
+        key = found.equal(0).select(code.index(0), (cursor + 1).load()).equal((row + 2).load())
+        value = (row + 3).load()
+        with code.when(~(key & (value.equal(0) | value.equal((cursor + 2).load())))):
             answer(False)
     answer(True)
     code.define("compare")

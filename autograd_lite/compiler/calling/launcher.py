@@ -15,11 +15,11 @@ from .recording import Recording
 from .results import ResultCode
 
 FAILED = object()
-"""What a runner returns when a check has failed. Nothing has been changed."""
+"""What a launcher returns when a check has failed. Nothing has been changed."""
 
 
-class Runner:
-    """`run(*arrays)` replays one recording on the arrays among a call's arguments."""
+class Launcher:
+    """`run(*passed)` runs one program on what a later call passes, the arrays first."""
 
     def __init__(
         self, recording: Recording, executable: Executable, jit: Callable[..., Any]
@@ -30,8 +30,11 @@ class Runner:
         self._source.namespace.update(
             empty=np.empty, asarray=np.asarray, aligned_empty=aligned_empty
         )
-        self._parameters = [f"a{position}" for position in signature.dynamic]
-        self._outputs, self._donors = effects.program.outputs, effects.donors
+        self.is_native = executable.has_native_code
+        self.reads = recording.recorder.reads[:1]
+        returned = [x.what for x in effects.results if x.kind == "passed"]
+        signature.passed[:] = self._parameters = list(dict.fromkeys(signature.passed + returned))
+        self._outputs, self._overwrites = effects.program.outputs, effects.overwrites
         self._inputs = [
             f"g{effects.grads[x.grad_of]}._data"
             if x.grad_of in effects.grads
@@ -41,7 +44,7 @@ class Runner:
         self._owners = {output: variables[x] for x, output in effects.grads.items()}
 
         odd = [
-            i for i in signature.dynamic if isinstance(signature.leaves[i], np.generic | np.memmap)
+            i for i in signature.arrays if isinstance(signature.leaves[i], np.generic | np.memmap)
         ]
         self._opening = [f"a{position} = asarray(a{position})" for position in odd]
         turned = [variables[external] for external in effects.inputs if external.transposed]
@@ -56,10 +59,11 @@ class Runner:
 
         result = ResultCode(recording, jit)
         call = self._native_call() if executable.native else self._general_call()
-        lines = [*self._opening, *result.before, *call, *self._closing, *result.after]
+        lines = [*result.first, *self._opening, *result.before, *call]
+        lines += [*self._closing, *result.after]
         self.run = self._source.function(self._parameters, [*lines, f"return {result.expression}"])
 
-        read = [external for external in recording.externals if external.grad_read]
+        read = [x for x in recording.recorder.externals.values() if x.grad_read]
         steady = all((x.grad is None) == (x.tensor._grad is None) for x in read)
         repeatable = executable.native and steady and not effects.flags and result.stacked
         # How many of the first arrays `repeater` can take with a row for each step.
@@ -96,11 +100,11 @@ class Runner:
                 held = f"references({self._owners[output]}._grad) > 3"
                 fresh = (
                     f"{grad}._data"
-                    if output in self._donors
+                    if output in self._overwrites
                     else f"aligned_empty({shape}, {dtype})"
                 )
                 lines.append(f"if {grad} is None or {grad}._node or {held}: {grad} = wrap({fresh})")
-            if output in self._donors:
+            if output in self._overwrites:
                 continue
             if output in self._owners:
                 replaceable[len(arrays)] = f"{grad}._data"
@@ -116,7 +120,7 @@ class Runner:
         arguments = ", ".join(["count" if sequences else "1", *arrays])
         lines.append(f"while (status := {function}({arguments})) is not None:")
         for position, array in replaceable.items():
-            fix = _stored(array, f"{name(native)}.fitted({array}, status)")
+            fix = _stored(array, f"{name(native)}.accepted({array}, status)")
             lines.append(f"    if status == {position}: {fix}; continue")
         if sequences:
             return [*lines, "    if status == -1: return 0, None", "    done = -1 - status; break"]
@@ -128,8 +132,8 @@ class Runner:
         for output in range(len(self._outputs)):
             if output in self._owners:
                 lines.append(f"g{output} = wrap(outputs[{output}])")
-            elif output in self._donors:
-                lines.append(_stored(self._inputs[self._donors[output]], f"outputs[{output}]"))
+            elif output in self._overwrites:
+                lines.append(_stored(self._inputs[self._overwrites[output]], f"outputs[{output}]"))
             else:
                 lines.append(f"o{output} = outputs[{output}]")
         return lines

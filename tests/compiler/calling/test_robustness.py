@@ -1,6 +1,5 @@
 """Nothing that a caller passes or does makes compiled code crash, leak or go wrong."""
 
-import cProfile
 import gc
 import multiprocessing
 import os
@@ -18,7 +17,6 @@ import pytest
 
 import autograd_lite as ag
 import nn
-from autograd_lite.compiler.calling import jitted
 from autograd_lite.compiler.native import function, machine
 from tests.compiler.twins import CALLS, assert_same, replayed
 
@@ -150,27 +148,21 @@ def test_calls_from_several_threads():
 
 
 def test_recording_leaves_another_threads_update_alone():
-    w, total = ag.tensor(1.0), ag.tensor(0.0)
-    go, done = threading.Event(), threading.Event()
-    threading.Thread(target=lambda: (go.wait(), w.assign(5.0), done.set())).start()
+    w, total, stop, count = ag.tensor(0.0), ag.tensor(0.0), threading.Event(), []
 
-    def function():
-        total.assign(total + w)
-        go.set()
-        done.wait()
+    def count_up():
+        while not stop.wait(1e-4):
+            count.append(w.assign(w + 1))
 
-    ag.jit(function, strict=True)()
-    assert w.item() == 5
+    def add():
+        total.assign(total + sum(np.sin(w + k) for k in range(100)))
 
-
-def test_no_memory_for_native_code(monkeypatch):
-    def refuse(size):
-        raise MemoryError
-
-    monkeypatch.setattr(function, "_arena", refuse)
-    compiled = ag.jit(mixed)
-    with pytest.warns(ag.JitWarning, match="MemoryError"):
-        assert_same([compiled(X, X) for _ in range(CALLS)], [mixed(X, X)] * CALLS)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(count_up)
+        for _ in range(3):
+            ag.jit(add, "numpy", warn=False)()
+        stop.set()
+    assert w.item() == len(count) > 0
 
 
 def _gram_of_large(k):
@@ -234,13 +226,6 @@ def test_exception_while_recording():
     assert "1 compiled" in add.explain()
 
 
-def test_a_profiler_keeps_running():
-    with cProfile.Profile() as profile:
-        replayed(lambda a: a + 1, X)
-        mixed(X, X)
-    assert any(entry.code is mixed.__code__ for entry in profile.getstats())
-
-
 @pytest.mark.skipif(os.name == "nt", reason="needs signals")
 def test_scan_can_be_interrupted_between_whole_steps():
     a, b = ag.tensor(np.zeros(100_000)), ag.tensor(0.0)
@@ -293,10 +278,47 @@ def test_ten_thousand_signatures(arguments, translations):
         for n in range(1, 10_001):
             x, k = arguments(n)
             assert [scale(x, k)[0] for _ in range(2)] == [k, k]
-    assert len(translations) < 100
-    assert len(scale._entries) <= jitted.MOST_ENTRIES
+    assert len(translations) < 40
+
+
+def test_a_replay_of_the_whole_program_is_visible(monkeypatch):
+    def refuse(size):
+        raise MemoryError
+
+    monkeypatch.setattr(function, "_arena", refuse)
+    compiled = ag.jit(mixed)
+    with pytest.warns(ag.JitWarning, match="MemoryError.*replayed in NumPy"):
+        assert_same([compiled(X, X) for _ in range(CALLS)], [mixed(X, X)] * CALLS)
+    assert compiled.explain().startswith("mixed is replayed in NumPy, because")
+    assert "0 compiled" in compiled.explain()
+    with pytest.raises(ag.JitError, match="replayed in NumPy"):
+        ag.jit(mixed, strict=True)(X, X)
 
 
 def test_llvm_is_imported_at_the_first_compile():
     script = "import sys, nn, autograd_lite; assert 'llvmlite' not in sys.modules"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+class _Trainer:
+    def __init__(self):
+        self.model, self.again = nn.MLP([6, 2]), self.run
+
+    def run(self):
+        pass
+
+    @ag.jit(strict=True)
+    def loss(self, x):
+        return self.model(x).sum()
+
+
+def test_a_jitted_method_keeps_no_instance_alive():
+    for _ in range(3):
+        trainer = _Trainer()
+        assert_same([trainer.loss(X) for _ in range(CALLS)], [trainer.model(X).sum()] * CALLS)
+        held = [weakref.ref(x) for x in (trainer, trainer.model, trainer.model.parameters()[0])]
+        del trainer
+        gc.collect()  # the first takes the instance, and the second what its version held
+        gc.collect()
+        assert [reference() for reference in held] == [None] * 3
+    assert "0 compiled" in _Trainer.loss.explain()

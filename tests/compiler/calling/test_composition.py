@@ -250,3 +250,14 @@ def test_gradcheck_of_a_compiled_function(dtype):
     matrix = np.linspace(-1, 1, 6, dtype=dtype).reshape(2, 3)
     assert ag.gradcheck(replayed(np.tanh, matrix.T)[1], matrix.T)
     np.testing.assert_array_equal(matrix.ravel(), np.linspace(-1, 1, 6, dtype=dtype))
+
+
+@pytest.mark.parametrize("steps", [3, 40])
+def test_scan_keeps_gradients(steps):
+    step, xs = ag.jit(lambda x, p: x * p, strict=True), np.arange(1.0, steps + 1)
+    for _ in range(CALLS):
+        assert ag.grad(lambda p: step.scan(xs, shared=(p,)).sum())(2.0) == xs.sum()
+        assert_same(ag.grad(lambda xs: step.scan(xs, shared=(2.0,)).sum())(xs), xs * 0 + 2)
+    w = ag.tensor(2.0, requires_grad=True)
+    ag.jit(lambda x: x * w, strict=True).scan(xs).sum().backward()
+    assert w.grad.item() == xs.sum()

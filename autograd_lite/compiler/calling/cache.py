@@ -1,0 +1,68 @@
+"""The versions of one jitted function, by signature."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+from .policy import Budget, Demand
+from .version import Version
+
+MOST_VERSIONS = 256
+_MOST_SIGNATURES = 4096
+_MOST_UNCOMPILED = 32  # of one signature
+_READY = 4
+
+
+@dataclass(eq=False, slots=True)
+class Shelf:
+    """What there is for one signature, the newest first."""
+
+    demand: Demand
+    compiled: tuple[Version, ...] = ()
+    uncompiled: tuple[Version, ...] = ()
+
+
+Ready = tuple[Callable[..., Any], Callable[..., Any], Demand]
+
+
+class Cache:
+    """Each change makes a new tuple, so a call in another thread sees the old one or the new."""
+
+    def __init__(self, budget: Budget) -> None:
+        self.ready: tuple[Ready, ...] = ()  # the latest in use, unpacked for speed
+        self.compiled: dict[Version, Shelf] = {}  # the latest in use comes last
+        self.newest: Version | None = None
+        self._shelves: dict[Hashable, Shelf] = {}
+        self._budget = budget
+
+    def shelf(self, outline: Hashable) -> Shelf:
+        shelf = self._shelves.get(outline)
+        if shelf is None:
+            if len(self._shelves) >= _MOST_SIGNATURES:
+                self._shelves = {k: x for k, x in self._shelves.copy().items() if x.compiled}
+            shelf = self._shelves[outline] = Shelf(self._budget.new_demand())
+        return shelf
+
+    def add(self, version: Version, shelf: Shelf) -> None:
+        self.newest = version
+        if version.launcher is None:
+            shelf.uncompiled = (version, *shelf.uncompiled[: _MOST_UNCOMPILED - 1])
+            return
+        shelf.compiled = (version, *shelf.compiled)
+        self.use(version, shelf)
+        for oldest, its_shelf in list(self.compiled.items())[:-MOST_VERSIONS]:
+            self.remove(oldest, its_shelf)
+
+    def use(self, version: Version, shelf: Shelf) -> None:
+        assert version.launcher is not None
+        self.compiled.pop(version, None)
+        self.compiled[version] = shelf
+        others = [x for x in self.ready[: _READY - 1] if x[0] is not version.dispatch]
+        self.ready = ((version.dispatch, version.launcher.run, shelf.demand), *others)
+
+    def remove(self, version: Version, shelf: Shelf) -> None:
+        shelf.compiled = tuple([x for x in shelf.compiled if x is not version])
+        shelf.uncompiled = tuple([x for x in shelf.uncompiled if x is not version])
+        self.ready = tuple([x for x in self.ready if x[0] is not version.dispatch])
+        self.newest = None if self.newest is version else self.newest
+        self.compiled.pop(version, None)

@@ -1,0 +1,206 @@
+"""What happens to a call that no version in use has served: find one, record, or just run."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from ...core import current_mode
+from ..tracing.origins import user_stack_level
+from .cache import Cache, Shelf
+from .executable import Executable
+from .launcher import FAILED, Launcher
+from .policy import Budget
+from .recording import REPEATED_WARNING, Recording
+from .signature import flatten_arguments, outline
+from .version import MISS, Arguments, Keywords, Version
+
+MOST_ARGUMENTS = 10_000
+_SET_UP_CALLS = 2  # in a row that may change Python's state, with nothing said
+_PATIENCE = 32  # calls in a row that may run uncompiled for want of a version, with nothing said
+_MANY_SIGNATURES = 128
+_FAILURES = 4  # in a row, after which a version whose reads have changed is dropped
+
+
+class JitError(RuntimeError):
+    """With `strict=True`: the function cannot be compiled, for the reason given."""
+
+
+class JitWarning(UserWarning):
+    """A jitted function is running uncompiled, for the reason given."""
+
+
+class Dispatcher(Cache):
+    """`jit` compiles the backward pass of a version whose result needs a gradient."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        backend: str,
+        strict: bool,
+        warn: bool,
+        jit: Callable[..., Any],
+    ) -> None:
+        super().__init__(Budget(strict))
+        self._function, self._backend, self._jit = function, backend, jit
+        self._strict, self._warn = strict, warn
+        self.name: str = getattr(function, "__qualname__", type(function).__name__)
+        self.resting = 0  # further calls that are to run uncompiled with no questions asked
+        self._recordings = 0
+        self._last_change: str | None = None
+        self._refusal: str | None = None
+        self._waiting = 0
+
+    def call(self, args: Arguments, kwargs: Keywords, failed: object = None) -> Any:
+        """`failed` is the dispatch of a version whose checks have just failed."""
+        if current_mode().observers:  # an outer jit or vmap needs to see each operation
+            return self._function(*args, **kwargs)
+        leaves, structure = flatten_arguments((args, kwargs))
+        shelf = self.shelf(outline(leaves, structure))
+        demand = shelf.demand
+        for *_, in_use in self.ready:
+            self._budget.collect(in_use)
+        for version in shelf.compiled:
+            assert version.launcher is not None
+            if version.dispatch is not failed:
+                result = version.dispatch(args, kwargs, version.launcher.run)
+                if result is FAILED:
+                    failed = version.dispatch
+                elif result is not MISS:
+                    self.use(version, shelf)
+                    demand.served += 1
+                    return result
+
+        demand.unserved, demand.waited = demand.unserved + 1, demand.waited + 1
+        alike = next((x for x in shelf.uncompiled if x.applies(args, kwargs)), None)
+        settled = alike is not None and alike.refusal is None
+        if alike and alike.refusal and not self._is_due_again(alike, shelf):
+            self._refuse(alike, shelf)
+        elif len(leaves) > MOST_ARGUMENTS:
+            self._give_up(f"its arguments hold over {MOST_ARGUMENTS:,} values; pass data as arrays")
+        elif self._budget.may_record(demand, settled):
+            if alike:
+                self.remove(alike, shelf)
+            return self._record(args, kwargs, shelf, settled, failed)
+        else:
+            self._wait(args, kwargs, shelf, failed)
+        if self._refusal and not self.compiled and not self._strict:
+            self.resting = min(demand.waited // 4, 64)
+            demand.waited += self.resting
+        return self._function(*args, **kwargs)
+
+    def find(self, args: Arguments, kwargs: Keywords) -> tuple[Version, Shelf] | None:
+        """A compiled version that applies."""
+        shelf = self.shelf(outline(*flatten_arguments((args, kwargs))))
+        return next(((x, shelf) for x in shelf.compiled if x.applies(args, kwargs)), None)
+
+    def explain(self) -> str:
+        executables = [x.launcher.executable for x in [*self.compiled] if x.launcher][::-1]
+        replayed = [x.replayed_because for x in executables if x.replayed_because]
+        counts = f"{self._recordings} recordings, {len(executables) - len(replayed)} compiled"
+        lines = [f"{self.name} is replayed in NumPy, because {x}." for x in replayed[:1]]
+        lines.append(f"{self.name}: {counts}.")
+        if self._last_change:
+            lines.append(f"Last recorded again because {self._last_change}.")
+        if refusal := (self.newest and self.newest.refusal) or self._refusal:
+            lines.append(f"Ran uncompiled because {refusal}.")
+        if self._waiting:
+            lines.append(f"{self._waiting} calls ran uncompiled, not having earned a compile.")
+        return "\n".join([*lines, *map(str, executables[:1])])
+
+    def _is_due_again(self, refused: Version, shelf: Shelf) -> bool:
+        return self._budget.may_try_again(shelf.demand) and not (self._strict and refused.passing)
+
+    def _record(
+        self, args: Arguments, kwargs: Keywords, shelf: Shelf, settled: bool, failed: object
+    ) -> Any:
+        change = self._what_changed(args, kwargs, shelf, failed)
+        recording = Recording(self._function, args, kwargs)
+        if not recording.was_watched:
+            return recording.returned
+        self._recordings, self._last_change = self._recordings + 1, change or self._last_change
+        self._budget.note_recording(shelf.demand)
+        launcher = None
+        if not recording.refusal and self._budget.may_compile(shelf.demand, settled):
+            self._recordings += 1
+            recording.rehearse()
+            launcher = None if recording.refusal else self._compile(recording, shelf)
+        version = Version(recording, launcher, lambda dead: self._forget(dead, shelf))
+        self.add(version, shelf)
+        if version.refusal:
+            self._refuse(version, shelf, recording)
+        if launcher is None or not recording.effects.state or not launcher.is_native:
+            return recording.returned
+
+        # A step that updates tensors takes its numbers from compiled code even now, so that
+        # training gives the same bits wherever it was resumed.
+        recording.rewind()
+        result = MISS
+        try:
+            result = version.dispatch(args, kwargs, launcher.run)
+        finally:
+            if result is MISS or result is FAILED:  # as when rounding has tipped a check
+                recording.wind_on()
+        return recording.returned if result is MISS or result is FAILED else result
+
+    def _compile(self, recording: Recording, shelf: Shelf) -> Launcher:
+        effects = recording.effects
+        try:
+            executable = Executable(effects, self._backend)
+        except (MemoryError, OSError) as error:  # as when there is no room to load LLVM
+            executable = Executable(effects, "numpy")
+            executable.replayed_because = f"native code is not to be had ({error!r})"
+        if executable.replayed_because:
+            self._give_up(f"{executable.replayed_because}, so it is replayed in NumPy", recording)
+        self._budget.note_compile(shelf.demand, len(effects.program.operations), effects.work())
+        return Launcher(recording, executable, self._jit)
+
+    def _forget(self, version: Version, shelf: Shelf) -> None:
+        if version in self.compiled:
+            self._budget.refund()
+        self.remove(version, shelf)
+
+    def _what_changed(
+        self, args: Arguments, kwargs: Keywords, shelf: Shelf, failed: object
+    ) -> str | None:
+        for version in shelf.compiled:
+            if version.dispatch is failed and version.launcher:
+                reads = version.launcher.reads
+                return f"what it read changed: {reads[0]}" if reads else "a check failed"
+        nearest = next(iter((*shelf.compiled, *shelf.uncompiled)), self.newest)
+        obstacle = nearest and nearest.obstacle(args, kwargs)
+        return f"{obstacle.subject} changed" if obstacle else None
+
+    def _wait(self, args: Arguments, kwargs: Keywords, shelf: Shelf, failed: object) -> None:
+        """The call has not earned a recording. Say so, if that goes on and on."""
+        self._waiting += 1
+        demand, latest = shelf.demand, next(iter(shelf.uncompiled), None)
+        restless = (latest or shelf.compiled) and demand.unserved > _PATIENCE
+        scattered = self._budget.signatures > _MANY_SIGNATURES
+        if latest and latest.refusal and not shelf.compiled:
+            self._refuse(latest, shelf)
+        elif self._strict or (not self._refusal and (restless or scattered)):
+            change = self._what_changed(args, kwargs, shelf, failed) or self._last_change
+            self._give_up(
+                f"it keeps having to record again: {change}. Keep what varies in arrays or "
+                "Tensors of few different shapes, or out of the function's reach"
+            )
+        reading = [x for x in shelf.compiled if x.launcher and x.launcher.reads]
+        if failed and reading and demand.unserved > _FAILURES:
+            self.remove(reading[-1], shelf)  # or each call would try it, and then run uncompiled
+
+    def _refuse(self, version: Version, shelf: Shelf, recording: Recording | None = None) -> None:
+        assert version.refusal is not None
+        if version.refusal is REPEATED_WARNING:  # that is visible enough
+            return
+        if not version.passing or shelf.demand.unserved > _SET_UP_CALLS:
+            self._give_up(version.refusal, recording)
+
+    def _give_up(self, reason: str, recording: Recording | None = None) -> None:
+        if self._strict:
+            if recording is not None:
+                recording.rewind()
+            raise JitError(f"{self.name} cannot be compiled, because {reason}.")
+        warned, self._refusal = self._refusal, reason
+        if self._warn and not warned:
+            message = f"{self.name} runs uncompiled, because {reason}."
+            warnings.warn(message, JitWarning, stacklevel=user_stack_level())

@@ -1,0 +1,79 @@
+"""One version of a jitted function: the calls that it applies to, and what to do with them."""
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from ..guards import guards
+from ..guards.guards import Guard, PlacedGuards, first_broken
+from ..native import threads
+from .launcher import Launcher
+from .recording import Recording
+from .signature import Test
+
+MISS = object()
+Arguments = tuple[Any, ...]
+Keywords = dict[str, Any]
+
+
+class Version:
+    """`dispatch(args, kwargs, then)` gives `then(*passed)` if the version applies, and else MISS.
+
+    It has a `launcher`, or a `refusal`, or else it waits to see whether a call like it comes again.
+    `forget` is called if an object among its arguments dies.
+    """
+
+    def __init__(
+        self, recording: Recording, launcher: Launcher | None, forget: Callable[["Version"], None]
+    ) -> None:
+        self.launcher, self.refusal, self.passing = launcher, recording.refusal, recording.passing
+        signature = recording.signature
+        self._lines, self._source = signature.lines, signature.source
+        self._watched = [
+            weakref.ref(thing, lambda _: forget(self)) for _, thing, weak in signature.roots if weak
+        ]
+        count = guards.item(
+            "the number of threads", lambda: vars(threads), "chosen", threads.chosen
+        )
+        self._guards = [*recording.guards, *recording.tensor_guards, count]
+        if self.refusal:  # if it is wrongly taken to apply, the function just runs uncompiled
+            self._guards = [x for x in self._guards if x.place or x.reading]
+
+        tests: list[str | Test] = [*self._lines, *[Test(x, "") for x in self._guard_tests()]]
+        lines = [
+            x if isinstance(x, str) else f"if not ({x.expression}): return MISS" for x in tests
+        ]
+        lines.append(f"return then({', '.join(signature.passed)})")
+        self._source.namespace.update(MISS=MISS)
+        self.dispatch: Callable[..., Any] = self._source.function(["args", "kwargs", "then"], lines)
+
+    def _guard_tests(self) -> list[str]:
+        name, tests = self._source.name, []
+        for guard in self._guards:
+            if guard.reading:
+                read, arguments, value = guard.reading
+                call = f"{name(read)}({', '.join(map(name, arguments))})"
+                tests.append(f"{call} is {name(value)} or {name(guard.holds)}()")
+        natively = self.launcher is not None and self.launcher.is_native
+        placed = name(PlacedGuards([x for x in self._guards if x.place], natively))
+        tests.append(f"{placed}.at_a_glance() or {placed}.hold()")
+        if others := [x for x in self._guards if not x.place and not x.reading]:
+            tests.append(f"not {name(first_broken)}({name(others)})")
+        return tests
+
+    def passed(self, args: Arguments, kwargs: Keywords) -> Any:
+        """What compiled code takes from these arguments, or MISS."""
+        return self.dispatch(args, kwargs, lambda *passed: passed)
+
+    def applies(self, args: Arguments, kwargs: Keywords) -> bool:
+        return self.passed(args, kwargs) is not MISS
+
+    def obstacle(self, args: Arguments, kwargs: Keywords) -> Test | Guard | None:
+        """What keeps this version from applying."""
+        variables = {"args": args, "kwargs": kwargs}
+        for line in self._lines:
+            if not isinstance(line, Test):
+                exec(line, self._source.namespace, variables)
+            elif not eval(line.expression, self._source.namespace, variables):
+                return line
+        return first_broken(self._guards)

@@ -1,0 +1,118 @@
+"""Notes the memory behind some guards, so that native code can tell that it is unchanged.
+
+A glance keeps alive every value that it names, so an equal address is the same object. It can
+only err by reporting a change, and then the guards are tested in Python.
+"""
+
+import ctypes
+from collections.abc import Callable
+from typing import Any
+
+from ..native.runtime import door
+from .guards import Table
+
+_WORD = ctypes.sizeof(ctypes.c_void_p)
+_SIZE, _ITEMS = 2 * _WORD, 3 * _WORD  # in a list or a dict, and in a list
+_VERSION = 48 * _WORD  # in a class
+_ANY = 0  # in place of a value's address
+_next_entry = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, *[ctypes.c_void_p] * 3)(
+    ("PyDict_Next", ctypes.pythonapi)
+)
+_dict_address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)(
+    ("_PyObject_GetDictPtr", ctypes.pythonapi)
+)
+
+
+def glance(places: list[tuple[Any, ...]]) -> Callable[[], bool]:
+    """A test that `places` hold what they do now. Each names a method here, and its arguments."""
+    notes = _Notes()
+    for kind, *details in places:
+        getattr(notes, kind)(*details)
+    if not notes.complete:
+        return bool
+    entries = [(*where, *what) for where, what in notes.entries.items()]
+    return door.bind_comparison(notes.words, entries, (places, notes.kept))
+
+
+def _word_at(address: int) -> int:
+    return ctypes.c_ssize_t.from_address(address).value
+
+
+class _Notes:
+    """Words are compared in order, and then entries, so memory is read only if still there."""
+
+    def __init__(self) -> None:
+        self.words: list[tuple[int, int]] = []  # an address, and what it holds
+        self.entries: dict[tuple[int, int], tuple[int, int]] = {}  # dict, position: key, value
+        self.kept: list[Any] = []
+        self.complete = True
+        self._versions: set[tuple[int, int]] = set()
+        self._positions: dict[int, tuple[dict[Any, tuple[int, Any]], int]] = {}
+
+    def _expect(self, address: int, thing: object) -> None:
+        self.kept.append(thing)
+        self.words.append((address, id(thing)))
+
+    def _layout(self, table: dict[Any, Any]) -> tuple[dict[Any, tuple[int, Any]], int]:
+        """For each key, where PyDict_Next finds it and the key object itself; and the end."""
+        if id(table) not in self._positions:
+            cursor, positions = ctypes.c_ssize_t(0), {}
+            for key in list(table):
+                positions[key] = cursor.value, key
+                _next_entry(table, ctypes.addressof(cursor), None, None)
+            self._positions[id(table)] = positions, cursor.value
+            self.kept.append(positions)
+        return self._positions[id(table)]
+
+    def item(self, table: Table, key: Any) -> None:
+        positions, _ = self._layout(found := table())
+        if key not in positions:
+            return self.keys(table, False)
+        position, key = positions[key]
+        self.kept.append(found.get(key))
+        self.entries[id(found), position] = id(key), id(self.kept[-1])
+
+    def keys(self, table: Table, refillable: bool) -> None:
+        """A new key comes last, even where another has gone and left the size as it was."""
+        positions, end = self._layout(found := table())
+        self.words.append((id(found) + _SIZE, len(positions)))
+        for position, key in list(positions.values())[0 if refillable else -1 :]:
+            self.entries.setdefault((id(found), position), (id(key), _ANY))
+        if not refillable:
+            self.entries[id(found), end] = 0, _ANY
+
+    def in_class(self, kind: type, place: tuple[Any, ...]) -> None:
+        """A look-up gives a class a new version number, and any change to it takes that away."""
+        getattr(kind, "a name that is not there", None)
+        version = (id(kind) + _VERSION, _word_at(id(kind) + _VERSION))
+        if not version[1] & 0xFFFFFFFF:
+            getattr(self, place[0])(*place[1:])
+        elif version not in self._versions:
+            self._versions.add(version)
+            self.words.append(version)
+
+    def field(self, owner: Callable[[], Any], name: str) -> None:
+        """The field's offset is not public, so note each word of the object that has its value."""
+        value, start = getattr(owner(), name, None), id(owner())
+        words = range(start + _WORD, start + type(owner()).__basicsize__, _WORD)
+        found = [address for address in words if _word_at(address) == id(value)]
+        self.complete &= bool(found) and hasattr(owner(), name)
+        for address in found:
+            self._expect(address, value)
+
+    def dict_of(self, owner: Callable[[], Any]) -> None:
+        table, address = vars(owner()), _dict_address(owner())
+        self.complete &= bool(address)
+        self.words.append((address, id(table)))
+
+    def contents(self, container: Any) -> None:
+        length = len(container)
+        self.words.append((id(container) + _SIZE, length))
+        if type(container) is dict:
+            for key in list(container):
+                self.item(lambda: container, key)
+        elif length:
+            items = _word_at(id(container) + _ITEMS)
+            self.words.append((id(container) + _ITEMS, items))
+            for position, item in enumerate(container[:length]):
+                self._expect(items + position * _WORD, item)

@@ -1,0 +1,118 @@
+"""The names that a piece of code can use, read from its bytecode."""
+
+# ruff: noqa: SIM905 (lists of words read best as text)
+
+import dis
+import functools
+import re
+from dataclasses import dataclass, field
+from types import CodeType
+from typing import NamedTuple
+
+_REFLECTION = frozenset(
+    """getattr hasattr setattr delattr vars dir __dict__ __getattribute__ __reduce_ex__
+    __getstate__ attrgetter methodcaller eval exec""".split()
+)
+_ALL_GLOBALS = frozenset({"globals", "eval", "exec"})
+_FIELD_WITH_A_DOT = re.compile(r"\{[^{}:]*\.[^\W\d]")  # as in "{0.k}".format(settings)
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+_CALLS = ("PRECALL", "CALL")
+
+
+class Chain(NamedTuple):
+    """A global and the attributes that follow it, as in `np.linalg.norm`."""
+
+    names: tuple[str, ...]
+    called: bool
+
+
+@dataclass(slots=True)
+class Names:
+    chains: set[Chain] = field(default_factory=set)
+    of_parameters: dict[str, set[str]] = field(default_factory=dict)  # as in `self.steps`
+    attributes: set[str] = field(default_factory=set)  # of any other object
+    methods: set[str] = field(default_factory=set)  # attributes that are only ever called
+    imports: set[tuple[str, int]] = field(default_factory=set)  # each with its leading dots
+    reflective: bool = False  # it may use any attribute of the objects that it holds
+    all_globals: bool = False
+    compares_identity: bool = False
+    matches_classes: bool = False
+
+
+@functools.lru_cache(maxsize=4096)
+def names_in(code: CodeType) -> Names:
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    names, parameters = Names(methods={code.co_name}), _steady_parameters(code, steps)
+    position = 0
+    while position < len(steps):
+        step, end = steps[position], _end_of_chain(steps, position)
+        following = steps[position + 1 : end]
+        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"):
+            around = [steps[position - 1].opname, steps[end].opname]
+            called = "PUSH_NULL" in around or "NULL" in step.argrepr or _is_method(steps[end - 1])
+            names.chains.add(Chain(tuple([x.argval for x in (step, *following)]), called))
+            literal = _literal_attribute(steps, position)
+            names.attributes.update([literal] if literal else ())
+            names.reflective |= step.argval in _REFLECTION and not literal
+            names.all_globals |= step.argval in _ALL_GLOBALS
+            position = end
+            continue
+        if step.opname.startswith("LOAD_FAST") and step.argval in parameters and following:
+            names.of_parameters.setdefault(step.argval, set()).add(following[0].argval)
+            position += 1
+        elif step.opname == "IMPORT_NAME":
+            names.imports.add((step.argval, steps[position - 2].argval))
+        elif step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL", "STORE_NAME"):
+            names.chains.add(Chain((step.argval,), True))
+        elif step.opcode in dis.hasname:
+            (names.methods if _is_method(step) else names.attributes).add(step.argval)
+        names.matches_classes |= step.opname == "MATCH_CLASS"
+        names.compares_identity |= step.opname == "IS_OP" and (
+            steps[position - 1].opname != "LOAD_CONST"
+        )
+        position += 1
+
+    used = {x.argval for x in steps if x.opname in (*_ATTRIBUTE_LOADS, "IMPORT_FROM")}
+    texts = [x for x in code.co_consts if isinstance(x, str) and "format" in used]
+    names.reflective |= names.matches_classes or not _REFLECTION.isdisjoint(used)
+    names.reflective |= any(map(_FIELD_WITH_A_DOT.search, texts))
+    return names
+
+
+def _steady_parameters(code: CodeType, steps: list[dis.Instruction]) -> set[str]:
+    """Those that are never rebound, so that their objects are known as the call begins."""
+    steady = set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
+    for step in steps:
+        if "STORE_FAST" in step.opname:
+            steady.difference_update(step.argval if type(step.argval) is tuple else [step.argval])
+    return steady
+
+
+def _end_of_chain(steps: list[dis.Instruction], start: int) -> int:
+    """In `(a if c else b).k` a jump lands on `.k`, which so belongs to neither."""
+    end = start + 1
+    while end < len(steps) and steps[end].opname in _ATTRIBUTE_LOADS:
+        if steps[end].is_jump_target:
+            break
+        end += 1
+    return end
+
+
+def _is_method(step: dis.Instruction) -> bool:
+    return step.opname == "LOAD_METHOD" or "NULL|self" in step.argrepr  # in 3.11, and later
+
+
+def _literal_attribute(steps: list[dis.Instruction], start: int) -> str | None:
+    """The "k" of `hasattr(a.b, "k")` or `getattr(a.b, "k", default)`, which is no reflection."""
+    if steps[start].argval not in ("getattr", "hasattr") or "NULL" not in steps[start].argrepr:
+        return None
+    end = _end_of_chain(steps, start + 1)
+    name, *rest = steps[end : end + 3] or [steps[-1]]
+    if name.opname != "LOAD_CONST" or not isinstance(name.argval, str):
+        return None
+    for count, step in enumerate(rest, start=2):
+        if step.opname in _CALLS:
+            return name.argval if step.arg == count and name.argval not in _REFLECTION else None
+        if not step.opname.startswith("LOAD_"):
+            break
+    return None

@@ -1,0 +1,53 @@
+"""Makes `type`, `isinstance` and `hasattr` see the array behind a stand-in, in the user's code.
+
+No object can answer those for itself. So while a call is rehearsed, a module that names one has a
+global of that name, which gives the built-in's own answer for everything but a stand-in.
+"""
+
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from .stand_in import real
+
+
+class _LikeType(type):
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        return type(*map(real, args), **kwargs)
+
+    def __instancecheck__(cls, thing: object) -> bool:
+        return isinstance(thing, type)
+
+    def __subclasscheck__(cls, kind: type) -> bool:
+        return issubclass(kind, type)
+
+
+_SEEING_THROUGH = {
+    "type": _LikeType("type", (type,), {}),
+    "isinstance": lambda thing, kinds: isinstance(real(thing), kinds),
+    "hasattr": lambda thing, name: hasattr(real(thing), name),
+}
+_users: dict[tuple[int, str], int] = {}  # how many rehearsals need each of those globals
+_lock = threading.Lock()
+
+
+@contextmanager
+def disguised(names: Iterable[tuple[dict[str, Any], str]]) -> Iterator[None]:
+    """`names` has pairs of a module's globals and a name that its code uses."""
+    with _lock:
+        needed = {
+            (id(scope), name): scope
+            for scope, name in names
+            if name in _SEEING_THROUGH
+            and scope.setdefault(name, _SEEING_THROUGH[name]) is _SEEING_THROUGH[name]
+        }
+        _users.update({key: _users.get(key, 0) + 1 for key in needed})
+    try:
+        yield
+    finally:
+        with _lock:
+            for key, scope in needed.items():
+                _users[key] -= 1
+                if not _users[key]:
+                    del _users[key], scope[key[1]]

@@ -1,0 +1,74 @@
+"""Whose code a module holds, and which line of the user's is running."""
+
+import enum
+import functools
+import linecache
+import os
+import sys
+from types import FrameType
+
+_ENGINE = __name__.partition(".")[0]
+_NUMERICAL = ("numpy", "scipy", "pandas")
+_STANDARD_FOLDER = os.path.dirname(os.__file__)
+_RECORDING = f"{_ENGINE}.compiler.calling.recording"
+
+
+class Origin(enum.Enum):
+    ENGINE = enum.auto()
+    COMPANION = enum.auto()  # `nn`, which is installed with the engine and knows its stand-ins
+    NUMERICAL = enum.auto()
+    STANDARD = enum.auto()
+    USER = enum.auto()  # and every other library
+
+
+def package_of(module: object) -> str:
+    return str(module).partition(".")[0]
+
+
+def origin_of(module: object) -> Origin:
+    """For a module's name. A user's file may be named like a library, so its place counts too."""
+    package = package_of(module)
+    return _origin(package, getattr(sys.modules.get(package), "__file__", None))
+
+
+@functools.cache
+def _origin(package: str, file: str | None) -> Origin:
+    if package == _ENGINE:
+        return Origin.ENGINE
+    if package in _NUMERICAL:
+        return Origin.NUMERICAL
+    if package == "nn" and _installed_in(file) == _installed_in(sys.modules[_ENGINE].__file__):
+        return Origin.COMPANION
+    standard = package in sys.stdlib_module_names and (file or _STANDARD_FOLDER).startswith(
+        _STANDARD_FOLDER + os.sep * bool(file)
+    )
+    return Origin.STANDARD if standard else Origin.USER
+
+
+def _installed_in(init_file: str | None) -> str:
+    return os.path.dirname(os.path.dirname(init_file or ""))
+
+
+def origin_of_frame(frame: FrameType) -> Origin:
+    return origin_of(frame.f_globals.get("__name__"))
+
+
+def calling_line() -> str:
+    """Where the innermost user code stands now, and the jitted function's line that led there."""
+    places = []
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_globals.get("__name__") != _RECORDING:
+        if origin_of_frame(frame) in (Origin.USER, Origin.COMPANION):
+            path, line = frame.f_code.co_filename, frame.f_lineno
+            text = linecache.getline(path, line).strip()
+            places.append(f"{path}, line {line}: {text}".rstrip(": "))
+        frame = frame.f_back
+    return "; by way of ".join(dict.fromkeys(places[-1:] + places[:1])) or "in a library"
+
+
+def user_stack_level() -> int:
+    """The caller's `stacklevel` for a warning about the innermost user code."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and origin_of_frame(frame) not in (Origin.USER, Origin.COMPANION):
+        frame, level = frame.f_back, level + 1
+    return level
