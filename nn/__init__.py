@@ -37,6 +37,7 @@ from .layers import (
 )
 from .module import Module, Parameter
 from .prediction import predict
+from .sparse import SparseRows
 from .substitution import call
 from .training import DivergenceError, History, fit
 
@@ -71,6 +72,7 @@ __all__ = [
     "Sigmoid",
     "Softmax",
     "Softplus",
+    "SparseRows",
     "Tanh",
     "call",
     "explain",

@@ -1,5 +1,6 @@
 """Turns data as users hold it into checked arrays, without ever copying a big one whole."""
 
+import math
 import mmap
 import numbers
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ import numpy as np
 
 import autograd_lite as ag
 
+from .sparse import SparseRows
 from .state import Array, refuse_mask
 
 BLOCK_BYTES = 4 * 2**20  # the most that is read or converted at a time
@@ -21,8 +23,6 @@ def as_rows(data: Any, name: str) -> Array:
         data = _from_pandas(data, name)
     elif isinstance(data, ag.Tensor):
         data = data.detach()
-    elif hasattr(data, "toarray"):
-        raise TypeError(f"{name} is a sparse matrix. Pass {name}.toarray(), or dense batches.")
     refuse_mask(data, name)
     try:
         array = np.asarray(data)
@@ -55,7 +55,7 @@ def _from_pandas(table: Any, name: str) -> Any:
             if odd is not None:
                 raise ValueError(
                     f"{name} must hold real numbers, but column {label!r} is {column.dtype}, with "
-                    f"values such as {odd!r}. Encode it, as with pandas.get_dummies, or drop it."
+                    f"values such as {odd!r}. Encode it, as with .cat.codes or pandas.get_dummies."
                 )
     dtypes = [column.dtype for _, column in columns]
     if dtypes and all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in dtypes):
@@ -82,10 +82,13 @@ def _is_mapped(array: Any) -> bool:
 class Source:
     """One array of samples. Floats are read in the model's dtype, and integers as they are."""
 
+    has_nan = False  # as `require_finite` has found
+
     def __init__(self, data: Any, name: str, float_dtype: Any) -> None:
         self.name = name
         self.labels: Any = getattr(data, "columns", None)
         self.array = self._given = array = as_rows(data, name)
+        self.length = len(array)
         floats = array.dtype.kind == "f" and float_dtype is not None
         self.dtype = np.dtype(float_dtype if floats else array.dtype).newbyteorder("=")
         self.row_bytes = max(array[:1].size * max(array.itemsize, self.dtype.itemsize), 1)
@@ -96,7 +99,7 @@ class Source:
         if self.in_memory:
             self.array = self.read(slice(None))
 
-    def read(self, rows: Any) -> Array:
+    def read(self, rows: Any) -> Any:
         with np.errstate(over="ignore"):  # require_finite has the better message
             return np.asarray(np.require(self.array[rows], self.dtype, ("C", "A")))
 
@@ -105,25 +108,42 @@ class Source:
         for start in range(0, len(self.array), length):
             yield start, self.read(slice(start, start + length))
 
-    def require_finite(self) -> None:
+    def require_finite(self, allow_nan: bool = False) -> None:
         for start, block in self.blocks() if self.dtype.kind == "f" else ():
-            finite = np.isfinite(block)
-            if not finite.all():
-                row, *rest = map(int, np.unravel_index(finite.argmin(), block.shape))
-                place = (start + row, *rest)
-                value = self._given[place]
-                cause = "NaN" if np.isnan(value) else str(value)
-                cause += f", too large for {self.dtype}," if np.isfinite(value) else ""
-                raise ValueError(
-                    f"{self.name} has {cause} at {_place(place, self.labels)}. Fill, rescale or "
-                    "drop such values first."
-                )
+            if not (sound := np.isfinite(block)).all():
+                if allow_nan:
+                    self.has_nan, sound = True, sound | np.isnan(block)
+                if not sound.all():
+                    row, *rest = map(int, np.unravel_index(sound.argmin(), block.shape))
+                    raise self.refusal((start + row, *rest))
+
+    def refusal(self, place: tuple[int, ...]) -> ValueError:
+        """The error for a value that is not finite."""
+        value = self._given[place]
+        cause = "NaN" if np.isnan(value) else str(value)
+        cause += f", too large for {self.dtype}," if np.isfinite(value) else ""
+        return ValueError(
+            f"{self.name} has {cause} at {_place(place, self.labels)}. Fill, rescale or drop such "
+            "values first."
+        )
+
+    def first_nans(self) -> dict[int, tuple[int, ...]]:
+        """For each place along the last axis that has a NaN, where the first one is."""
+        found: dict[int, tuple[int, ...]] = {}
+        for start, block in self.blocks() if self.has_nan else ():
+            missing = np.isnan(block).reshape(-1, block.shape[-1] if block.ndim > 1 else 1)
+            for column in np.flatnonzero(missing.any(0)).tolist():
+                flat = missing[:, column].argmax() * missing.shape[1] + column
+                row, *rest = map(int, np.unravel_index(flat, block.shape))
+                found.setdefault(column, (start + row, *rest))
+        return found
 
     def extreme_rows(self) -> set[int]:
         """Where a bad label or index would be: the least, the greatest and a fractional value."""
         least, greatest = [], []
         fractional: list[Any] = []
         for start, block in self.blocks() if self.array.size else ():
+            block = np.nan_to_num(block) if self.has_nan else block
             width, low, high = block[0].size, block.argmin(), block.argmax()
             least.append((block.flat[low], start + low // width))
             greatest.append((block.flat[high], start + high // width))
@@ -134,3 +154,35 @@ class Source:
             ):
                 fractional.append(start + odd.argmax() // width)
         return set(map(int, [min(least)[1], max(greatest)[1], *fractional] if least else []))
+
+
+class SparseSource(Source):
+    """A SciPy sparse matrix, which is read as SparseRows."""
+
+    def __init__(self, data: Any, name: str, float_dtype: Any) -> None:
+        if len(data.shape) != 2 or data.dtype.kind not in "fiub":
+            raise ValueError(
+                f"{name} is sparse, so it must be a matrix of real numbers, not {data.dtype} of "
+                f"shape {data.shape}."
+            )
+        self.name, self.labels, self.in_memory = name, None, True
+        self.array = self._given = matrix = data.tocsr()
+        self.length, self.dtype = matrix.shape[0], np.dtype(float_dtype or np.float64)
+        self._per_row = matrix.nnz / max(self.length, 1)
+        self.row_bytes = 24 * math.ceil(self._per_row) + 8
+
+    def read(self, rows: Any) -> SparseRows:
+        """Arrays of few different lengths, since each is compiled anew: nearly always the first."""
+        batch: Any = self.array[rows]
+        capacity = math.ceil(1.1 * self._per_row * batch.shape[0]) + 64
+        while capacity < batch.nnz:
+            capacity += capacity // 2
+        return SparseRows.of(batch, self.dtype, capacity)
+
+    def require_finite(self, allow_nan: bool = False) -> None:
+        matrix: Any = self.array
+        sound = np.abs(matrix.data[: matrix.nnz]) <= np.finfo(self.dtype).max
+        if not sound.all():
+            entry = sound.argmin()
+            row = np.searchsorted(matrix.indptr, entry, "right") - 1
+            raise self.refusal((int(row), int(matrix.indices[entry])))

@@ -10,11 +10,12 @@ import numpy as np
 
 import autograd_lite as ag
 
-from .data import as_rows
 from .draws import generators, marked_draws
 from .layers import Linear
 from .module import Module, Parameter, float_dtype
 from .objective import Loss, batch_loss
+from .samples import Samples, for_model, map_arrays, run
+from .sparse import SparseRows
 from .state import Array, State, values_of
 from .substitution import twin_of
 
@@ -65,14 +66,15 @@ class Layer:
 
 @dataclass(repr=False)
 class Explanation:
-    """The loss, each layer in the order that it ran, and ∂J/∂x as `grad_x` (None for indices).
+    """The loss, each layer in the order that it ran, and ∂J/∂x as `grad_x`, in the form of x,
+    with None for indices and sparse rows.
 
     `parameters` and `gradients` cover the whole model. Print it for a table.
     """
 
     loss: float
     layers: list[Layer]
-    grad_x: Array | None
+    grad_x: Any
     parameters: State
     gradients: dict[str, Array | None]
 
@@ -80,8 +82,10 @@ class Explanation:
         shown = {f"{x.name}.{name}".removeprefix(".") for x in self.layers for name in x.parameters}
         others = {name: value for name, value in self.parameters.items() if name not in shown}
         parts = [f"loss {self.loss:.6g}"]
-        if self.grad_x is not None:
-            parts.append(_table("input", [("∂J/∂x", self.grad_x)]))
+        slopes, structure = ag.tree.flatten(self.grad_x)
+        paths = zip(ag.tree.paths(structure), slopes, strict=True)
+        if rows := [(f"∂J/∂x{path}", slope) for path, slope in paths if slope is not None]:
+            parts.append(_table("input", rows))
         parts += map(repr, self.layers)
         if others:
             parts.append(_table("other parameters", list(_with_gradients(others, self.gradients))))
@@ -97,18 +101,24 @@ def explain(model: Module, loss: Loss, x: Any, y: Any) -> Explanation:
     >>> [layer.delta.shape for layer in report.layers]
     [(1, 3), (1, 1)]
     """
-    features = as_rows(x, "x")
-    target = np.asarray(y) if np.isscalar(y) else as_rows(y, "y")
-    floats = features.dtype.kind == "f"
-    start = ag.tensor(features, floats, float_dtype(model) if floats else None)
+    samples = Samples(x, "x", float_dtype(model))
+    target = np.asarray(y) if np.isscalar(y) else Samples(y, "y", None).read(slice(None))
+
+    def leaf(source: Any) -> Any:
+        rows = source.read(slice(None))
+        return rows if isinstance(rows, SparseRows) else ag.tensor(rows, rows.dtype.kind == "f")
+
+    starts = {source: leaf(source) for source in samples.sources}
     calls: list[tuple[str, Module, Any, ag.Tensor]] = []
 
-    def watched(name: str, module: Module, forward: Any, *inputs: Any, **options: Any) -> Any:
-        nonlocal start
+    def watched(name: str, module: Any, forward: Any, *inputs: Any, **options: Any) -> Any:
         received = inputs[0] if inputs else None
-        if received is start and start.dtype.kind != "f" and isinstance(module, Linear):
-            received = start = ag.tensor(start, True, module.weight.dtype)  # not indices after all
-        if isinstance(received, ag.Tensor) or (inputs and not calls):
+        for source, start in starts.items() if isinstance(module, Linear) else ():
+            if received is start and isinstance(start, ag.Tensor) and start.dtype.kind != "f":
+                received = starts[source] = ag.tensor(
+                    start, True, module.weight.dtype
+                )  # no indices
+        if isinstance(received, ag.Tensor | np.ndarray):
             received = _tracked(received)
             inputs = (received, *inputs[1:])
         output = forward(*inputs, **options)
@@ -130,7 +140,7 @@ def explain(model: Module, loss: Loss, x: Any, y: Any) -> Explanation:
                     inner = module.modules()[1:]
                     if module.parameters() and not any(part.parameters() for part in inner):
                         vars(module)["forward"] = partial(watched, name, module, module.forward)
-                output = twin(start)
+                output = run(twin, for_model(model, map_arrays(starts.get, samples.tree)))
             output = _tracked(output) if isinstance(output, ag.Tensor) else output
             value = batch_loss(loss)(output, target)
             for leaf in value.leaves():  # the loss may have parameters of its own
@@ -142,7 +152,8 @@ def explain(model: Module, loss: Loss, x: Any, y: Any) -> Explanation:
             _layer(name, module, z, a if isinstance(a, ag.Tensor) else z)
             for (name, module, _, z), a in zip(calls, following, strict=False)
         ]
-        return Explanation(value.item(), reports, _gradient(start), *_values_and_gradients(model))
+        grad_x = map_arrays(lambda source: _gradient(starts[source]), samples.tree)
+        return Explanation(value.item(), reports, grad_x, *_values_and_gradients(model))
     finally:
         before.restore()
         undo_draws()
@@ -157,8 +168,8 @@ def _tracked(value: Any) -> ag.Tensor:
     return tensor
 
 
-def _gradient(tensor: ag.Tensor) -> Array | None:
-    return None if tensor.grad is None else tensor.grad.numpy()
+def _gradient(tensor: Any) -> Array | None:
+    return None if isinstance(tensor, SparseRows) or tensor.grad is None else tensor.grad.numpy()
 
 
 def _values_and_gradients(module: Module) -> tuple[State, dict[str, Array | None]]:

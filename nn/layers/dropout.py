@@ -8,11 +8,14 @@ import autograd_lite as ag
 
 from ..arguments import within
 from ..module import Module
+from ..sparse import SparseRows
 
 
 def dropped(x: Any, p: float) -> Any:
     if p == 0:
         return x
+    if isinstance(x, SparseRows):
+        return SparseRows(x.rows, x.columns, dropped(x.values, p), x.shape)
     x = ag.astensor(x)
     kept = ag.random.uniform(size=x.shape, dtype=np.float32) >= p
     dtype = x.dtype if x.dtype.kind == "f" else np.float64

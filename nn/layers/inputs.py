@@ -11,13 +11,17 @@ from ..module import Module
 
 def with_features(x: Any, features: int, dtype: Any, layer: Module) -> Any:
     x = ag.astensor(x, dtype)
+    require_features(x, features, layer)
+    return x
+
+
+def require_features(x: Any, features: int, layer: Module) -> None:
     if x.shape[-1:] != (features,):
         column = " For one feature, pass the column x[:, None]." if features == 1 else ""
         raise ValueError(
             f"{type(layer).__name__}({layer._describe()}) takes shape (rows, {features}), but "
             f"got shape {x.shape}. Make the layer's width match the last axis.{column}"
         )
-    return x
 
 
 def check_indices(indices: Any, limit: int, what: str, advice: str = "") -> None:

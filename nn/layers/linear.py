@@ -12,7 +12,8 @@ from .. import init as initialisers
 from ..arguments import count
 from ..init import Initialiser
 from ..module import Module
-from .inputs import with_features
+from ..sparse import SparseRows, is_sparse
+from .inputs import require_features, with_features
 
 Bias = bool | Literal["scalar"]
 
@@ -65,6 +66,7 @@ class Linear(Module):
     """x @ weight.T + bias, from shape (..., in) to (..., out). The weight has shape (out, in).
 
     `bias` is True for one value per unit, "scalar" for one shared by the layer, or False.
+    The input may be a sparse matrix.
 
     >>> nn.Linear(3, 2)(np.ones((5, 3))).shape
     (5, 2)
@@ -97,6 +99,12 @@ class Linear(Module):
 
     def forward(self, x: Any) -> Any:
         weight = self.weight
+        if not isinstance(x, (ag.Tensor, np.ndarray)) and is_sparse(x):
+            require_features(x, weight.shape[1], self)
+            z = (x if isinstance(x, SparseRows) else SparseRows.of(x, weight.dtype)) @ weight.T
+            return (
+                z.astype(weight.dtype) if self.bias is None else z.astype(weight.dtype) + self.bias
+            )
         return affine(with_features(x, weight.shape[1], weight.dtype, self), weight, self.bias)
 
     def _settings(self) -> dict[str, Any]:

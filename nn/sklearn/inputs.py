@@ -6,7 +6,6 @@ import numpy as np
 from sklearn.utils import check_array
 
 FEATURES = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
-DENSE_AT_ONCE = 2**23  # elements of a sparse matrix
 
 
 def one_of(value: Any, name: str, *allowed: Any) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import train_test_split
-from sklearn.utils import check_random_state, column_or_1d, gen_batches
+from sklearn.utils import check_random_state, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 import autograd_lite as ag
@@ -24,10 +24,11 @@ from ..layers import MLP, Linear
 from ..module import Module
 from ..objective import batch_loss
 from ..prediction import predict
+from ..sparse import SparseRows
 from ..state import Array, refuse_mask
 from ..training import History, fit
 from .descent import Descent, penalised
-from .inputs import DENSE_AT_ONCE, FEATURES, checked_weights, dense, one_of
+from .inputs import FEATURES, checked_weights, dense, one_of
 from .minimising import minimise
 
 Data = tuple[Any, Any, Any]  # X, y, and weights or None
@@ -247,7 +248,10 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
             with seeded(self._random.randint(2**31)):
                 history = fit(
                     network,
-                    **self._batches(size, *data),
+                    *data[:2],
+                    sample_weight=data[2],
+                    batch_size=size,
+                    shuffle=self.shuffle,
                     loss=descent.objective(self._loss_function(), self._alpha(data)),
                     optimizer=optimizer,
                     epochs=1 if incremental else count(self.max_iter, "max_iter"),
@@ -275,7 +279,7 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
         self.loss_curve_.append(loss)
         if held_out is not None:
             X, y, weights = held_out
-            outputs = self._outputs(network, X)
+            outputs = predict(network, X)
             score = self._validation_score(outputs, y, weights)
             relative = None if weights is None else weights / weights.mean()
             value = batch_loss(self._loss_function())(ag.tensor(outputs), y, relative).item()
@@ -286,20 +290,6 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
         if self.verbose:
             print(f"Iteration {self.n_iter_}, loss = {loss:.8f}{scored}")
         return score
-
-    def _batches(self, size: int, X: Any, y: Array, weights: Any = None) -> dict[str, Any]:
-        """`fit`'s data arguments. A big sparse matrix is made dense a batch at a time."""
-        if isinstance(X, np.ndarray) or math.prod(X.shape) <= DENSE_AT_ONCE:
-            options = {"batch_size": size, "shuffle": self.shuffle}
-            return {"x": dense(X), "y": y, "sample_weight": weights, **options}
-        counted = np.arange(len(y)) if weights is None else np.flatnonzero(weights)
-
-        def epoch() -> Iterator[tuple[Array, ...]]:
-            order = self._random.permutation(counted) if self.shuffle else counted
-            for rows in np.split(order, range(size, len(order), size)):
-                yield X[rows].toarray(), y[rows], *([] if weights is None else [weights[rows]])
-
-        return {"x": epoch}
 
     def _minimise(self, data: Data, held_out: Data | None) -> MLP:
         (X, y, weights), network, loss = data, self.to_module(), self._loss_function()
@@ -312,7 +302,11 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
         result = minimise(
             network,
             penalised(loss, network, ag.tensor(self._alpha(data))) if self.alpha else loss,
-            (dense(X), y, *([] if weights is None else [weights / weights.mean()])),
+            (
+                X if isinstance(X, np.ndarray) else SparseRows.of(X, X.dtype),
+                y,
+                *([] if weights is None else [weights / weights.mean()]),
+            ),
             {"maxiter": self.max_iter, "maxfun": self.max_fun, "gtol": self.tol},
             report,
         )
@@ -321,16 +315,11 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
             _warn_unconverged(f"L-BFGS ended with {result.message!r}")
         return network
 
-    def _outputs(self, model: MLP, X: Any) -> Array:
-        """The network's output, before `out_activation_`."""
-        if isinstance(X, np.ndarray):
-            return predict(model, X)
-        blocks = gen_batches(X.shape[0], max(DENSE_AT_ONCE // X.shape[1], 1))
-        return np.concatenate([predict(model, X[rows].toarray()) for rows in blocks])
-
     def _checked_outputs(self, X: Any) -> Array:
+        """The network's output, before `out_activation_`."""
         refuse_mask(X, "X")
-        return self._outputs(self.to_module(), validate_data(self, X, reset=False, **FEATURES))
+        outputs: Array = predict(self.to_module(), validate_data(self, X, reset=False, **FEATURES))
+        return outputs
 
 
 def _rows(data: Data, rows: Array) -> Data:

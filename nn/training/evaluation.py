@@ -1,6 +1,7 @@
 """The loss and the metrics on a whole data set."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,8 @@ from ..modes import EVAL, in_modes
 from ..module import Module
 from ..objective import Loss
 from ..prediction import rows_at_once
-from ..state import as_array
+from ..samples import joined, map_arrays, run
+from ..state import Array, as_array
 from .tables import Table
 
 
@@ -18,17 +20,21 @@ def evaluate(
     model: Module, loss: Loss, metrics: Mapping[str, Loss], tables: Iterable[Table]
 ) -> dict[str, float]:
     """The mean loss and each metric, in eval mode."""
-    total, rows, predictions, targets = 0.0, 0, [], []
+    total, rows, pairs = 0.0, 0, []
     with in_modes(EVAL), ag.no_grad(), np.errstate(all="ignore"):
         for table in tables:
-            size = rows_at_once(table.sources[0])
+            size = rows_at_once(table.x)
             for start in range(0, table.length, size):
                 x, y, *weights = table.read(slice(start, start + size))
-                prediction = model(x)
-                total += loss(prediction, y, *weights).item() * len(x)
-                rows += len(x)
-                if metrics:
-                    predictions.append(as_array(prediction))
-                    targets.append(y.copy())  # an iterable may use its array again
-    whole = [np.concatenate(predictions), np.concatenate(targets)] if metrics else []
+                prediction, length = run(model, x), min(size, table.length - start)
+                total += loss(prediction, y, *weights).item() * length
+                rows += length
+                if metrics:  # copies, since an iterable may use its arrays again
+                    pairs.append(map_arrays(_copy, (prediction, y)))
+    whole = joined(pairs) if metrics else ()
     return {"loss": total / rows} | {name: float(f(*whole)) for name, f in metrics.items()}
+
+
+def _copy(values: Any) -> Array:
+    """A penalty that the model returns beside its prediction has one value for each batch."""
+    return np.array(as_array(values), ndmin=1)

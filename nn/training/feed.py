@@ -1,6 +1,7 @@
 """What `fit` draws its batches from, epoch after epoch."""
 
-from collections.abc import Callable, Iterable, Iterator
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,31 +12,26 @@ from ..layers import BatchNorm
 from ..module import Module, float_dtype
 from ..objective import Loss
 from ..state import Array
-from .tables import Chunk, Table, tables
-from .trial import try_out
+from .tables import Chunk, Table, is_batch, tables
+from .trial import try_missing, try_out
 
 _INCREMENT = 0x9E3779B97F4A7C15F39CC0605CEDC835  # any odd number gives PCG its full period
-
-
-def holds_batches(items: Any) -> bool:
-    """Whether a list or tuple is [(x, y), ...] and not (x, y): a batch's x is no plain number."""
-    first = items[0] if items else ()
-    if not isinstance(first, tuple | list) or len(first) not in (2, 3) or np.isscalar(first[0]):
-        return False
-    return isinstance(items, list) or isinstance(first, tuple)
 
 
 class Feed:
     """Training or validation data: one table, or batches that are checked as they arrive."""
 
-    def __init__(self, data: Any, batched: bool, model: Module, passes: int, prefix: str) -> None:
-        self._data, self._model, self._prefix = data, model, prefix
+    def __init__(
+        self, data: Any, batched: bool, model: Module, loss: Loss, passes: int, prefix: str
+    ) -> None:
+        self._data, self._model, self._loss, self._prefix = data, model, loss, prefix
         self._dtype, self.table = float_dtype(model), None
-        self._generator = np.random.Generator(np.random.PCG64(0))
+        self._masked_columns: set[tuple[int, int]] = set()
         # BatchNorm cannot train on a last batch of one row.
         self._pair_last = any(isinstance(module, BatchNorm) for module in model.modules())
         if not batched and len(data) in (2, 3):
-            self.table = Table(data[:2] if data[-1] is None else data, self._dtype, prefix)
+            self.table = Table(data, model, self._dtype, prefix)
+            try_missing(model, loss, self.table, self._masked_columns)
         elif not batched or hasattr(data, "shape") or not (callable(data) or np.iterable(data)):
             raise TypeError(f"The {prefix}data must be a pair (x, y), or batches of such pairs.")
         elif isinstance(data, Iterator) and passes > 1:
@@ -44,24 +40,41 @@ class Feed:
                 "Give a list, or a function that returns a new iterator."
             )
 
-    def tables(self) -> Iterable[Table]:
-        return [self.table] if self.table else tables(self._data, self._dtype, self._prefix)
+    def is_batched(self, validation: Any) -> bool:
+        """Whether data to validate this is [(x, y), ...] and not (x, y), where x may be a pair."""
+        if not isinstance(validation, tuple | list):
+            return True
+        first: Any = validation[0] if validation else ()
+        if self.table and isinstance(self.table.x.tree, tuple):
+            return is_batch(first) and isinstance(first[0], tuple)
+        return is_batch(first) and (isinstance(validation, list) or isinstance(first, tuple))
+
+    def tables(self) -> Iterator[Table]:
+        if self.table:
+            yield self.table
+            return
+        for table in tables(self._data, self._model, self._dtype, self._prefix):
+            try_missing(self._model, self._loss, table, self._masked_columns)
+            yield table
 
     def require_columns_of(self, other: "Feed") -> None:
         """Where both have named columns, they must be the same and in the same order."""
         if self.table and other.table:
-            for ours, theirs in zip(self.table.sources[:2], other.table.sources, strict=False):
-                named = ours.labels is not None and theirs.labels is not None
-                if named and list(ours.labels) != list(theirs.labels):
+            by_name = {source.name: source for source in other.table.sources}
+            for ours in self.table.sources:
+                theirs = by_name.get(ours.name.removeprefix(self._prefix))
+                if theirs is None or ours.labels is None or theirs.labels is None:
+                    continue
+                if list(ours.labels) != list(theirs.labels):
                     raise ValueError(
                         f"{ours.name} has the columns {list(ours.labels)}, but {theirs.name} has "
                         f"{list(theirs.labels)}. Select the same columns, in the same order."
                     )
 
-    def try_out(self, loss: Loss, size: int) -> None:
+    def try_out(self, size: int) -> None:
         if self.table or isinstance(self._data, list | tuple):
             for table in self.tables():
-                try_out(self._model, loss, table, size)
+                try_out(self._model, self._loss, table, size)
 
     def chunks(self, size: int, shuffle: bool, most_steps: Callable[[int], int]) -> Iterator[Chunk]:
         for table in self.tables():
@@ -70,6 +83,10 @@ class Feed:
             if shuffle and rows < table.length:
                 self._shuffle(order)
             yield from table.chunks(order, rows, most_steps(rows), self._pair_last)
+
+    @functools.cached_property
+    def _generator(self) -> np.random.Generator:
+        return np.random.Generator(np.random.PCG64(0))
 
     def _shuffle(self, order: Array) -> None:
         """Start from `ag.random` and move it on, so that seeds and checkpoints cover the order."""

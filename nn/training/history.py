@@ -12,7 +12,7 @@ class History:
     val_loss:   the loss on the validation data, after the epoch.
     metrics:    each metric, as "val_name" on validation data, or else as "name" on training data.
     lr:         the rate of the epoch's last step.
-    best_epoch: the index of the lowest `val_loss`, or of the lowest `loss` if there is none.
+    best_epoch: the index of the best of `fit`'s `monitor`: by default `val_loss`, or else `loss`.
     stopped:    "epochs", "tolerance", "patience" or "callback", once the fit has ended.
     """
 

@@ -10,12 +10,13 @@ from typing import Any, Literal
 import numpy as np
 
 from ..arguments import count, within
+from ..metrics import accuracy
 from ..module import Module
 from ..objective import Loss, batch_loss
 from ..optim import LBFGS, Adam, Optimizer
 from ..schedules import Schedule
 from .evaluation import evaluate
-from .feed import Feed, holds_batches
+from .feed import Feed
 from .history import History
 from .steps import Stepper
 
@@ -39,13 +40,16 @@ def fit(
     patience: int | None = None,
     min_delta: float = 0.0,
     restore_best: bool = True,
+    monitor: str | None = None,
+    mode: Literal["min", "max"] | None = None,
     callback: Callable[[History], Any] | None = None,
     progress: bool | None = None,
 ) -> History:
     """Train `model` to lower `loss(prediction, target)`, on compiled code. A second call goes on.
 
-    x, y:          one row per sample: arrays, lists, DataFrames or memory maps. With no `y`, `x`
-                   is an iterable of batches (x, y), or a function that returns one each epoch.
+    x, y:          one row per sample: arrays, lists, DataFrames, memory maps or a sparse `x`, or
+                   tuples, dicts and dataclasses of those. With no `y`, `x` is an iterable of
+                   batches (x, y), or a function that returns one each epoch.
     optimizer:     by default a new Adam.
     batch_size:    None takes all rows. "auto" is 32, or all rows for L-BFGS.
     sample_weight: one weight per row. The loss takes `sample_weight=` or gives a value per row.
@@ -56,6 +60,8 @@ def fit(
     tolerance:     stop once an epoch's training loss is below it.
     patience:      stop after this many epochs in which the validation (or else training) loss has
                    not fallen by `min_delta`. With `restore_best`, end on the best epoch's weights.
+    monitor, mode: the series of the history to watch instead, such as "val_accuracy", and whether
+                   its "min" or its "max" is best. Losses and `accuracy` need no mode.
     callback:      gets the history after each epoch, and stops the fit by returning True.
     progress:      show a bar. By default, in a terminal or a notebook.
 
@@ -78,17 +84,19 @@ def fit(
     size = sys.maxsize if batch_size is None else count(batch_size, "batch_size")
     metrics, given_loss, loss = _named(metrics), loss, batch_loss(loss)
 
-    if y is None and (hasattr(x, "shape") or sample_weight is not None):
+    monitor, sign = _watched(monitor, mode, metrics, validation is not None)
+
+    if y is None and (hasattr(x, "shape") or isinstance(x, Mapping) or sample_weight is not None):
         raise TypeError("fit needs the targets y beside x. For an autoencoder, pass x twice.")
     passes = epochs * (2 if metrics and validation is None else 1)
-    training = Feed(x if y is None else (x, y, sample_weight), y is None, model, passes, "")
-    training.try_out(loss, size)
+    training = Feed(x if y is None else (x, y, sample_weight), y is None, model, loss, passes, "")
+    training.try_out(size)
     held_out = None
     if validation is not None:
-        batched = not isinstance(validation, tuple | list) or holds_batches(validation)
-        held_out = Feed(validation, batched, model, epochs, "validation ")
+        batched = training.is_batched(validation)
+        held_out = Feed(validation, batched, model, loss, epochs, "validation ")
         held_out.require_columns_of(training)
-        held_out.try_out(loss, min(size, 32))
+        held_out.try_out(min(size, 32))
 
     optimizer = _optimizer_for(model, optimizer)  # now that a first call has made any late layers
     stepper = Stepper(model, given_loss, optimizer, schedule, clip_norm)
@@ -110,7 +118,7 @@ def fit(
                     history.metrics.setdefault(key, []).append(scores[name])
                 history.val_loss += [scores["loss"]] if held_out else []
 
-            watched = (history.val_loss or history.loss)[-1]
+            watched = sign * history[monitor][-1]
             if watched < lowest:
                 lowest, history.best_epoch = watched, epoch
                 best = stepper.marked_weights() if patience and restore_best else None
@@ -160,6 +168,23 @@ def _optimizer_for(model: Module, optimizer: Optimizer | None) -> Optimizer:
             stacklevel=3,
         )
     return optimizer
+
+
+def _watched(
+    monitor: str | None, mode: str | None, metrics: dict[str, Loss], validating: bool
+) -> tuple[str, int]:
+    """The series that decides the best epoch, and the sign with which less is better."""
+    prefix = "val_" if validating else ""
+    series: dict[str, Any] = {"loss": None, f"{prefix}loss": None}
+    series |= {prefix + name: function for name, function in metrics.items()}
+    name = f"{prefix}loss" if monitor is None else monitor
+    name = name if name in series else f"{prefix}{name}"
+    if name not in series:
+        raise ValueError(f"monitor is one of {list(series)}, not {monitor!r}.")
+    known = "min" if series[name] is None else "max" if series[name] is accuracy else None
+    if (mode or known) not in ("min", "max"):
+        raise ValueError(f"Say whether {name} is best at mode='min' or 'max', not {mode!r}.")
+    return name, 1 if (mode or known) == "min" else -1
 
 
 def _named(metrics: Any) -> dict[str, Loss]:

@@ -14,6 +14,7 @@ from ..module import Module
 from ..objective import Loss, batch_loss
 from ..optim import LBFGS, Optimizer, clip_grad_norm
 from ..optim.base import UPDATE_WORK
+from ..samples import map_arrays, run
 from ..schedules import Schedule
 from ..state import Array
 from .tables import Chunk
@@ -40,12 +41,14 @@ def _step_functions(
     loss = batch_loss(loss)
     known = frozenset(map(id, model.parameters()))
 
-    def backward(rows: Any, x: Any, y: Any, weights: Any = None) -> Any:
+    def backward(rows: Any, *data: Any) -> Any:
+        """With no `rows`, the data is the batch."""
         for parameter in parameters:
             parameter.grad = None
-        prediction = model(x[rows])
+        x, y, *weights = data if rows is None else map_arrays(lambda array: array[rows], data)
+        prediction = run(model, x)
         require_found(model, prediction, known)
-        value = loss(prediction, y[rows], None if weights is None else weights[rows])
+        value = loss(prediction, y, *weights)
         value.backward()
         if clip_norm is not None:
             clip_grad_norm(optimizer.parameters, clip_norm)
@@ -190,7 +193,9 @@ class Stepper:
 
     def _take(self, chunk: Chunk, count: int) -> Array:
         """The first `count` steps of the chunk. Returns their losses."""
-        arrays, batches, last = chunk.load()
+        sparse = chunk.table.is_sparse  # whose rows the compiled step cannot pick for itself
+        arrays, batches, last = ((), chunk.batches, chunk.last) if sparse else chunk.load()
+        scans = not sparse and hasattr(self._compiled, "scan")
         taken, losses = self._optimizer.steps, np.empty(count)
         rates = []
         if self._schedule is not None:
@@ -202,7 +207,7 @@ class Stepper:
         position = 0
         with np.errstate(all="ignore"), ag.enable_grad(), in_modes(self._modes):
             while position < count:
-                if eager <= position < whole - 1 and hasattr(self._compiled, "scan"):
+                if eager <= position < whole - 1 and scans:
                     sequences = [sequence[position:whole] for sequence in (*rates, batches)]
                     losses[position:whole] = self._compiled.scan(*sequences, shared=arrays).numpy()
                     position = whole
@@ -210,7 +215,8 @@ class Stepper:
                 step = self._eager if position < eager else self._compiled
                 rate = [sequence[position, ...] for sequence in rates]
                 rows = batches[position] if position < whole else last
-                losses[position] = step(*rate, rows, *arrays).item()
+                batch = (None, *chunk.table.read(rows)) if sparse else (rows, *arrays)
+                losses[position] = step(*rate, *batch).item()
                 position += 1
         return losses
 

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import data
-from ..data import Source
+from ..data import Source, SparseSource
+from ..module import Module
+from ..samples import Samples, common_length, for_model, map_arrays
 from ..state import Array
 
 
@@ -21,57 +23,71 @@ class Chunk(NamedTuple):
     def steps(self) -> int:
         return len(self.batches) + bool(len(self.last))
 
-    def load(self) -> tuple[tuple[Array, ...], Array, Array]:
+    def load(self) -> tuple[tuple[Any, ...], Array, Array]:
         """Arrays that a compiled step can take as they are, and `batches` and `last` for them."""
         table, batches, last = self
-        if table.in_memory:
-            return tuple([source.array for source in table.sources]), batches, last
+        if all(source.in_memory for source in table.sources):
+            return table.map(lambda source: source.array), batches, last
         rows = np.concatenate([batches.ravel(), last])
         # One length for every block, since another shape would be compiled anew.
         length = min((table.block_steps(batches.shape[1]) + 1) * batches.shape[1] + 1, table.length)
-        arrays = tuple([np.empty((length, *s.array.shape[1:]), s.dtype) for s in table.sources])
-        for array, source in zip(arrays, table.sources, strict=True):
+
+        def block(source: Source) -> Array:
+            array = np.empty((length, *source.array.shape[1:]), source.dtype)
             array[: len(rows)] = source.array[rows]
+            return array
+
         places = np.arange(len(rows))
-        return arrays, places[: batches.size].reshape(batches.shape), places[batches.size :]
+        return (
+            table.map(block),
+            places[: batches.size].reshape(batches.shape),
+            places[batches.size :],
+        )
 
 
 class Table:
-    """Features, targets and perhaps sample weights, all checked, with one row per sample."""
+    """Features, targets and perhaps sample weights, all checked, with one row per sample.
 
-    def __init__(self, parts: Any, float_dtype: Any, prefix: str = "") -> None:
-        names = (f"{prefix}x", f"{prefix}y", f"{prefix}sample_weight")
-        self.sources = [
-            Source(part, name, float_dtype) for part, name in zip(parts, names, strict=False)
+    A NaN among the targets is left for the loss to judge.
+    """
+
+    def __init__(self, parts: Any, model: Module, float_dtype: Any, prefix: str = "") -> None:
+        self.x = Samples(parts[0], f"{prefix}x", float_dtype)
+        self.y = Samples(parts[1], f"{prefix}y", float_dtype)
+        weights = [
+            Source(w, f"{prefix}sample_weight", float_dtype) for w in parts[2:] if w is not None
         ]
-        self.length = len(self.sources[0].array)
-        for source in self.sources:
-            if len(source.array) != self.length:
-                raise ValueError(
-                    f"{names[0]} has {self.length} rows, but {source.name} has "
-                    f"{len(source.array)}. Give one row of each for every sample."
-                )
-            source.require_finite()
+        self.length = common_length([*self.x.sources, *self.y.sources, *weights])
         if self.length == 0:
-            raise ValueError(
-                f"{names[0]} has no rows (its shape is {self.sources[0].array.shape})."
-            )
-        if len(self.sources) == 3:
-            self.sources[2] = Source(_relative(self.sources[2]), names[2], float_dtype)
-        self.in_memory = all(source.in_memory for source in self.sources)
+            first = self.x.sources[0]
+            raise ValueError(f"{first.name} has no rows (its shape is {first.array.shape}).")
+        for source in (*self.x.sources, *weights):
+            source.require_finite()
+        for source in self.y.sources:
+            if isinstance(source, SparseSource):
+                raise TypeError(f"{source.name} is sparse. Pass it as .toarray(), or in batches.")
+            source.require_finite(allow_nan=True)
+        weights = [Source(_relative(each), each.name, float_dtype) for each in weights]
+        self.sources = [*self.x.sources, *self.y.sources, *weights]
+        self.is_sparse = any(isinstance(source, SparseSource) for source in self.x.sources)
+        self._trees = (for_model(model, self.x.tree), self.y.tree, *weights)
+
+    def map(self, function: Callable[[Source], Any]) -> tuple[Any, ...]:
+        """The model's input, the targets and any weights, with `function` of each array."""
+        return map_arrays(function, self._trees)  # type: ignore[no-any-return]
+
+    def read(self, rows: Any) -> tuple[Any, ...]:
+        return self.map(lambda source: source.read(rows))
 
     def block_steps(self, size: int) -> int:
         """How many batches of `size` rows make a block."""
-        return max(data.BLOCK_BYTES // (size * sum(source.row_bytes for source in self.sources)), 1)
-
-    def read(self, rows: Any) -> tuple[Array, ...]:
-        return tuple([source.read(rows) for source in self.sources])
+        return max(data.BLOCK_BYTES // (size * sum(x.row_bytes for x in self.sources)), 1)
 
     def chunks(self, order: Array, size: int, most_steps: int, pair_last: bool) -> Iterator[Chunk]:
         """The rows in `order`, in batches of `size`. `pair_last` leaves no batch of one row."""
         whole, left = divmod(self.length, size)
         whole -= pair_last and left == 1 and whole > 0
-        if not self.in_memory:
+        if not all(source.in_memory for source in self.sources):
             most_steps = min(most_steps, self.block_steps(size))
         for first in range(0, max(whole, 1), most_steps):
             steps = min(most_steps, whole - first)
@@ -95,19 +111,23 @@ def _relative(weights: Source) -> Array:
     return values / values.mean()  # type: ignore[no-any-return]
 
 
-Batches = Iterable[Any] | Callable[[], Iterable[Any]]
+def is_batch(item: Any) -> bool:
+    """Whether this is (x, y) or (x, y, sample_weight): a batch's x is no plain number."""
+    return isinstance(item, tuple | list) and len(item) in (2, 3) and not np.isscalar(item[0])
 
 
-def tables(batches: Batches, float_dtype: Any, prefix: str = "") -> Iterator[Table]:
+def tables(
+    batches: Iterable[Any] | Callable[[], Iterable[Any]], model: Module, dtype: Any, prefix: str
+) -> Iterator[Table]:
     """Each batch of an iterable, or of one that a function returns, checked as it arrives."""
     number = -1
     for number, batch in enumerate(batches() if callable(batches) else batches):
-        if not isinstance(batch, tuple | list) or len(batch) not in (2, 3) or np.isscalar(batch[0]):
+        if not is_batch(batch):
             raise TypeError(
                 f"With no y, {prefix}data is batches (x, y) or (x, y, sample_weight), but batch "
                 f"{number} is a {type(batch).__name__} of another form. For arrays, pass y too."
             )
-        yield Table(batch, float_dtype, f"{prefix}batch {number}: ")
+        yield Table(batch, model, dtype, f"{prefix}batch {number}: ")
     if number < 0:
         raise ValueError(
             f"The {prefix}data gave no batches. An iterator runs out after one pass: give a list, "

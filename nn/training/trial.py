@@ -1,7 +1,7 @@
 """Finds the mistakes in a model, a loss and their data that would spoil a fit."""
 
 import contextlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,15 @@ from ..draws import generators, marked_draws
 from ..modes import EVAL, in_modes
 from ..module import Module, Parameter
 from ..objective import Loss
+from ..samples import map_arrays, run
 from ..state import Array
 from .tables import Table
 
 
 def require_found(model: Module, prediction: Any, known: Collection[int]) -> None:
     """Refuse a Parameter behind `prediction` that the model does not list. `known` are some ids."""
-    leaves = prediction.leaves() if isinstance(prediction, ag.Tensor) else []
-    for leaf in leaves:
+    outputs = [x for x in ag.tree.flatten(prediction)[0] if isinstance(x, ag.Tensor)]
+    for leaf in [leaf for output in outputs for leaf in output.leaves()]:
         stray = id(leaf) not in known and isinstance(leaf, Parameter)
         if stray and all(leaf is not parameter for parameter in model.parameters()):
             raise ValueError(
@@ -29,39 +30,76 @@ def require_found(model: Module, prediction: Any, known: Collection[int]) -> Non
             )
 
 
-def try_out(model: Module, loss: Loss, table: Table, size: int) -> None:
-    """Run the rows where a bad label or index would be, so that it is refused before training."""
-    x, y = table.sources[:2]
-    suspects = sorted(y.extreme_rows() | (x.extreme_rows() if x.dtype.kind != "f" else set()))
-
-    def refusal(rows: list[int]) -> ValueError | None:
-        features, *rest = table.read(rows)
-        try:
-            prediction = model(features)
-            loss(prediction, *rest)
-        except ValueError as error:
-            return error
-        _refuse_broadcasting(loss, prediction, y.read(suspects), rest[0].shape)
-        return None
-
+@contextlib.contextmanager
+def _leaving_no_trace(model: Module) -> Iterator[None]:
     undo_draws = marked_draws(generators(model))
     try:
         with in_modes(EVAL), np.errstate(all="ignore"):
-            # In batches of the real size, so that a message about shapes names the real ones.
-            for start in range(0, len(suspects), size):
-                rows = suspects[start : start + size]
-                error = refusal([*rows, *range(min(size, table.length) - len(rows))])
-                if error is not None:
-                    # A row is to blame if it fails alone, where another passes.
-                    alone = {row: refusal([row, row]) for row in [*rows, *suspects, 0]}
-                    row = next((row for row in rows if alone[row]), None)
-                    if row is None or all(alone.values()):
-                        error.add_note(f"This came up in trying out {x.name} and {y.name}.")
-                        raise error
-                    message = f"In row {row} of {x.name} and {y.name}: {alone[row]}"
-                    raise ValueError(message) from None
+            yield
     finally:
         undo_draws()
+
+
+def try_out(model: Module, loss: Loss, table: Table, size: int) -> None:
+    """Run the rows where a bad label or index would be, so that it is refused before training."""
+    integers = [source for source in table.x.sources if source.dtype.kind != "f"]
+    suspects = sorted(set().union(*[x.extreme_rows() for x in (*table.y.sources, *integers)]))
+
+    def refusal(rows: list[int]) -> ValueError | None:
+        x, y, *weights = table.read(rows)
+        try:
+            prediction = run(model, x)
+            loss(prediction, y, *weights)
+        except ValueError as error:
+            return error
+        if isinstance(y, np.ndarray):
+            _refuse_broadcasting(loss, prediction, np.nan_to_num(table.y.read(suspects)), y.shape)
+        return None
+
+    with _leaving_no_trace(model):
+        # In batches of the real size, so that a message about shapes names the real ones.
+        for start in range(0, len(suspects), size):
+            rows = suspects[start : start + size]
+            if error := refusal([*rows, *range(min(size, table.length) - len(rows))]):
+                # A row is to blame if it fails alone, where another passes.
+                alone = {row: refusal([row, row]) for row in [*rows, *suspects, 0]}
+                row = next((row for row in rows if alone[row]), None)
+                names = f"{table.x.name} and {table.y.name}"
+                if row is None or all(alone.values()):
+                    error.add_note(f"This came up in trying out {names}.")
+                    raise error
+                raise ValueError(f"In row {row} of {names}: {alone[row]}") from None
+
+
+def try_missing(model: Module, loss: Loss, table: Table, accepted: set[tuple[int, int]]) -> None:
+    """Refuse a NaN among the targets unless the loss masks it, which it may do column by column.
+
+    `accepted` has the arrays and columns that it is known to mask, and is added to.
+    """
+    for number, source in enumerate(table.y.sources):
+        for column, place in source.first_nans().items():
+            if (number, column) in accepted:
+                continue
+            with _leaving_no_trace(model):
+                x, y, *weights = table.read([place[0]] * 2)
+                prediction, y = run(model, x), map_arrays(np.nan_to_num, y)
+                if _gives_a_number(loss, prediction, y, *weights):
+                    # Only this NaN, and beside a whole row, since a mean of nothing is NaN too.
+                    arrays = [array for array in ag.tree.flatten(y)[0] if array is not None]
+                    arrays[number][(0, *place[1:])] = np.nan
+                else:  # zero is no target for this loss, so take the rows as they are
+                    x, y, *weights = table.read([place[0], *range(min(table.length, 32))])
+                    prediction = run(model, x)
+                if not _gives_a_number(loss, prediction, y, *weights):
+                    raise source.refusal(place)
+            accepted.add((number, column))
+
+
+def _gives_a_number(loss: Loss, *batch: Any) -> bool:
+    try:
+        return bool(np.isfinite(loss(*batch).item()))
+    except ValueError:
+        return False
 
 
 def _refuse_broadcasting(loss: Loss, prediction: Any, targets: Array, shape: Any) -> None:

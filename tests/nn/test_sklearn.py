@@ -19,7 +19,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import autograd_lite as ag
 import nn
-from nn.sklearn import MLPClassifier, MLPRegressor, perceptron
+from nn.sklearn import MLPClassifier, MLPRegressor
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -275,10 +275,12 @@ def test_a_loss_of_ones_own():
     assert model.predict([[0]]) == pytest.approx(90, abs=0.01)
 
 
-def test_a_big_sparse_matrix_is_read_in_batches(monkeypatch):
-    options = QUICK | {"batch_size": 16, "shuffle": False}
+@pytest.mark.parametrize("solver", ["adam", "lbfgs"])
+def test_a_sparse_matrix_stays_sparse(solver, monkeypatch):
+    options = QUICK | {"solver": solver, "batch_size": 16, "shuffle": False}
     expected = MLPClassifier(**options).fit(X, Y)
-    monkeypatch.setattr(perceptron, "DENSE_AT_ONCE", 40)
+    monkeypatch.setattr(scipy.sparse.csr_array, "toarray", None)
+    monkeypatch.setattr(scipy.sparse.csr_matrix, "toarray", None)
     model = MLPClassifier(**options).fit(scipy.sparse.coo_array(X), Y)
     assert_same_weights(model, expected)
     found = model.predict_proba(scipy.sparse.csc_matrix(X))

@@ -1,0 +1,102 @@
+"""Data with one row per sample: an array, or a tuple, dict or dataclass of them."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import autograd_lite as ag
+
+from .data import Source, SparseSource
+from .module import Module
+from .sparse import is_sparse
+from .state import as_array
+
+
+class Samples:
+    """`tree` is like the data, with a Source for each array. A list is an array, of its rows."""
+
+    def __init__(self, data: Any, name: str, float_dtype: Any) -> None:
+        self.name = name
+        self.tree = _as_sources(data, name, float_dtype)
+        self.sources: list[Source] = [x for x in ag.tree.flatten(self.tree)[0] if x is not None]
+        if not self.sources:
+            raise TypeError(f"{name} must have one row per sample, but holds no array.")
+        self.length = common_length(self.sources)
+
+    def read(self, rows: Any) -> Any:
+        return map_arrays(lambda source: source.read(rows), self.tree)
+
+
+def common_length(sources: list[Source]) -> int:
+    first = sources[0]
+    for source in sources:
+        if source.length != first.length:
+            parts = " A tuple holds several inputs, and a list holds rows." * ("[" in first.name)
+            raise ValueError(
+                f"{first.name} has {first.length} rows, but {source.name} has {source.length}. "
+                f"Give one row of each for every sample.{parts}"
+            )
+    return first.length
+
+
+def has_parts(data: Any) -> bool:
+    """Whether this is a container of arrays. A tuple of numbers, however nested, is an array."""
+    if isinstance(data, tuple) and not hasattr(data, "_fields"):
+        return any(has_parts(x) if isinstance(x, tuple) else not np.isscalar(x) for x in data)
+    return isinstance(data, tuple | Mapping) or ag.tree.is_record(type(data))
+
+
+def _as_sources(data: Any, name: str, float_dtype: Any) -> Any:
+    def part(item: Any, path: str) -> Any:
+        return None if item is None else _as_sources(item, name + path, float_dtype)
+
+    if not has_parts(data):
+        return (SparseSource if is_sparse(data) else Source)(data, name, float_dtype)
+    if isinstance(data, tuple):
+        parts = [part(item, f"[{position}]") for position, item in enumerate(data)]
+        return getattr(data, "_make", tuple)(parts)
+    if isinstance(data, Mapping):
+        return {key: part(item, f"[{key!r}]") for key, item in data.items()}
+    fields = {key: part(item, f".{key}") for key, item in ag.tree.fields_of(data).items()}
+    return ag.tree.from_items(type(data), fields)
+
+
+def map_arrays(function: Callable[[Any], Any], tree: Any) -> Any:
+    return ag.tree.map_leaves(lambda leaf: None if leaf is None else function(leaf), tree)
+
+
+def joined(batches: list[Any]) -> Any:
+    """Trees of one structure as one tree, with each one's rows after those of the one before."""
+    columns = zip(*[ag.tree.flatten(batch)[0] for batch in batches], strict=True)
+    arrays = [None if x[0] is None else np.concatenate([*map(as_array, x)]) for x in columns]
+    return ag.tree.unflatten(ag.tree.flatten(batches[0])[1], arrays)
+
+
+class Arguments(NamedTuple):
+    """Inputs that `forward` takes one by one."""
+
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+def for_model(model: Any, x: Any) -> Any:
+    """`x`, or Arguments if `forward` has a parameter for each part of this tuple or dict."""
+    if not isinstance(x, tuple | dict) or len(x) < 2:
+        return x
+    try:
+        signature = inspect.signature(model.forward if isinstance(model, Module) else model)
+        args, kwargs = (tuple(x), {}) if isinstance(x, tuple) else ((), x)
+        signature.bind(*args, **kwargs)
+    except (TypeError, ValueError):  # the second, for a built-in function with no signature
+        return x
+    return Arguments(args, kwargs)
+
+
+def run(model: Any, x: Any) -> Any:
+    """The model's output for what `for_model` gave."""
+    if type(x) is not Arguments:
+        return model(x)
+    args, kwargs = x
+    return model(*args, **kwargs)
