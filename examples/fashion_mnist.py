@@ -19,6 +19,8 @@ DEBIAN_FOLDER = Path("/usr/share/datasets/fashion-mnist")
 
 def read(folder, part):
     """Images of shape (rows, 784), from 0 to 1, and their labels."""
+    if not (folder / f"{part}-images-idx3-ubyte.gz").exists():
+        raise SystemExit(f"No data in {folder}. Install dataset-fashion-mnist, or name a folder.")
     with gzip.open(folder / f"{part}-images-idx3-ubyte.gz") as file:
         images = np.frombuffer(file.read(), np.uint8, offset=16).reshape(-1, 784)
     with gzip.open(folder / f"{part}-labels-idx1-ubyte.gz") as file:
@@ -27,8 +29,6 @@ def read(folder, part):
 
 
 def main(folder=DEBIAN_FOLDER, epochs=15, seed=0):
-    if not (folder / "train-images-idx3-ubyte.gz").exists():
-        raise SystemExit(f"No data in {folder}. Install dataset-fashion-mnist, or name a folder.")
     (x_train, y_train), (x_test, y_test) = read(folder, "train"), read(folder, "t10k")
 
     ag.random.seed(seed)

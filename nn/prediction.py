@@ -39,7 +39,7 @@ def predict(model: Module, x: Any, batch_size: int | None = None) -> Any:
     eager = compiled = functools.partial(run, model)
     if not any(isinstance(source, SparseSource) for source in samples.sources):  # SciPy is as fast
         worth = ag.worth_compiling(length // size, size * (weights + _ROW_WORK), more_to_come=False)
-        compiled = ag.jit(eager) if worth else eager  # type: ignore[assignment]
+        compiled = ag.jit(eager, warn=False) if worth else eager  # type: ignore[assignment]
     with in_modes(EVAL), ag.no_grad():
         for start in range(0, max(length, 1), size):
             rows = slice(start, min(start + size, length))

@@ -14,7 +14,7 @@ def is_sparse(data: Any) -> bool:
     return isinstance(data, SparseRows) or type(data).__module__.startswith("scipy.sparse")
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class SparseRows:
     """What `forward` gets for a SciPy sparse matrix. `Linear` takes it, and so does `x @ weight`.
 

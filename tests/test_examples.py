@@ -27,9 +27,7 @@ def test_worked_network(capsys):
     assert capsys.readouterr().out.count("∂J/∂a") == 6
 
 
-def test_fashion_mnist(tmp_path):
-    with pytest.raises(SystemExit, match="dataset-fashion-mnist"):
-        main_of("fashion_mnist")(tmp_path)
+def write_images(folder):
     rng = np.random.default_rng(0)
     patterns = rng.integers(128, size=(10, 784))
     for part, rows in {"train": 512, "t10k": 100}.items():  # made-up images, in the real format
@@ -37,8 +35,25 @@ def test_fashion_mnist(tmp_path):
         images = patterns[labels] + rng.integers(128, size=(rows, 784))
         for name, header, values in [("images-idx3", 16, images), ("labels-idx1", 8, labels)]:
             contents = bytes(header) + values.astype(np.uint8).tobytes()
-            (tmp_path / f"{part}-{name}-ubyte.gz").write_bytes(gzip.compress(contents, 1))
+            (folder / f"{part}-{name}-ubyte.gz").write_bytes(gzip.compress(contents, 1))
+
+
+def test_fashion_mnist(tmp_path):
+    with pytest.raises(SystemExit, match="dataset-fashion-mnist"):
+        main_of("fashion_mnist")(tmp_path)
+    write_images(tmp_path)
     assert main_of("fashion_mnist")(tmp_path, epochs=8) > 0.95
+
+
+def test_fashion_cnn(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    write_images(tmp_path)
+    assert main_of("fashion_cnn")(tmp_path, epochs=10) > 0.9
+
+
+def test_tabular(tmp_path):
+    accuracy, without_categories = main_of("tabular")(rows=3000, folder=tmp_path)
+    assert accuracy > without_categories + 0.15
 
 
 def test_custom_loss():

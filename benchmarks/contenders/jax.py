@@ -75,19 +75,24 @@ def _loss(workload, mode, layers, key, x, y):
             return own_loss(jnp, network(x), y)
 
 
+def adam(state, rate, gradient):
+    """The new state, and the rate and direction of the step."""
+    count = state["count"] + 1
+    mean = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, state["mean"], gradient)
+    square = jax.tree.map(lambda v, g: 0.999 * v + 0.001 * g * g, state["square"], gradient)
+    correction = jnp.sqrt(1 - 0.999**count)
+    direction = jax.tree.map(lambda m, v: m / (jnp.sqrt(v) + 1e-8 * correction), mean, square)
+    state = state | {"count": count, "mean": mean, "square": square}
+    return state, rate * correction / (1 - 0.9**count), direction
+
+
 def _step(workload, mode, state, x, y):
     state, key, rate = dict(state), None, RATES[workload.optimizer]
     if workload.dropout:
         state["key"], key = jax.random.split(state["key"])
     loss, direction = jax.value_and_grad(partial(_loss, workload, mode))(state["layers"], key, x, y)
     if workload.optimizer == "adam":
-        count = state["count"] + 1
-        mean = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, state["mean"], direction)
-        square = jax.tree.map(lambda v, g: 0.999 * v + 0.001 * g * g, state["square"], direction)
-        state |= {"count": count, "mean": mean, "square": square}
-        correction = jnp.sqrt(1 - 0.999**count)
-        rate = rate * correction / (1 - 0.9**count)
-        direction = jax.tree.map(lambda m, v: m / (jnp.sqrt(v) + 1e-8 * correction), mean, square)
+        state, rate, direction = adam(state, rate, direction)
     state["layers"] = jax.tree.map(lambda p, d: p - rate * d, state["layers"], direction)
     return state, loss
 

@@ -8,7 +8,7 @@ import numpy as np
 import autograd_lite as ag
 
 from .. import init, layers
-from ..layers import MLP, Sequential
+from ..layers import MLP, Concatenate, Sequential
 from ..members import walk
 from ..module import Module
 from ..state import State
@@ -16,7 +16,7 @@ from ..state import State
 Node = dict[str, Any]
 Supply = Callable[[str, type[ag.Tensor]], ag.Tensor]  # the tensor of a key, and of this class
 
-_CHAINS: dict[str, type[Sequential]] = {"Sequential": Sequential, "MLP": MLP}
+_CHAINS = {kind.__name__: kind for kind in (Sequential, MLP, Concatenate)}
 _LAYERS = {name: getattr(layers, name) for name in layers.__all__ if name not in _CHAINS}
 _OUR_FUNCTIONS = "relu sigmoid softplus erf softmax log_softmax"
 _FUNCTIONS = {f"ag.{name}": getattr(ag, name) for name in _OUR_FUNCTIONS.split()} | {

@@ -17,7 +17,7 @@ from .convolution import Conv1d, Conv2d
 from .dropout import Dropout
 from .embedding import Embedding
 from .linear import Linear
-from .networks import MLP, Sequential
+from .networks import MLP, Concatenate, Sequential
 from .normalisation import BatchNorm, LayerNorm
 from .pooling import AvgPool1d, AvgPool2d, Flatten, MaxPool1d, MaxPool2d
 from .recurrent import GRU, LSTM
@@ -31,6 +31,7 @@ __all__ = [
     "AvgPool1d",
     "AvgPool2d",
     "BatchNorm",
+    "Concatenate",
     "Conv1d",
     "Conv2d",
     "Dropout",

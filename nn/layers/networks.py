@@ -1,10 +1,12 @@
-"""Layers in a row, and the fully connected network."""
+"""Layers in a row or side by side, and the fully connected network."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
+
+import autograd_lite as ag
 
 from ..arguments import count, within
 from ..init import Initialiser
@@ -17,7 +19,34 @@ from .linear import Bias, Linear
 Layer = Callable[..., Any]
 
 
-class Sequential(Module):
+class _Listed(Module):
+    """Modules or plain functions, named by their positions and indexed like a list."""
+
+    def __init__(self, *layers: Layer) -> None:
+        self.layers = [_checked(layer) for layer in layers]
+
+    def _members(self) -> Mapping[str, Any]:
+        others = {name: value for name, value in vars(self).items() if name != "layers"}
+        return {str(position): layer for position, layer in enumerate(self.layers)} | others
+
+    def append(self, layer: Layer) -> Self:
+        self.layers.append(_checked(layer))
+        return self
+
+    def __getitem__(self, index: int) -> Any:
+        return self.layers[index]
+
+    def __setitem__(self, index: int, layer: Layer) -> None:
+        self.layers[index] = _checked(layer)
+
+    def __len__(self) -> int:
+        return len(self.layers)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.layers)
+
+
+class Sequential(_Listed):
     """Apply modules or plain functions in turn. It is indexed like a list.
 
     >>> nn.Sequential(nn.Linear(2, 3), np.tanh, nn.Linear(3, 1))
@@ -28,33 +57,32 @@ class Sequential(Module):
     )  # 13 parameters
     """
 
-    def __init__(self, *layers: Layer) -> None:
-        self.layers = [_checked(layer) for layer in layers]
-
     def forward(self, x: Any) -> Any:
         for layer in self.layers:
             x = layer(x)
         return x
 
-    def _members(self) -> Mapping[str, Any]:
-        others = {name: value for name, value in vars(self).items() if name != "layers"}
-        return {str(position): layer for position, layer in enumerate(self.layers)} | others
-
-    def append(self, layer: Layer) -> Self:
-        self.layers.append(_checked(layer))
-        return self
-
     def __getitem__(self, index: int | slice) -> Any:
         return Sequential(*self.layers[index]) if isinstance(index, slice) else self.layers[index]
 
-    def __setitem__(self, index: int, layer: Layer) -> None:
-        self.layers[index] = _checked(layer)
 
-    def __len__(self) -> int:
-        return len(self.layers)
+class Concatenate(_Listed):
+    """Give each part of a tuple to its own layer, and join their outputs along the last axis.
 
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.layers)
+    >>> numbers, codes = np.ones((5, 3)), [0, 1, 2, 1, 0]
+    >>> nn.Concatenate(nn.Identity(), nn.Embedding(3, 4))((numbers, codes)).shape
+    (5, 7)
+    """
+
+    def forward(self, x: Any) -> Any:
+        if not isinstance(x, tuple) or len(x) != len(self):
+            got = f"{len(x)} parts" if isinstance(x, tuple) else f"a {type(x).__name__}"
+            raise ValueError(
+                f"Concatenate takes a tuple with a part for each of its {len(self)} layers, but "
+                f"got {got}."
+            )
+        outputs = [ag.astensor(layer(part)) for layer, part in zip(self, x, strict=True)]
+        return np.concatenate(outputs, -1)
 
 
 def _checked(layer: Any) -> Layer:

@@ -76,7 +76,18 @@ class Optimizer(Settings):
 
     def step(self) -> Any:
         """Move each parameter that has a gradient and is not frozen, once. All move, or none."""
-        self._update_all()
+        # An outer jit compiles the update with the rest of its step.
+        update = self._update_all if ag.is_observed() else self._faster_update()
+        update()
+
+    def _faster_update(self) -> Callable[[], None]:
+        """The update, compiled once that has been earned."""
+        cache = self._cache
+        if "update" not in cache:
+            work = UPDATE_WORK * sum(parameter.size for parameter in self.parameters)
+            cache.update(work=work, update=ag.jit(self._update_all, warn=False))
+        earned = ag.worth_compiling(self._steps.item() + 1, cache["work"])
+        return cache["update"] if earned else self._update_all
 
     def _update_all(self) -> None:
         before = ag.Snapshot([self._steps])

@@ -47,11 +47,12 @@ def checked(name: str, value: Any, shape: tuple[int, ...] | None = None) -> ag.T
 class Settings:
     """`tensors` holds each hyperparameter. `nonzero` says which terms a step has to compute."""
 
-    tensors: dict[str, ag.Tensor]
+    # Empty at first, since a subclass may set attributes of its own before it calls __init__.
+    tensors: dict[str, ag.Tensor] = {}  # noqa: RUF012 (never changed)
     nonzero: dict[str, bool]
 
     def __init__(self, values: Mapping[str, Any]) -> None:
-        object.__setattr__(self, "tensors", {name: checked(name, v) for name, v in values.items()})
+        self.tensors = {name: checked(name, value) for name, value in values.items()}
         self.nonzero = {}
         self._find_zeros()
 
@@ -66,7 +67,7 @@ class Settings:
         return now[1:] if now is not None and now[0] is self else (self, None)
 
     def __getattr__(self, name: str) -> Any:
-        if name == "tensors" or name not in self.tensors:
+        if name not in self.tensors:
             raise habits.missing(type(self).__name__, name, habits.OPTIMIZER)
         group, dtype = self._in_update()
         if dtype is not None:
@@ -75,8 +76,7 @@ class Settings:
         return tuple(value) if isinstance(value, list) else value
 
     def __setattr__(self, name: str, value: Any) -> None:
-        # A subclass may set attributes of its own before it calls __init__.
-        if hasattr(self, "tensors") and name in self.tensors:
+        if name in self.tensors:
             tensor = checked(name, value, self.tensors[name].shape)
             zero = name in self.nonzero and not isinstance(value, ag.Tensor) and not np.any(value)
             self._set(name, tensor, not zero)

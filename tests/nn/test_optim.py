@@ -109,6 +109,34 @@ def test_compiles_once_whatever_the_hyperparameters(build):
     assert compiled[2].explain().splitlines()[0] == recordings
 
 
+@pytest.mark.parametrize("build", FIRST_ORDER.values(), ids=FIRST_ORDER)
+def test_an_eager_step_compiles_its_update_once_it_has_earned_it(build, monkeypatch):
+    runs = []
+    for compiles in (True, False):
+        (weight, bias), optimizer, step = bowl(build, dtype=np.float32)
+        for index in range(60):
+            optimizer.lr, bias.requires_grad = 0.05 / (1 + index), index not in (50, 51)
+            step()
+            if index == 30:
+                assert "0 recordings" in optimizer._cache["update"].explain()
+        assert ("0 compiled" not in optimizer._cache["update"].explain()) == compiles
+        runs.append(weight.numpy())
+        monkeypatch.setattr(ag, "worth_compiling", lambda *_: False)
+    assert_allclose(*runs, rtol=1e-5)
+
+
+def test_an_update_that_cannot_compile_goes_on_in_silence():
+    class Counting(optim.SGD):
+        def update(self, parameter, gradient, state):
+            seen.append(gradient.sum().item())
+            return super().update(parameter, gradient, state)
+
+    seen, (_, _, step) = [], bowl(Counting)
+    for _ in range(60):
+        step()
+    assert len(seen) == 120
+
+
 def test_numbers_are_pytorchs(pytorch):
     for case in pytorch["optimizers"]:
         weight, bias = nn.Parameter([[1, -2], [0.5, 3]]), nn.Parameter([0.3, -0.7])

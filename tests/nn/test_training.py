@@ -50,7 +50,7 @@ def test_fit_equals_a_loop_written_by_hand(scheduled):
 
 def test_only_a_long_fit_compiles(monkeypatch):
     steps, jit = [], ag.jit
-    monkeypatch.setattr(ag, "jit", lambda f: steps.append(jit(f, strict=True)) or steps[-1])
+    monkeypatch.setattr(ag, "jit", lambda f, **_: steps.append(jit(f, strict=True)) or steps[-1])
     nn.fit(network(), X, LABELS, loss=cross_entropy, epochs=10, batch_size=10)
     assert "2 recordings, 1 compiled" in steps[0].explain()
     nn.fit(network(), X, LABELS, loss=cross_entropy, epochs=2, batch_size=10)
