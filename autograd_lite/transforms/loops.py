@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core import Snapshot, Tensor, as_operand, astensor, no_grad, tree
 from ..ops.values import check
-from .stepping import Step, Stepper, copied, run_while, saving_updated
+from .stepping import Step, Stepper, copied, saving_updated
 from .trace import is_plain
 
 Carry = TypeVar("Carry")
@@ -49,7 +49,8 @@ def scan(
         values, stacked = start, _no_rows(watched, start, sequences, before)
     else:
         try:
-            values, stacked = Stepper(watched, start, sequences, length, bool(reverse)).run()
+            stepper = Stepper(watched, start, sequences, length, bool(reverse), function=f)
+            values, stacked = stepper.run()
         except Exception:
             before.restore()
             raise
@@ -85,7 +86,9 @@ def while_loop(
     start, before = carried.start(carry), Snapshot()
     try:
         first, _ = saving_updated(before, lambda values, _: (with_flag(values), []))(start, [])
-        going, *values = run_while(saving_updated(before, step), first, max_steps)
+        watched = saving_updated(before, step)
+        stepper = Stepper(watched, first, [], max_steps, stops=True, function=(cond, body))
+        going, *values = stepper.run()[0]
         scalars = [value for value in values if np.ndim(value) == 0]
         shown = f" The carry's scalars are {', '.join(['{}'] * len(scalars))}." * bool(scalars)
         check(

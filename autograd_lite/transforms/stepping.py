@@ -4,8 +4,8 @@ It runs as a Python loop, so that derivatives, `vmap` and `checkpoint` need no r
 an observer that asks for whole loops, as `jit` does, sees anything else.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,13 +14,18 @@ from ..core import Observer, Snapshot, Tensor, current_mode, observing
 from ..core.modes import Mode, switched
 from .batching import Batcher
 
-Step = Callable[[list[Any], list[Any]], tuple[list[Any], list[Any]]]
+Results = tuple[list[Any], list[Any]]
+Step = Callable[[list[Any], list[Any]], Results]
 """From the carry and one row of each sequence, to the next carry and one row of each result."""
 
 
 @dataclass
 class Stepper:
-    """A loop on its way. If it `stops`, its first carry is a flag, and it ends once that is off."""
+    """A loop on its way. If it `stops`, it ends early once its first carry is all false.
+
+    The last few carries are `common` to all the samples of a `vmap`, as the state of `ag.random`
+    is. `function` holds the user's code that `step` calls, if there is any.
+    """
 
     step: Step
     carry: list[Any]
@@ -28,29 +33,34 @@ class Stepper:
     length: int
     reverse: bool = False
     stops: bool = False
+    common: int = 0
+    function: Any = None
     rows: list[list[Any]] = field(default_factory=list)  # what each step so far has given
 
-    def run(self) -> tuple[list[Any], list[Any]]:
+    def run(self) -> Results:
         """The last carry, and the stacked results."""
-        for observer in reversed(current_mode().observers):
-            if isinstance(observer, LoopObserver):
-                return observer.loop(self)
-        return self.finish()
+        count = len(self.carry)
+        takers = [x for x in current_mode().observers if isinstance(x, LoopObserver)]
+        carry, stacks = takers[-1].loop(self) if takers else self.for_each_sample().finish()
+        return [*carry[: count - self.common], *carry[len(carry) - self.common :]], stacks
+
+    def for_each_sample(self) -> "Stepper":
+        """Under `vmap`, a loop that stops lasts as long as its slowest sample."""
+        if not self.stops or not batchers():
+            return self
+        own = len(self.carry) - self.common
+        carry = [*self.carry[:own], *self.carry]
+        return replace(self, step=keeping_finished(self.step, own), carry=carry, rows=[])
 
     def goes_on(self) -> bool:
-        return len(self.rows) < self.length and (
-            not self.stops or bool(across_samples(self.carry[0], np.any))
-        )
-
-    def next_rows(self) -> list[Any]:
-        position = self.length - 1 - len(self.rows) if self.reverse else len(self.rows)
-        return [sequence[position] for sequence in self.sequences]
+        return len(self.rows) < self.length and (not self.stops or holds_anywhere(self.carry[0]))
 
     def advance(self) -> None:
-        self.carry, row = self.step(self.carry, self.next_rows())
+        position = self.length - 1 - len(self.rows) if self.reverse else len(self.rows)
+        self.carry, row = self.step(self.carry, [rows[position] for rows in self.sequences])
         self.rows.append(row)
 
-    def finish(self) -> tuple[list[Any], list[Any]]:
+    def finish(self) -> Results:
         """Take the remaining steps one by one."""
         while self.goes_on():
             self.advance()
@@ -58,14 +68,36 @@ class Stepper:
         return self.carry, [np.stack(column) for column in columns]
 
 
+def keeping_finished(step: Step, own: int) -> Step:
+    """`step`, for samples that finish at different times. It has its first `own` carries twice.
+
+    A sample that has finished keeps the first set. It repeats its last step, from the second set,
+    since the body might not accept the carry that it ended with.
+    """
+
+    def step_the_unfinished(carry: list[Any], rows: list[Any]) -> Results:
+        going, kept, last = np.any(carry[0]), carry[:own], carry[own : 2 * own]
+
+        def newer(new: Any, old: Any) -> Any:
+            return new if new is old else np.where(going, new, old)
+
+        given = list(map(newer, kept, last))
+        results, row = step([*map(copied, given), *carry[2 * own :]], rows)
+        return [*map(newer, results, kept), *given, *results[own:]], row
+
+    return step_the_unfinished
+
+
 class LoopObserver(Observer):
     """An observer that takes a loop whole, where others see each operation of each step."""
 
-    def loop(self, stepper: Stepper) -> tuple[list[Any], list[Any]]:
-        return stepper.finish()
+    def loop(self, stepper: Stepper) -> Results:
+        return stepper.for_each_sample().finish()
 
 
-class _UpdateWatcher(Observer):
+class UpdateWatcher(Observer):
+    """Adds to `before` each tensor that is about to be updated."""
+
     def __init__(self, before: Snapshot) -> None:
         self._before = before
 
@@ -75,10 +107,10 @@ class _UpdateWatcher(Observer):
 
 
 def saving_updated(before: Snapshot, step: Step) -> Step:
-    """`step`, whose first call adds to `before` each tensor that it is about to update."""
-    watchers = [_UpdateWatcher(before)]
+    """`step`, whose first call is watched. Later ones update the same tensors, and run faster."""
+    watchers = [UpdateWatcher(before)]
 
-    def watched(carry: list[Any], rows: list[Any]) -> tuple[list[Any], list[Any]]:
+    def watched(carry: list[Any], rows: list[Any]) -> Results:
         if not watchers:
             return step(carry, rows)
         with observing(watchers.pop()):
@@ -102,27 +134,8 @@ def across_samples(value: Any, combine: Callable[[Any], Any]) -> Any:
     return value
 
 
-def run_while(step: Step, carry: Sequence[Any], most_steps: int) -> list[Any]:
-    """Step while the first of `carry` is true, but at most `most_steps` times.
-
-    Under `vmap` the loop lasts as long as its slowest sample. One that has finished keeps its
-    carry, and repeats its last step, whose arguments the body is known to accept.
-    """
-    if not batchers():
-        return Stepper(step, list(carry), [], most_steps, stops=True).run()[0]
-    count = len(carry)
-
-    def step_the_unfinished(state: list[Any], _: list[Any]) -> tuple[list[Any], list[Any]]:
-        def newer(new: Any, old: Any) -> Any:
-            return new if new is old else np.where(state[0], new, old)
-
-        given = list(map(newer, state[:count], state[count:]))
-        results, _ = step([copied(value) for value in given], [])
-        return [*map(newer, results, state[:count]), *given], []
-
-    return Stepper(step_the_unfinished, [*carry, *carry], [], most_steps, stops=True).run()[0][
-        :count
-    ]
+def holds_anywhere(flags: Any) -> bool:
+    return bool(across_samples(flags.any() if flags.ndim else flags, np.any))
 
 
 def copied(value: Any) -> Any:

@@ -12,22 +12,10 @@ import numpy as np
 from ...core import Family, Primitive, Selected, Tensor, masks, to_plain
 from ...transforms import vjp
 from ...transforms.trace import is_plain
-from ..program.program import Program, Value, pick
-from ..program.replay import Replay
+from ..program.program import Program, Value
+from ..program.replay import Replay, differentiably
 
 _TAKES_MASKS = Family(masks=masks.by_the_rules)
-
-
-def _differentiably(value: Value, args: list[Any]) -> Any:
-    assert value.primitive is not None
-    if value.primitive is pick:
-        return args[0][value.params["position"]]
-    flows = value.flows or [False] * len(args)
-    args = [
-        arg.detach() if isinstance(arg, Tensor) and arg.requires_grad and not flow else arg
-        for arg, flow in zip(args, flows, strict=True)
-    ]
-    return value.primitive(*args, **value.params)
 
 
 def as_primitive(
@@ -86,7 +74,7 @@ def _pull_back(replay: Replay, g: Any, mask: Any, wanted: tuple[int, ...], array
         inputs = list(arrays)
         for position, variable in zip(wanted, chosen, strict=True):
             inputs[position] = tap(variable, position=position)
-        (result,) = replay(inputs, _differentiably)
+        (result,) = replay(inputs, differentiably)
         return result if mask is None else np.where(mask, result, 0)
 
     shares = vjp(compute, *[arrays[position] for position in wanted])[1](g)

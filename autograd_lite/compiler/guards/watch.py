@@ -10,8 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from ...core import Observer, Primitive, Snapshot, Tensor, observing
+from ...core import Primitive, Snapshot, Tensor, observing
+from ...transforms.stepping import LoopObserver, Results, Stepper
 from ..tracing.floating import current_settings
+from ..tracing.loops.capturing import capture
 from ..tracing.origins import Origin, calling_line, origin_of, package_of
 from ..tracing.recorder import MOST_OPERATIONS, Refusal
 from . import guards, purity
@@ -35,7 +37,7 @@ class _Code:
         self.parameters = dict(names.of_parameters) if names else {}
 
 
-class Watch(Observer):
+class Watch(LoopObserver):
     """After `run`, either there is an `obstacle`, or the `guards` cover all that the call read.
 
     It is an observer so that it learns which tensors change, and so that jitted functions inside
@@ -112,6 +114,15 @@ class Watch(Observer):
         self._operations += 1
         if self._operations == MOST_OPERATIONS:
             self._stop(f"it has over {MOST_OPERATIONS:,} operations; write the loop with ag.scan")
+
+    def loop(self, stepper: Stepper) -> Results:
+        if self.obstacle:  # nobody is watching the body any more
+            return super().loop(stepper)
+        return capture(stepper, self._watch_everything)
+
+    def _watch_everything(self, function: Callable[..., Any]) -> Callable[[], str | None]:
+        changed = self.watch_state(function)
+        return lambda: self.obstacle or changed()
 
     # What Python reports
 

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+from ...core import Tensor
 from .nested import nested_in
-from .program import Program, Value, forward
+from .program import Program, Value, forward, pick
 from .vocabulary import WRITES
 from .writes import in_place_writes
 
@@ -45,3 +46,16 @@ class Replay:
         if value in self._inner:
             return value.params["nested"].run(args, self._inner[value])
         return forward(value, args)
+
+
+def differentiably(value: Value, args: list[Any]) -> Any:
+    """An `apply` for Tensors, through which gradients flow as they did in the recording."""
+    assert value.primitive is not None
+    if value.primitive is pick:
+        return args[0][value.params["position"]]
+    flows = value.flows or [False] * len(args)
+    args = [
+        arg.detach() if isinstance(arg, Tensor) and arg.requires_grad and not flow else arg
+        for arg, flow in zip(args, flows, strict=True)
+    ]
+    return value.primitive(*args, **value.params)

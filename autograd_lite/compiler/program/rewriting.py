@@ -15,7 +15,8 @@ from ...ops.elementwise import cast, detach, where
 from ...ops.indexing import scatter_add, subscript
 from ...ops.indices import ARRAY
 from ...ops.products import matmul
-from ...ops.shapes import broadcast, reshape, transpose
+from ...ops.reductions import reduce_all, reduce_any
+from ...ops.shapes import broadcast, concatenate, reshape, transpose
 from .nested import Nested, nested_in, with_results
 from .program import Program, Value, constant, forward, frozen, pick
 from .pruning import pruned
@@ -32,6 +33,10 @@ from .vocabulary import (
 from .writes import is_addition, is_worth_adding_onto
 
 _LARGEST_NEW_CONSTANT = 4096
+_DECIDING = {  # on booleans, the one value of either argument that settles the result
+    **dict.fromkeys([np.logical_and, np.bitwise_and, np.multiply], False),
+    **dict.fromkeys([np.logical_or, np.bitwise_or, np.add], True),
+}
 _LARGEST_MULTIPLIED_POWER = 16  # each factor may add half a rounding
 
 
@@ -190,10 +195,20 @@ class Rewriter:
         first = value.args[0]
         if value.primitive is detach or (value.primitive is cast and first.dtype == value.dtype):
             return first
+        if value.primitive is concatenate and not all(arg.size for arg in value.args):
+            parts = [self.cast(arg, value.dtype) for arg in value.args if arg.size]
+            return self.add(replace(value, args=tuple(parts)))
         if value.primitive in VIEWS:
             return self._simpler_view(value, first)
         if is_elementwise(value):
             return self._added_onto(value) or self._simpler_elementwise(value)
+        if (
+            value.primitive in (reduce_any, reduce_all)
+            and first.size
+            and first.primitive is broadcast
+            and not first.args[0].shape
+        ):
+            return self.broadcast(self.cast(first.args[0], bool), value.shape)
         if value.primitive in REDUCTIONS:
             if first.size == value.size:
                 return self.reshape(self.cast(first, value.dtype), value.shape)
@@ -249,6 +264,12 @@ class Rewriter:
         ufunc, numbers = ufunc_of(value), list(map(uniform_value, args))
         if value.primitive is where and numbers[0] is not None:
             return self.broadcast(args[1 if numbers[0] else 2], value.shape)
+        if value.dtype == bool and args[0].dtype == bool and ufunc in _DECIDING:
+            for number, fixed, other in zip(numbers, args, args[::-1], strict=True):
+                if number is not None or fixed is other:
+                    return self.broadcast(
+                        fixed if number == _DECIDING[ufunc] else other, value.shape
+                    )
         if ufunc is np.positive or (ufunc in (np.multiply, np.divide) and numbers[1] == 1):
             return args[0]
         if ufunc is np.multiply and numbers[0] == 1:

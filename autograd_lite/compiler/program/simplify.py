@@ -69,20 +69,23 @@ class _Simplifier(Rewriter):
                 break
             steady -= changing
 
-        stacked = [i for i in range(loop.carries, len(outputs)) if outputs[i] in inner._varying]
-        kept = [*carries, *stacked]
-        body, outside = _closed(inner.needed(inputs, [outputs[i] for i in kept]))
+        stacked = list(dict.fromkeys(x for x in outputs[loop.carries :] if x in inner._varying))
+        body, outside = _closed(inner.needed(inputs, [*[outputs[i] for i in carries], *stacked]))
         made = self.nested(
             replace(loop, body=body, carries=len(carries), sequences=len(moving)),
             [*[starts[i] for i in carries], *moving.values(), *outside],
         )
-        results = dict(zip(kept, made, strict=True))
-        return [
-            results[i]
-            if output in inner._varying or (i in carries and loop.stops)
-            else self.broadcast(output, like.shape)
-            for i, (output, like) in enumerate(zip(outputs, loop.results, strict=True))
-        ]
+        last, stacks = (
+            dict(zip(carries, made, strict=False)),
+            dict(zip(stacked, made[len(carries) :], strict=True)),
+        )
+        results = []
+        for i, (output, like) in enumerate(zip(outputs, loop.results, strict=True)):
+            if i in carries and (loop.stops or output in inner._varying):
+                results.append(last[i])
+            else:
+                results.append(stacks.get(output) or self.broadcast(output, like.shape))
+        return results
 
     def _constant_row(self, sequence: Value) -> Value | None:
         """The row, if the sequence only repeats one."""

@@ -7,10 +7,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ...core import Node, Observer, Primitive, Snapshot, Tensor, no_grad, observing, wrap
+from ...core import Node, Primitive, Snapshot, Tensor, no_grad, observing, wrap
 from ...core.operands import is_blank
 from ...ops.shapes import broadcast, transpose
-from ..program.program import Value, constant, frozen, several
+from ...transforms.stepping import LoopObserver, Results, Stepper, batchers
+from ..program.program import Program, Value, constant, frozen, several
 from .floating import FALLIBLE, current_settings, is_finite, required
 from .origins import calling_line
 from .stand_in import StandIn, make_plain
@@ -54,7 +55,7 @@ class _Warnings(list[str]):
         self.append(error)
 
 
-class Recorder(Observer):
+class Recorder(LoopObserver):
     """`watch_state(function)` gives a function that names what has changed since, in its reach."""
 
     def __init__(self, watch_state: StateWatcher = lambda _: lambda: None) -> None:
@@ -87,7 +88,7 @@ class Recorder(Observer):
     def muting_warnings(self) -> np.errstate:
         """The real run has given them already."""
         settings: Any = {k: "call" for k, action in np.geterr().items() if action == "warn"}
-        if "call" in np.geterr().values():
+        if "call" in np.geterr().values() and not isinstance(np.geterrcall(), _Warnings):
             self.refuse("native code cannot call back as np.errstate asks")
         return np.errstate(call=self.warnings, **settings)
 
@@ -224,6 +225,22 @@ class Recorder(Observer):
             self._inside_composite -= 1
         del self.operations[start:]
         return None
+
+    def loop(self, stepper: Stepper) -> Results:
+        from .loops.capturing import capture  # which records a loop's body with another Recorder
+
+        def mark() -> Callable[[list[Tensor]], None]:
+            start, reads = len(self.operations), len(self.reads)
+
+            def forget(kept: list[Tensor]) -> None:
+                if not batchers():  # whose twins of `kept` may be among those operations
+                    trial = Program([], self.operations[start:], [])
+                    self.operations[start:] = trial.needed_for(map(self.value_of, kept)).operations
+                    del self.reads[reads:]
+
+            return forget
+
+        return capture(stepper, self.watch_state, mark)
 
     def created(self, tensor: Tensor) -> None:
         self._name(tensor._data, self._constant_array(tensor._data))

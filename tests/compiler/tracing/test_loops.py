@@ -1,0 +1,311 @@
+"""`scan` and `while_loop` under jit, against eager code and against loops on plain arrays."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import autograd_lite as ag
+import nn
+from autograd_lite.compiler.tracing.loops import capturing, operation
+from tests.compiler.native.targets import TARGETS, assert_native, compiling_for, natively
+from tests.compiler.twins import CALLS, assert_same, replayed
+
+W = np.array([0.5, -0.8, 0.3])
+XS = np.random.default_rng(0).uniform(-1, 1, (9, 3))
+
+
+def assert_compiles_whole(function, *args, other=None):
+    """Every call agrees with eager code, and the loops stay loops, in native code."""
+    jitted = ag.jit(function, strict=True)
+    for arguments in [args] * 3 + [other or args] * 2:
+        ag.random.seed(1)
+        expected, state = function(*arguments), ag.random.get_state()
+        ag.random.seed(1)
+        assert_same(jitted(*arguments), expected, 1e-9)
+        assert ag.random.get_state() == state
+    assert_native(jitted)
+    assert "loop of" in jitted.explain()
+    assert "1 compiled" in jitted.explain()
+    return jitted
+
+
+def _recurrence(w, xs=XS, reverse=False):
+    def step(carry, x):
+        h = np.tanh(carry["h"] * w + x * carry["n"])
+        return {"h": h, "n": carry["n"] + 1, "sum": carry["sum"] + h @ w}, h[0]
+
+    last, ys = ag.scan(step, {"h": np.zeros(3), "n": 0, "sum": 0}, xs, reverse=reverse)
+    return last["sum"] + np.sum(ys * np.arange(len(xs)))
+
+
+def _roots(w, xs=XS):
+    a = np.sum(np.exp(9 * w * xs[0]))
+
+    def improve(x):
+        ag.check(x * x > a, "one step too many")
+        return (x + a / x) / 2
+
+    return ag.while_loop(lambda x: x * x - a > 1e-3, improve, a + 9, 99)
+
+
+def _nested(w, xs=XS):
+    def outer(h, x):
+        inner, _ = ag.scan(lambda c, y: (np.sin(c * w + y * h), None), x, xs[:4])
+        return inner * np.cos(_roots(w, x[None])), ag.grad(lambda h: np.sum(np.sin(h * w)))(h)
+
+    return np.sum(ag.scan(outer, xs[0], xs)[1])
+
+
+def _shift_register(w, xs=XS):
+    carry, _ = ag.scan(lambda c, x: ((*c[1:], c[0] * x + w), None), (xs[0],) * 4, xs)
+    return np.sum(carry[0] ** 2)
+
+
+def _table(w, xs=XS):
+    def step(carry, x):
+        table, row = carry
+        table[row] = np.sin(table[row - 1] * w + x)
+        return (table, row + 1), None
+
+    return np.sum(ag.scan(step, (ag.astensor(np.ones((99, 3))), 0), xs)[0][0] ** 2)
+
+
+def _noisy(w, xs=XS):
+    return np.sum(ag.scan(lambda h, x: (h * w + x * ag.random.normal(size=3), None), w, xs)[0])
+
+
+_LOOPS = [_recurrence, _roots, _nested, _shift_register, _table, _noisy]
+_TRANSFORMS = {
+    "value": lambda f: f,
+    "grad": lambda f: ag.value_and_grad(f, (0, 1)),
+    "jvp": lambda f: lambda w, xs: ag.jvp(f, (w, xs), (xs[1], xs)),
+    "hessian": ag.hessian,
+    "checkpoint": lambda f: ag.grad(ag.checkpoint(f)),
+    "vmap of grad": lambda f: lambda w, xs: ag.vmap(ag.grad(f), (0, None))(xs[:4] * w, xs),
+    "grad of vmap": lambda f: ag.grad(
+        lambda w, xs: np.sum(ag.vmap(f, (None, 0))(w, np.stack([xs, -xs])) ** 2)
+    ),
+}
+
+
+@pytest.mark.parametrize("transform", _TRANSFORMS)
+@pytest.mark.parametrize("loop", _LOOPS)
+def test_loops_go_through_every_transform(loop, transform):
+    if loop is _nested and transform in ("hessian", "jvp", "checkpoint"):
+        pytest.skip("slow to compile, and nothing new")
+    assert_compiles_whole(
+        _TRANSFORMS[transform](loop), W, XS, other=(W[::-1] * 1.5, XS[::-1].copy())
+    )
+
+
+_MOVES = [
+    lambda a, b, w: np.tanh(a * w + b),
+    lambda a, b, w: np.sin(a) - 0.5 * b,
+    lambda a, b, w: np.where(a > 0, a * w, b),
+    lambda a, b, w: np.cos(np.outer(a, w) @ b),
+    lambda a, b, w: a[::-1] / (1 + b * b),
+    lambda a, b, w: np.sin(np.cumsum(a) * b.mean()),
+    lambda a, b, w: np.concatenate([a[1:], b[:1] * w[0]]),
+    lambda a, b, w: np.tanh(np.linalg.solve(np.outer(a, a) + np.eye(len(a)), b)),
+    lambda a, b, w: w,
+    lambda a, b, w: b,
+]
+
+
+def _python_scan(f, carry, xs, reverse):
+    ys = []
+    for x in xs[::-1] if reverse else xs:
+        carry, y = f(carry, x)
+        ys.append(y)
+    return carry, np.stack(ys[::-1] if reverse else ys)
+
+
+def _python_while_loop(cond, body, carry, max_steps):
+    while cond(carry):
+        carry = body(carry)
+    return carry
+
+
+@given(
+    moves=st.lists(st.tuples(*[st.integers(0, 99)] * 3), min_size=1, max_size=6),
+    picks=st.tuples(*[st.integers(0, 99)] * 4),
+    shape=st.tuples(st.integers(3, 7), st.sampled_from([1, 3, 19])),
+    reverse=st.booleans(),
+    stops=st.booleans(),
+    name=st.sampled_from(sorted(TARGETS)),
+    eager_to_slice=st.booleans(),
+)
+def test_random_loops(moves, picks, shape, reverse, stops, name, eager_to_slice):
+    def program(w, xs, scan=ag.scan, while_loop=ag.while_loop):
+        def step(carry, x):
+            pool = [*carry, x]
+            for move, a, b in moves:
+                pool.append(_MOVES[move % len(_MOVES)](pool[a % len(pool)], pool[b % len(pool)], w))
+            first, second, y, _ = (pool[-1 - pick % len(pool)] for pick in picks)
+            return (first, second), y
+
+        carry, ys = scan(step, (w, xs[0]), xs, reverse=reverse)
+        if stops:
+            _, carry = while_loop(
+                lambda c: c[0] < 3 + 2 * xs[0, 0],
+                lambda c: (c[0] + 1, step(c[1], ys[0])[0]),
+                (0, carry),
+                9,
+            )
+        return np.sum(np.sin([*carry, ys[1:], ys][picks[3] % 4]))
+
+    generator = np.random.default_rng(0)
+    w, xs, direction = (generator.uniform(-1, 1, s) for s in (shape[1], shape, shape[1]))
+    with compiling_for(TARGETS[name], 2, eager_to_slice):
+        jitted = replayed(ag.value_and_grad(program, (0, 1)), w, xs)[1]
+    assert_native(jitted)
+    xs = -xs  # which changes the number of steps
+    value, gradients = jitted(w, xs)
+    assert_same(gradients, ag.grad(program, (0, 1))(w, xs), 1e-9)
+    plain = [
+        program(w + h * direction, xs, _python_scan, _python_while_loop) for h in (0, 1e-6, -1e-6)
+    ]
+    assert value == pytest.approx(plain[0], rel=1e-9, abs=1e-12)
+    assert gradients[0] @ direction == pytest.approx(
+        (plain[1] - plain[2]) / 2e-6, rel=1e-4, abs=1e-6
+    )
+
+
+def test_the_program_does_not_depend_on_the_length():
+    def text(length):
+        return replayed(ag.grad(_recurrence), W, np.resize(XS, (length, 3)))[1].explain()
+
+    assert text(300).count("\n") == text(300_000).count("\n")
+
+
+def test_a_gradient_keeps_only_the_carries():
+    def loss(w):
+        def step(h, _):
+            for _ in range(6):
+                h = np.sin(h * w) + 1
+            return h, None
+
+        return ag.scan(step, w, length=5000)[0].sum()
+
+    replayed(ag.grad(_recurrence), W, XS)  # so that LLVM is imported
+    tracemalloc.start()
+    try:
+        natively(ag.grad(loss), np.linspace(0, 1, 200))
+        assert tracemalloc.get_traced_memory()[1] < 4 * 5000 * 200 * 8
+    finally:
+        tracemalloc.stop()
+
+
+def test_what_was_not_selected_contributes_nothing():
+    def loss(w, xs):
+        def step(h, x):
+            return np.sqrt(h * np.abs(x)), np.log(np.outer(x, w) @ h)
+
+        _, ys = ag.scan(step, w * w, xs)
+        return np.sum(np.where(xs > 0, ys, 0))
+
+    xs = XS.copy()
+    xs[-1] = 0  # where the unused last carry has an infinite slope
+    with np.errstate(all="ignore"):
+        gradient = assert_compiles_whole(ag.grad(loss, (0, 1)), abs(W), xs)(abs(W), xs)
+    assert all(np.isfinite(x).all() for x in gradient)
+
+
+def test_a_model_trains_through_a_scan_and_keeps_its_statistics():
+    def train(decorate):
+        ag.random.seed(0)
+        cell = nn.Sequential(
+            nn.Linear(3, 3, dtype=float), nn.BatchNorm(3, dtype=float), nn.Dropout(0.2)
+        )
+        optimizer = nn.optim.SGD(cell.parameters(), lr=0.1)
+
+        @decorate
+        def step(xs):
+            optimizer.zero_grad()
+            last, _ = ag.scan(lambda h, x: (np.tanh(cell(h + x)), None), XS[:4], xs)
+            np.mean(last**2).backward()
+            optimizer.step()
+
+        for _ in range(CALLS):
+            step(XS)
+        return step, cell.state_dict()
+
+    step, state = train(ag.jit(strict=True))
+    assert_same(state, train(lambda f: f)[1], 1e-9)
+    assert_native(step)
+    assert "loop of 9 steps in reverse" in step.explain()
+
+
+def test_a_tensor_that_the_body_adds_to_keeps_its_gradient():
+    def loss(w, xs):
+        total = ag.tensor(np.zeros(3))
+
+        def step(h, x):
+            total[...] += h * total + h
+            return np.sin(h * w + x), None
+
+        ag.scan(step, xs[0], xs)
+        return total.sum()
+
+    assert_compiles_whole(ag.grad(loss), W, XS)
+
+
+def test_a_body_that_does_more_than_compute_takes_every_step():
+    def collecting(w):
+        seen = []
+        ag.scan(lambda h, x: (seen.append(h) or h * w + x, None), w, XS)
+        return np.stack(seen)
+
+    def branching(w):
+        return ag.scan(lambda h, x: (h * w if x[0] > 0 else h + x, None), w, XS)[0]
+
+    for function in (collecting, branching):
+        jitted = ag.jit(function)
+        for _ in range(CALLS):
+            assert_same(jitted(W), function(W))
+
+
+def test_errors_inside_a_compiled_loop_are_those_of_eager_code(monkeypatch):
+    monkeypatch.setattr(operation, "_LONGEST_REPLAYED", 0)
+    calls = ag.tensor(np.zeros(1))
+
+    @ag.jit
+    def halve(x, limit):
+        def step(x):
+            calls.assign(calls + 1)
+            ag.check(x != limit, "met {}", x)
+            return x / 2
+
+        return ag.while_loop(lambda x: x > 1, step, x, max_steps=8)
+
+    for _ in range(2):  # while recording, and then when compiled
+        before = calls.item()
+        with pytest.raises(ValueError, match=r"met 4\.0"):
+            halve(np.float64(64), np.float64(4))
+        with pytest.raises(ValueError, match="max_steps=8"):
+            halve(np.float64(999), np.float64(0))
+        assert calls.item() == before
+        assert [halve(np.float64(x), np.float64(0)) for x in (8, 256, 0.5, 12)] == [1, 1, 0.5, 0.75]
+        assert calls.item() == before + 15
+
+
+def test_a_while_loop_sets_aside_memory_as_it_needs_it(monkeypatch):
+    monkeypatch.setattr(capturing, "_HISTORY_BYTES", 0)
+    gradient = ag.grad(lambda x: ag.while_loop(lambda y: y > 1, lambda y: y / 2, x, 10**15))
+    jitted = ag.jit(gradient)
+    for steps in (5, 5, 5, 9, 70, 70, 70, 5):
+        assert jitted(np.float64(2.0**steps)) == 2.0**-steps
+
+
+def test_a_body_that_needs_numpy_runs_between_native_stretches():
+    cube = ag.primitive(lambda x: np.asarray(x.tolist()) ** 3, lambda g, y, x: 3 * g * x * x)
+    gradient = ag.grad(
+        lambda w: ag.scan(lambda h, x: (np.sin(cube(np.tanh(h * w + x))), None), w, XS)[0].sum()
+    )
+    for backend in ("native", "numpy"):
+        result, jitted = replayed(gradient, W, backend=backend)
+        assert_same(result, gradient(W))
+        assert "loop of 9 steps" in jitted.explain()
