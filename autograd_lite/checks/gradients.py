@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from ..core import Tensor, as_operand, astensor, observing, topological_order, tree
+from ..ops.complex_numbers import from_parts, is_complex
 from ..transforms.trace import NUMBERS, Trace, array_of
 from .differences import Array, Mismatch, Probe, narrow
-from .sandbox import Operation, Sandbox
+from .sandbox import Operation, Sandbox, wide
 
 Function = Callable[..., Any]
 SMALL = 200  # elements: larger inputs are checked along random directions
@@ -44,7 +45,7 @@ def gradcheck(function: Function, *args: Any, order: int = 1, parameters: Any = 
     if not names:
         raise ValueError("gradcheck has nothing to check: pass float arguments or parameters=.")
     values = [leaves[i] for i in checked] + list(tensors.values())
-    points = [np.array(x._data if isinstance(x, Tensor) else x, np.float64) for x in values]
+    points = [np.array(x, wide(x.dtype)) for x in map(array_of, map(as_operand, values))]
     sandbox = Sandbox()
 
     def arguments(variables: Sequence[Any]) -> Any:
@@ -64,11 +65,14 @@ def gradcheck(function: Function, *args: Any, order: int = 1, parameters: Any = 
             sandbox.restore()
 
     with np.errstate(all="ignore"):
-        first = Probe(pure, points)
+        function_of_reals, points = _on_reals(pure, points)
+        first = Probe(function_of_reals, points)
         _require_checkable(first)
-        _require_numpys_values(pure, first, sandbox)
+        _require_numpys_values(function_of_reals, first, sandbox)
         for level in range(1, order + 1):
-            probe = first if level == 1 else Probe(_derivative(pure, level - 1), points)
+            probe = (
+                first if level == 1 else Probe(_derivative(function_of_reals, level - 1), points)
+            )
             failure = _worst(probe)
             if failure is not None:
                 text, mismatch = _locate(probe, *failure, names, level)
@@ -77,18 +81,36 @@ def gradcheck(function: Function, *args: Any, order: int = 1, parameters: Any = 
     return True
 
 
+def _on_reals(function: Function, points: list[Array]) -> tuple[Function, list[Array]]:
+    """Each complex argument and result gets a last axis, for its real and imaginary parts."""
+
+    def apart(z: Any) -> Any:
+        return np.stack([z.real, z.imag], -1) if is_complex(z) else z
+
+    def on_parts(*variables: Any) -> Any:
+        pairs = zip(variables, points, strict=True)
+        joined = [from_parts(x[..., 0], x[..., 1]) if is_complex(z) else x for x, z in pairs]
+        return tree.map_leaves(apart, function(*joined))
+
+    return on_parts, list(map(apart, points))
+
+
 def _float_list_as_array(arg: Any) -> Any:
     kinds = {type(leaf) for leaf in tree.flatten(arg)[0]} if type(arg) is list else set()
     return np.array(arg) if float in kinds and kinds <= {float, int} else arg
 
 
 def _is_scalar(leaf: Any) -> bool:
-    return leaf._is_scalar if isinstance(leaf, Tensor) else isinstance(leaf, float | np.generic)
+    return (
+        leaf._is_scalar
+        if isinstance(leaf, Tensor)
+        else isinstance(leaf, float | complex | np.generic)
+    )
 
 
 def _is_float(leaf: Any) -> bool:
     numeric = isinstance(leaf, NUMBERS) or hasattr(leaf, "__array__")
-    return numeric and as_operand(leaf).dtype.kind == "f"
+    return numeric and as_operand(leaf).dtype.kind in "fc"
 
 
 def _named(parameters: Any) -> dict[str, Tensor]:
@@ -99,7 +121,7 @@ def _named(parameters: Any) -> dict[str, Tensor]:
         parameters.items() if isinstance(parameters, Mapping) else parameters
     ):
         name, tensor = item if isinstance(item, tuple) else (number, item)
-        if not isinstance(tensor, Tensor) or tensor.dtype.kind != "f":
+        if not isinstance(tensor, Tensor) or tensor.dtype.kind not in "fc":
             raise TypeError(f"parameters= takes float Tensors, but number {number} is {tensor!r}.")
         named.setdefault(id(tensor), (f"parameter {name}", tensor))
     return dict(named.values())
@@ -211,8 +233,9 @@ def _explain(probe: Probe, level: int, found: Mismatch, sandbox: Sandbox) -> tup
     used = set(topological_order([y._node for y in again.trace.outputs if y._node is not None]))
     for operation in filter(lambda operation: not used.isdisjoint(operation.nodes), operations):
         name, positions = operation.primitive.name, operation.positions
-        alone = _derivative(functools.partial(_alone, operation), level - 1)
-        failure = _worst(Probe(alone, [operation.inputs[i].astype(float) for i in positions]), 8)
+        points = [x.astype(wide(x.dtype)) for x in map(operation.inputs.__getitem__, positions)]
+        alone, points = _on_reals(functools.partial(_alone, operation), points)
+        failure = _worst(Probe(_derivative(alone, level - 1), points), 8)
         if failure is not None and not failure[2].kink:
             position = positions[failure[0]]
             return f"The rule of {name} for its input {position} is wrong here.", False

@@ -33,17 +33,17 @@ class Sandbox(Observer):
     ) -> None:
         results = tree.flatten(result)[0]
         short = any(map(_is_short, results))
-        if short and any(getattr(arg, "dtype", None) == np.float64 for arg in args):
+        if short and any(hasattr(arg, "dtype") and arg.dtype.char in "dD" for arg in args):
             self.widened = True
-            args = [arg.astype(np.float64) if _is_short(arg) else arg for arg in args]
-            params = {k: np.dtype(float) if k == "dtype" else v for k, v in params.items()}
+            args = [arg.astype(wide(arg.dtype)) if _is_short(arg) else arg for arg in args]
+            params = {k: wide(v) if k == "dtype" else v for k, v in params.items()}
             for mine, again in zip(
                 results, tree.flatten(primitive(*args, **params))[0], strict=True
             ):
                 mine._hold(again._data, again._node)
         nodes = [y._node for y in results if y._node is not None]
         positions = [i for i, arg in enumerate(args) if getattr(arg, "requires_grad", False)]
-        if positions and not nodes and any(y.dtype.kind == "f" for y in results):
+        if positions and not nodes and any(y.dtype.kind in "fc" for y in results):
             self.exit = ".detach() or no_grad()"
         if nodes and self.operations is not None:
             inputs = [np.array(x) if hasattr(x, "shape") else x for x in map(array_of, args)]
@@ -69,4 +69,8 @@ class Sandbox(Observer):
 
 
 def _is_short(value: Any) -> bool:
-    return hasattr(value, "dtype") and value.dtype.kind == "f" and value.dtype.itemsize < 8
+    return hasattr(value, "dtype") and value.dtype.char in "efF"
+
+
+def wide(dtype: Any) -> np.dtype[Any]:
+    return np.promote_types(dtype, np.float64)

@@ -68,6 +68,11 @@ class Convertible(ArrayInterface):
         instead = "Write np.exp(t) for math.exp(t), and fill np.zeros(n, like=t), not an ndarray."
         return float(self._export("Conversion to a float", instead).item())
 
+    def __complex__(self) -> complex:
+        return complex(
+            self._export("Conversion to a complex", "Write np.exp(t) for cmath.exp(t).").item()
+        )
+
     def __int__(self) -> int:
         return int(self._read("int()").item())
 
@@ -97,6 +102,6 @@ class Convertible(ArrayInterface):
 
     def __repr__(self) -> str:
         text = np.array2string(self._read(TEXT), separator=", ", prefix="tensor(")
-        if self.dtype not in (np.float64, np.int64, np.bool_):
+        if self.dtype not in (np.float64, np.complex128, np.int64, np.bool_):
             text += f", dtype={self.dtype}"
         return f"tensor({text}{', requires_grad=True' if self._node else ''})"

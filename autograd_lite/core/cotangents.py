@@ -134,7 +134,7 @@ class Totals:
     def _conformed(self, share: Any, value: Any, node: Node) -> Any:
         array = unbroadcast(cleared(share), value.shape)
         if array.dtype != value.dtype:
-            array = array.astype(value.dtype)
+            array = (array if value.dtype.kind == "c" else array.real).astype(value.dtype)
         if type(share) is not Selected or not node.wants_mask:
             return array
         return with_masks(array, share, lambda mask: at_most(mask, value.shape))
@@ -203,6 +203,11 @@ def cleared(total: Any) -> Any:
     if type(total) is not Selected:
         return total
     return total.cotangent if total.zeroed else keep(total.cotangent, total.mask)
+
+
+def conjugated(x: Any) -> Any:
+    """Also what turns a cotangent into a user's gradient, and back: see `complex_numbers.py`."""
+    return np.conjugate(x) if x.dtype.kind == "c" else x
 
 
 def keep(values: Any, mask: Any) -> Any:

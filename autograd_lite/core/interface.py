@@ -79,6 +79,10 @@ def _method(function: Any) -> Callable[..., "Tensor"]:
     return method
 
 
+def _part_setter(part: Any) -> Callable[[Any, Any], None]:
+    return lambda self, values: operator.setitem(part(self), ..., values)
+
+
 def _operator(ufunc: Any) -> Operator:
     return lambda self, other: IMPLEMENTATIONS[ufunc](self, other)
 
@@ -105,7 +109,8 @@ def _operand_dtypes(ufunc: np.ufunc, args: Any, dtype: Any) -> tuple[np.dtype[An
     """`dtype=` names the result's dtype. NumPy picks those of the operands to suit it."""
     given = [getattr(x, "dtype", None) or np.asarray(x).dtype for x in args]
     given = [
-        type(x) if type(x) in (int, float) else own for x, own in zip(args, given, strict=True)
+        type(x) if type(x) in (int, float, complex) else own
+        for x, own in zip(args, given, strict=True)
     ]
     signature = (None,) * ufunc.nin + (np.dtype(dtype),) * ufunc.nout
     return ufunc.resolve_dtypes((*given, *[None] * ufunc.nout), signature=signature)[: ufunc.nin]
@@ -143,8 +148,8 @@ class At:
     def _changed(self, write: Any, values: Any) -> "Tensor":
         copy: Any = np.copy(self._array)
         if (
-            copy.dtype.kind != "f"
-            and (getattr(values, "dtype", None) or np.array(values).dtype).kind == "f"
+            copy.dtype.kind not in "fc"
+            and (getattr(values, "dtype", None) or np.array(values).dtype).kind in "fc"
         ):
             raise TypeError(
                 f"Floats do not fit a tensor of {copy.dtype}. Make the tensor with dtype=float."
@@ -300,7 +305,7 @@ class ArrayInterface:
         return self.__array_function__(np.nonzero, (), (self,), {})
 
     def conj(self) -> Any:
-        return self
+        return np.conjugate(self) if self.dtype.kind == "c" else self
 
     def __neg__(self) -> "Tensor":
         return IMPLEMENTATIONS[np.negative](self)  # type: ignore[no-any-return]
@@ -332,8 +337,8 @@ class ArrayInterface:
 
     T: "Tensor" = _property(_method(np.transpose))
     mT: "Tensor" = _property(_method(np.matrix_transpose))
-    real: "Tensor" = _property(_method(np.real))
-    imag: "Tensor" = _property(_method(np.imag))
+    real: "Tensor" = _property(_method(np.real), _part_setter(np.real))
+    imag: "Tensor" = _property(_method(np.imag), _part_setter(np.imag))
     at: At = _property(At)
     conjugate = conj
     all, any, argmax, argmin = map(_method, (np.all, np.any, np.argmax, np.argmin))

@@ -67,9 +67,8 @@ def _has_own_arithmetic(kind: type) -> bool:
 
 
 def require_numbers(array: Array) -> Array:
-    if array.dtype.kind not in "fiub":
-        fix = "Keep real and imaginary parts apart" if array.dtype.kind == "c" else "Use numbers"
-        raise TypeError(f"Tensors hold real numbers, but this data is {array.dtype}. {fix}.")
+    if array.dtype.kind not in "fciub":
+        raise TypeError(f"Tensors hold numbers, but this data is {array.dtype}. Convert it first.")
     return array
 
 

@@ -12,7 +12,7 @@ from .modes import current_mode, notify
 from .operands import as_operand, blank, require_numbers
 from .tensor import Tensor, wrap, wrap_several
 
-_READY = frozenset({np.ndarray, float, int, bool, np.float64, np.float32})
+_READY = frozenset({np.ndarray, float, int, bool, np.float64, np.float32, complex})
 _MASKED = frozenset({Selected, tuple})
 _SMALL = 256  # elements: too few to be worth letting go of
 
@@ -87,7 +87,7 @@ class Primitive:
         if type(data) is not np.ndarray or mode.observers:
             data = _as_new_arrays(data, inputs)
             several = type(data) is tuple
-        if not several and data.dtype.kind != "f":
+        if not several and data.dtype.kind not in "fc":
             require_numbers(data)
         elif any_parent and mode.grad_enabled and self.differentiable:
             node = Node(self, inputs, params, parents, data)
@@ -125,7 +125,7 @@ class Primitive:
         inputs, position = node.inputs, 0
         for value in inputs:
             if type(value) is np.ndarray:
-                if self.reads_values or value.dtype.kind != "f":
+                if self.reads_values or value.dtype.kind not in "fc":
                     if value is args[position]:  # the caller may overwrite it before backward
                         inputs[position] = value.copy("K")
                 elif value.size > _SMALL:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from .backward import backpropagate
 from .conversions import Convertible
-from .cotangents import cleared
+from .cotangents import cleared, conjugated
 from .graph import Graph, Node, topological_order
 from .habits import missing_attribute
 from .modes import current_mode, enable_grad, no_grad, notify
@@ -43,7 +43,7 @@ class Tensor(Convertible):
     ) -> None:
         source = as_data(data)
         if dtype is None:
-            promote = requires_grad and source.dtype.kind != "f"
+            promote = requires_grad and source.dtype.kind not in "fc"
             dtype = np.float64 if promote else source.dtype.newbyteorder("=")
         self._grad, self._is_scalar, self._view, self._aliases = None, False, None, None
         if isinstance(source, Tensor):
@@ -82,17 +82,17 @@ class Tensor(Convertible):
                 "backward() needs a tensor that depends on one with requires_grad=True, and "
                 "that was computed outside no_grad()."
             )
-        if gradient is None and self.size != 1:
+        if gradient is None and (self.size != 1 or self.dtype.kind == "c"):
             raise ValueError(
-                f"backward() needs a scalar, but this tensor has shape {self.shape}. Reduce it "
-                "first, as in loss.sum() or loss.mean(), or pass a gradient of that shape."
+                f"backward() needs a real scalar, but this is {self.dtype} of shape {self.shape}. "
+                "Reduce it first, as in loss.sum() or loss.real, or pass a gradient of that shape."
             )
         on_tensors = create_graph or bool(current_mode().observers)
         with enable_grad(create_graph):
             if gradient is None:
                 seed: Any = np.array(1, self.dtype, ndmin=self.ndim)
             else:
-                seed = self._like_self(gradient, "backward's gradient")
+                seed = conjugated(self._like_self(gradient, "backward's gradient"))
                 seed = seed if on_tensors else seed._data
             found = backpropagate(
                 Graph([self._node]),
@@ -102,7 +102,7 @@ class Tensor(Convertible):
             )
             for node, cotangent in found.items():
                 if (holder := node.holder()) is not None:
-                    earlier, total = holder.grad, cleared(cotangent)
+                    earlier, total = holder.grad, conjugated(cleared(cotangent))
                     if earlier is not None:
                         total = (earlier if on_tensors else earlier._data) + total
                     holder._set_grad(Tensor(total) if on_tensors else wrap(np.asarray(total)))
@@ -135,7 +135,7 @@ class Tensor(Convertible):
             return
         if not self.is_leaf:
             raise RuntimeError("Only a leaf can be frozen. Use .detach() on a computed tensor.")
-        if self.dtype.kind != "f":
+        if self.dtype.kind not in "fc":
             raise TypeError(f"A tensor of {self.dtype} has no gradient. Use .astype(float) first.")
         notify("accessed", self, "set value")
         self._view, self._is_scalar = None, False  # a leaf is an array of its own

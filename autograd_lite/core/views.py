@@ -83,12 +83,16 @@ def expire_views(aliases: Aliases) -> None:
             del tensor._data, tensor._node
 
 
-def follow(steps: Steps | None, value: Any) -> Any:
+def in_order(steps: Steps | None) -> list[tuple[Callable[..., Any], dict[str, Any]]]:
     chain = []
     while steps is not None:
         chain.append(steps[1:])
         steps = steps[0]
-    for step, params in reversed(chain):
+    return chain[::-1]
+
+
+def follow(steps: Steps, value: Any) -> Any:
+    for step, params in in_order(steps):
         value = step(value, **params)
     return value
 

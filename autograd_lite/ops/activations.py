@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core import Primitive
 from ..core.cotangents import keep
-from .arguments import as_axes, as_float
+from .arguments import as_axes, as_real
 from .elementwise import clamp, detach, fused, logistic
 from .families import ALONG_AXES
 from .matrices import possibly
@@ -128,7 +128,7 @@ def sigmoid(x: Any) -> Any:
     >>> ag.sigmoid(ag.tensor([-800.0, 0.0]))
     tensor([0. , 0.5])
     """
-    return logistic(as_float(x))
+    return logistic(as_real("sigmoid", x))
 
 
 def softplus(x: Any) -> Any:
@@ -137,7 +137,7 @@ def softplus(x: Any) -> Any:
     >>> ag.softplus(ag.tensor([-800.0, 800.0]))
     tensor([  0., 800.])
     """
-    return _softplus(as_float(x))
+    return _softplus(as_real("softplus", x))
 
 
 def erf(x: Any) -> Any:
@@ -146,7 +146,7 @@ def erf(x: Any) -> Any:
     >>> ag.erf(ag.tensor([0.0, np.inf]))
     tensor([0., 1.])
     """
-    return _erf(as_float(x))
+    return _erf(as_real("erf", x))
 
 
 def softmax(x: Any, axis: Any = -1) -> Any:
@@ -155,7 +155,7 @@ def softmax(x: Any, axis: Any = -1) -> Any:
     >>> ag.softmax(ag.tensor([3.0, -np.inf, 3.0]))
     tensor([0.5, 0. , 0.5])
     """
-    x = as_float(x)
+    x = as_real("softmax", x)
     return _softmax(x, axis=as_axes(axis, x.ndim) if x.size else ())
 
 
@@ -165,7 +165,7 @@ def log_softmax(x: Any, axis: Any = -1) -> Any:
     >>> ag.log_softmax(ag.tensor([0.0, 900.0]))
     tensor([-900.,    0.])
     """
-    x = as_float(x)
+    x = as_real("log_softmax", x)
     return _log_softmax(x, axis=as_axes(axis, x.ndim) if x.size else ())
 
 
@@ -175,7 +175,7 @@ def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
     >>> ag.logsumexp(ag.tensor([[0.0, 900.0], [-np.inf, -np.inf]]), axis=1)
     tensor([900., -inf])
     """
-    x = as_float(x)
+    x = as_real("logsumexp", x)
     axes, keepdims = as_axes(axis, x.ndim), bool(keepdims)
     if x.size == 0:
         return reduce_sum(x, axis=axes, keepdims=keepdims) - np.inf

@@ -54,7 +54,20 @@ def as_shape(shape: Any) -> tuple[int, ...]:
 
 def as_float(x: Any) -> Any:
     x = x if type(x) is Tensor else as_operand(x)
-    return x if x.dtype.kind == "f" else x.astype(np.float64)
+    return x if x.dtype.kind in "fc" else x.astype(np.float64)
+
+
+def as_double(x: Any) -> Any:
+    x = as_operand(x)
+    return as_dtype(x, np.promote_types(x.dtype, np.float64))
+
+
+def as_real(name: str, x: Any) -> Any:
+    """As `as_float`, for a function that has no meaning for complex numbers."""
+    x = as_float(x)
+    if x.dtype.kind == "c":
+        raise TypeError(f"{name} takes real numbers, not {x.dtype}. Pass their .real or abs.")
+    return x
 
 
 def as_mask(condition: Any) -> Any:
@@ -69,8 +82,10 @@ def as_dtype(x: Any, dtype: Any) -> Any:
 
 def storable(values: Any, dtype: np.dtype[Any]) -> Any:
     """`values` in the dtype of the array that they go into."""
-    values = np.asarray(values, dtype) if type(values) in (int, float) else as_operand(values)
-    if dtype.kind != "f" and isinstance(values, Tensor) and values._is_being_differentiated():
+    values = (
+        np.asarray(values, dtype) if type(values) in (int, float, complex) else as_operand(values)
+    )
+    if dtype.kind not in "fc" and isinstance(values, Tensor) and values._is_being_differentiated():
         raise TypeError(f"An array of {dtype} would drop a gradient. Make it with dtype=float.")
     return as_dtype(values, dtype)
 

@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..core import as_operand
 from ..core.views import viewing
-from .arguments import along, as_dtype, covers, owned, require_option
+from .arguments import along, as_double, as_dtype, covers, owned, require_option
 from .elementwise import where
 from .indexing import placed, take
 from .joining import join
@@ -87,7 +87,7 @@ def _border(array: Any, axis: int, side: int, width: list[int], mode: Any, setti
         span = length if setting is None else min(int(setting), length)
         near = array[along(axis, slice(length - span, None) if side else slice(span))]
         setting = _STATISTICS[mode](near, axis, keepdims=True)
-        setting = setting if array.dtype.kind == "f" else np.rint(setting)
+        setting = setting if array.dtype.kind in "fc" else np.rint(setting)
     shape = (*array.shape[:axis], width[side], *array.shape[axis + 1 :])
     return np.broadcast_to(as_dtype(setting, array.dtype), shape)
 
@@ -172,7 +172,7 @@ def _linspace(
     span, steps = stop - start, num - 1 if endpoint else num
     fractions = np.linspace(0, 1, num, endpoint, dtype=span.dtype).reshape(num, *[1] * span.ndim)
     points = where(fractions == 1, stop, start + fractions * span)
-    if dtype is not None and np.dtype(dtype).kind != "f":
+    if dtype is not None and np.dtype(dtype).kind not in "fc":
         points = np.floor(points)
     points = owned(np.moveaxis(as_dtype(points, dtype), 0, axis))
     return (points, span / steps if steps > 0 else np.nan) if retstep else points
@@ -197,10 +197,10 @@ def _logspace(
 def _geomspace(
     start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
 ) -> Any:
-    start, stop = as_dtype(start, np.float64), as_dtype(stop, np.float64)
+    start, stop = as_double(start), as_double(stop)
     check((start != 0) & (stop != 0), "np.geomspace cannot start or stop at 0.")
     sign = np.sign(start)
-    points = sign * _logspace(np.log10(start * sign), np.log10(stop * sign), num, endpoint)
+    points = sign * _logspace(np.log10(start / sign), np.log10(stop / sign), num, endpoint)
     return owned(np.moveaxis(as_dtype(points, dtype), 0, axis))
 
 

@@ -11,7 +11,7 @@ from .arguments import covers, mutable, storable
 
 
 def _as_tensor(array: Any, plain: bool = False) -> Any:
-    if array.dtype.kind not in "fiub":
+    if array.dtype.kind not in "fciub":
         return array
     result = Tensor(array.T).T.copy("F") if array.flags.fnc else Tensor(array)
     return mutable(to_plain(result)) if plain else result

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.linalg._linalg import SlogdetResult
 
 from ..core import Primitive, implements
+from ..core.cotangents import conjugated
 from .arguments import owned
 from .families import MATRICES
-from .matrices import as_matrices, possibly
+from .matrices import as_matrices, or_zeros, possibly
 from .scans import product_of_others
 from .shapes import reshape
 from .values import check
@@ -20,13 +21,14 @@ def _cofactors_by_svd(a: Any, direction: Any = None) -> Any:
     finite = np.isfinite(a).all((-2, -1), keepdims=True)
     u, s, vt = np.linalg.svd(np.where(finite, a, 0))
     sign = np.where(finite, np.sign(np.linalg.det(u @ vt))[..., None, None], np.nan)
+    left, right = conjugated(u), conjugated(vt)
     if direction is None:
-        return sign * (u * product_of_others(s)[..., None, :]) @ vt
+        return sign * (left * product_of_others(s)[..., None, :]) @ right
     eye = np.eye(s.shape[-1], dtype=bool)
     without_pair = np.where(eye, 0, product_of_others(np.where(eye, 1, s[..., None, :])))
-    turned = u.mT @ direction @ vt.mT
+    turned = left.mT @ direction @ right.mT
     diagonal = without_pair @ np.diagonal(turned, 0, -2, -1)[..., None]
-    return sign * u @ (eye * diagonal - without_pair * turned.mT) @ vt
+    return sign * left @ (eye * diagonal - without_pair * turned.mT) @ right
 
 
 def _cofactors_along(a: Any, first: Any, *others: Any) -> Any:
@@ -61,7 +63,8 @@ def _cofactors_rule(g: Any, y: Any, inputs: Any, wanted: list[bool]) -> list[Any
 
 
 def _slogdet_rule(g: Any, y: Any, a: Any) -> Any:
-    if g[1] is None:
+    turns = g[0] is not None and a.dtype.kind == "c"  # a real sign is flat
+    if g[1] is None and not turns:
         return None
     if possibly(singular := y[0] == 0):
         check(
@@ -69,7 +72,8 @@ def _slogdet_rule(g: Any, y: Any, a: Any) -> Any:
             "slogdet is -inf at a singular matrix, and has no derivative there. Use det, or add a "
             "small multiple of the identity.",
         )
-    return g[1] * np.linalg.inv(a).mT
+    slope = or_zeros(g[1], y[1]) + 1j * (g[0] * y[0]).imag if turns else g[1]
+    return slope * np.linalg.inv(a).mT
 
 
 # The gradient of det(a), differentiated along any further inputs. The first only saves time.

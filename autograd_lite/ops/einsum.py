@@ -94,7 +94,7 @@ def _reduced(term: _Term, wanted: str) -> Any:
         array = np.diagonal(array, 0, first, labels.index(label, first + 1))
         labels = labels.replace(label, "", 2) + label
     if axes := tuple([axis for axis, label in enumerate(labels) if label not in wanted]):
-        array = array.sum(axes) if array.dtype.kind == "f" else array.sum(axes, array.dtype)
+        array = array.sum(axes) if array.dtype.kind in "fc" else array.sum(axes, array.dtype)
     remaining = [label for label in labels if label in wanted]
     return arranged(array, [remaining.index(label) for label in wanted])
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..core import Primitive, Selected, Tensor, as_operand, implements
-from .arguments import as_dtype, as_mask, covers, mutable
+from ..core.cotangents import conjugated
+from .arguments import as_double, as_dtype, as_mask, covers, mutable
 from .families import ELEMENTWISE
 
 
@@ -74,6 +75,22 @@ def _angle_rule(g: Any, leg: Any, other: Any) -> Any:
     return g * _over(leg, length) / (length + (length == 0))
 
 
+def _absolute_rule(g: Any, y: Any, x: Any) -> Any:
+    if x.dtype.kind == "c":
+        return np.conjugate(x) * (g / np.where(y == 0, np.inf, y))
+    return g * np.sign(x if type(x) is np.ndarray else detach(x))
+
+
+def _sign_rule(g: Any, y: Any, x: Any) -> Any:
+    if x.dtype.kind != "c":
+        return _flat(g)
+    return (g * y).imag * 1j * np.conjugate(y) / np.where(x == 0, np.inf, abs(x))  # it only turns
+
+
+def _tanh_rule(g: Any, y: Any, x: Any) -> Any:
+    return g * (1 - y * y if x.dtype.kind == "c" else _tanh_slope(x, y))
+
+
 def _arctan_rule(g: Any, y: Any, x: Any) -> Any:
     with np.errstate(over="ignore"):
         return g / (1 + x * x)
@@ -124,9 +141,9 @@ ufunc(np.fmod, lambda g, y, a, b: g, lambda g, y, a, b: g * np.rint((y - a) / b)
 ufunc(np.power, _power_base, _power_exponent)
 ufunc(np.negative, lambda g, y, x: -g)
 ufunc(np.positive, lambda g, y, x: g)
-ufunc(np.conjugate, lambda g, y, x: g)
+ufunc(np.conjugate, lambda g, y, x: conjugated(g), reads_values=False)
 for _function in (np.absolute, np.fabs):
-    ufunc(_function, lambda g, y, x: g * np.sign(x if type(x) is np.ndarray else detach(x)))
+    ufunc(_function, _absolute_rule)
 ufunc(np.copysign, lambda g, y, a, b: g * np.sign(a) * np.sign(y), _flat)
 ufunc(np.nextafter, lambda g, y, a, b: g, _flat)
 ufunc(np.heaviside, _flat, lambda g, y, a, b: Selected(g, as_operand(a) == 0))
@@ -152,7 +169,8 @@ ufunc(np.arctan, _arctan_rule)
 ufunc(np.arctan2, lambda g, y, a, b: _angle_rule(g, b, a), lambda g, y, a, b: _angle_rule(-g, a, b))
 ufunc(np.sinh, lambda g, y, x: g * np.cosh(x))
 ufunc(np.cosh, lambda g, y, x: g * np.sinh(x))
-ufunc(np.tanh, lambda g, y, x: g * _tanh_slope(x, y))
+ufunc(np.tanh, _tanh_rule)
+ufunc(np.sign, _sign_rule)
 ufunc(np.arcsinh, lambda g, y, x: g / np.cosh(y))
 ufunc(np.arccosh, lambda g, y, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)))
 ufunc(np.arctanh, lambda g, y, x: g / ((1 - x) * (1 + x)))
@@ -178,7 +196,7 @@ for _function in (np.fmax, np.fmin):  # a NaN loses
         lambda g, y, a, b: _share(g, a, b, a == y),
         lambda g, y, a, b: _share(g, b, a, b == y),
     )
-for _steps in (np.floor, np.ceil, np.rint, np.trunc, np.sign, np.spacing, np.floor_divide):
+for _steps in (np.floor, np.ceil, np.rint, np.trunc, np.spacing, np.floor_divide):
     ufunc(_steps, *[_flat] * _steps.nin)
 for _discrete in (
     *(np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal),
@@ -245,4 +263,4 @@ def _copy(a: Any, order: str = "K") -> Any:
 
 @implements(np.float_power)
 def _float_power(a: Any, b: Any) -> Any:
-    return np.power(as_dtype(a, np.float64), b)
+    return np.power(as_double(a), b)

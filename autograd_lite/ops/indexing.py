@@ -13,7 +13,16 @@ from ..core.cotangents import Remainder, cleared
 from ..core.modes import current_mode
 from ..core.ownership import is_held_only_by, is_private, surrendering, writable
 from ..core.views import is_written, viewing
-from .arguments import along, as_dtype, as_mask, covers, one_axis, owned, require_option
+from .arguments import (
+    along,
+    as_double,
+    as_mask,
+    as_real,
+    covers,
+    one_axis,
+    owned,
+    require_option,
+)
 from .families import Batch, rank_of, rearranging, whole
 from .indices import ARRAY, BatchedIndex, Template, as_entry, fill, is_moving, split_index
 from .values import check
@@ -309,7 +318,9 @@ def _extract(condition: Any, arr: Any) -> Any:
 @implements(np.bincount)
 def _bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Any:
     x = as_operand(x)
-    weights = np.ones(x.shape, np.intp) if weights is None else as_dtype(weights, np.float64)
+    weights = (
+        np.ones(x.shape, np.intp) if weights is None else as_double(as_real("np.bincount", weights))
+    )
     if x.ndim != 1 or x.shape != weights.shape or x.dtype == bool:
         raise ValueError(
             "np.bincount needs a vector of integers and weights of the same shape, "

@@ -73,7 +73,7 @@ def as_entry(entry: Any) -> Any:
     if isinstance(entry, np.integer):
         return int(entry)
     array = as_operand(entry)
-    if array.dtype.kind == "f":
+    if array.dtype.kind in "fc":
         if array.size or hasattr(entry, "dtype"):
             raise IndexError(f"An index must hold integers or booleans, not {array.dtype}.")
         return array.astype(np.intp)

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.linalg._linalg import QRResult
 
 from ..core import Primitive, implements
-from . import determinants, einsum, norms  # noqa: F401 (the rest of np.linalg)
+from . import determinants, eigen, einsum, norms  # noqa: F401 (the rest of np.linalg)
 from .arguments import as_dtype, as_float, owned
+from .complex_numbers import adjoint, in_conjugates, squared_size
 from .families import MATRICES
 from .matrices import as_matrices, lower_half, mirrored, onto_triangle, or_zeros
 from .products import times
@@ -34,16 +35,20 @@ def _solve_rule(g: Any, y: Any, inputs: Any, wanted: list[bool]) -> list[Any]:
 def _pinv_rule(g: Any, y: Any, a: Any, cutoff: Any) -> Any:
     """The derivative among matrices of the same rank: across ranks, pinv jumps."""
     if a.shape[-2] < a.shape[-1]:  # so that every square intermediate is the small one
-        return _pinv_rule(g.mT, y.mT, a.mT, cutoff).mT
-    columns, rows = g.mT @ (y @ y.mT), y @ g.mT
-    return columns - a @ (y @ columns) + y.mT @ (rows - rows.mT - rows @ (y @ a))
+        return adjoint(_pinv_rule(adjoint(g), adjoint(y), adjoint(a), cutoff))
+    columns, rows = adjoint(g) @ (y @ adjoint(y)), y @ adjoint(g)
+    return columns - a @ (y @ columns) + adjoint(y) @ (rows - adjoint(rows) - rows @ (y @ a))
 
 
+@in_conjugates
 def _cholesky_rule(g: Any, y: Any, a: Any) -> Any:
     inverse = solve_triangular(y, np.eye(y.shape[-1], dtype=y.dtype), lower=True)
-    return onto_triangle(inverse.mT @ ((y.mT @ g) * lower_half(y)) @ inverse, upper=False)
+    return onto_triangle(
+        adjoint(inverse) @ ((adjoint(y) @ g) * lower_half(y)) @ inverse, upper=False
+    )
 
 
+@in_conjugates
 def _qr_rule(g: Any, y: Any, a: Any, complete: bool) -> Any:
     if a.size == 0:
         return np.zeros(a.shape, a.dtype)
@@ -54,7 +59,7 @@ def _qr_rule(g: Any, y: Any, a: Any, complete: bool) -> Any:
         g_q = g_q[..., :k] + through_complement("qr", q, extra, g_q[..., k:], "mode='reduced'")
     if n > m:  # the later columns of r are q.T times those of a
         g_later = g_r[..., k:]
-        g_q = g_q + a[..., k:] @ g_later.mT
+        g_q = g_q + a[..., k:] @ adjoint(g_later)
     r, g_r = r[..., :k, :k], g_r[..., :k, :k]
     check(
         ~(abs(np.diagonal(r, 0, -2, -1)) <= 4 * np.finfo(r.dtype).eps * abs(r).max(-2)),
@@ -62,7 +67,7 @@ def _qr_rule(g: Any, y: Any, a: Any, complete: bool) -> Any:
         "that column, or use svd or lstsq.",
         np.arange(k),
     )
-    share = (g_q + q @ mirrored(r @ g_r.mT - g_q.mT @ q)) @ _inv(r).mT
+    share = (g_q + q @ mirrored(r @ adjoint(g_r) - adjoint(g_q) @ q)) @ adjoint(_inv(r))
     return np.concatenate([share, q @ g_later], -1) if n > m else share
 
 
@@ -93,7 +98,10 @@ solve_triangular: Primitive = Primitive(
 )
 _inv = Primitive("inv", np.linalg.inv, lambda g, y, a: -(y.mT @ g @ y.mT), family=MATRICES)
 _pinv = Primitive(
-    "pinv", lambda a, cutoff: np.linalg.pinv(a, cutoff[..., 0, 0]), _pinv_rule, family=MATRICES
+    "pinv",
+    lambda a, cutoff: np.linalg.pinv(a, cutoff[..., 0, 0]),
+    in_conjugates(_pinv_rule),
+    family=MATRICES,
 )
 _cholesky = Primitive("cholesky", np.linalg.cholesky, _cholesky_rule, family=MATRICES)
 _qr = Primitive(
@@ -138,7 +146,7 @@ def _numpy_pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any
         # The rule takes the dropped singular values for zeros. Here they need not be: make them so.
         _, values, vt = np.linalg.svd(a, full_matrices=False)
         kept = vt * (values[..., None] > cutoff * values[..., :1, None])
-        a = (a @ kept.mT) @ kept
+        a = (a @ adjoint(kept)) @ kept
     return _pinv(a, cutoff)
 
 
@@ -155,9 +163,9 @@ def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     a = as_dtype(a, dtype)
     rcond = eps * max(a.shape) if rcond is None else float(rcond) if 0 < rcond < 1 else eps / 2
     solution = _numpy_pinv(a, rcond) @ b
-    residuals = np.zeros(0, dtype)
+    residuals = np.zeros(0, np.finfo(dtype).dtype)
     if a.shape[0] > a.shape[1]:
-        residuals = owned(np.square(b - a @ solution).sum(0).reshape((math.prod(b.shape[1:]),)))
+        residuals = owned(squared_size(b - a @ solution).sum(0).reshape((math.prod(b.shape[1:]),)))
     values = np.linalg.svdvals(a)
     return solution, residuals, (values > rcond * values[:1]).sum().astype(np.int32), values
 

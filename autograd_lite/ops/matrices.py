@@ -8,6 +8,7 @@ import numpy as np
 from ..core import Tensor
 from ..core.cotangents import cleared
 from .arguments import as_float
+from .complex_numbers import adjoint, is_complex
 
 
 def as_matrices(name: str, a: Any, square: bool = False) -> Any:
@@ -33,14 +34,15 @@ def lower_half(like: Any) -> Any:
 
 
 def mirrored(a: Any) -> Any:
-    """The symmetric matrix with the lower triangle of `a`."""
-    return np.where(triangle(*a.shape[-2:]), a, a.mT)
+    """The symmetric or Hermitian matrix with the lower triangle of `a`."""
+    both = np.where(triangle(*a.shape[-2:]), a, adjoint(a))
+    return (both + adjoint(both)) * 0.5 if is_complex(a) else both  # its diagonal is real
 
 
 def onto_triangle(share: Any, upper: bool) -> Any:
     """The cotangent of the one triangle that was read, from that of the symmetric matrix."""
     half = lower_half(share)
-    return (share + share.mT) * (half.T if upper else half)
+    return (share + adjoint(share)) * (half.T if upper else half)
 
 
 def largest(x: Any) -> Any:

@@ -8,6 +8,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..core import Primitive, implements
 from .arguments import as_axes, as_float, owned
+from .complex_numbers import is_complex
 from .families import ALONG_AXES
 from .matrices import as_matrices, possibly
 from .reductions import kept_shape, unreduce
@@ -66,9 +67,12 @@ def _of_vectors(x: Any, order: Any, axis: tuple[int, ...]) -> Any:
     if order == -np.inf:
         return abs(x).min(axis)
     if order == 0:
-        return (x != 0).astype(x.dtype).sum(axis)
+        return (x != 0).astype(np.finfo(x.dtype).dtype).sum(axis)
     if order == 1 or (order > 0 and x.size == 0):
         return abs(x).sum(axis)
+    if is_complex(x):  # the Euclidean norm is smooth where one element is 0, but abs is not
+        parts = [abs(x)] if order != 2 else [x.real, x.imag]
+        x, axis = np.stack(parts, -1), (*[i % x.ndim for i in axis], x.ndim)
     return _norm(x, axis=tuple(sorted(axis)), power=float(order))
 
 

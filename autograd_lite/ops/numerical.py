@@ -6,7 +6,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..core import Family, Primitive, as_operand, astensor, implements
-from .arguments import along, as_dtype, as_float, owned
+from ..core.cotangents import conjugated
+from .arguments import along, as_double, as_dtype, as_float, as_real, owned
 from .families import COMPOSED, bilinear
 from .indexing import getitem
 from .matrices import possibly
@@ -152,7 +153,7 @@ def _interp(
     x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
 ) -> Any:
     """At a knot, the slope is that of the segment to its right, or of the last segment."""
-    x, xp, fp = (as_dtype(array, np.float64) for array in (x, xp, fp))
+    x, xp, fp = map(as_double, (as_real("np.interp", x), as_real("np.interp", xp), fp))
     if xp.ndim != 1 or xp.shape != fp.shape or xp.size == 0:
         raise ValueError(
             f"interp needs xp and fp of one shape (n,), with n > 0, not {xp.shape} and {fp.shape}."
@@ -249,7 +250,7 @@ def _slide(name: str, a: Any, v: Any, mode: str) -> Any:
         raise ValueError(f"{name} takes the mode 'full', 'same' or 'valid', not {mode!r}.")
     start, length = windows[mode]
     a, v = a.reshape((1, a.size)), v.reshape((1, v.size))
-    v = v[:, ::-1] if name == "correlate" else v
+    v = conjugated(v[:, ::-1]) if name == "correlate" else v
     return owned(_convolve(a, v, start=start, length=length).reshape((length,)))
 
 

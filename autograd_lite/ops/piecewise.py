@@ -1,5 +1,6 @@
 """Elementwise functions that are put together from pieces: clips, selections and roundings."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +9,8 @@ import numpy as np
 
 from ..core import Primitive, Selected, Tensor, as_operand, implements
 from .activations import horner
-from .arguments import along, as_dtype, as_float, as_mask, covers, one_axis
+from .arguments import along, as_dtype, as_float, as_mask, as_real, covers, one_axis
+from .complex_numbers import from_parts, is_complex
 from .elementwise import clamp, detach, fused, where
 from .families import ELEMENTWISE
 from .indexing import getitem, placed, wrapped
@@ -84,6 +86,9 @@ def _piecewise(x: Any, condlist: Any, funclist: Sequence[Any], *args: Any, **kwa
 
 @covers(np.nan_to_num)
 def _nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    if is_complex(x):
+        fixed = functools.partial(_nan_to_num, nan=nan, posinf=posinf, neginf=neginf)
+        return from_parts(fixed(x.real), fixed(x.imag))
     if x.dtype.kind != "f":
         return x.copy()
     largest = np.finfo(x.dtype).max
@@ -112,7 +117,7 @@ covers(np.sinc)(lambda x: _sinc(as_float(x)))
 
 @covers(np.round, np.around)
 def _round(a: Any, decimals: int = 0) -> Any:
-    if a.dtype.kind != "f" and decimals >= 0:
+    if a.dtype.kind not in "fc" and decimals >= 0:
         return a.copy()
     scale = 10.0 ** abs(decimals)
     if decimals < 0:
@@ -133,9 +138,6 @@ implements(np.divmod)(lambda a, b: (np.floor_divide(a, b), np.remainder(a, b)))
 covers(np.fix)(lambda x: np.trunc(x))
 covers(np.isposinf)(lambda x: x == np.inf)
 covers(np.isneginf)(lambda x: x == -np.inf)
-covers(np.angle)(lambda z, deg=False: np.arctan2(0, z) * (180 / math.pi if deg else 1))
-covers(np.real)(lambda val: val)
-covers(np.real_if_close)(lambda a, tol=100: a)
 
 
 @covers(np.isclose)
@@ -148,7 +150,7 @@ def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool
 
 @covers(np.unwrap)
 def _unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * math.pi) -> Any:
-    p, axis = one_axis(as_float(p), axis)
+    p, axis = one_axis(as_real("np.unwrap", p), axis)
     later, earlier = along(axis, slice(1, None)), along(axis, slice(-1))
     step = detach(p[later]) - detach(p[earlier])
     turns = np.sign(step) * np.ceil(np.abs(step) / period - 0.5)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..core import Primitive, Tensor, as_operand, implements
-from ..core.cotangents import at_most
+from ..core.cotangents import at_most, conjugated
 from ..core.operands import is_sparse
 from .arguments import covers, mutable, owned
 from .families import COMPOSED, MATRICES, VECTORS, bilinear
@@ -188,7 +188,7 @@ def _vdot(a: Any, b: Any) -> Any:
     a, b = as_operand(a), as_operand(b)
     if a.size != b.size:
         raise _mismatch("vdot", a, b, "they must have the same number of elements")
-    return _dot(_flat(a), _flat(b))
+    return _dot(conjugated(_flat(a)), _flat(b))
 
 
 @covers(np.outer)
@@ -214,7 +214,7 @@ def _vecdot(a: Any, b: Any, *, axis: int = -1, keepdims: bool = False) -> Any:
     if keepdims:
         return owned(np.expand_dims(_vecdot(a, b, axis=axis), axis))
     a, b = as_operand(a), as_operand(b)
-    left, right = _to_end(a, axis), _to_end(b, axis)
+    left, right = conjugated(_to_end(a, axis)), _to_end(b, axis)
     if left.shape[-1] != right.shape[-1]:
         raise _mismatch("vecdot", a, b, f"axis {axis} must have the same length in both")
     if left.ndim == 1 or right.ndim == 1:
@@ -233,7 +233,7 @@ def _vecmat(a: Any, b: Any) -> Any:
     a, b = as_operand(a), as_operand(b)
     if b.ndim < 2 or a.shape[-1:] != b.shape[-2:-1]:
         raise _mismatch("vecmat", a, b, "it takes shapes (..., m) and (..., m, n)")
-    return _matvec(b.mT, a)
+    return _matvec(b.mT, conjugated(a))
 
 
 if hasattr(np, "matvec"):  # new in NumPy 2.2

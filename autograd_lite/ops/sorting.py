@@ -10,6 +10,7 @@ from .arguments import (
     as_axes,
     as_dtype,
     as_float,
+    as_real,
     as_shape,
     covers,
     one_axis,
@@ -131,7 +132,7 @@ def _register(median: Any, quantile: Any, percentile: Any, skip_nan: bool) -> No
             require_option("quantile", "method", method, *_POSITIONS)
             exact, weak, q = method in _NO_INTERPOLATION, type(q) in (int, float), as_operand(q)
             check((q >= 0) & (q <= scale), f"q must be from 0 to {scale}, not {{}}.", q)
-            a = as_operand(a) if exact else as_float(a)
+            a = as_operand(a) if exact else as_real("np.quantile", a)
             ranked = _Ranked(a if isinstance(a, Tensor) else Tensor(a), axis, keepdims, skip_nan)
             last = np.maximum(ranked.count - 1, 0)
             position = _POSITIONS[method](as_dtype(q, np.float64).ravel() / scale, ranked.count)

@@ -20,7 +20,7 @@ def _forward(x: Any, data: Any, indices: Any, starts: Any, rows: int, by_rows: b
 
 def _rule(g: Any, y: Any, x: Any, data: Any, *structure: Any, rows: int, by_rows: bool) -> Any:
     """The same three arrays, read the other way, are the transpose."""
-    return sparse_product(g, np.conjugate(data), *structure, rows=len(x), by_rows=not by_rows)
+    return sparse_product(g, data, *structure, rows=len(x), by_rows=not by_rows)
 
 
 def _batch(primitive: Primitive, args: Any, size: int, **params: Any) -> Any:

@@ -13,6 +13,7 @@ from numpy.linalg._linalg import EighResult, SVDResult
 from ..core import Primitive, Selected, Tensor, implements, masks
 from ..core.cotangents import cleared
 from .arguments import owned
+from .complex_numbers import adjoint, in_conjugates, is_complex
 from .families import ELEMENTWISE, MATRICES, feeding_matrices
 from .matrices import as_matrices, largest, mirrored, onto_triangle, or_zeros, possibly
 from .values import check
@@ -21,6 +22,10 @@ _REPEATED = (
     "eigh or svd met the repeated or vanishing value {}. Its vectors are not unique, so they give "
     "no derivative here. Use eigvalsh or svdvals with a first derivative, use only the vectors of "
     "distinct values, or separate the values by adding a small, uneven diagonal."
+)
+_PHASE = (
+    "A complex vector from eigh or svd is fixed only up to a phase, so a loss that depends on that "
+    "phase has no derivative. Use the vector together with its conjugate, or take abs."
 )
 
 
@@ -88,7 +93,9 @@ def _in_own_basis(
     """
     eye = np.eye(values.shape[-1], dtype=bool)
     gaps, scale = np.where(eye, np.inf, values - values.mT), largest(pull)
-    skew = (overlap - overlap.mT) * 0.5
+    skew = (overlap - adjoint(overlap)) * 0.5
+    if is_complex(overlap):
+        check(~(eye & _matters(skew, scale)), _PHASE)
     # Two values also count as tied where skew / gap would be rounding error over next to nothing.
     near = float(np.finfo(values.dtype).eps) ** (2 / 3)
     cancels = (abs(skew) <= 64 * near * scale) & ((pull > 0) | (pull.mT > 0))
@@ -124,15 +131,15 @@ def _eigh_rule(g: Any, y: Any, a: Any, upper: bool, strict: bool) -> Any:
         left = vectors * _shared_by_ties(g_values, values)
     else:
         g_vectors, used = cleared(g[1]), _in_use(g[1], vectors).any(-2, keepdims=True)
-        pull, overlap = abs(g_vectors).max(-2, keepdims=True), vectors.mT @ g_vectors
+        pull, overlap = abs(g_vectors).max(-2, keepdims=True), adjoint(vectors) @ g_vectors
         joint = used & _in_use(g[0], values)
         left = vectors @ _in_own_basis(overlap, g_values, values, pull, used, joint, strict)
-    return onto_triangle(left @ vectors.mT, upper)
+    return onto_triangle(left @ adjoint(vectors), upper)
 
 
 def _eigvalsh_rule(g: Any, y: Any, a: Any, upper: bool) -> Any:
     _, vectors = _eigh(a, upper=upper, strict=_varies(g))
-    return onto_triangle((vectors * _shared_by_ties(g, y)) @ vectors.mT, upper)
+    return onto_triangle((vectors * _shared_by_ties(g, y)) @ adjoint(vectors), upper)
 
 
 def _svd_forward(a: Any, full: bool, hermitian: bool, strict: bool) -> Any:
@@ -142,7 +149,7 @@ def _svd_forward(a: Any, full: bool, hermitian: bool, strict: bool) -> Any:
 
 def _as_if_tall(a: Any, u: Any, values: Any, vt: Any) -> tuple[Any, Any, Any]:
     """U, the values and V: of `a`, or of its transpose if it is wide."""
-    return (u, values, vt.mT) if a.shape[-2] >= a.shape[-1] else (vt.mT, values, u)
+    return (u, values, adjoint(vt)) if a.shape[-2] >= a.shape[-1] else (adjoint(vt), values, u)
 
 
 def _svd_rule(g: Any, y: Any, a: Any, full: bool, hermitian: bool, strict: bool) -> Any:
@@ -166,27 +173,32 @@ def _svd_rule(g: Any, y: Any, a: Any, full: bool, hermitian: bool, strict: bool)
         if possibly(null):
             _refuse(null if strict else (null if tall else both_null) & joint, s)
 
-        of_u, of_v, scale = u.mT @ g_u, v.mT @ g_v, largest(pull)
-        apart, sums = (of_u - of_v) * 0.5, np.where(eye, np.inf, s + s.mT)
+        of_u, of_v, scale = adjoint(u) @ g_u, adjoint(v) @ g_v, largest(pull)
+        apart, sums = (
+            (of_u - of_v) * 0.5,
+            np.where(eye & null if is_complex(a) else eye, np.inf, s + s.mT),
+        )
         inner = _in_own_basis(of_u + of_v, g_s, s, pull, used, joint, strict)
-        left = u @ (inner + _over_gaps(apart - apart.mT, sums, both_null, used | used.mT, scale, s))
+        left = u @ (
+            inner + _over_gaps(apart - adjoint(apart), sums, both_null, used | used.mT, scale, s)
+        )
         if tall:
             rest = through_complement("svd", u, extra, g_extra, "full_matrices=False")
             left = left + _over_gaps(g_u - u @ of_u + rest, s, null, used, scale, s)
-    return left @ v.mT if a.shape[-2] >= a.shape[-1] else v @ left.mT
+    return left @ adjoint(v) if a.shape[-2] >= a.shape[-1] else v @ adjoint(left)
 
 
 def through_complement(name: str, basis: Any, extra: Any, g_extra: Any, fix: str) -> Any:
     """The cotangent that reaches `basis` from the `extra` columns which complete it."""
     if g_extra.size == 0 or not possibly(g_extra != 0):
         return 0
-    overlap = extra.mT @ g_extra
+    overlap = adjoint(extra) @ g_extra
     check(
-        ~_matters(overlap - overlap.mT, largest(g_extra)),
+        ~_matters(overlap - adjoint(overlap), largest(g_extra)),
         f"The vectors with which {name} completes a basis are not unique, and have no "
         f"derivative. Use only the subspace that they span, or pass {fix}.",
     )
-    return -(extra @ (g_extra.mT @ basis))
+    return -(extra @ (adjoint(g_extra) @ basis))
 
 
 def _svdvals_rule(g: Any, y: Any, a: Any) -> Any:
@@ -196,16 +208,19 @@ def _svdvals_rule(g: Any, y: Any, a: Any) -> Any:
 
 # `strict` refuses every tie: the vectors are there for a second derivative of the values.
 _WITH_VECTORS = MATRICES._replace(masks=masks.in_groups(feeding_matrices, rules_take_masks=True))
-_eigh = Primitive("eigh", _eigh_forward, _eigh_rule, family=_WITH_VECTORS)
-_svd = Primitive("svd", _svd_forward, _svd_rule, family=_WITH_VECTORS)
+_eigh = Primitive("eigh", _eigh_forward, in_conjugates(_eigh_rule), family=_WITH_VECTORS)
+_svd = Primitive("svd", _svd_forward, in_conjugates(_svd_rule), family=_WITH_VECTORS)
 _eigvalsh = Primitive(
     "eigvalsh",
     lambda a, upper: np.linalg.eigvalsh(a, "U" if upper else "L")[..., None, :],
-    _eigvalsh_rule,
+    in_conjugates(_eigvalsh_rule),
     family=MATRICES,
 )
 _svdvals = Primitive(
-    "svdvals", lambda a: np.linalg.svdvals(a)[..., None, :], _svdvals_rule, family=MATRICES
+    "svdvals",
+    lambda a: np.linalg.svdvals(a)[..., None, :],
+    in_conjugates(_svdvals_rule),
+    family=MATRICES,
 )
 
 

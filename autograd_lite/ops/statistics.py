@@ -8,7 +8,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..core import Primitive, as_operand, implements
-from .arguments import as_axes, as_dtype, as_float, as_mask, covers, mutable, owned
+from ..core.cotangents import conjugated
+from .arguments import as_axes, as_double, as_dtype, as_float, as_mask, covers, mutable, owned
+from .complex_numbers import adjoint, is_complex, squared_size
 from .elementwise import where as select
 from .families import ALONG_AXES
 from .reductions import (
@@ -35,17 +37,17 @@ def _centred(x: Any, axis: Axes) -> Any:
 
 
 def _variance_forward(x: Any, axis: Axes, keepdims: bool, divisor: float) -> Any:
-    return sum_of(np.square(_centred(x, axis)), axis, keepdims) / divisor
+    return sum_of(squared_size(_centred(x, axis)), axis, keepdims) / divisor
 
 
 def _variance_rule(g: Any, y: Any, x: Any, axis: Axes, keepdims: bool, divisor: float) -> Any:
-    return _centred(x, axis) * unreduce(g * 2 / divisor, x, axis)
+    return conjugated(_centred(x, axis)) * unreduce(g * 2 / divisor, x, axis)
 
 
 def _deviation_rule(g: Any, y: Any, x: Any, axis: Axes, keepdims: bool, divisor: float) -> Any:
     # Centre twice: for equal values, the rounding of the mean would be all there is to divide.
     scale = g / (divisor * np.where(y == 0, np.inf, y))
-    return _centred(_centred(x, axis), axis) * unreduce(scale, x, axis)
+    return conjugated(_centred(_centred(x, axis), axis)) * unreduce(scale, x, axis)
 
 
 _variance = Primitive("var", _variance_forward, _variance_rule, family=ALONG_AXES, composite=True)
@@ -79,8 +81,8 @@ def _dispersion(primitive: Primitive) -> Callable[..., Any]:
             return primitive(a, axis=axes, keepdims=bool(keepdims), divisor=divisor)
         a = masked(a, where, 0)
         centre = np.mean(a, axes, keepdims=True, where=where) if mean is None else mean
-        squares = total(np.square(masked(a - centre, where, 0)), axes, keepdims=keepdims)
-        variance = squares / np.maximum(count(where, a, axes, keepdims) - ddof, 0)
+        squares = total(squared_size(masked(a - centre, where, 0)), axes, keepdims=keepdims)
+        variance = squares / np.maximum(count(where, a, axes, keepdims).real - ddof, 0)
         return variance if primitive is _variance else select(variance == 0, 0, np.sqrt(variance))
 
     return dispersion
@@ -108,14 +110,14 @@ def _register_nan_extreme(
     extreme: Callable[..., Any], loser: float, value: Any, position: Any, combine: np.ufunc
 ) -> None:
     def without_nan(a: Any) -> Any:
-        return select(np.isnan(a), loser, a) if a.dtype.kind == "f" else a
+        return select(np.isnan(a), loser, a) if a.dtype.kind in "fc" else a
 
     @covers(value)
     def reduce(
         a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
     ) -> Any:
         result = extreme(without_nan(a), axis, keepdims=keepdims, initial=initial, where=where)
-        if initial is not None or a.dtype.kind != "f":
+        if initial is not None or a.dtype.kind not in "fc":
             return result
         return select(np.isnan(a).all(axis, keepdims=keepdims), np.nan, result)
 
@@ -175,13 +177,15 @@ def _cov(
     *,
     dtype: Any = None,
 ) -> Any:
-    parts = [as_dtype(part, dtype or np.float64) for part in (m, y) if part is not None]
+    parts = [
+        as_dtype(part, dtype) if dtype else as_double(part) for part in (m, y) if part is not None
+    ]
     if any(part.ndim > 2 for part in parts):
         raise ValueError(f"np.cov takes vectors or matrices, not {[p.shape for p in parts]}.")
     parts = [part if rowvar or part.ndim < 2 else part.T for part in parts]
     x = np.vstack(parts) if len(parts) > 1 else np.atleast_2d(parts[0])
     ddof, length = int(not bias) if ddof is None else ddof, x.shape[1]
-    factors = [as_dtype(w, x.dtype) for w in (fweights, aweights) if w is not None]
+    factors = [as_dtype(w, np.finfo(x.dtype).dtype) for w in (fweights, aweights) if w is not None]
     for factor in factors:
         if factor.shape != (length,):
             raise ValueError(f"np.cov has {length} samples, but weights of shape {factor.shape}.")
@@ -190,10 +194,10 @@ def _cov(
         weights = factors[0] * factors[1] if len(factors) == 2 else factors[0]
         x = x - _average(x, 1, weights, keepdims=True)
         lost = ddof if aweights is None else ddof * total(weights * factors[-1]) / total(weights)
-        result = (x * weights) @ x.T / np.maximum(total(weights) - lost, 0)
+        result = (x * weights) @ adjoint(x) / np.maximum(total(weights) - lost, 0)
     else:
         x = _centred(x, (1,))
-        result = x @ x.T / max(length - int(ddof), 0)
+        result = x @ adjoint(x) / max(length - int(ddof), 0)
     return mutable(owned(result.squeeze()))
 
 
@@ -202,5 +206,6 @@ def _corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) 
     covariance = _cov(x, y, rowvar, dtype=dtype)
     if covariance.ndim == 0:
         return covariance / covariance
-    deviation = np.sqrt(covariance.diagonal())
-    return np.clip(covariance / deviation[:, None] / deviation, -1, 1)
+    deviation = np.sqrt(covariance.diagonal().real)
+    ratios = covariance / deviation[:, None] / deviation
+    return ratios if is_complex(ratios) else np.clip(ratios, -1, 1)

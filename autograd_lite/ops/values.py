@@ -9,7 +9,7 @@ import numpy as np
 from ..core import Primitive, Tensor, implements
 from ..core.operands import blank
 from ..core.tree import map_leaves
-from .arguments import as_mask, covers
+from .arguments import as_mask
 from .families import ELEMENTWISE
 
 
@@ -53,7 +53,7 @@ def _run_on(convert: Callable[[Tensor], Any], *functions: Any) -> None:
 _run_on(
     blank,
     *(np.shape, np.ndim, np.size, np.result_type),
-    *(np.isreal, np.iscomplex, np.isrealobj, np.iscomplexobj),
+    *(np.isrealobj, np.iscomplexobj),
     *(np.diag_indices_from, np.tril_indices_from, np.triu_indices_from),
 )
 _run_on(
@@ -61,4 +61,3 @@ _run_on(
     *(np.nonzero, np.flatnonzero, np.argwhere, np.digitize, np.isin, np.lexsort),
     *(np.allclose, np.array_equal, np.array_equiv, np.array2string, np.array_str, np.array_repr),
 )
-covers(np.imag)(lambda val: np.zeros(val.shape, val.dtype))

@@ -11,8 +11,9 @@ import numpy as np
 
 from ..core import Tensor, as_operand, enable_grad, implements, is_grad_enabled
 from ..core.ownership import surrendering
-from ..core.views import aliases_of, base_of, expire_views, follow
+from ..core.views import aliases_of, base_of, expire_views, follow, in_order, viewing
 from .arguments import covers, storable
+from .complex_numbers import from_parts, imaginary_part, real_part
 from .indexing import Place, getitem, part_of, placed, scatter_set
 from .indices import split_index
 
@@ -24,6 +25,8 @@ def _set_item(x: Tensor, index: Any, values: Any) -> None:
     if x._view is not None and not x._view.writable:
         raise ValueError("This view is read-only, as NumPy's would be. Write to a .copy() of it.")
     values, base = storable(values, x.dtype), base_of(x)
+    if x.dtype != base.dtype:
+        return _set_one_part(x, index, values)
     if base._is_plain and isinstance(values, Tensor) and not values._is_plain:
         values = values.__array__()  # an ndarray has no place for a gradient
     if isinstance(index, Tensor) and index.dtype == bool and not values.ndim:
@@ -35,6 +38,18 @@ def _set_item(x: Tensor, index: Any, values: Any) -> None:
         with enable_grad():
             return _write(base, place, values)
     _write(base, place, values)
+
+
+def _set_one_part(x: Any, index: Any, values: Any) -> None:
+    """For a view of the real or the imaginary part: write whole numbers, with the other part."""
+    steps, whole, is_real = x._view.steps, x._view.base, True
+    for step, params in in_order(steps):
+        if step in (real_part, imaginary_part):
+            is_real = step is real_part
+        else:
+            whole = viewing(whole, step, **params)
+    old = whole[index]
+    whole[index] = from_parts(values, old.imag) if is_real else from_parts(old.real, values)
 
 
 def _where_masked(x: Tensor, mask: Tensor, value: Any) -> Any:

@@ -49,6 +49,10 @@ def _gradient(trace: Trace) -> list[Any]:
             f"{shapes}. Sum the result, use ag.jacobian, or pass has_aux=True for extra results."
         )
     output = trace.outputs[0]
+    if output.dtype.kind == "c":
+        raise TypeError(
+            "A gradient needs a real result, not a complex one. Return its .real or abs."
+        )
     return trace.pull([np.array(1, output.dtype, ndmin=output.ndim)], last=True)
 
 

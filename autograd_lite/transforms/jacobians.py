@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..core import Selected, Tensor, UnsupportedError, tree
+from ..ops.complex_numbers import from_parts, is_complex
 from ..ops.families import Batch
 from .batching import run_batched
 from .gradients import Argnums, Function, trace_call, transposed
@@ -48,6 +49,11 @@ def hessian(function: Function, argnums: Argnums = 0) -> Function:
 
 
 def _reverse(trace: Trace) -> list[Any]:
+    if _any_complex(trace.outputs) and _any_complex(trace.inputs):
+        raise TypeError(
+            "A complex function of a complex argument has two Jacobians. Return "
+            "np.stack([y.real, y.imag]), or pass the real and imaginary parts as the argument."
+        )
     return [
         block.reshape(y.shape + x.shape)
         for position, y in enumerate(trace.outputs)
@@ -57,7 +63,8 @@ def _reverse(trace: Trace) -> list[Any]:
 
 def _forward(trace: Trace) -> list[Any] | None:
     """The blocks by forward mode, unless that costs more or an opaque rule prevents it."""
-    if _size(trace.outputs) <= 2 * _size(trace.inputs):  # it takes two passes
+    # It takes two passes, and would move a complex input only along the real axis.
+    if _size(trace.outputs) <= 2 * _size(trace.inputs) or _any_complex(trace.inputs):
         return None
     try:
         linear = transposed(trace)
@@ -71,6 +78,10 @@ def _forward(trace: Trace) -> list[Any] | None:
     ]
 
 
+def _any_complex(values: Sequence[Tensor]) -> bool:
+    return any(map(is_complex, values))
+
+
 def _size(values: Sequence[Tensor]) -> int:
     return sum(value.size for value in values)
 
@@ -82,6 +93,10 @@ def _pull_basis(trace: Trace, position: int) -> Any:
     def pull(seed: Any) -> Any:
         return trace.pull([seed if i == position else None for i in range(len(trace.outputs))])
 
+    if is_complex(y):  # a pass for each of its parts
+        basis = np.eye(y.size, dtype=y.dtype).reshape(y.size, *y.shape)
+        real, imaginary = (run_batched(pull, [Batch(x)], y.size) for x in (basis, basis * 1j))
+        return list(map(from_parts, real, imaginary))
     if y.size == 1:
         return pull(np.ones(y.shape, y.dtype))
     # With the mask, an infinite slope at one element leaves the zeros of other rows alone.

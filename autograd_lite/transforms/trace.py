@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..core import Node, Tensor, as_operand, astensor, backpropagate, to_plain, tree, wrap
-from ..core.cotangents import cleared
+from ..core.cotangents import cleared, conjugated
 from ..core.graph import Graph, leads_to_leaf
 from ..core.modes import current_mode, enable_grad
 from ..core.ownership import take
@@ -15,7 +15,7 @@ from ..core.tensor import saved_constants, saved_tensors
 from ..ops.arguments import owned
 from ..ops.shapes import reshape
 
-NUMBERS = (Tensor, np.ndarray, np.generic, float, int)
+NUMBERS = (Tensor, np.ndarray, np.generic, float, int, complex)
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 _node_of = attrgetter("_node")
 
@@ -68,7 +68,8 @@ class Trace:
         for position, output in enumerate(self.outputs):
             cotangent = cotangents[position]
             if output._node is not None and cotangent is not None:
-                seeds.append((output._node, cotangent))
+                flips = output.dtype.kind == "c"
+                seeds.append((output._node, np.conjugate(cotangent) if flips else cotangent))
                 on_tensors = on_tensors or isinstance(cotangent, Tensor)
         found = backpropagate(
             self._graph if last else Graph([node for node, _ in seeds], self.start),
@@ -81,7 +82,7 @@ class Trace:
         if len(found) < len(shares):
             pairs = zip(shares, self.inputs, strict=True)
             shares = [np.zeros(x.shape, x.dtype) if share is None else share for share, x in pairs]
-        return shares
+        return list(map(conjugated, shares))
 
     def deliver(self, values: list[Any], plain: bool = True) -> list[Any]:
         return deliver(values, plain and self.plain, self.start)
@@ -132,7 +133,7 @@ def _variable(value: Any) -> Tensor:
             variable = astensor(source.T).T.copy("F")
         else:
             variable = reshape(astensor(source), shape=source.shape)
-        if variable.dtype.kind != "f":
+        if variable.dtype.kind not in "fc":
             variable = variable.astype(np.float64)
         is_array = not value._is_scalar if isinstance(value, Tensor) else type(value) is np.ndarray
         variable._is_scalar = not variable.ndim and not is_array
@@ -170,6 +171,8 @@ def matching(given: Any, structure: tree.Structure, like: Sequence[Tensor], what
         leaf = as_operand(leaves[position])
         if leaf.shape != reference.shape:
             raise ValueError(f"{what} has shape {leaf.shape}, but must have {reference.shape}.")
-        wanted = reference.dtype if reference.dtype.kind == "f" else leaf.dtype
+        wanted = reference.dtype if reference.dtype.kind in "fc" else leaf.dtype
+        if leaf.dtype.kind == "c" != wanted.kind:
+            raise TypeError(f"{what} is complex, but must be real, as that value is.")
         leaves[position] = leaf if leaf.dtype == wanted else leaf.astype(wanted)
     return leaves

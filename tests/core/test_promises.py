@@ -20,7 +20,7 @@ def leaf(values, dtype=None):
         np.asarray,
         lambda t: float(t[0]),
         lambda t: math.exp(t[0]),
-        np.fft.fft,
+        np.i0,
         np.ones(2).dot,
         lambda t: np.array([t, t]),
         lambda t: np.array([t[0], t[1]]),
@@ -144,9 +144,9 @@ def test_dtypes():
     (x * np.ones(2)).sum().backward()
     assert x.grad.dtype == np.float32
     assert leaf([1, 2]).dtype == np.float64
-    for refused in (lambda: ag.tensor([1j]), lambda: x * 1j, lambda: ag.grad(abs)(1j)):
-        with pytest.raises(TypeError, match="complex"):
-            refused()
+    assert (x * 1j).dtype == np.complex64
+    with pytest.raises(TypeError, match="hold numbers"):
+        ag.tensor(["1"])
 
 
 def test_modes_are_per_thread_and_survive_exceptions():

@@ -240,7 +240,6 @@ def test_empty_matrices_and_result_types(function, shape):
         (lambda a: linalg.norm(a, 3), "ord=3"),
         (lambda a: linalg.norm(a[0], "fro"), "ord='fro'"),
         (lambda a: linalg.norm(a[None], 2), "one or two axes"),
-        (lambda a: linalg.eig(a[:, :2]), "linalg.eig"),
     ],
 )
 def test_bad_calls_say_why(call, message):

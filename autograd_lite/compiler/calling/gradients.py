@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...core import Family, Primitive, Selected, Tensor, masks, to_plain
+from ...core.cotangents import conjugated
 from ...transforms import vjp
 from ...transforms.trace import is_plain
 from ..program.program import Program, Value
@@ -77,7 +78,8 @@ def _pull_back(replay: Replay, g: Any, mask: Any, wanted: tuple[int, ...], array
         (result,) = replay(inputs, differentiably)
         return result if mask is None else np.where(mask, result, 0)
 
-    shares = vjp(compute, *[arrays[position] for position in wanted])[1](g)
+    shares = vjp(compute, *[arrays[position] for position in wanted])[1](conjugated(g))
+    shares = list(map(conjugated, shares))
     found = [noted.get(position) for position in wanted]
     if is_plain(shares[0]):
         found = [to_plain(x) if isinstance(x, Tensor) else x for x in found]

@@ -13,7 +13,7 @@ from ..program.program import signature
 from ..tracing.nesting import branches, flatten
 from .source import Source
 
-_PLAIN = frozenset({np.ndarray, np.memmap, np.float32, np.float64})
+_PLAIN = frozenset({np.ndarray, np.memmap, np.float32, np.float64, np.complex64, np.complex128})
 _HELD_STRONGLY = (type, types.MethodType, types.FunctionType, types.ModuleType, np.ndarray)
 
 

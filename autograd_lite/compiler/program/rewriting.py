@@ -105,6 +105,10 @@ class Rewriter:
     def rewrite(self, value: Value) -> Value:
         return self.add(value)
 
+    def lowered(self, value: Value) -> Value | None:
+        """Other operations for one that is already in its simplest form."""
+        return None
+
     def must_run(self, value: Value) -> bool:
         if value.params and (nested := nested_in(value)):
             return any(self.must_run(v) for inner in nested.programs for v in inner.operations)
@@ -112,7 +116,9 @@ class Rewriter:
 
     def add(self, value: Value) -> Value:
         if is_understood(value):
-            if (simpler := self._folded(value) or self._simpler(value)) is not None:
+            if (
+                simpler := self._folded(value) or self._simpler(value) or self.lowered(value)
+            ) is not None:
                 return simpler
             key = (ufunc_of(value) or value.primitive, value.args, frozen(value.params))
             if self._made.setdefault(key, value) is not value:
@@ -276,8 +282,8 @@ class Rewriter:
             return args[1]
         if ufunc is np.square:
             return self.apply(np.multiply, args[0], args[0])
-        if ufunc is np.power and numbers[1] is not None:
-            return self._power(args[0], float(numbers[1]))
+        if ufunc is np.power and numbers[1] is not None and not numbers[1].imag:
+            return self._power(args[0], float(numbers[1].real))
         return None
 
     def _added_onto(self, value: Value) -> Value | None:
@@ -309,7 +315,7 @@ class Rewriter:
         if exponent < 0:
             return (
                 self._power(self.apply(np.divide, one, base), -exponent)
-                if base.dtype.kind == "f"
+                if base.dtype.kind in "fc"
                 else None
             )
         result = base
@@ -325,5 +331,5 @@ def operand_dtypes(value: Value) -> Sequence[Any]:
         return np.bool_, value.dtype, value.dtype
     if ufunc.__name__.startswith("logical_"):
         return [np.bool_] * ufunc.nin
-    kinds = [type(a.data) if type(a.data) in (int, float) else a.dtype for a in value.args]
+    kinds = [type(a.data) if type(a.data) in (int, float, complex) else a.dtype for a in value.args]
     return ufunc.resolve_dtypes((*kinds, None))[:-1]

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...ops.shapes import broadcast
+from .complex_parts import in_parts
 from .nested import Loop, nested_in
 from .program import Program, Value
 from .rewriting import Rewriter, uniform_value
@@ -34,6 +35,9 @@ class _Simplifier(Rewriter):
             return self._outer.add(value)
         self._varying.add(value)
         return super().add(value)
+
+    def lowered(self, value: Value) -> Value | None:
+        return in_parts(self, value)
 
     def constant(self, data: Any) -> Value:
         return self._outer.constant(data) if self._outer else super().constant(data)

@@ -7,6 +7,7 @@ import numpy as np
 
 from ...core import Primitive
 from ...ops import determinants, linalg, scans, sorting
+from ...ops.complex_numbers import from_parts, imaginary_part, real_part
 from ...ops.elementwise import cast, detach, where
 from ...ops.indexing import gather, scatter_add, scatter_set, subscript
 from ...ops.indices import Template, fill
@@ -73,7 +74,8 @@ ROUTINES |= {determinants._det, determinants._slogdet, determinants._cofactors}
 _OTHERS = frozenset(
     {cast, copy, detach, where, concatenate, matmul, verify, pick, read_window, write_window}
 )
-_UNDERSTOOD = frozenset({*VIEWS, *INDEXED, *SEARCHES, *REDUCTIONS, *ROUTINES, *_OTHERS})
+PARTS = frozenset({real_part, imaginary_part, from_parts})
+_UNDERSTOOD = frozenset({*PARTS, *VIEWS, *INDEXED, *SEARCHES, *REDUCTIONS, *ROUTINES, *_OTHERS})
 
 
 def ufunc_of(value: Value) -> np.ufunc | None:

@@ -1,0 +1,184 @@
+"""Part of `simplify`: turns complex arithmetic into real arithmetic on the two parts.
+
+Each complex result becomes `from_parts(real, imaginary)`, and whatever uses it takes the parts
+straight from there. So only the ends of such a stretch, as at a Fourier transform, stay complex.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ...ops.complex_numbers import from_parts, imaginary_part, real_part
+from ...ops.elementwise import cast, detach, where
+from ...ops.indexing import gather, scatter_add, scatter_set
+from ...ops.products import matmul
+from ...ops.reductions import reduce_sum
+from ...ops.scans import running_sum
+from ...ops.shapes import concatenate
+from .program import Value
+from .rewriting import Rewriter, uniform_value
+from .vocabulary import VIEWS, ufunc_of
+
+_LINEAR = frozenset(
+    {*VIEWS, gather, scatter_add, scatter_set, concatenate, reduce_sum, running_sum}
+)
+
+
+@dataclass(frozen=True)
+class _Real:
+    """A real value with operators, so that formulas read as formulas."""
+
+    build: Rewriter
+    value: Value
+
+    def apply(self, ufunc: np.ufunc, *others: Any) -> "_Real":
+        return _Real(self.build, self.build.apply(ufunc, self.value, *map(self._like, others)))
+
+    def _like(self, other: Any) -> Value:
+        return other.value if type(other) is _Real else self.build.number(other, self.value.dtype)
+
+    def chooses(self, yes: "_Real", no: Any) -> "_Real":
+        args = self.value, yes.value, yes._like(no)
+        shape = np.broadcast_shapes(*[arg.shape for arg in args])
+        return _Real(self.build, self.build.make(where, args, shape, yes.value.dtype))
+
+    def __add__(self, other: Any) -> "_Real":
+        return self.apply(np.add, other)
+
+    def __sub__(self, other: Any) -> "_Real":
+        return self.apply(np.subtract, other)
+
+    def __mul__(self, other: Any) -> "_Real":
+        return self.apply(np.multiply, other)
+
+    def __truediv__(self, other: Any) -> "_Real":
+        return self.apply(np.divide, other)
+
+    def __neg__(self) -> "_Real":
+        return self.apply(np.negative)
+
+    def __abs__(self) -> "_Real":
+        return self.apply(np.absolute)
+
+
+Pair = tuple[_Real, _Real]
+
+
+def _times(z: Pair, w: Pair) -> Pair:
+    return z[0] * w[0] - z[1] * w[1], z[0] * w[1] + z[1] * w[0]
+
+
+def _over(z: Pair, w: Pair) -> Pair:
+    """Smith's method, as in NumPy: it squares nothing that could overflow."""
+    flat = abs(w[0]).apply(np.greater_equal, abs(w[1]))
+    long, short = flat.chooses(*w), flat.chooses(*w[::-1])
+    ratio = long.apply(np.not_equal, 0).chooses(short / long, 0)
+    scale, a, b = long + short * ratio, flat.chooses(*z), flat.chooses(*z[::-1])
+    imaginary = (b - a * ratio) / scale
+    return (a + b * ratio) / scale, flat.chooses(imaginary, -imaginary)
+
+
+def _size(z: Pair) -> _Real:
+    long, short = abs(z[0]).apply(np.maximum, abs(z[1])), abs(z[0]).apply(np.minimum, abs(z[1]))
+    ratio = short.apply(np.less, long).chooses(short / long, 1)
+    size = long * (ratio * ratio + 1).apply(np.sqrt)
+    finite = z[0].apply(np.isinf).apply(np.logical_or, z[1].apply(np.isinf)).apply(np.logical_not)
+    return finite.chooses(size, np.inf)
+
+
+def _exp(z: Pair) -> Pair:
+    size = z[0].apply(np.exp)
+    return size * z[1].apply(np.cos), z[1].apply(np.equal, 0).chooses(
+        z[1], size * z[1].apply(np.sin)
+    )
+
+
+def _both(test: np.ufunc, join: np.ufunc) -> Callable[..., _Real]:
+    def apply(z: Pair, *others: Pair) -> _Real:
+        real, imaginary = (z[i].apply(test, *[w[i] for w in others]) for i in (0, 1))
+        return real.apply(join, imaginary)
+
+    return apply
+
+
+_FORMULAS: dict[np.ufunc | None, Callable[..., Pair | _Real]] = {
+    np.add: lambda z, w: (z[0] + w[0], z[1] + w[1]),
+    np.subtract: lambda z, w: (z[0] - w[0], z[1] - w[1]),
+    np.negative: lambda z: (-z[0], -z[1]),
+    np.conjugate: lambda z: (z[0], -z[1]),
+    np.multiply: _times,
+    np.divide: _over,
+    np.absolute: _size,
+    np.exp: _exp,
+    np.log: lambda z: (_size(z).apply(np.log), z[1].apply(np.arctan2, z[0])),
+    np.equal: _both(np.equal, np.logical_and),
+    np.not_equal: _both(np.not_equal, np.logical_or),
+    np.isfinite: _both(np.isfinite, np.logical_and),
+    np.isnan: _both(np.isnan, np.logical_or),
+    np.isinf: _both(np.isinf, np.logical_or),
+}
+
+
+def in_parts(build: Rewriter, value: Value) -> Value | None:
+    """`value` by real operations, or None if it has no complex operand or no formula here.
+
+    The operands of a ufunc must have the dtype that it computes in.
+    """
+    complex_values = [x for x in (value, *value.args) if x.dtype.kind == "c"]
+    kind = value.primitive
+    if not complex_values or kind in (from_parts, detach) or not value.size:
+        return None
+    if kind in (real_part, imaginary_part) and value.args[0].primitive is not from_parts:
+        return None
+    dtype = np.finfo(complex_values[0].dtype).dtype
+
+    def parts(arg: Value) -> Pair:
+        if arg.dtype.kind != "c":
+            halves = [arg, build.broadcast(build.number(0, dtype), arg.shape)]
+        elif arg.primitive is from_parts:
+            halves = [build.broadcast(half, arg.shape) for half in arg.args]
+        elif (number := uniform_value(arg)) is not None or arg.data is not None:
+            data = np.asarray(arg.data if number is None else number)
+            halves = [
+                build.broadcast(build.constant(x.copy()), arg.shape) for x in (data.real, data.imag)
+            ]
+        else:
+            of = np.finfo(arg.dtype).dtype
+            halves = [build.make(x, [arg], arg.shape, of) for x in (real_part, imaginary_part)]
+        real, imaginary = (_Real(build, build.cast(half, dtype)) for half in halves)
+        return real, imaginary
+
+    result: Pair | _Real
+    if kind in (real_part, imaginary_part):
+        result = parts(value.args[0])[kind is imaginary_part]
+    elif kind is cast and value.dtype.kind in "cf":
+        result = parts(value.args[0]) if value.dtype.kind == "c" else parts(value.args[0])[0]
+    elif kind in _LINEAR or kind is where:
+        data = len(value.args)  # the operands before the index arrays
+        if kind in (gather, scatter_set, scatter_add):
+            data = len(value.params.get("templates", ())) or 1 + (kind is scatter_set)
+        chosen = range(kind is where, data)
+        result = tuple(  # type: ignore[assignment]
+            _Real(build, build.add(replace(value, dtype=dtype, args=tuple(args))))
+            for half in (0, 1)
+            for args in [
+                [parts(x)[half].value if i in chosen else x for i, x in enumerate(value.args)]
+            ]
+        )
+    elif kind is matmul:
+        (a, b), (c, d) = map(parts, value.args)
+
+        def product(left: _Real, right: _Real) -> _Real:
+            return _Real(build, build.make(matmul, [left.value, right.value], value.shape, dtype))
+
+        result = product(a, c) - product(b, d), product(a, d) + product(b, c)
+    elif formula := _FORMULAS.get(ufunc_of(value)):
+        result = formula(*map(parts, value.args))
+    else:
+        return None
+    if isinstance(result, _Real):
+        return build.cast(result.value, value.dtype)
+    halves = [build.broadcast(half.value, value.shape) for half in result]
+    return build.make(from_parts, halves, value.shape, value.dtype)
