@@ -1,14 +1,17 @@
 """The manual is true: its code runs, its links lead somewhere, and the API page is complete."""
 
+import inspect
 import re
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
 
 import autograd_lite as ag
 import nn
+from autograd_lite.core import backpropagate
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -46,3 +49,8 @@ def test_api_page_names_everything():
         names |= {name for name in defined if not name.startswith("_")}
     fused = {"total_squares", "total_cross_entropy"}  # named for the sake of drawings and errors
     assert names - words - fused == set()
+
+
+def test_the_manual_quotes_the_real_backward_pass():
+    body = inspect.getsource(backpropagate).split('"""\n')[-1]
+    assert textwrap.dedent(body) in (ROOT / "docs" / "backpropagation.md").read_text()
