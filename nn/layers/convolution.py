@@ -68,9 +68,7 @@ class _Convolution(Windowed):
             margins = [((span - 1) // 2, span // 2) for span in self._spans()]
         else:
             margins = [(width, width) for width in self.padding]
-        x = padded(x, margins, mode=_NUMPY_MODES[self.padding_mode])
-        for axis in reversed(range(self._axes)):
-            x = np.moveaxis(self._windows(x, axis), 2 + axis, 1 + self._axes)
+        x = self._windows(padded(x, margins, mode=_NUMPY_MODES[self.padding_mode]))
         # Both are now (..., *kernel_size, channels).
         kernels, places = (
             self.weight.transpose(0, *range(2, 2 + self._axes), 1),

@@ -1,6 +1,5 @@
 """Pooling, along one axis after another, and flattening."""
 
-import functools
 import math
 import operator
 from typing import Any
@@ -37,6 +36,11 @@ class _Pool(Windowed):
         x = ag.astensor(x)
         return self._apply(x if x.dtype.kind == "f" else x.astype(np.float64))
 
+    def _spread(self, x: Any) -> tuple[Any, tuple[int, ...]]:
+        """The windows, in the order in which tiles lie in memory, and the axes that run in each."""
+        windows = self._windows(x)
+        return (windows, (2,)) if self._axes == 1 else (windows.swapaxes(2, 3), (2, 4))
+
     def _margins(self, lengths: tuple[int, ...]) -> list[tuple[int, int]]:
         """With `ceil_mode`, a last window may hang over the end if it starts inside the input."""
         margins = []
@@ -56,10 +60,6 @@ class _Pool(Windowed):
         return f"{self.kernel_size}, stride={self.stride}, padding={self.padding}"
 
 
-def _first_largest(earlier: Any, later: Any) -> Any:
-    return select((later > earlier) | np.isnan(later), later, earlier)
-
-
 class _MaxPool(_Pool):
     def __init__(
         self,
@@ -74,15 +74,14 @@ class _MaxPool(_Pool):
 
     def _forward(self, x: Any) -> Any:
         """Of equal values the first takes all the gradient, where `np.max` would share it."""
-        x = padded(x, self._margins(x.shape[1:-1]), constant_values=-np.inf)
-        for axis in reversed(range(self._axes)):
-            if (taps := self._taps(x, axis)) is not None:
-                x = functools.reduce(_first_largest, taps)
-            else:
-                windows, along = self._windows(x, axis), 2 + axis
-                places = np.argmax(windows, along, keepdims=True)
-                x = np.take_along_axis(windows, places, along).squeeze(along)
-        return x
+        windows, axes = self._spread(
+            padded(x, self._margins(x.shape[1:-1]), constant_values=-np.inf)
+        )
+        values, order = windows.detach(), np.arange(math.prod(self.kernel_size), dtype=np.int32)
+        order = order.reshape([n for size in self.kernel_size for n in (size, 1)])
+        largest = (values == values.max(axes, keepdims=True)) | np.isnan(values)
+        first = np.where(largest, order, order.size).min(axes, keepdims=True)
+        return select(order == first, windows, 0.0).sum(axes)
 
     def _settings(self) -> dict[str, Any]:
         return super()._settings() | {"dilation": self.dilation}
@@ -106,14 +105,8 @@ class _AvgPool(_Pool):
     def _forward(self, x: Any) -> Any:
         lengths = x.shape[1:-1]
         margins, divisor = self._margins(lengths), np.ones((), x.dtype)
-        x = padded(x, margins)
+        x = np.sum(*self._spread(padded(x, margins)))
         for axis, (length, (width, _)) in enumerate(zip(lengths, margins, strict=True)):
-            taps = self._taps(x, axis)
-            x = (
-                functools.reduce(operator.add, taps)
-                if taps
-                else self._windows(x, axis).sum(2 + axis)
-            )
             # How many of each window's places count.
             starts = np.arange(x.shape[1 + axis]) * self.stride[axis] - width
             low, high = (-width, length + width) if self.count_include_pad else (0, length)

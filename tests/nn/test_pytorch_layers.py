@@ -145,7 +145,7 @@ def test_the_padding_vector_starts_at_zero():
     ("mistake", "message"),
     [
         (lambda: nn.Conv2d(1, 2, 3)(np.ones((5, 9, 9))), r"\(rows, 1, height, width\).*x\[:, None"),
-        (lambda: nn.Conv1d(1, 2, 5)(np.ones((1, 1, 4))), "window of 5.*only 4 long"),
+        (lambda: nn.Conv1d(1, 2, 5)(np.ones((1, 1, 4))), r"window of \[5\].*only \[4\]"),
         (lambda: nn.Conv2d(3, 4, 3, groups=2), "groups=2 must divide"),
         (lambda: nn.Conv2d(1, 1, 3, 2, "same"), "stride of 1"),
         (lambda: nn.Conv2d(1, 1, (3, 3, 3)), "kernel_size is one number, or 2"),
