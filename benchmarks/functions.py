@@ -79,12 +79,18 @@ def gaussian_mixture(np, p, x):
     return _log_sum_exp(np, logits) - np.mean(_log_sum_exp(np, joint))
 
 
+def phase_retrieval(np, parts, angles, measured):
+    waves = np.fft.fft2(np.exp(1j * angles) * (parts[0] + 1j * parts[1]), norm="ortho")
+    return np.mean(np.square(np.abs(waves) - np.abs(measured)))
+
+
 # The shapes of each loss's arguments. The first is differentiated.
 LOSSES = {
     log_sum_exp: [(10_000,)],
     curve_fit: [(5,), (1000,), (1000,)],
     logistic_regression: [(50,), (2000, 50), (2000,)],
     gaussian_mixture: [(5, 9), (1000, 4)],
+    phase_retrieval: [(2, 64, 64), (4, 64, 64), (4, 64, 64)],
 }
 
 

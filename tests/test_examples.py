@@ -67,3 +67,7 @@ def test_regression():
 
 def test_physics_informed():
     assert main_of("physics_informed")(points=128, adam_steps=100, lbfgs_iterations=100) < 0.01
+
+
+def test_phase_retrieval():
+    assert main_of("phase_retrieval")(side=16) < 1e-4

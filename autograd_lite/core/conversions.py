@@ -20,6 +20,7 @@ class Convertible(ArrayInterface):
     __slots__ = ("_is_scalar", "_node")
     _node: Node | None
     _is_scalar: bool  # it stands for a NumPy scalar, which is immutable
+    _is_plain = False  # true of what stands in for an ndarray while `jit` records
 
     def numpy(self) -> Array:
         """A copy of the values."""

@@ -6,25 +6,23 @@ array. So graphs and tensors share arrays freely, and none changes behind anothe
 
 import copy
 import weakref
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from .backward import backpropagate
-from .conversions import Convertible
 from .cotangents import cleared, conjugated
 from .graph import Graph, Node, topological_order
-from .habits import missing_attribute
 from .modes import current_mode, enable_grad, no_grad, notify
 from .operands import Array, as_data, as_operand, require_numbers
 from .several import picked
-from .views import Aliases, View, derive_again, expire_views
+from .updates import Updatable
 
 _new = object.__new__
 
 
-class Tensor(Convertible):
+class Tensor(Updatable):
     """An array that remembers how it was computed. Make one with `ag.tensor`.
 
     >>> x = ag.tensor([1.0, 2.0], requires_grad=True)
@@ -32,11 +30,8 @@ class Tensor(Convertible):
     tensor(3., requires_grad=True)
     """
 
-    __slots__ = ("__weakref__", "_aliases", "_grad", "_view")
+    __slots__ = ("__weakref__", "_grad")
     _grad: "Tensor | None"
-    _view: View | None  # these two are for `views.py`
-    _aliases: Aliases | None
-    _is_plain = False  # true of what stands in for an ndarray while `jit` records
 
     def __init__(
         self, data: ArrayLike, requires_grad: bool = False, dtype: DTypeLike | None = None
@@ -171,77 +166,6 @@ class Tensor(Convertible):
         with no_grad():
             return self.astype(self.dtype)
 
-    # Updates
-
-    def assign(self, value: ArrayLike) -> Self:
-        """Replace the values, keeping shape and dtype. Not differentiated; a scalar fills."""
-        if current_mode().observers:
-            notify("assigning", self)
-        elif type(value) is Tensor and self._view is None:
-            new, old = value._data, self._data
-            if new.shape == old.shape and new.dtype is old.dtype:
-                return self._take(new, None)
-        with no_grad():
-            source = as_data(value)
-            if source.ndim == 0 and self.ndim != 0:
-                source = np.broadcast_to(source, self.shape)
-            return self._replace(self._like_self(source, "The assigned value"))
-
-    def _update(self, ufunc: np.ufunc, other: Any) -> "Tensor":
-        """`self += other` and its kin."""
-        result: Tensor = ufunc(self, other)
-        if self._is_scalar:
-            return result
-        if (result.shape, result.dtype) != (self.shape, self.dtype):
-            result = self._like_self(result, f"The result of the in-place {ufunc.__name__}")
-        if result._data.strides != self._data.strides and result.ndim > 1:
-            self[...] = result  # the layout stays, since it decides which reshapes are views
-            return self
-        return self._replace(result)
-
-    def _replace(self, new: "Tensor") -> Self:
-        if self._view is not None:
-            self[...] = new
-            return self
-        self._begin_update()
-        return self._take(new._data, new._node)
-
-    def _begin_update(self) -> None:
-        grad_enabled, observers = current_mode()
-        if grad_enabled and self._is_parameter():
-            raise RuntimeError(
-                "A leaf that is being differentiated cannot be updated in place. Update a copy, "
-                "`t.copy()`, or update a parameter inside `with ag.no_grad():`."
-            )
-        if observers:
-            notify("accessed", self, "set value")
-
-    def _is_parameter(self) -> bool:
-        """A leaf that gets a `.grad`, unlike the argument that a transform passes."""
-        node = self._node
-        return node is not None and node.primitive is None and node.holder is not None
-
-    def _take(self, data: Array, node: Node | None) -> Self:
-        if self._is_parameter():  # it stays one
-            self._hold(data, self._node)
-        else:
-            self._move_to(data, node)
-        return self
-
-    def _move_to(self, data: Array, node: Node | None) -> None:
-        old = self._node
-        if old is not None and old is not node and old.holder is not None:
-            if node is not None:
-                node.holder = old.holder
-            old.holder = None
-        self._hold(data, node)
-
-    def _hold(self, data: Array, node: Node | None) -> None:
-        """Every change of a tensor's array or node ends here."""
-        self._data, self._node = data, node
-        if self._aliases is not None:
-            expire_views(self._aliases)
-
     def _like_self(self, value: Any, what: str) -> "Tensor":
         value = as_operand(value)
         if value.shape != self.shape:
@@ -252,19 +176,6 @@ class Tensor(Convertible):
                 "Convert one of them with .astype()."
             )
         return Tensor(value, dtype=self.dtype)
-
-    if not TYPE_CHECKING:  # which would then accept any misspelt name
-
-        def __getattr__(self, name):
-            if name not in ("_data", "_node"):
-                raise missing_attribute(self, name)
-            if self._view is None:
-                raise RuntimeError(
-                    "This tensor was made inside vmap, where it had a value for each sample. "
-                    "Return it from the mapped function instead of storing it."
-                )
-            derive_again(self, self._view)  # it is out of date
-            return getattr(self, name)
 
     # Copies. That of a parameter is a new parameter; any other keeps its gradient.
 

@@ -1,0 +1,110 @@
+"""Updates in place. Each gives the tensor another array and node, and tells its views."""
+
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .conversions import Convertible
+from .graph import Node
+from .habits import missing_attribute
+from .modes import current_mode, no_grad, notify
+from .operands import Array, as_data
+from .views import Aliases, View, derive_again, expire_views
+
+if TYPE_CHECKING:
+    from .tensor import Tensor
+
+
+class Updatable(Convertible):
+    """The part of `Tensor` that changes its values."""
+
+    __slots__ = ("_aliases", "_view")
+    _view: View | None  # if it is a view
+    _aliases: Aliases | None  # if it has had views or item assignments
+
+    def _like_self(self, value: Any, what: str) -> "Tensor":
+        """A copy of `value` in this dtype. Raises unless it has this shape."""
+        raise NotImplementedError
+
+    def assign(self, value: ArrayLike) -> Self:
+        """Replace the values, keeping shape and dtype. Not differentiated; a scalar fills."""
+        if current_mode().observers:
+            notify("assigning", self)
+        elif isinstance(value, Updatable) and not value._is_plain and self._view is None:
+            new, old = value._data, self._data
+            if new.shape == old.shape and new.dtype is old.dtype:
+                return self._take(new, None)
+        with no_grad():
+            source = as_data(value)
+            if source.ndim == 0 and self.ndim != 0:
+                source = np.broadcast_to(source, self.shape)
+            return self._replace(self._like_self(source, "The assigned value"))
+
+    def _update(self, ufunc: np.ufunc, other: Any) -> Any:
+        """`self += other` and its kin."""
+        result = ufunc(self, other)
+        if self._is_scalar:
+            return result
+        if (result.shape, result.dtype) != (self.shape, self.dtype):
+            result = self._like_self(result, f"The result of the in-place {ufunc.__name__}")
+        if result._data.strides != self._data.strides and result.ndim > 1:
+            self[...] = result  # the layout stays, since it decides which reshapes are views
+            return self
+        return self._replace(result)
+
+    def _replace(self, new: "Tensor") -> Self:
+        if self._view is not None:
+            self[...] = new
+            return self
+        self._begin_update()
+        return self._take(new._data, new._node)
+
+    def _begin_update(self) -> None:
+        grad_enabled, observers = current_mode()
+        if grad_enabled and self._is_parameter():
+            raise RuntimeError(
+                "A leaf that is being differentiated cannot be updated in place. Update a copy, "
+                "`t.copy()`, or update a parameter inside `with ag.no_grad():`."
+            )
+        if observers:
+            notify("accessed", self, "set value")
+
+    def _is_parameter(self) -> bool:
+        """A leaf that gets a `.grad`, unlike the argument that a transform passes."""
+        node = self._node
+        return node is not None and node.primitive is None and node.holder is not None
+
+    def _take(self, data: Array, node: Node | None) -> Self:
+        if self._is_parameter():  # it stays one
+            self._hold(data, self._node)
+        else:
+            self._move_to(data, node)
+        return self
+
+    def _move_to(self, data: Array, node: Node | None) -> None:
+        old = self._node
+        if old is not None and old is not node and old.holder is not None:
+            if node is not None:
+                node.holder = old.holder
+            old.holder = None
+        self._hold(data, node)
+
+    def _hold(self, data: Array, node: Node | None) -> None:
+        """Every change of a tensor's array or node ends here."""
+        self._data, self._node = data, node
+        if self._aliases is not None:
+            expire_views(self._aliases)
+
+    if not TYPE_CHECKING:  # which would then accept any misspelt name
+
+        def __getattr__(self, name):
+            if name not in ("_data", "_node"):
+                raise missing_attribute(self, name)
+            if self._view is None:
+                raise RuntimeError(
+                    "This tensor was made inside vmap, where it had a value for each sample. "
+                    "Return it from the mapped function instead of storing it."
+                )
+            derive_again(self, self._view)  # it is out of date
+            return getattr(self, name)
