@@ -72,3 +72,8 @@ def uncompiled(function, reason, change, *args):
     after = function(*args)
     assert not np.array_equal(values(before), values(after))
     assert_same([jitted(*args) for _ in range(CALLS)], [after] * CALLS)
+
+
+def compiled(jitted):
+    """How many versions it has."""
+    return int(jitted.explain().split(" recordings, ")[1].split()[0])

@@ -1,10 +1,11 @@
 """The versions of one jitted function, by signature."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from .policy import Budget, Demand
+from .signature import Variety
 from .version import Version
 
 MOST_VERSIONS = 256
@@ -18,6 +19,7 @@ class Shelf:
     """What there is for one signature, the newest first."""
 
     demand: Demand
+    variety: Variety = field(default_factory=Variety)
     compiled: tuple[Version, ...] = ()
     uncompiled: tuple[Version, ...] = ()
 

@@ -114,7 +114,7 @@ class Dispatcher(Cache):
         self, args: Arguments, kwargs: Keywords, shelf: Shelf, settled: bool, failed: object
     ) -> Any:
         change = self._what_changed(args, kwargs, shelf, failed)
-        recording = Recording(self._function, args, kwargs)
+        recording = Recording(self._function, args, kwargs, shelf.variety)
         if not recording.was_watched:
             return recording.returned
         self._recordings, self._last_change = self._recordings + 1, change or self._last_change
@@ -124,6 +124,8 @@ class Dispatcher(Cache):
             self._recordings += 1
             recording.rehearse()
             launcher = None if recording.refusal else self._compile(recording, shelf)
+        if recording.inconclusive and shelf.demand.in_vain <= _SET_UP_CALLS:
+            return recording.returned
         version = Version(recording, launcher, lambda dead: self._forget(dead, shelf))
         self.add(version, shelf)
         if version.refusal:

@@ -44,7 +44,9 @@ class Launcher:
         self._owners = {output: variables[x] for x, output in effects.grads.items()}
 
         odd = [
-            i for i in signature.arrays if isinstance(signature.leaves[i], np.generic | np.memmap)
+            i
+            for i in signature.arrays
+            if isinstance(signature.leaves[i], np.generic | np.memmap | float)
         ]
         self._opening = [f"a{position} = asarray(a{position})" for position in odd]
         turned = [variables[external] for external in effects.inputs if external.transposed]

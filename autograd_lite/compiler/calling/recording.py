@@ -20,27 +20,34 @@ from ..guards.watch import Watch
 from ..tracing.disguise import disguised
 from ..tracing.effects import BY_VALUE, Effects
 from ..tracing.floating import warnings_repeat
-from ..tracing.recorder import External, Recorder, Refusal
+from ..tracing.recorder import Recorder, Refusal
 from ..tracing.stand_in import real, stand_in
-from .signature import Signature
+from ..tracing.varying import Unused, float_stand_in
+from .signature import Signature, Variety, flatten_arguments
 from .variables import Variables
 
 REPEATED_WARNING = "NumPy warns of its arithmetic, and every warning is to be shown"
 _CHEAP_TO_COPY = 16 * 1024  # bytes
+_FEW = 4  # values of one type that vary; of more, as in a list of names, one speaks for all
 _AGREEMENT = 1e-3  # the two runs may round differently, since NumPy itself runs only in the first
 
 
 class Recording:
     """After the real run: what it `returned`, the `guards` on what it read, and any `refusal`.
 
-    A refusal is `passing` if the next call may well be different, as after set-up. Once
-    `rehearse` has succeeded there are `effects`, `variables` and `tensor_guards` too.
+    A refusal is `passing` if the call changed Python's state, as set-up does, and `inconclusive` if
+    a call just like it may fare better. Once `rehearse` has succeeded there are `effects`,
+    `variables` and `tensor_guards` too.
     """
 
-    def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
-        self.signature = signature = Signature(args, kwargs)
+    def __init__(
+        self, function: Callable[..., Any], args: Any, kwargs: Any, variety: Variety
+    ) -> None:
+        self._arguments, self._variety = (args, kwargs), variety
+        variety.note(flatten_arguments((args, kwargs))[0])
+        self.signature = signature = Signature(args, kwargs, variety.varying)
         self.tensor_guards: list[Guard] = []
-        self._function, self.passing = function, False
+        self._function, self.passing, self.inconclusive = function, False, False
         own = [(getattr(function, "__name__", "f"), function), ("ag.random", random._state)]
         self._watch = watch = Watch([*[(*root, False) for root in own], *signature.roots])
         self.returned = watch.run(functools.partial(function, *args, **kwargs))
@@ -65,6 +72,24 @@ class Recording:
 
     def rehearse(self) -> None:
         """Run the function again, from the same start, and write down its operations."""
+        self._rehearse()
+        variety, leaves = self._variety, self.signature.leaves
+        while self.refusal and variety.varying:  # then it needs some of those as they are
+            used = {type(real(x)) for x in self._unused if x.was_used} or {float}
+            needed = [x for x in variety.varying if type(leaves[x]) in used]
+            culprit = [
+                x for x, y in zip(self.signature.unused, self._unused, strict=True) if y.was_used
+            ]
+            needed = (culprit if len(needed) <= _FEW else None) or needed or [*variety.varying]
+            variety.fix(needed)
+            if not all(isinstance(leaves[x], BY_VALUE) for x in needed):
+                self.inconclusive = True  # the watch has not guarded what is in those
+                return
+            self.signature = Signature(*self._arguments, variety.varying)
+            self.refusal, self.passing, self.inconclusive = None, False, False
+            self._rehearse()
+
+    def _rehearse(self) -> None:
         recorder = self.recorder = Recorder(self._watch.watch_state)
         self.rewind()
         try:
@@ -80,29 +105,40 @@ class Recording:
             self.wind_on()
             self._undo_stores()
         if not self.refusal and not _agree((self.returned, written), rehearsed):
-            self.refusal, self.passing = "two runs from one start gave different results", True
+            self.refusal, self.inconclusive = "two runs from one start gave different results", True
         if not self.refusal and recorder.warnings:
             self._allow_for_warnings()
 
-    def _run_on_stand_ins(self, recorder: Recorder) -> Any:
-        signature, watch, leaves = self.signature, self._watch, list(self.signature.leaves)
-        by_identity = any(names.compares_identity for names, _ in watch.users_code)
-        arguments: dict[int, External] = {}
-        made: dict[int, Tensor] = {}
-        for position in signature.arrays:
+    def _stand_ins(self, recorder: Recorder, by_identity: bool) -> list[Any]:
+        """The leaves of the arguments, for the rehearsal."""
+        leaves, made = list(self.signature.leaves), dict[int, Tensor]()
+        for position in self.signature.arrays:
             leaf = leaves[position]
-            if not isinstance(leaf, Tensor):
-                leaves[position] = made.setdefault(
-                    id(leaf) if by_identity else position, stand_in(leaf)
-                )
-            external = arguments[position] = recorder.external(leaves[position])
-            large = leaves[position] is not leaf and leaf.nbytes > _CHEAP_TO_COPY
+            if type(leaf) is float:
+                leaves[position] = float_stand_in(leaf)
+            elif not isinstance(leaf, Tensor):
+                key = id(leaf) if by_identity else position
+                leaves[position] = made.setdefault(key, stand_in(leaf))
+            external = recorder.external(leaves[position])
+            recorder.arguments.add(external.value)
+            large = type(leaf) in (np.ndarray, np.memmap) and leaf.nbytes > _CHEAP_TO_COPY
             if large and leaf.flags.fnc and not external.transposed:
                 recorder.take_transposed(external)
-        recorder.arguments.update(external.value for external in arguments.values())
+        for position, unused in zip(self.signature.unused, self._unused, strict=True):
+            leaves[position] = unused
+        return leaves
+
+    def _run_on_stand_ins(self, recorder: Recorder) -> Any:
+        signature, watch = self.signature, self._watch
+        self._unused = [Unused(signature.leaves[position]) for position in signature.unused]
+        by_identity = any(names.compares_identity for names, _ in watch.users_code)
+        leaves = self._stand_ins(recorder, by_identity)
+        arguments = {x: recorder.external(leaves[x]) for x in signature.arrays}
         args, kwargs = nested = tree.unflatten(signature.structure, leaves)
         passed = signature.variables_of(nested)
-        passed |= {id(leaves[position]): f"a{position}" for position in signature.arrays}
+        passed |= {
+            id(leaves[position]): f"a{position}" for position in signature.arrays + signature.unused
+        }
 
         with disguised(self._type_tests()), recorder.muting_warnings(), observing(recorder):
             returned = self._function(*args, **kwargs)
@@ -173,6 +209,8 @@ def _agree_on_leaf(wanted: Any, got: Any) -> bool:
     if wanted is got or isinstance(wanted, Tensor) != isinstance(got, Tensor):
         return wanted is got
     wanted, got = (x._data if isinstance(x, Tensor) else x for x in (wanted, got))
+    if type(wanted) is type(got) is float:
+        wanted, got = np.float64(wanted), np.float64(got)
     if not all(isinstance(x, np.ndarray | np.generic) for x in (wanted, got)):
         return not isinstance(wanted, BY_VALUE) or same(got, wanted)
     if (wanted.shape, wanted.dtype) != (got.shape, got.dtype):

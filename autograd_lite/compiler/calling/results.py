@@ -10,7 +10,6 @@ from ...core import Node, Primitive, enable_grad, tree, wrap
 from ...core.views import viewing
 from ..program.program import Value
 from ..tracing.effects import Result
-from ..tracing.stand_in import StandIn
 from .gradients import as_primitive
 from .recording import Recording
 
@@ -34,7 +33,7 @@ class ResultCode:
         # What backward may go on to: the array and the node of each input and earlier live result.
         self._starts: dict[Value, tuple[str, str]] = {
             x.value: (f"{variables.array(x)}.copy()", "None")
-            if type(x.tensor) is StandIn
+            if x.tensor._is_plain
             else (variables.array(x), f"{variables[x]}._node")
             for x in effects.inputs
         }
@@ -71,9 +70,10 @@ class ResultCode:
             self.after.append(f"{name} = {self._source.name(again)}({self._names[id(base)]})")
         elif kind == "grad":
             self.after.append(f"{name} = {self._variables[what]}._grad")
+        elif kind == "float":
+            self.after.append(f"{name} = float(o{what})")
         elif kind == "plain":
-            scalar = not self._effects.program.outputs[what].shape
-            self.after.append(f"{name} = o{what}{'[()]' * scalar}")
+            self.after.append(f"{name} = o{what}{'[()]' * is_scalar}")
         else:
             node = {"constant": "None", "spent": "SPENT"}.get(kind) or self._node(name, what)
             self.after.append(f"{name} = wrap(o{what}, {node}, {is_scalar})")

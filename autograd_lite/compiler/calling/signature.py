@@ -1,8 +1,10 @@
 """A call's arguments: which are arrays that may vary, and code that tests a later call's."""
 
+import enum
+import pathlib
 import types
 import weakref
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +16,7 @@ from ..tracing.nesting import branches, flatten
 from .source import Source
 
 _PLAIN = frozenset({np.ndarray, np.memmap, np.float32, np.float64, np.complex64, np.complex128})
+_CARRIED = (float, int, str, bytes, np.integer, np.ndarray, pathlib.PurePath)
 _HELD_STRONGLY = (type, types.MethodType, types.FunctionType, types.ModuleType, np.ndarray)
 
 
@@ -24,6 +27,26 @@ class Test(NamedTuple):
 
 def is_array(leaf: Any) -> bool:
     return (type(leaf) in _PLAIN and leaf.dtype.kind in "fiubc") or isinstance(leaf, Tensor)
+
+
+class Variety:
+    """Which Python values among the arguments of one signature differ from call to call."""
+
+    def __init__(self) -> None:
+        self.varying: set[int] = set()
+        self._first: dict[int, Any] = {}
+        self._needed: set[int] = set()  # the function uses these as they are
+
+    def note(self, leaves: list[Any]) -> None:
+        for position, leaf in enumerate(leaves):
+            carried = isinstance(leaf, _CARRIED) and not isinstance(leaf, bool | enum.Enum)
+            free = carried and not is_array(leaf) and position not in self._needed
+            if free and not same(leaf, self._first.setdefault(position, leaf)):
+                self.varying.add(position)
+
+    def fix(self, positions: Iterable[int]) -> None:
+        self._needed.update(positions)
+        self.varying -= self._needed
 
 
 def flatten_arguments(arguments: tuple[Any, Any]) -> tuple[list[Any], tree.Structure]:
@@ -65,10 +88,16 @@ def outline(leaves: list[Any], structure: tree.Structure) -> tuple[Any, ...]:
 class Signature:
     """`lines` unpack `args` and `kwargs` into a0, a1, ..., one for each leaf, and test them.
 
-    Nothing here keeps an argument alive, if it can be held weakly.
+    Of a leaf whose position is `varying` only the type is tested: a float is then an input like an
+    array, and anything else is for the function to leave unused. Nothing here keeps an argument
+    alive, if it can be held weakly.
     """
 
-    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def __init__(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], varying: Container[int]
+    ) -> None:
+        self._varying = varying
+        self.unused: list[int] = []
         self.source = Source(current_mode=current_mode)
         self.lines: list[str | Test] = []
         self.leaves, self.structure = flatten_arguments((args, kwargs))
@@ -91,7 +120,7 @@ class Signature:
             leaf, variable = self.leaves[position], f"a{position}"
             if isinstance(leaf, Tensor):
                 leaf, variable = leaf._data, f"{variable}._data"
-            if leaf.ndim > 1:
+            if np.ndim(leaf) > 1:
                 self.require(f"{variable}.strides == {leaf.strides}", "the layout of an argument")
 
     def matches(self, arguments: Any, leaves: list[Any]) -> bool:
@@ -149,6 +178,11 @@ class Signature:
             )
             if isinstance(leaf, Tensor):
                 self.roots.append((f"type({path})", type(leaf), False))
+            return
+        if position in self._varying:
+            self.require(f"type({variable}) is {name(type(leaf))}", f"the type of {path}")
+            (self.arrays if type(leaf) is float else self.unused).append(position)
+            self.passed += [variable] * (type(leaf) is float)
             return
         weakly = bool(type(leaf).__weakrefoffset__) and not isinstance(leaf, _HELD_STRONGLY)
         self.roots.append((path, leaf, weakly))

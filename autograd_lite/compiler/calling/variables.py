@@ -7,7 +7,6 @@ import numpy as np
 from ...core import Tensor
 from ..guards.guards import Guard
 from ..tracing.recorder import External, Refusal, node_kind
-from ..tracing.stand_in import StandIn
 from .signature import Signature
 
 _IDENTITY = "which tensors are passed"
@@ -60,7 +59,7 @@ class Variables(dict[External, str]):
         self[external] = variable
         if id(tensor) in self._reached:
             require(f"{variable} is {name(tensor)}", _IDENTITY)
-        elif type(tensor) is not StandIn:
+        elif not tensor._is_plain:
             require(f"id({variable}) not in {name(self._reached)}", _IDENTITY)
             self._distinct.append(variable)
             require(f"{variable}._is_scalar is {tensor._is_scalar}", "whether a tensor is a scalar")
@@ -97,7 +96,7 @@ class Variables(dict[External, str]):
         if external.grad_read:
             state = "None" if external.grad is None else "not None"
             require(f"{variable}._grad is {state}", f"whether {path} has a .grad")
-        if not fixed and type(tensor) is not StandIn:
+        if not fixed and not tensor._is_plain:
             kind = f"{name(node_kind)}({variable}._node) == {node_kind(external.node)!r}"
             require(
                 kind if external.node else f"{variable}._node is None", f"requires_grad of {path}"
@@ -109,7 +108,7 @@ class Variables(dict[External, str]):
         others = {key for key, thing in reached.items() if type(thing) is np.ndarray}
         if any(id(leaves[position]) in others for position in self._signature.arrays):
             raise Refusal("it uses `is`, and an array argument is one that it reaches by name too")
-        plain = [f"id({v})" for x, v in self.items() if type(x.tensor) is StandIn]
+        plain = [f"id({v})" for x, v in self.items() if x.tensor._is_plain]
         if plain and len(plain) + len(others) > 1:
             identities = f"{{{', '.join(plain)}}} - {name(others)}"
             self._signature.require(f"len({identities}) == {len(plain)}", "which arrays are passed")
@@ -117,7 +116,7 @@ class Variables(dict[External, str]):
     def array(self, external: External) -> str:
         if external.transposed:
             return f"{self[external]}_T"
-        return self[external] if type(external.tensor) is StandIn else f"{self[external]}._data"
+        return self[external] if external.tensor._is_plain else f"{self[external]}._data"
 
 
 def _keeps_kind(tensor: Tensor, kind: str, path: str) -> Guard:

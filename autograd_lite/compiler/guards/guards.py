@@ -38,6 +38,7 @@ class Guard:
     holds: Callable[[], bool]
     place: tuple[Any, ...] | None = None
     reading: tuple[Callable[..., Any], tuple[Any, ...], Any] | None = None
+    exactly: Callable[[], bool] | None = None  # for a loose guard: whether nothing has changed
     undo: Callable[[], object] | None = None  # makes it hold again
 
 
@@ -124,6 +125,10 @@ def first_broken(guards: Iterable[Guard]) -> Guard | None:
     return None
 
 
+def _and_all(glance: Callable[[], bool], others: Collection[Guard]) -> Callable[[], bool]:
+    return (lambda: glance() and not first_broken(others)) if others else glance
+
+
 class PlacedGuards:
     """Guards that have a place.
 
@@ -133,7 +138,8 @@ class PlacedGuards:
 
     def __init__(self, guards: Collection[Guard], natively: bool) -> None:
         self.at_a_glance: Callable[[], bool] = bool
-        self._guards, self._natively = guards, natively
+        self._guards, self._natively = list(guards), natively
+        self._restless: list[Guard] = []  # loose guards whose values do change
         self._last_broken: list[Guard] = []
         self._passes = 0
 
@@ -145,10 +151,16 @@ class PlacedGuards:
         if self._natively and self._passes.bit_count() == 1:
             from .glance import glance  # late, because LLVM is slow to import
 
-            newer = glance([guard.place for guard in self._guards if guard.place])
+            steady = [x for x in self._guards if x not in self._restless]
+            newer = _and_all(glance([x.place for x in steady if x.place]), tuple(self._restless))
         if broken := first_broken(self._guards):
             self._last_broken = [broken]
             return False
         self._passes += 1
+        moved = [
+            x for x in self._guards if x.exactly and x not in self._restless and not x.exactly()
+        ]
+        if moved:
+            self._restless, self._passes = self._restless + moved, 1
         self.at_a_glance = newer or self.at_a_glance
         return True

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 _REFLECTION = frozenset(
     """getattr hasattr setattr delattr vars dir __dict__ __getattribute__ __reduce_ex__
-    __getstate__ attrgetter methodcaller eval exec""".split()
+    __getstate__ __setattr__ __delattr__ attrgetter methodcaller eval exec""".split()
 )
 _ALL_GLOBALS = frozenset({"globals", "eval", "exec"})
 _FIELD_WITH_A_DOT = re.compile(r"\{[^{}:]*\.[^\W\d]")  # as in "{0.k}".format(settings)

@@ -11,6 +11,7 @@ The function reads                          which is
   a global, built-in, closure or default    guarded
   an attribute of an object, class, module  guarded by name, as is its absence; libraries' too
   an attribute by a computed name           guarded, with all else that the object holds
+  a module's parameters()                   guarded, but for the counters and logs on the module
   a list, dict, set or deque                guarded, item by item; so `os.environ` is too
   an imported module                        guarded in `sys.modules`; `importlib`: uncompiled
   a context variable or weak reference      guarded
@@ -68,6 +69,8 @@ _EXCEPTIONS = frozenset(
     _load_from_filelike now utcnow today""".split()
 )
 _UNIMPORTANT = frozenset({"_thread.get_ident", "sys.intern", "sys.exc_info", "sys.getrefcount"})
+
+SEARCHING = "nn.members"  # its reflection finds tensors, whatever numbers and text lie beside them
 
 _THREADS = "it works with another thread or process"
 _CONTACTS = {

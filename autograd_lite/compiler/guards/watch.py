@@ -12,13 +12,15 @@ import numpy as np
 
 from ...core import Primitive, Snapshot, Tensor, observing
 from ...transforms.stepping import LoopObserver, Results, Stepper
+from ..tracing import recorder
 from ..tracing.floating import current_settings
 from ..tracing.loops.capturing import capture
 from ..tracing.origins import Origin, calling_line, origin_of, package_of
-from ..tracing.recorder import MOST_OPERATIONS, Refusal
+from ..tracing.recorder import Refusal
 from . import guards, purity
 from .guards import Guard, first_broken
 from .names import Names, names_in
+from .namespaces import Access
 from .profiling import call_with_hook
 from .purity import Treatment
 from .reach import Reach
@@ -29,11 +31,14 @@ Roots = Iterable[tuple[str, object, bool]]  # a path, an object, and whether to 
 class _Code:
     """A piece of code that has run, and what is still to be noted on each call of it."""
 
-    __slots__ = ("code", "parameters", "reflective", "scope")
+    __slots__ = ("access", "code", "parameters", "scope")
 
     def __init__(self, frame: FrameType, names: Names | None) -> None:
         self.code, self.scope = frame.f_code, frame.f_globals
-        self.reflective = bool(names and names.reflective)
+        self.access = Access.BY_NAME
+        if names and names.reflective:
+            searching = self.scope.get("__name__") == purity.SEARCHING
+            self.access = Access.SEARCH if searching else Access.REFLECTION
         self.parameters = dict(names.of_parameters) if names else {}
 
 
@@ -112,8 +117,8 @@ class Watch(LoopObserver):
         self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any], result: Any
     ) -> None:
         self._operations += 1
-        if self._operations == MOST_OPERATIONS:
-            self._stop(f"it has over {MOST_OPERATIONS:,} operations; write the loop with ag.scan")
+        if self._operations == recorder.MOST_OPERATIONS:
+            self._stop(recorder.too_many_operations())
 
     def loop(self, stepper: Stepper) -> Results:
         if self.obstacle:  # nobody is watching the body any more
@@ -180,12 +185,12 @@ class Watch(LoopObserver):
                 return
             if event == "call" and noted.parameters:
                 self._note_parameters(noted, frame.f_locals)
-            if noted.reflective:
-                self.reach.add_reflected(frame.f_locals.values())
+            if noted.access:
+                self.reach.add_reflected(frame.f_locals.values(), noted.access)
             if event == "return" and (caller := frame.f_back) is not None:
                 receiver = self._noted.get((id(caller.f_code), id(caller.f_globals)))
-                if receiver is not None and receiver.reflective:
-                    self.reach.add_reflected([detail])
+                if receiver is not None and receiver.access:
+                    self.reach.add_reflected([detail], receiver.access)
 
     def _note_parameters(self, noted: _Code, variables: dict[str, Any]) -> None:
         for parameter, names in list(noted.parameters.items()):

@@ -14,6 +14,7 @@ from ..program.program import Program, Value
 from .floating import is_finite, with_checks
 from .nesting import flatten
 from .recorder import External, Recorder, Refusal, node_kind
+from .varying import Float
 
 BY_VALUE = (int, float, complex, str, bytes, range, slice, np.number, np.bool_, np.dtype)
 _PER_ELEMENT = 30
@@ -26,11 +27,13 @@ class Result(NamedTuple):
     passed:       the part of the arguments that is in the variable `what`.
     state, grad:  the External `what`, or its new .grad.
     view:         a view; `what` has the Result that it is a view of, the steps, and their modes.
-    plain:        program output number `what`, as a NumPy value.
+    plain, float: program output number `what`, as a NumPy value or a Python float.
     constant, spent, live: that output as a Tensor with no graph, a used one, or one to be used.
     """
 
-    kind: Literal["static", "passed", "state", "grad", "view", "plain", "constant", "spent", "live"]
+    kind: Literal[
+        "static", "passed", "state", "grad", "view", "float", "plain", "constant", "spent", "live"
+    ]
     what: Any
     is_scalar: bool = False
 
@@ -160,8 +163,9 @@ class Effects:
             recorder.is_external(view.base) or self._sharing[id(view.base)] > 1
         ):
             return self._view_result(view)
-        if isinstance(tensor, np.ndarray):
-            return Result("plain", self._output(tensor))
+        if tensor._is_plain:
+            kind: Any = "float" if type(tensor) is Float else "plain"
+            return Result(kind, self._output(tensor), tensor._is_scalar)
         for external in self.grads:
             if external.tensor._grad is tensor:
                 return Result("grad", external)

@@ -15,6 +15,7 @@ from ..program.program import Program, Value, constant, frozen, several
 from .floating import FALLIBLE, current_settings, is_finite, required
 from .origins import calling_line
 from .stand_in import StandIn, make_plain
+from .varying import Float, narrowed
 
 MOST_OPERATIONS = 2_000_000
 StateWatcher = Callable[[Callable[..., Any]], Callable[[], str | None]]
@@ -53,6 +54,10 @@ class _Warnings(list[str]):
 
     def __call__(self, error: str, flags: int) -> None:
         self.append(error)
+
+
+def too_many_operations() -> str:
+    return f"it has over {MOST_OPERATIONS:,} operations; write the loop with ag.scan"
 
 
 class Recorder(LoopObserver):
@@ -157,6 +162,8 @@ class Recorder(LoopObserver):
     def operation(
         self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any], result: Any
     ) -> None:
+        if Float in map(type, args) and (narrow := self._narrowed(primitive, args)):
+            return self._redo(primitive, narrow, params, result)
         operands = tuple(map(self.value_of, args))
         if type(result) is tuple:
             results, made = result, several(primitive, operands, params, result)
@@ -172,6 +179,8 @@ class Recorder(LoopObserver):
                 made[0].expansion = self._look_inside(made[0], args)
             self._name(result._data, made[0])
         self.operations += made
+        if len(self.operations) > MOST_OPERATIONS:
+            self.refuse(too_many_operations())
         value = made[0]
         if not self._varying.isdisjoint(operands):
             self._varying.update(made)
@@ -189,12 +198,26 @@ class Recorder(LoopObserver):
             for position, (arg, saved) in enumerate(zip(args, node.inputs, strict=True)):
                 if type(saved) is not np.ndarray or is_blank(saved):
                     continue
-                if type(arg) is StandIn or not self._known(saved):
-                    private = saved.copy("K") if type(arg) is StandIn else saved.view()
+                if isinstance(arg, StandIn) or not self._known(saved):
+                    private = saved.copy("K") if isinstance(arg, StandIn) else saved.view()
                     node.inputs[position] = self._name(private, operands[position])
-        elif all(type(arg) is StandIn for arg in args if isinstance(arg, Tensor)):
+        elif all(isinstance(arg, StandIn) for arg in args if isinstance(arg, Tensor)):
             for y in results:
                 make_plain(y)
+
+    def _narrowed(self, primitive: Primitive, args: Sequence[Any]) -> list[Any] | None:
+        with observing(self):
+            return narrowed(primitive, args)
+
+    def _redo(
+        self, primitive: Primitive, args: list[Any], params: dict[str, Any], result: Tensor
+    ) -> None:
+        """A Float has made `result` a float64, which the Python float would not have."""
+        with observing(self):
+            again = primitive(*args, **params)
+        result._hold(again._data, again._node)
+        if again._is_plain:
+            make_plain(result)
 
     def _flows(self, operand: Value, parent: Node | None) -> bool:
         if parent is None or parent.time == self._node_times.get(operand):

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ...core import Tensor, current_mode, tree, wrap
+from ...core.interface import Hooks
 from ...core.views import base_of
 from .origins import Origin, calling_line, origin_of_frame
 
@@ -18,7 +19,7 @@ _ORDINARY = (int, float, complex, str, slice, range, type, np.generic, np.dtype)
 _COMMON = {float, int, np.ndarray, NoneType, EllipsisType}
 
 
-def _refuse(why: str) -> NoReturn:
+def refuse(why: str) -> NoReturn:
     recorder: Any = current_mode().observers[0]
     recorder.refuse(f"{why} takes values out of the recording ({calling_line()})")
     raise AssertionError
@@ -32,11 +33,11 @@ def _as_numpy_would(name: str) -> Callable[..., Any]:
         if kwargs or len(args) != 1 or type(args[0]) not in _COMMON:
             _require_ordinary(tree.flatten((args, kwargs))[0])
             if name.endswith("mul__") and type(args[0]) in (list, tuple) and self._is_scalar:
-                _refuse("A list times a scalar")
+                refuse("A list times a scalar")
         try:
             return inherited(self, *args, **kwargs)
         except TypeError as error:
-            _refuse(f"An operation that Tensors lack ({error})")
+            refuse(f"An operation that Tensors lack ({error})")
 
     return method
 
@@ -46,7 +47,7 @@ def _require_ordinary(operands: list[Any]) -> None:
         x for x in operands if not (type(x) in _COMMON or isinstance(x, _ORDINARY) or callable(x))
     ]
     if odd and not any(isinstance(x, Tensor) for x in odd):
-        _refuse(f"An operand of type {type(odd[0]).__name__}")
+        refuse(f"An operand of type {type(odd[0]).__name__}")
 
 
 def _hidden_from_users(name: str) -> property:
@@ -76,7 +77,12 @@ class StandIn(Tensor):
         to_engine = sys._getframe(1).f_globals.get("__package__", "") or ""
         return np.ndarray if to_engine.partition(".")[0] == _ENGINE else type(real(self))
 
+    def _stands_for(self) -> Any:
+        return self._data[()] if self._is_scalar else self._data
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        if Hooks.should_defer():
+            return np.array(None)
         how = "Conversion to an ndarray (for `table[index]`, make the table a Tensor)"
         return np.array(self._export(how, ""), dtype, copy=copy)
 
@@ -85,7 +91,7 @@ class StandIn(Tensor):
             return super().__getattr__(name)  # type: ignore[misc]
         if name.startswith("_") or not hasattr(type(real(self)), name):
             raise AttributeError(f"{type(real(self)).__name__!r} object has no attribute {name!r}")
-        _refuse(f"ndarray.{name}")
+        refuse(f"ndarray.{name}")
 
     def __hash__(self) -> int:
         return hash(self._read("Use as a key")[()])
@@ -93,26 +99,26 @@ class StandIn(Tensor):
     def _begin_update(self) -> None:
         recorder: Any = current_mode().observers[0]
         if recorder.is_external(base_of(self)):
-            _refuse("Writing into an array argument")
+            refuse("Writing into an array argument")
         super()._begin_update()
 
     def _update(self, ufunc: np.ufunc, other: Any) -> Any:
         _require_ordinary([other])
         if not self._is_scalar and isinstance(other, Tensor) and not other._is_plain:
-            _refuse("Writing a Tensor into a plain array")
+            refuse("Writing a Tensor into a plain array")
         return super()._update(ufunc, other)
 
     def _copied(self, copy_state: Any) -> Tensor:
         return self if self._is_scalar else self.copy()
 
     def __repr__(self) -> str:
-        _refuse("Text made from an array")
+        refuse("Text made from an array")
 
     def __format__(self, spec: str) -> str:
-        _refuse("Text made from an array")
+        refuse("Text made from an array")
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        _refuse("Pickling")
+        refuse("Pickling")
 
 
 _ENGINE = __name__.partition(".")[0]
@@ -127,8 +133,8 @@ for _name in set(dir(Tensor)) - set(dir(np.ndarray)):
         setattr(StandIn, _name, _hidden_from_users(_name))
 
 
-def make_plain(tensor: Tensor) -> Tensor:
-    _set_class(tensor, StandIn)
+def make_plain(tensor: Tensor, kind: type = StandIn) -> Tensor:
+    _set_class(tensor, kind)
     return tensor
 
 
@@ -141,7 +147,5 @@ def stand_in(array: Any) -> Tensor:
 
 
 def real(value: Any) -> Any:
-    """The NumPy value behind a stand-in, and anything else as it is."""
-    if type(value) is not StandIn:
-        return value
-    return value._data[()] if value._is_scalar else value._data
+    """What a stand-in of any kind stands for, and anything else as it is."""
+    return value._stands_for() if hasattr(type(value), "_stands_for") else value

@@ -1,0 +1,91 @@
+"""Which attributes of an object, a class or a module the code that has run may have used."""
+
+import enum
+import functools
+import types
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from . import guards, logs
+from .guards import Guard, Table
+from .kinds import slots_of
+
+_ANY_NAME = "*"
+
+
+class Access(enum.IntEnum):
+    """How code gets at the attributes of an object, and so of all that it holds."""
+
+    BY_NAME = 0
+    SEARCH = 1  # it goes through them all for tensors, and passes over numbers and text
+    REFLECTION = 2  # it may use any
+
+
+@dataclass(slots=True)
+class Usage:
+    """Names that may be looked up on any object. A method's is only ever called."""
+
+    attributes: set[str] = field(default_factory=set)
+    methods: set[str] = field(default_factory=set)
+
+
+class Namespace:
+    """It keeps the attributes as they were when the walk first came by."""
+
+    def __init__(self, owner: Callable[[], Any], path: str, table: Table, usage: Usage) -> None:
+        self.owner, self.path, self._table, self._usage = owner, path, table, usage
+        self.is_module = isinstance(owner(), types.ModuleType)
+        self.is_class = isinstance(owner(), type)
+        self._slots = slots_of(owner())
+        self.before = table() | self._slots
+        self.access = Access.BY_NAME
+        self.named: set[str] = set()  # names that are known to be meant for this owner
+        self._guarded: set[str] = set()
+
+    def widen(self, access: Access) -> None:
+        if access > self.access:
+            self.access = access
+            self.named.add(_ANY_NAME)
+            self._guarded.clear()  # what they hold is to be followed again
+
+    def absence(self) -> Guard:
+        """A new attribute may hide one of the class, or be one that the code has asked for."""
+        sets = self.named, self._usage.attributes, self._usage.methods
+        matters = functools.partial(_matters, sets)  # which keeps no attribute's value alive
+        refillable = not (self.is_class or self.is_module)
+        subject = f"the attributes of {self.path}"
+        return self._placed(guards.absent(subject, self._table, matters, refillable))
+
+    def newly_used(self, names: Iterable[str]) -> Iterator[tuple[str, Guard, Any, Access]]:
+        """For each of `names` that now counts: its guard, its value and the access to that."""
+        shared = self.is_module or self.is_class
+        for key in sorted((self.before.keys() & names) - self._guarded, key=str):
+            value, subject = self.before[key], f"{self.path}.{key}"
+            runs = callable(value) or hasattr(type(value), "__get__")
+            special = str(key)[:2] == "__" == str(key)[-2:]  # Python looks these up unasked
+            used = (special and (runs or not shared)) or self._is_named(key, runs)
+            if not used and (special or not self.access):
+                continue
+            if key in self._slots:
+                guard = guards.field(subject, self.owner, key, value)
+            else:
+                guard = self._placed(guards.item(subject, self._table, key, value))
+            if not used and self.access is Access.SEARCH and logs.is_log(value):
+                yield key, logs.stays_a_log(guard, self.owner, key), None, Access.BY_NAME
+                continue
+            self._guarded.add(key)
+            yield key, guard, value, Access.BY_NAME if shared and runs else self.access
+
+    def _is_named(self, key: str, runs: bool) -> bool:
+        usage = self._usage
+        return key in self.named or key in usage.attributes or (runs and key in usage.methods)
+
+    def _placed(self, guard: Guard) -> Guard:
+        return guards.in_class(self.owner(), guard) if self.is_class else guard
+
+
+def _matters(sets: tuple[set[str], ...], key: str) -> bool:
+    if key in ("__slotnames__", "__annotations__", "__warningregistry__"):  # Python's own caches
+        return False
+    return str(key)[:2] == "__" or any(key in names or _ANY_NAME in names for names in sets)
