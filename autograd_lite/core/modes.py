@@ -117,7 +117,8 @@ def notify(event: str, *details: Any) -> None:
     """Tell each observer. What it computes in turn is seen only by those outside it."""
     grad_enabled, observers = current_mode()
     for depth, observer in enumerate(observers):
-        token = _mode.set(Mode(grad_enabled, observers[:depth]))
+        outer = Mode(grad_enabled, observers[:depth]) if depth else _UNOBSERVED[bool(grad_enabled)]
+        token = _mode.set(outer)
         try:
             getattr(observer, event)(*details)
         finally:

@@ -204,7 +204,7 @@ class Watch(LoopObserver):
         treatment = purity.treatment(module)
         if code is _probe.__code__:
             self._probes += 1
-        elif treatment is Treatment.NOTHING:
+        elif treatment is Treatment.NOTHING or scope.get("_tuple_new") is tuple.__new__:
             self._ignored[id(code)] = code
         elif self._is_judged_whole(frame):
             self._skipped = frame

@@ -31,8 +31,8 @@ class Float(StandIn):
     def __neg__(self) -> Any:
         return make_plain(super().__neg__(), Float)
 
-    def __abs__(self) -> Any:  # type: ignore[override]
-        return make_plain(np.absolute(self), Float)
+    def __abs__(self) -> Any:
+        return make_plain(super().__abs__(), Float)
 
 
 def _among_python_numbers(name: str, finish: Callable[[Tensor], Any]) -> None:

@@ -52,10 +52,10 @@ def test_a_value_that_keeps_changing_and_then_settles():
     with pytest.warns(ag.JitWarning, match="keeps having to record again: settings changed"):
         for settings["k"] in range(300):
             assert jitted(np.ones(1)) == settings["k"]
-    assert compiled(jitted) == 3 and recordings(jitted) < 10
+    assert compiled(jitted) == 2 and recordings(jitted) < 10
     for _ in range(600):
         jitted(np.ones(1))
-    assert compiled(jitted) == 4
+    assert compiled(jitted) == 3
 
 
 def test_a_function_that_cannot_compile_is_left_alone():

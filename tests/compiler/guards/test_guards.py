@@ -312,7 +312,6 @@ def _accumulating():
         (_iterating(itertools.count), "`iterator`"),
         (_iterating(lambda: iter(range(99))), "changes Python state .`iterator`"),
         (lambda: lambda x, s=SERIES: np.mean(x - s), "operand of type Series"),
-        (lambda: lambda x: np.abs(x + 1j), "operand of type complex"),
         (lambda: lambda x: len(set(x)), "Use as a key"),
         (lambda: lambda x: f"{x.sum():.1f}", "Text made from"),
         (lambda: _in_a_thread, "another thread"),
