@@ -123,4 +123,4 @@ def test_only_the_ends_of_complex_arithmetic_run_in_numpy():
     for _ in range(3):
         compiled(Z)
     (line,) = [x for x in compiled.explain().splitlines() if x.startswith("Runs in NumPy")]
-    assert set(line.split()[3::2]) == {"real", "imag", "complex"}
+    assert set(line.split()[3::2]) == {"pairs", "complex"}

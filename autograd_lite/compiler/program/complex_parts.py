@@ -12,14 +12,14 @@ import numpy as np
 
 from ...ops.complex_numbers import from_parts, imaginary_part, real_part
 from ...ops.elementwise import cast, detach, where
-from ...ops.indexing import gather, scatter_add, scatter_set
+from ...ops.indexing import gather, scatter_add, scatter_set, subscript
 from ...ops.products import matmul
 from ...ops.reductions import reduce_sum
 from ...ops.scans import running_sum
 from ...ops.shapes import concatenate
 from .program import Value
 from .rewriting import Rewriter, uniform_value
-from .vocabulary import VIEWS, ufunc_of
+from .vocabulary import VIEWS, as_pairs, ufunc_of
 
 _LINEAR = frozenset(
     {*VIEWS, gather, scatter_add, scatter_set, concatenate, reduce_sum, running_sum}
@@ -130,8 +130,6 @@ def in_parts(build: Rewriter, value: Value) -> Value | None:
     kind = value.primitive
     if not complex_values or kind in (from_parts, detach) or not value.size:
         return None
-    if kind in (real_part, imaginary_part) and value.args[0].primitive is not from_parts:
-        return None
     dtype = np.finfo(complex_values[0].dtype).dtype
 
     def parts(arg: Value) -> Pair:
@@ -146,7 +144,10 @@ def in_parts(build: Rewriter, value: Value) -> Value | None:
             ]
         else:
             of = np.finfo(arg.dtype).dtype
-            halves = [build.make(x, [arg], arg.shape, of) for x in (real_part, imaginary_part)]
+            pairs = build.make(as_pairs, [arg], (*arg.shape, 2), of)
+            halves = [
+                build.make(subscript, [pairs], arg.shape, of, template=(..., i)) for i in (0, 1)
+            ]
         real, imaginary = (_Real(build, build.cast(half, dtype)) for half in halves)
         return real, imaginary
 

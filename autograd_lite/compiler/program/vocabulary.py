@@ -74,7 +74,11 @@ ROUTINES |= {determinants._det, determinants._slogdet, determinants._cofactors}
 _OTHERS = frozenset(
     {cast, copy, detach, where, concatenate, matmul, verify, pick, read_window, write_window}
 )
-PARTS = frozenset({real_part, imaginary_part, from_parts})
+# The memory of a complex array, with a last axis for the two parts, which native code can read.
+as_pairs = Primitive(
+    "pairs", lambda z: np.asarray(z, order="C")[..., None].view(np.finfo(z.dtype).dtype)
+)
+PARTS = frozenset({as_pairs, real_part, imaginary_part, from_parts})
 _UNDERSTOOD = frozenset({*PARTS, *VIEWS, *INDEXED, *SEARCHES, *REDUCTIONS, *ROUTINES, *_OTHERS})
 
 
