@@ -23,7 +23,7 @@ def backpropagate(
     backward pass is itself a computation that can be differentiated or compiled.
     """
     order = graph.leading_from(targets)
-    is_wanted = set(order).__contains__
+    relevant = set(order) if len(order) < len(graph.nodes) else None
     totals, found = Totals(seeds, on_tensors=as_tensors is not None), {}
     while order:
         node = order.pop()  # every use of this value came later, so its total is complete
@@ -31,8 +31,9 @@ def backpropagate(
         if cotangent is not None:
             if node.holder is not None if targets is None else node in targets:
                 found[node] = cotangent
-            wanted = list(map(is_wanted, node.parents))
-            if True in wanted:
+            # The parents themselves say which inputs want a gradient, unless some lead nowhere.
+            wanted = [x in relevant for x in node.parents] if relevant else node.parents
+            if any(wanted):
                 result, inputs = as_tensors(node) if as_tensors else (node.result, node.inputs)
                 shares = node.primitive.pull_back(cotangent, result, inputs, wanted, node.params)
                 totals.send(node, shares)

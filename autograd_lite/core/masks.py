@@ -6,6 +6,7 @@ Each takes `rules` and its arguments `(g, result, inputs, wanted, params)`, wher
 
 import operator
 from collections.abc import Callable
+from contextvars import Context, copy_context
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ Rules = Callable[..., list[Any]]
 Masks = Callable[..., list[Any]]
 
 quietly = np.errstate(all="ignore")  # what was not selected may well overflow
+_QUIET = Context().run(quietly(copy_context))  # the same, at a fifth of the cost
 
 
 def by_the_rules(rules: Rules, g: Any, *details: Any) -> list[Any]:
@@ -24,9 +26,11 @@ def by_the_rules(rules: Rules, g: Any, *details: Any) -> list[Any]:
     return rules(g, *details, False)
 
 
-@quietly
 def elementwise(rules: Rules, g: Any, y: Any, inputs: Any, wanted: Any, params: Any) -> list[Any]:
-    shares = rules(g.cotangent, y, inputs, wanted, params)
+    if type(y) is np.ndarray:  # plain arrays need nothing of this thread's modes
+        shares = _QUIET.copy().run(rules, g.cotangent, y, inputs, wanted, params)
+    else:
+        shares = quietly(rules)(g.cotangent, y, inputs, wanted, params)
     for position, share in enumerate(shares):
         if type(share) is Selected:
             shares[position] = _in_both(share, g)

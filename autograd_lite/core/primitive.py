@@ -101,7 +101,13 @@ class Primitive:
         return result
 
     def pull_back(
-        self, g: Any, result: Any, inputs: Any, wanted: list[bool], params: Any, masks: bool = True
+        self,
+        g: Any,
+        result: Any,
+        inputs: Any,
+        wanted: Sequence[object],
+        params: Any,
+        masks: bool = True,
     ) -> list[Any]:
         """The share of `g` for each wanted input, and None for the others.
 
@@ -110,7 +116,7 @@ class Primitive:
         if masks and type(g) in _MASKED:
             return self.family.masks(self.pull_back, g, result, inputs, wanted, params)
         if self.joint is not None:
-            return self.joint(g, result, inputs, wanted, **params)
+            return self.joint(g, result, inputs, list(map(bool, wanted)), **params)
         shares, operands, position = [None] * len(inputs), (g, result, *inputs), 0
         for rule in self.rules:
             if rule is not None and position < len(wanted) and wanted[position]:

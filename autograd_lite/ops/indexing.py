@@ -195,6 +195,7 @@ def _scatter_add_batch(primitive: Any, args: Any, size: int, templates: Any, sha
     )
 
 
+_INTEGERS = frozenset({int})
 _READING = rearranging(_gather_batch)
 subscript = Primitive("subscript", _subscript, _gather_rule, family=_READING, reads_values=False)
 gather = Primitive(
@@ -225,26 +226,27 @@ def getitem(x: Any, index: Any) -> Any:
     if type(index) is int and x.ndim == 1:
         return subscript(x, template=(index,))
     if (
-        x.size > 512
-        and x.ndim > 1
-        and getattr(index, "shape", None) == x.shape
+        getattr(index, "ndim", 0) > 1
+        and index.shape == x.shape
+        and x.size > 512
         and as_operand(index).dtype == bool
     ):
         x, index = x.ravel(), as_operand(index).ravel()  # flat positions are quicker to use
     template, arrays = ((index,), []) if type(index) is int else split_index(index, x.shape)
-    if arrays and (type(index) is np.ndarray or not _is_basic(index, template, x.ndim)):
+    if arrays and not _is_basic(index, template, x.ndim):
         return gather(x, *arrays, template=template)
     if arrays:  # the view must not follow an index that is later updated in place
         return viewing(x, part_of, template=template, arrays=[array.copy() for array in arrays])
-    result = viewing(x, part_of, template=template)
-    is_view = (result.ndim or ... in template) and bool not in map(type, template)
-    return result if is_view else owned(result)
+    kinds = set(map(type, template))
+    if bool in kinds or (len(template) == x.ndim and kinds <= _INTEGERS):  # a copy, or a scalar
+        return subscript(x, template=template)
+    return viewing(x, part_of, template=template)
 
 
 def _is_basic(index: Any, template: Template, ndim: int) -> bool:
     """Whether NumPy would give a view, since the only arrays stand for integer scalars."""
     entries = index if isinstance(index, tuple) else (index,)
-    if len(entries) != len(template):
+    if len(entries) != len(template) or np.ndarray in map(type, entries):
         return False
     computed = [x for x, entry in zip(entries, template, strict=True) if entry is ARRAY]
     scalars = [x for x in computed if isinstance(x, Tensor) and x._is_scalar]

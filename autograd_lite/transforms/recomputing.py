@@ -121,7 +121,13 @@ class _Recomputing(Primitive):
         self._original = original
 
     def pull_back(
-        self, g: Any, result: Any, inputs: Any, wanted: list[bool], params: Any, masks: bool = True
+        self,
+        g: Any,
+        result: Any,
+        inputs: Any,
+        wanted: Sequence[object],
+        params: Any,
+        masks: bool = True,
     ) -> list[Any]:
         tape, step, first = params["tape"], params["step"], tree.flatten(result)[0][0]
         on_tensors = isinstance(first, Tensor)

@@ -78,11 +78,11 @@ class Trace:
             retain_graph=self.nested or not last,
             as_tensors=(saved_tensors if self.nested else saved_constants) if on_tensors else None,
         )
-        shares = list(map(cleared, map(found.get, self.targets)))
+        shares = list(map(found.get, self.targets))
         if len(found) < len(shares):
             pairs = zip(shares, self.inputs, strict=True)
             shares = [np.zeros(x.shape, x.dtype) if share is None else share for share, x in pairs]
-        return list(map(conjugated, shares))
+        return list(map(conjugated, map(cleared, shares)))
 
     def deliver(self, values: list[Any], plain: bool = True) -> list[Any]:
         return deliver(values, plain and self.plain, self.start)

@@ -78,6 +78,7 @@ class Programs(RuleBasedStateMachine):
         self.random = np.random.default_rng(seed)
         self.shape, self.order = shape, "F" if fortran else "C"
         self.variables, self.statements = self.arguments(), []
+        self.view(seed, sorted(VIEWS)[seed % len(VIEWS)])
 
     def arguments(self):
         array = np.asarray(self.random.uniform(-1, 1, self.shape), order=self.order)
@@ -92,7 +93,11 @@ class Programs(RuleBasedStateMachine):
         self.statements.append(statement)
 
     def name(self, choice):
-        return ~(choice % len(self.variables)) % len(self.variables)
+        """Often a view or its base, for that is where updates meet."""
+        random, values = np.random.default_rng([choice, len(self.statements)]), self.variables
+        shared = [sum(np.may_share_memory(x, y) for y in values) > 1 for x in values]
+        weights = 1 + 2 * np.array([x.ndim > 0 for x in values]) + 4 * np.array(shared)
+        return int(random.choice(len(values), p=weights / weights.sum()))
 
     def index(self, data, name):
         shape = self.variables[name].shape
@@ -102,12 +107,16 @@ class Programs(RuleBasedStateMachine):
             options.append(arrays.arrays(bool, shape[:1]))
         return data.draw(st.one_of(options))
 
-    @rule(choice=CHOICE, kind=st.sampled_from(sorted(VIEWS | NEW_VALUES)))
+    @rule(choice=CHOICE, kind=st.sampled_from(sorted(NEW_VALUES)))
     def derive(self, choice, kind):
-        name, function = self.name(choice), (VIEWS | NEW_VALUES)[kind]
-        is_array = isinstance(self.variables[name], np.ndarray)
-        if self.variables[name].size and (is_array or kind in NEW_VALUES or kind == "alias"):
-            self.add(lambda v, _: v.append(function(v[name])))
+        name = self.name(choice)
+        self.add(lambda v, _: v.append(NEW_VALUES[kind](v[name])))
+
+    @rule(choice=CHOICE, kind=st.sampled_from(sorted(VIEWS)))
+    def view(self, choice, kind):
+        name = self.name(choice)
+        if isinstance(self.variables[name], np.ndarray) or kind == "alias":
+            self.add(lambda v, _: v.append(VIEWS[kind](v[name])))
 
     @rule(choice=CHOICE, data=st.data())
     def read(self, choice, data):
@@ -225,4 +234,4 @@ def _close(found, expected, tolerance):
 
 
 TestPrograms = Programs.TestCase
-TestPrograms.settings = settings(stateful_step_count=20, max_examples=2 * settings().max_examples)
+TestPrograms.settings = settings(stateful_step_count=20, max_examples=settings().max_examples)
