@@ -168,15 +168,20 @@ class SparseSource(Source):
         self.name, self.labels, self.in_memory = name, None, True
         self.array = self._given = matrix = data.tocsr()
         self.length, self.dtype = matrix.shape[0], np.dtype(float_dtype or np.float64)
-        self._per_row = matrix.nnz / max(self.length, 1)
-        self.row_bytes = 24 * math.ceil(self._per_row) + 8
+        entries = np.diff(matrix.indptr) if self.length else np.zeros(1)  # in each row
+        self._mean, self._deviation = entries.mean(), entries.std()
+        self.row_bytes = 24 * math.ceil(self._mean) + 8
 
     def read(self, rows: Any) -> SparseRows:
         """Arrays of few different lengths, since each is compiled anew: nearly always the first."""
         batch: Any = self.array[rows]
-        capacity = math.ceil(1.1 * self._per_row * batch.shape[0]) + 64
+        length = batch.shape[0]
+        likely = self._mean * length + 3.5 * self._deviation * math.sqrt(length)
+        capacity = 64
+        while capacity < likely:
+            capacity += capacity // 8
         while capacity < batch.nnz:
-            capacity += capacity // 2
+            capacity *= 2
         return SparseRows.of(batch, self.dtype, capacity)
 
     def require_finite(self, allow_nan: bool = False) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 import autograd_lite as ag
 
 from .arguments import within
-from .layers.inputs import check_indices
+from .layers.inputs import as_real, check_indices
 from .module import Module
 from .selecting import select
 
@@ -152,7 +152,7 @@ def cross_entropy(
         and (rows := _divisor(logits.shape[:-1], reduction))
     ):
         return _total_cross_entropy(logits, target, scale=1 / rows)
-    target, classes = ag.astensor(target, logits.dtype), logits.shape[-1]
+    target, classes = as_real(target, logits.dtype), logits.shape[-1]
     wanted, shares = _smoothed(target, label_smoothing, classes), None
     if class_weight is not None:
         class_weight = _weights(class_weight, (classes,), logits, "class_weight")
@@ -168,7 +168,7 @@ def kl_divergence(
 ) -> Any:
     """Σ t (log t - log softmax(prediction)), for logits or log-probabilities (..., classes)."""
     logits, target = _distributions(prediction, target)
-    target = ag.astensor(target, logits.dtype)
+    target = as_real(target, logits.dtype)
     log_ratio = np.log(np.where(target > 0, target, 1)) - ag.log_softmax(logits)
     return _reduce(_times(target, log_ratio).sum(-1), reduction, sample_weight)
 
@@ -193,7 +193,7 @@ _SLACK = 0.02  # of a probability: room for rounded tables, and for finite diffe
 
 def _as_float(prediction: Any) -> Any:
     prediction = ag.astensor(prediction)
-    return prediction if prediction.dtype.kind == "f" else prediction.astype(np.float64)
+    return prediction if prediction.dtype.kind == "f" else as_real(prediction, np.float64)
 
 
 def _shaped(values: Any, shape: tuple[int, ...]) -> Any:
@@ -206,7 +206,7 @@ def _shaped(values: Any, shape: tuple[int, ...]) -> Any:
 
 def _matched(prediction: Any, target: Any) -> tuple[Any, Any]:
     prediction = _as_float(prediction)
-    target = ag.astensor(target, prediction.dtype)
+    target = as_real(target, prediction.dtype)
     matched = _shaped(target, prediction.shape)
     if matched is None:
         raise ValueError(
@@ -227,7 +227,7 @@ def _distributions(prediction: Any, target: Any) -> tuple[Any, Any]:
         advice = _ONE_LOGIT if shape[-1] == 1 else classes
         check_indices(labels, shape[-1], "The label", advice)
         return logits, labels.reshape(*labels.shape, 1) == np.arange(shape[-1])
-    target = ag.astensor(target, logits.dtype)
+    target = as_real(target, logits.dtype)
     if target.shape != shape or not shape:
         raise ValueError(
             f"The logits have shape {shape} and the target {target.shape}. Give logits of shape "

@@ -4,7 +4,7 @@ import copy
 import dis
 import functools
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from types import CellType, CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
@@ -24,6 +24,9 @@ class Holder:
         return vars(self)
 
 
+_DIRECT = (ag.Tensor, Holder, dict, *_SEQUENCES)
+
+
 def items(value: Any) -> Iterable[tuple[Any, Any]]:
     """The keys and items of a module or a container."""
     if isinstance(value, Holder):
@@ -40,7 +43,7 @@ def _is_record(value: Any) -> bool:
 
 def _indirect_items(value: Any) -> list[tuple[Any, Any]]:
     """What a wrapper or a record holds. What is wrapped has no key: it takes the wrapper's name."""
-    if isinstance(value, (Holder, ag.Tensor, dict, *_SEQUENCES)):
+    if isinstance(value, _DIRECT):
         return []
     if isinstance(value, MethodType):
         return [(None, value.__self__)]
@@ -57,25 +60,27 @@ def walk(root: Holder) -> list[tuple[str, Any]]:
     What is held both directly and through a wrapper, as with `self.fast = ag.jit(self.block)`,
     has its direct name.
     """
-    direct: dict[int, Any] = {}
-    found = list(_walk(root, "", direct, None))
-    if any(_indirect_items(item) for _, item in found):
-        return list(_walk(root, "", {}, direct))
-    return found
+    direct: dict[int, tuple[str, Any]] = {}
+    _walk(root, "", direct, None)
+    found = direct
+    if any(not isinstance(item, _DIRECT) and _indirect_items(item) for _, item in direct.values()):
+        _walk(root, "", found := {}, direct)
+    return list(found.values())
 
 
 def _walk(
-    value: Any, name: str, seen: dict[int, Any], direct: Any, inside: bool = False
-) -> Iterator[tuple[str, Any]]:
-    seen[id(value)] = value
-    yield name, value
+    value: Any, name: str, found: dict[int, tuple[str, Any]], direct: Any, inside: bool = False
+) -> None:
+    found[id(value)] = name, value
+    if isinstance(value, ag.Tensor):
+        return
     indirect = [] if direct is None else _indirect_items(value)
     inside = inside or bool(indirect)
     for key, item in indirect or items(value):
-        if type(item) in _ATOMS or id(item) in seen or (inside and id(item) in direct):
+        if type(item) in _ATOMS or id(item) in found or (inside and id(item) in direct):
             continue
         inner = name if indirect and key is None else f"{name}.{key}" if name else str(key)
-        yield from _walk(item, inner, seen, direct, inside)
+        _walk(item, inner, found, direct, inside)
 
 
 def replace_members(holders: Iterable[Holder], replacements: Replacements) -> None:

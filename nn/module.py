@@ -63,7 +63,8 @@ class Module(Holder):
     def training(self, mode: bool) -> None:
         now = modes.current.get()
         if now is None or not (id(self) in now or None in now):
-            self._training = bool(mode)
+            if self._training != bool(mode):  # or a jitted step would seem to change its model
+                self._training = bool(mode)
         elif self.training != bool(mode):  # set by a `forward`, and so for this call only
             modes.current.set({**now, id(self): bool(mode)})
 

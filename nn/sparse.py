@@ -53,9 +53,8 @@ class SparseRows:
         values = self.values.astype(np.result_type(self.values.dtype, matrix.dtype))
         if not ag.is_observed() or len(values) * matrix.shape[1] > _MOST_TERMS:
             return _product(matrix, values, self.rows, self.columns, length=len(self))
-        terms = matrix.T[:, self.columns] * values
-        totals = ag.tensor(np.zeros((matrix.shape[1], len(self)), values.dtype))
-        return totals.at[:, self.rows].add(terms).T
+        totals = ag.tensor(np.zeros((len(self), matrix.shape[1]), values.dtype))
+        return totals.at[self.rows].add(matrix[self.columns] * values[:, None])
 
     def toarray(self) -> Any:
         """The rows as a dense Tensor."""

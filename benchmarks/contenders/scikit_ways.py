@@ -24,7 +24,7 @@ def documents(rows=4000, words=20_000, topics=10):
     return TfidfTransformer().fit_transform(counts), labels
 
 
-def sparse(module, epochs=5):
+def sparse(module, epochs=15):
     warnings.simplefilter("ignore", ConvergenceWarning)
     kind, (x, y) = importlib.import_module(module).MLPClassifier, documents()
 

@@ -17,6 +17,12 @@ _MOST_TEXT = 50_000_000  # characters; safetensors writes a header of over 100 M
 
 def write(path: Path, arrays: State, text: dict[str, str]) -> None:
     _require_replaceable(path)
+    for name, array in arrays.items():
+        if array.dtype.kind == "c" or array.itemsize > 8:
+            raise TypeError(
+                f"Cannot save {path}: {name} is {array.dtype}. Keep it in real tensors of up to "
+                "64 bits."
+            )
     # safetensors writes an array's memory as it lies, whatever its strides.
     arrays = {k: v.astype(v.dtype.newbyteorder("<"), "C", copy=False) for k, v in arrays.items()}
     text = {**text, _VERSION: FORMAT_VERSION}

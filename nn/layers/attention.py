@@ -12,6 +12,7 @@ from ..init import Initialiser
 from ..module import Module
 from ..selecting import select
 from .dropout import dropped
+from .inputs import as_real
 from .linear import Linear, affine
 
 
@@ -73,7 +74,7 @@ class MultiheadAttention(Module):
         `key_padding_mask` is (rows, keys), and `attn_mask` is (queries, keys) or (rows * heads,
         queries, keys). `is_causal` hides later keys. A query that is left no key gets no weight.
         """
-        inputs = [ag.astensor(x, self.out_proj.weight.dtype) for x in (query, key, value)]
+        inputs = [as_real(x, self.out_proj.weight.dtype) for x in (query, key, value)]
         lone = inputs[0].ndim == 2
         q, k, v = self._heads(inputs, lone)
         scores = (q * q.shape[-1] ** -0.5) @ k.mT

@@ -5,11 +5,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-import autograd_lite as ag
-
 from .. import init as initialisers
 from ..arguments import count
 from ..init import Initialiser
+from .inputs import as_real
 from .linear import affine
 from .windows import Sizes, Windowed, padded, per_axis
 
@@ -61,7 +60,7 @@ class _Convolution(Windowed):
         self.bias = initialisers.parameter(bias_init, shape[:1], dtype) if bias else None
 
     def forward(self, x: Any) -> Any:
-        return self._apply(ag.astensor(x, self.weight.dtype), self.in_channels)
+        return self._apply(as_real(x, self.weight.dtype), self.in_channels)
 
     def _forward(self, x: Any) -> Any:
         if isinstance(self.padding, str):

@@ -18,7 +18,7 @@ def dropped(x: Any, p: float) -> Any:
         return SparseRows(x.rows, x.columns, dropped(x.values, p), x.shape)
     x = ag.astensor(x)
     kept = ag.random.uniform(size=x.shape, dtype=np.float32) >= p
-    dtype = x.dtype if x.dtype.kind == "f" else np.float64
+    dtype = x.dtype if x.dtype.kind in "fc" else np.float64
     return x * (kept.astype(dtype) * (1 / (1 - p) if p < 1 else 0.0))
 
 

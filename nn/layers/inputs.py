@@ -9,8 +9,15 @@ import autograd_lite as ag
 from ..module import Module
 
 
+def as_real(x: Any, dtype: Any) -> Any:
+    """`x` as a Tensor of this float dtype. A cast alone would drop an imaginary part."""
+    if isinstance(x, (ag.Tensor, np.ndarray)) and x.dtype.kind == "c":
+        raise TypeError("Layers and losses take real numbers. Pass x.real and x.imag side by side.")
+    return ag.astensor(x, dtype)
+
+
 def with_features(x: Any, features: int, dtype: Any, layer: Module) -> Any:
-    x = ag.astensor(x, dtype)
+    x = as_real(x, dtype)
     require_features(x, features, layer)
     return x
 

@@ -34,7 +34,7 @@ class _Pool(Windowed):
 
     def forward(self, x: Any) -> Any:
         x = ag.astensor(x)
-        return self._apply(x if x.dtype.kind == "f" else x.astype(np.float64))
+        return self._apply(x if x.dtype.kind in "fc" else x.astype(np.float64))
 
     def _spread(self, x: Any) -> tuple[Any, tuple[int, ...]]:
         """The windows, in the order in which tiles lie in memory, and the axes that run in each."""

@@ -11,6 +11,7 @@ from ..arguments import count, within
 from ..init import Initialiser
 from ..module import Module
 from .dropout import dropped
+from .inputs import as_real
 from .linear import affine
 
 Carry = tuple[Any, ...]  # the hidden state, and an LSTM's cell, each of shape (rows, hidden_size)
@@ -57,7 +58,7 @@ class _Recurrent(Module):
         raise NotImplementedError
 
     def forward(self, x: Any, hx: Any = None) -> tuple[Any, Any]:
-        x = ag.astensor(x, vars(self)["weight_ih_l0"].dtype)
+        x = as_real(x, vars(self)["weight_ih_l0"].dtype)
         if x.ndim not in (2, 3) or x.shape[-1] != self.input_size:
             axes = "rows, steps" if self.batch_first else "steps, rows"
             raise ValueError(
@@ -86,7 +87,7 @@ class _Recurrent(Module):
         if given is None:
             return [ag.tensor(np.zeros(shape, x.dtype))] * self._states
         several = self._states > 1 and isinstance(given, tuple | list)
-        states = [ag.astensor(state, x.dtype) for state in (given if several else [given])]
+        states = [as_real(state, x.dtype) for state in (given if several else [given])]
         wanted = shape[::2] if lone else shape
         if [state.shape for state in states] != [wanted] * self._states:
             raise ValueError(

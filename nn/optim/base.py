@@ -214,9 +214,14 @@ def as_parameters(params: Any) -> list[ag.Tensor]:
     found = {}
     for item in [params] if isinstance(params, ag.Tensor | np.ndarray) else items:
         if not isinstance(item, ag.Tensor) or not item.is_leaf or item.dtype.kind != "f":
-            what = (
-                "computed or integer tensor" if isinstance(item, ag.Tensor) else type(item).__name__
-            )
+            what = type(item).__name__
+            if isinstance(item, ag.Tensor) and item.dtype.kind == "c":
+                raise TypeError(
+                    "An optimizer takes real parameters. Keep the real and imaginary parts as two, "
+                    "and write `real + 1j * imaginary` in forward."
+                )
+            if isinstance(item, ag.Tensor):
+                what = "computed or integer tensor"
             raise TypeError(
                 f"A parameter is a float tensor that nothing computed, not a {what}. Pass "
                 "model.parameters(), or make one with nn.Parameter(values)."

@@ -6,9 +6,28 @@ from typing import Any
 import autograd_lite as ag
 
 from .. import losses, optim
-from ..layers import MLP
+from ..layers import MLP, Linear
+from ..module import Module, Parameter
 from ..objective import Loss
+from ..sparse import SparseRows
 from ..state import Cache
+
+
+class SparseInput(Module):
+    """A first layer whose weight has shape (in, out): a sparse entry then reads one row of it."""
+
+    def __init__(self, weight: Any, bias: Any) -> None:
+        self.weight, self.bias = Parameter(weight), Parameter(bias)
+
+    def forward(self, x: Any) -> Any:
+        x = x if isinstance(x, SparseRows) else ag.astensor(x, self.weight.dtype)
+        return x @ self.weight + self.bias
+
+
+def weights_of(network: MLP) -> list[tuple[ag.Tensor, ag.Tensor, bool]]:
+    """Each layer's weight and bias, and whether the weight is the transpose of its `coefs_`."""
+    layers = [layer for layer in network if type(layer) in (Linear, SparseInput)]
+    return [(layer.weight, layer.bias, type(layer) is Linear) for layer in layers]
 
 
 def penalised(loss: Loss, network: MLP, alpha: ag.Tensor) -> Loss:

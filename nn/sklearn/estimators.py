@@ -65,6 +65,25 @@ class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]
 
     def _targets(self, y: Array, weights: Any, first: bool, incremental: bool, classes: Any) -> Any:
         """What the loss compares with, each row's weight, and the width of the last layer."""
+        if first or not self._knows(y, classes):
+            self._check_classes(y, first, incremental, classes)
+        multilabel = self._multilabel
+        binary = len(self.classes_) == 2 and not multilabel and not callable(self.loss)
+        self.out_activation_ = "logistic" if binary or multilabel else "softmax"
+        labels = y.astype(np.float32) if multilabel else np.searchsorted(self.classes_, y)
+        if self.class_weight is not None:
+            weights = self._with_class_weights(labels, weights, incremental)
+        return labels, weights, 1 if binary else len(self.classes_)
+
+    def _knows(self, y: Array, classes: Any) -> bool:
+        """A quick test for the usual later batch: one of the known classes in each row."""
+        known = self.classes_
+        if self._multilabel or y.ndim != 1 or not (y.dtype.kind == known.dtype.kind != "O"):
+            return False
+        same = classes is None or np.array_equal(classes, known)
+        return same and bool((known[np.searchsorted(known, y) % len(known)] == y).all())
+
+    def _check_classes(self, y: Array, first: bool, incremental: bool, classes: Any) -> None:
         found = unique_labels(y)
         multilabel = type_of_target(y) == "multilabel-indicator"
         if first and incremental and classes is None:
@@ -72,17 +91,11 @@ class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]
         declared = None if classes is None else unique_labels(classes)
         if first:
             self.classes_: Array = found if declared is None else declared
-            self._multilabel = multilabel
+            self._multilabel: bool = multilabel
         if declared is not None and not np.array_equal(declared, self.classes_):
             raise ValueError(f"classes={classes!r} differs from the earlier {self.classes_}.")
         if multilabel != self._multilabel or not set(found) <= set(self.classes_):
             raise ValueError(f"y has the classes {found}, but the model has {self.classes_}.")
-        binary = len(self.classes_) == 2 and not multilabel and not callable(self.loss)
-        self.out_activation_ = "logistic" if binary or multilabel else "softmax"
-        labels = y.astype(np.float32) if multilabel else np.searchsorted(self.classes_, y)
-        if self.class_weight is not None:
-            weights = self._with_class_weights(labels, weights, incremental)
-        return labels, weights, 1 if binary else len(self.classes_)
 
     def _with_class_weights(self, labels: Array, weights: Any, incremental: bool) -> Any:
         weights = np.ones(len(labels)) if weights is None else weights

@@ -17,6 +17,14 @@ def dense(matrix: Any) -> Any:
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
+def is_clean(X: Any, y: Any, features: int) -> bool:
+    """Whether scikit-learn's checks would pass both as they are. They cost as much as a step."""
+    if type(X) is not np.ndarray or type(y) is not np.ndarray or y.ndim != 1:
+        return False
+    fit = X.shape == (len(y), features) and X.dtype in FEATURES["dtype"] and y.dtype.kind in "fiub"
+    return fit and len(y) > 0 and bool(np.isfinite(X).all() and np.isfinite(y).all())
+
+
 def checked_weights(weights: Any, rows: int) -> Any:
     weights = np.full(rows, weights) if np.isscalar(weights) else weights
     weights = check_array(weights, ensure_2d=False, dtype=np.float64, input_name="sample_weight")

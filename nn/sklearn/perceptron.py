@@ -24,11 +24,11 @@ from ..layers import MLP, Linear
 from ..module import Module
 from ..objective import batch_loss
 from ..prediction import predict
-from ..sparse import SparseRows
+from ..sparse import SparseRows, is_sparse
 from ..state import Array, refuse_mask
 from ..training import History, fit
-from .descent import Descent, penalised
-from .inputs import FEATURES, checked_weights, dense, one_of
+from .descent import Descent, SparseInput, penalised, weights_of
+from .inputs import FEATURES, checked_weights, dense, is_clean, one_of
 from .minimising import minimise
 
 Data = tuple[Any, Any, Any]  # X, y, and weights or None
@@ -104,6 +104,12 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
             activation.load_state_dict(state)
         return network
 
+    def _network(self, sparse: bool) -> MLP:
+        network = self.to_module()
+        if sparse:
+            network[0] = SparseInput(self.coefs_[0], self.intercepts_[0])
+        return network
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
@@ -156,15 +162,19 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
                 if self.early_stopping and held_out is None:
                     data, held_out = self._split(data, first)
                 network = self._descend(data, held_out, incremental)
-            self.coefs_: list[Array] = [layer.weight.numpy().T for layer in _linear(network)]
-            self.intercepts_: list[Array] = [layer.bias.numpy() for layer in _linear(network)]
+            layers = weights_of(network)
+            self.coefs_: list[Array] = [w.numpy().T if flip else w.numpy() for w, _, flip in layers]
+            self.intercepts_: list[Array] = [bias.numpy() for _, bias, _ in layers]
             self._activation_states = [a.state_dict() for a in _stateful_activations(network)]
         return self
 
     def _checked(self, data: Data, first: bool, suffix: str = "") -> Data:
         for name, part in zip(("X", "y", "sample_weight"), data, strict=True):
             refuse_mask(part, name + suffix)
-        X, y = validate_data(self, *data[:2], multi_output=True, reset=first, **FEATURES)
+        X, y = data[:2]
+        named = hasattr(self, "feature_names_in_")
+        if first or named or not is_clean(X, y, self.n_features_in_):
+            X, y = validate_data(self, X, y, multi_output=True, reset=first, **FEATURES)
         y = dense(y)
         y = column_or_1d(y, warn=True) if y.shape[1:] == (1,) else y
         return X, y, None if data[2] is None else checked_weights(data[2], len(y))
@@ -200,27 +210,27 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
             raise ValueError("The validation set has one row. Increase validation_fraction.")
         return _rows(data, training), _rows(data, held_out)
 
-    def _resumed(self, incremental: bool) -> Descent:
+    def _resumed(self, incremental: bool, sparse: bool) -> Descent:
         """The last call's descent for `partial_fit`, and else a new one, at the present weights."""
         descent, design = self._descent, (self.activation, self.dropout, self.coefs_[0].dtype)
         released = self.__dict__.pop("_optimizer_state", None)  # how release 0.1.0 kept it
         if descent is None or not incremental:
-            descent = Descent(self, self.to_module())
+            descent = Descent(self, self._network(sparse and not released))
             if released and incremental:
                 descent.optimizer.load_state_dict(released)
         elif design != self._design:
             descent = copy.copy(descent)
-            descent.move_to(self.to_module())
+            descent.move_to(self._network(isinstance(descent.network[0], SparseInput)))
         else:  # the user may have edited them
-            pairs = zip(_linear(descent.network), self.coefs_, self.intercepts_, strict=True)
-            for layer, weight, bias in pairs:
-                layer.weight.assign(weight.T)
-                layer.bias.assign(bias)
+            pairs = zip(weights_of(descent.network), self.coefs_, self.intercepts_, strict=True)
+            for (weight, bias, flip), coefficients, intercepts in pairs:
+                weight.assign(coefficients.T if flip else coefficients)
+                bias.assign(intercepts)
         self._descent, self._design = descent, design
         return descent
 
     def _descend(self, data: Data, held_out: Data | None, incremental: bool) -> MLP:
-        descent = self._resumed(incremental)
+        descent = self._resumed(incremental, is_sparse(data[0]))
         network, optimizer = descent.network, descent.optimizer
         best = ag.Snapshot(network.parameters()) if self.early_stopping else None
 
@@ -292,7 +302,11 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
         return score
 
     def _minimise(self, data: Data, held_out: Data | None) -> MLP:
-        (X, y, weights), network, loss = data, self.to_module(), self._loss_function()
+        (X, y, weights), network, loss = (
+            data,
+            self._network(is_sparse(data[0])),
+            self._loss_function(),
+        )
         self.n_iter_, self._descent = 0, None
 
         def report(value: float) -> None:
@@ -318,7 +332,8 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
     def _checked_outputs(self, X: Any) -> Array:
         """The network's output, before `out_activation_`."""
         refuse_mask(X, "X")
-        outputs: Array = predict(self.to_module(), validate_data(self, X, reset=False, **FEATURES))
+        network = self._network(is_sparse(X))
+        outputs: Array = predict(network, validate_data(self, X, reset=False, **FEATURES))
         return outputs
 
 
@@ -327,13 +342,9 @@ def _rows(data: Data, rows: Array) -> Data:
     return X[rows], y[rows], None if weights is None else weights[rows]
 
 
-def _linear(network: MLP) -> list[Any]:
-    return [layer for layer in network if type(layer) is Linear]
-
-
 def _stateful_activations(network: MLP) -> list[Module]:
-    others = [layer for layer in network if isinstance(layer, Module) and type(layer) is not Linear]
-    return [layer for layer in others if vars(layer) and layer.named_tensors()]
+    others = [layer for layer in network if type(layer) not in (Linear, SparseInput)]
+    return [x for x in others if isinstance(x, Module) and vars(x) and x.named_tensors()]
 
 
 def _warn_unconverged(reason: str) -> None:

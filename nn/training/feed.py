@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -75,6 +76,31 @@ class Feed:
         if self.table or isinstance(self._data, list | tuple):
             for table in self.tables():
                 try_out(self._model, self._loss, table, size)
+
+    def trial(self, size: int, memory: dict[str, Any], key: Any) -> AbstractContextManager[None]:
+        """`try_out`, and a context for the training.
+
+        A stream of fits of one batch each would spend half its time here. A first step that fails
+        changes nothing, so a batch like the last one is only tried out afterwards, to name the row.
+        """
+        if self.table and self.table.length <= size:
+            kind = key, [(x.name, x.array.shape[1:], x.dtype) for x in self.table.sources]
+            if memory.get("tried") == kind:
+                return self._tried_on_failure(size)
+            self.try_out(size)
+            memory["tried"] = kind
+        else:
+            self.try_out(size)
+        return nullcontext()
+
+    @contextmanager
+    def _tried_on_failure(self, size: int) -> Iterator[None]:
+        try:
+            yield
+        except ValueError as error:
+            if not isinstance(error, FloatingPointError):
+                self.try_out(size)
+            raise
 
     def chunks(self, size: int, shuffle: bool, most_steps: Callable[[int], int]) -> Iterator[Chunk]:
         for table in self.tables():

@@ -83,14 +83,14 @@ def fit(
         batch_size = None if isinstance(optimizer, LBFGS) else 32
     size = sys.maxsize if batch_size is None else count(batch_size, "batch_size")
     metrics, given_loss, loss = _named(metrics), loss, batch_loss(loss)
-
     monitor, sign = _watched(monitor, mode, metrics, validation is not None)
 
     if y is None and (hasattr(x, "shape") or isinstance(x, Mapping) or sample_weight is not None):
         raise TypeError("fit needs the targets y beside x. For an autoencoder, pass x twice.")
     passes = epochs * (2 if metrics and validation is None else 1)
     training = Feed(x if y is None else (x, y, sample_weight), y is None, model, loss, passes, "")
-    training.try_out(size)
+    memory = optimizer._cache if isinstance(optimizer, Optimizer) else {}
+    trial = training.trial(size, memory, (id(model), given_loss))
     held_out = None
     if validation is not None:
         batched = training.is_batched(validation)
@@ -101,7 +101,7 @@ def fit(
     optimizer = _optimizer_for(model, optimizer)  # now that a first call has made any late layers
     stepper = Stepper(model, given_loss, optimizer, schedule, clip_norm)
     history, best, lowest, to_beat, waited = History(), None, math.inf, math.inf, 0
-    with _progress_bar(progress, epochs) as bar:
+    with trial, _progress_bar(progress, epochs) as bar:
         for epoch in range(epochs):
             total, rows = 0.0, 0
             for chunk, part in stepper.run(training.chunks(size, shuffle, stepper.most_steps)):

@@ -118,7 +118,8 @@ class Stepper:
         self._optimizer, self._schedule = optimizer, schedule
         scheduled = schedule is not None
         # The functions hold these objects, so no id can be reused while it is noted here.
-        settings = (*map(id, (model, *model.parameters())), loss, clip_norm, scheduled)
+        parameters = model.parameters()
+        settings = (*map(id, (model, *parameters)), loss, clip_norm, scheduled)
         if optimizer._cache.get("settings") != settings:
             functions = _step_functions(model, loss, optimizer, clip_norm, scheduled)
             optimizer._cache.update(settings=settings, functions=functions)
@@ -127,7 +128,7 @@ class Stepper:
         self._switches_modes = not model.training
         self._model = model
         self.find_tensors()
-        self._size = max(sum(parameter.size for parameter in model.parameters()), 1)
+        self._size = max(sum(parameter.size for parameter in parameters), 1)
         self._previous: _Mark | None = None
 
     def find_tensors(self) -> None:

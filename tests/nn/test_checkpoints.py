@@ -242,3 +242,11 @@ def test_only_a_writable_file_is_replaced(path):
     assert stat.S_ISFIFO(pipe.stat().st_mode) and path.read_text() == "precious"
     with pytest.raises(OSError, match="regular"):
         nn.load(pipe)
+
+
+def test_a_tensor_that_could_not_be_loaded_is_not_saved(path):
+    model = nn.Identity()
+    model.phase = ag.tensor(np.complex64(1j))
+    with pytest.raises(TypeError, match="phase is complex64"):
+        nn.save(path, model)
+    assert not path.exists()

@@ -113,6 +113,16 @@ def test_bad_data_is_refused_before_any_step(data, options, message, assert_same
     assert_same_state(model, before)
 
 
+def test_a_later_fit_of_one_batch_still_names_the_row(assert_same_state):
+    model = nn.MLP([3, 4, 3])
+    options = {"loss": cross_entropy, "optimizer": nn.optim.Adam(model), "batch_size": None}
+    nn.fit(model, X, Y, **options)
+    before = model.state_dict()
+    with pytest.raises(ValueError, match=r"row 47.*label 3"):
+        nn.fit(model, X, changed(Y, 47, 3), **options)
+    assert_same_state(model, before)
+
+
 def test_a_bad_embedding_index_is_refused_with_its_row():
     with pytest.raises(ValueError, match=r"row 40.*index 9"):
         nn.fit(nn.Embedding(3, 3), changed(Y, 40, 9), Y, loss=cross_entropy)

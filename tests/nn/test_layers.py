@@ -127,3 +127,20 @@ def test_batch_norm_refuses_to_train_on_one_row():
 def test_a_frame_with_a_boolean_column_is_an_input():
     layer, frame = nn.Linear(2, 1), pd.DataFrame({"a": [0.5, 2.0], "b": [True, False]})
     assert layer(frame).tolist() == layer([[0.5, 1], [2, 0]]).tolist()
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        nn.Linear(2, 1),
+        nn.LayerNorm(2),
+        nn.Conv1d(2, 1, 1),
+        nn.GRU(2, 1),
+        lambda z: nn.losses.mse(z, z.real),
+        lambda z: nn.losses.mse(z.real, z),
+        lambda z: nn.optim.Adam([nn.Parameter(z)]),
+    ],
+)
+def test_complex_numbers_are_refused_and_not_cut_short(use):
+    with pytest.raises(TypeError, match="real"):
+        use(np.full((2, 2), 1j))

@@ -166,3 +166,13 @@ def test_loading_an_array_leaves_whoever_shares_it():
     model.load_state_dict({"tables.first.0": [1, 2, 3.5]})
     assert_array_equal(model.tables["first"][0], [1, 2, 3.5])
     assert other.tables["first"][0] is table
+
+
+def test_vmap_over_stacked_models_does_not_drop_their_running_means():
+    model = nn.BatchNorm(2, dtype=float)
+    stacked = {name: ag.tensor([value] * 3) for name, value in model.state_dict().items()}
+    ensemble = ag.vmap(lambda state: nn.call(model, state, X))
+    with pytest.raises(RuntimeError, match="vmap"):
+        ensemble(stacked)
+    model.eval()
+    assert_allclose(ensemble(stacked).numpy(), [model(X).numpy()] * 3)

@@ -185,7 +185,7 @@ def test_partial_fit_compiles_once_it_has_earned_it(monkeypatch):
         for each in both:
             each.partial_fit(X + call / 60, X[:, 0])
     assert_same_weights(*both)
-    assert [step.explain().count("1 compiled") for step in steps] == [1]
+    assert sum(step.explain().count("1 compiled") for step in steps) == 1
 
 
 @pytest.mark.parametrize("early_stopping", [False, True])
@@ -285,6 +285,30 @@ def test_a_sparse_matrix_stays_sparse(solver, monkeypatch):
     assert_same_weights(model, expected)
     found = model.predict_proba(scipy.sparse.csc_matrix(X))
     np.testing.assert_allclose(found, expected.predict_proba(X))
+
+
+def test_a_stream_may_mix_sparse_and_dense_batches():
+    mixed, plain = (MLPClassifier(**QUICK) for _ in range(2))
+    for call, kind in enumerate([scipy.sparse.csr_array, np.array] * 2):
+        for model, x in [(mixed, kind(X)), (plain, X)]:
+            model.set_params(activation="tanh" if call > 1 else "relu")
+            model.partial_fit(x, Y, classes=np.unique(Y))
+    assert_same_weights(mixed, plain)
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "message"),
+    [
+        (X * [1, 1, np.nan, 1], np.zeros(50, int), "NaN"),
+        (X[:, :3], np.zeros(50, int), "3 features"),
+        (X, np.zeros(49, int), "inconsistent"),
+        (X, np.full(50, 9), r"classes \[9\]"),
+    ],
+)
+def test_a_later_batch_is_checked_like_the_first(x, y, message):
+    model = MLPClassifier(**QUICK).partial_fit(X, np.arange(50) % 2, classes=[0, 1])
+    with pytest.raises(ValueError, match=message):
+        model.partial_fit(x, y)
 
 
 def test_float32_frames_and_edited_weights():
