@@ -71,3 +71,11 @@ def test_physics_informed():
 
 def test_phase_retrieval():
     assert main_of("phase_retrieval")(side=16) < 1e-4
+
+
+def test_predator_prey():
+    assert main_of("predator_prey")() == pytest.approx([1.1, 0.4, 0.1, 0.4], rel=0.02)
+
+
+def test_recurrent_network():
+    assert main_of("recurrent_network")(length=20, updates=600) < 0.01

@@ -25,6 +25,7 @@ from .sums import emit_in_blocks
 RUN_ON_THREADS = "autograd_lite_run_on_threads"
 _THREAD_BYTES = "thread_bytes"  # a symbol, because the size is known only when all is emitted
 _LONGEST_FUNCTION = 64  # stages; the time that LLVM takes grows faster than a function does
+_REPEATED_LONGER = 5  # times; in what runs at every step of a loop, registers are worth that time
 
 
 def emit(plan: Plan, target: Target) -> tuple[str, int]:
@@ -46,10 +47,11 @@ class _Unit(Module):
 
 
 class _Emitter:
-    def __init__(self, plan: Plan, unit: _Unit, start: int = 0) -> None:
+    def __init__(self, plan: Plan, unit: _Unit, start: int = 0, repeats: bool = False) -> None:
         self.plan, self.unit, self.start = plan, unit, start  # of its buffers in the arena
         self.variables: dict[Buffer, Vector] = {}
-        self.is_short = len(plan.stages) <= _LONGEST_FUNCTION
+        self.longest = _LONGEST_FUNCTION * (_REPEATED_LONGER if repeats else 1)
+        self.is_short = len(plan.stages) <= self.longest
 
     def function(self, name: str | None = None) -> str:
         """One with no name is for a loop or a table to call."""
@@ -93,7 +95,7 @@ class _Emitter:
 
     def _run(self, code: Function, stages: list[Stage]) -> None:
         (frame,), never = code.parameters, code.constant(False, BOOL)
-        if len(stages) > _LONGEST_FUNCTION:
+        if len(stages) > self.longest:
             for start in range(0, len(stages), _LONGEST_FUNCTION):
                 part = self.unit.function(ADDRESS)
                 self._run(part, stages[start : start + _LONGEST_FUNCTION])
@@ -115,7 +117,9 @@ class _Emitter:
 
     def _call_nesting(self, caller: Function, kernel: Nesting, addresses: list[Pointer]) -> None:
         start = self.start + self.plan.arena_bytes
-        inner = [_Emitter(plan, self.unit, start).function() for plan in self.plan.inner[kernel]]
+        inner = [
+            _Emitter(plan, self.unit, start, True).function() for plan in self.plan.inner[kernel]
+        ]
         code = self.unit.function(*[ADDRESS] * (len(addresses) + 1))
         arena, *given = code.parameters
         pointers = [Pointer(x, old.dtype) for x, old in zip(given, addresses, strict=True)]

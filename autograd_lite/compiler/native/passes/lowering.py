@@ -23,6 +23,7 @@ class Lowering(Rewriter):
     def __init__(self) -> None:
         super().__init__()
         self.layouts = Layouts()
+        self._checked: set[Value] = set()
 
     def needed(self, inputs: list[Value], outputs: list[Value]) -> Program:
         program = Program(inputs, self._operations, outputs)
@@ -57,7 +58,10 @@ class Lowering(Rewriter):
         return self.broadcast(value, (*stack, *value.shape[-2:]))
 
     def check(self, condition: Value) -> None:
-        if condition.data is None or not np.all(condition.data):
+        if condition not in self._checked and (
+            condition.data is None or not np.all(condition.data)
+        ):
+            self._checked.add(condition)
             self.make(require, [condition], (), bool)
 
     def checked(self, nested: Nested, args: Sequence[Value]) -> list[Value]:
