@@ -31,6 +31,8 @@ def _measure() -> tuple[int, int] | None:
 
 _ALONE = _measure()
 COUNTS_ARE_RELIABLE = _ALONE is not None
+NATIVE_COUNTS = _ALONE and (_ALONE[0], _ALONE[1] - 1)
+"""The same for a built-in function that is given the view, and that takes no hold of the base."""
 
 
 def is_held_only_by(box: list[Any], others: int = 0) -> bool:

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...core import Primitive
+from ..native.support import why_not_native
 from ..program.nested import Nested, Run, nested_in
+from ..program.operations import Program, Value, pick, several
 from ..program.outline import outline
-from ..program.program import Program, Value, pick, several
 from ..program.replay import Replay
 from ..program.simplify import simplify
 from ..program.vocabulary import VIEWS
@@ -32,19 +33,15 @@ class Executable:
     def __init__(self, effects: Effects, backend: str) -> None:
         self.program = simplify(outline(effects.program))
         self.native: NativeFunction | None = None
-        self.replayed_because: str | None = None
+        self.replayed_because = why_not_native(self.program) if backend == "native" else None
         self._stretches: list[NativeFunction] = []
         self._in_numpy = self.program.operations
-        if backend != "native":
+        if backend != "native" or self.replayed_because:
             self._run: Run = Replay(self.program)
             return
 
         from ..native import function  # late, because LLVM is slow to import
 
-        self.replayed_because = function.why_not(self.program)
-        if self.replayed_because:
-            self._run = Replay(self.program)
-            return
         self._in_numpy = []
         if function.is_all_native(self.program):
             self.native = function.NativeFunction(self.program, effects.overwrites, effects.state)

@@ -13,7 +13,7 @@ from ...core import Family, Primitive, Selected, Tensor, masks, to_plain
 from ...core.cotangents import conjugated
 from ...transforms import vjp
 from ...transforms.trace import is_plain
-from ..program.program import Program, Value
+from ..program.operations import Program, Value
 from ..program.replay import Replay, differentiably
 
 _TAKES_MASKS = Family(masks=masks.by_the_rules)

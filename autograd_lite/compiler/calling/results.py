@@ -8,7 +8,7 @@ import numpy as np
 
 from ...core import Node, Primitive, enable_grad, tree, wrap
 from ...core.views import viewing
-from ..program.program import Value
+from ..program.operations import Value
 from ..tracing.effects import Result
 from .gradients import as_primitive
 from .recording import Recording

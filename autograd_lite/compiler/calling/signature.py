@@ -11,7 +11,7 @@ import numpy as np
 
 from ...core import Tensor, current_mode, tree
 from ..guards.guards import same
-from ..program.program import signature
+from ..program.operations import signature
 from ..tracing.nesting import branches, flatten
 from .source import Source
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..program.program import frozen
+from ..program.operations import frozen
 from ..tracing.effects import BY_VALUE
 
 MISSING = object()

@@ -3,15 +3,16 @@
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...core import ownership
 from ...ops.elementwise import where
 from ...ops.indexing import subscript
 from ..program.nested import nested_in
-from ..program.outline import MOST_DISTINCT
-from ..program.program import Program, Value, pick
+from ..program.operations import Program, Value, pick
 from ..program.vocabulary import INDEXED, ROUTINES, is_understood, ufunc_of
 from . import machine
 from .arrays import ALIGNMENT, aligned_copy, aligned_empty
@@ -25,15 +26,6 @@ from .threads import get_num_threads
 
 _DTYPES = frozenset(map(np.dtype, "?bhilqBHILQfd"))
 _CACHED_PROGRAMS = 128
-
-
-def why_not(program: Program) -> str | None:
-    """Why no part of this program can be native, if that is so."""
-    if not door.SUPPORTED:
-        return "native code needs a 64-bit CPython that has its interpreter lock"
-    if len(program.operations) > MOST_DISTINCT:
-        return f"over {MOST_DISTINCT:,} of its operations differ from all the others"
-    return None
 
 
 def is_native(value: Value) -> bool:
@@ -130,23 +122,36 @@ class NativeFunction:
                 door.start_pool()
             self._library = machine.Library(self._code.code)
             self._arena = _arena(self._code.arena_bytes)
+        self._copies: dict[int, Any] = {}
         self._function = self.bind(set())
 
     def bind(self, stacked: set[int]) -> Callable[..., int | None]:
         """The built-in function. The `stacked` arrays have a row for each step."""
         arguments = []
         for position, value in enumerate(self._arguments):
-            kind, itemsize, exclusive = (
-                ord(value.dtype.kind),
-                value.dtype.itemsize,
-                position in self._overwritten,
-            )
-            step = value.size * itemsize if position in stacked else 0
-            misalignment = ALIGNMENT - 1 if exclusive else 0
+            overwritten, itemsize = position in self._overwritten, value.dtype.itemsize
             arguments.append(
-                door.Argument(kind, itemsize, value.size, step, exclusive, misalignment)
+                door.Argument(
+                    kind=ord(value.dtype.kind),
+                    itemsize=itemsize,
+                    size=value.size,
+                    step=value.size * itemsize if position in stacked else 0,
+                    exclusive=overwritten and ownership.COUNTS_ARE_RELIABLE,
+                    misalignment=ALIGNMENT - 1 if overwritten else 0,
+                )
             )
-        return door.bind(self._library, self._arena, arguments)
+        function = door.bind(self._library, self._arena, arguments)
+        return function if ownership.COUNTS_ARE_RELIABLE else partial(self._on_copies, function)
+
+    def _on_copies(self, function: Callable[..., Any], count: int, *arrays: Any) -> int | None:
+        """With no way to tell who holds an array, overwrite only copies made for this call."""
+        for position in self._overwritten:
+            if self._copies.get(position) is not arrays[position]:
+                return position
+        status: int | None = function(count, *arrays)
+        if status is None or status < 0:
+            self._copies.clear()
+        return status
 
     def __call__(self, *inputs: Any) -> list[Any]:
         """Run a program that overwrites no input."""
@@ -163,7 +168,10 @@ class NativeFunction:
         shape, dtype = self._arguments[position].shape, self._arguments[position].dtype
         if array.shape not in (shape, (*array.shape[:1], *shape)):
             raise ValueError(f"An array of shape {shape} has become one of shape {array.shape}.")
-        return aligned_copy(array, dtype)
+        copy = aligned_copy(array, dtype)
+        if not ownership.COUNTS_ARE_RELIABLE and position in self._overwritten:
+            self._copies[position] = copy
+        return copy
 
     def __str__(self) -> str:
         return self._code.description

@@ -17,7 +17,7 @@ from ...ops.products import matmul
 from ...ops.reductions import reduce_sum
 from ...ops.scans import running_sum
 from ...ops.shapes import concatenate
-from .program import Value
+from .operations import Value
 from .rewriting import Rewriter, uniform_value
 from .vocabulary import VIEWS, as_pairs, ufunc_of
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core import Primitive
-from .program import Program, Value, several
+from .operations import Program, Value, several
 from .vocabulary import WRITES
 from .writes import bases_of
 

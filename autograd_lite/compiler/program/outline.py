@@ -17,7 +17,7 @@ from ...core import Primitive
 from ...ops.indexing import scatter_set, subscript
 from ...ops.shapes import reshape
 from .nested import Block, Call, Calls, nested_in, with_results
-from .program import Program, Value, frozen, pick
+from .operations import Program, Value, frozen, pick
 from .rewriting import operand_dtypes
 from .simplify import simplify
 from .unwinding import unwind

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from .nested import Loop, nested_in
-from .program import Program, Value, pick
+from .operations import Program, Value, pick
 from .writes import read_before_writing
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from ...core import Tensor
 from .nested import nested_in
-from .program import Program, Value, forward, pick
+from .operations import Program, Value, forward, pick
 from .vocabulary import WRITES
 from .writes import in_place_writes
 

@@ -18,7 +18,7 @@ from ...ops.products import matmul
 from ...ops.reductions import reduce_all, reduce_any
 from ...ops.shapes import broadcast, concatenate, reshape, transpose
 from .nested import Nested, nested_in, with_results
-from .program import Program, Value, constant, forward, frozen, pick
+from .operations import Program, Value, constant, forward, frozen, pick
 from .pruning import pruned
 from .vocabulary import (
     REDUCTIONS,
@@ -28,11 +28,13 @@ from .vocabulary import (
     is_understood,
     may_raise,
     scatter_onto,
+    tanh_slope,
     ufunc_of,
 )
 from .writes import is_addition, is_worth_adding_onto
 
 _LARGEST_NEW_CONSTANT = 4096
+_LARGEST_NEW_MASK = 2**22  # most turn out all true, and then a great deal of work goes with them
 _DECIDING = {  # on booleans, the one value of either argument that settles the result
     **dict.fromkeys([np.logical_and, np.bitwise_and, np.multiply], False),
     **dict.fromkeys([np.logical_or, np.bitwise_or, np.add], True),
@@ -80,7 +82,7 @@ class Rewriter:
 
         uses = Counter(a for v in program.operations if not v.expansion for a in v.args)
         for value in program.operations:
-            if value.expansion is not None:
+            if value.expansion is not None and value.primitive is not tanh_slope:  # see `decompose`
                 new[value] = translated(value.expansion)
             elif value.primitive is pick and new[value.args[0]].primitive is _RESULTS:
                 new[value] = new[value.args[0]].args[value.params["position"]]
@@ -189,13 +191,20 @@ class Rewriter:
             return None
         if value.size == 0 and not may_raise(value):
             return self.constant(np.empty(value.shape, value.dtype))
-        if value.primitive is broadcast or any(arg.data is None for arg in value.args):
+        is_mask = value.dtype == bool and value.primitive not in WRITES
+        sources = [x.args[0] if is_mask and x.primitive is broadcast else x for x in value.args]
+        if value.primitive is broadcast or any(source.data is None for source in sources):
             return None
-        replaced = 0 if value.primitive in WRITES else sum(arg.size for arg in value.args)
-        if value.size > max(_LARGEST_NEW_CONSTANT, replaced):
+        replaced = 0 if value.primitive in WRITES else sum(source.size for source in sources)
+        largest = _LARGEST_NEW_MASK if is_mask else _LARGEST_NEW_CONSTANT
+        if max([value.size, *[arg.size for arg in value.args]]) > max(largest, replaced):
             return None
+        arrays = [
+            source.data if source is arg else np.broadcast_to(source.data, arg.shape)
+            for arg, source in zip(value.args, sources, strict=True)
+        ]
         with np.errstate(all="ignore"):
-            return self.constant(forward(value, [arg.data for arg in value.args]).copy())
+            return self.constant(forward(value, arrays).copy())
 
     def _simpler(self, value: Value) -> Value | None:
         first = value.args[0]
@@ -207,7 +216,11 @@ class Rewriter:
         if value.primitive in VIEWS:
             return self._simpler_view(value, first)
         if is_elementwise(value):
-            return self._added_onto(value) or self._simpler_elementwise(value)
+            return (
+                self._added_onto(value)
+                or self._simpler_elementwise(value)
+                or self._before_transpose(value)
+            )
         if (
             value.primitive in (reduce_any, reduce_all)
             and first.size
@@ -285,6 +298,19 @@ class Rewriter:
         if ufunc is np.power and numbers[1] is not None and not numbers[1].imag:
             return self._power(args[0], float(numbers[1].real))
         return None
+
+    def _before_transpose(self, value: Value) -> Value | None:
+        """Compute first and transpose afterwards, so that the result lies as its operands do."""
+        rank, full = len(value.shape), [arg for arg in value.args if arg.size == value.size]
+        forms = {(arg.primitive, arg.params.get("axes"), arg.shape) for arg in full}
+        if rank < 3 or not full or forms != {(transpose, full[0].params.get("axes"), value.shape)}:
+            return None
+        axes, args = full[0].params["axes"], []
+        for arg in value.args:
+            padded = self.reshape(arg, (1,) * (rank - len(arg.shape)) + arg.shape)
+            args.append(self.transpose(padded, np.argsort(axes).tolist()) if arg.shape else arg)
+        inner = replace(value, args=tuple(args), shape=full[0].args[0].shape)
+        return self.transpose(self.add(inner), axes)
 
     def _added_onto(self, value: Value) -> Value | None:
         """`table + scatter_add(...)` need only touch the few places that are added to."""

@@ -9,10 +9,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from ...ops.elementwise import cast
 from ...ops.shapes import broadcast
 from .complex_parts import in_parts
 from .nested import Loop, nested_in
-from .program import Program, Value
+from .operations import Program, Value
 from .rewriting import Rewriter, uniform_value
 from .vocabulary import is_understood, may_raise
 
@@ -59,7 +60,7 @@ class _Simplifier(Rewriter):
         steady = {
             i
             for i, start in enumerate(starts)
-            if loop.body.outputs[i] is loop.body.inputs[i]
+            if _uncopied(loop.body.outputs[i]) is loop.body.inputs[i]
             or (start.dtype == bool and uniform_value(start) is not None)
         } - ({0} if loop.stops else set())
         while True:
@@ -101,6 +102,12 @@ class _Simplifier(Rewriter):
         if source.shape[0] == 1:
             return self.broadcast(self.reshape(source, source.shape[1:]), shape)
         return None
+
+
+def _uncopied(value: Value) -> Value:
+    while value.primitive is cast and value.args[0].dtype == value.dtype:
+        value = value.args[0]
+    return value
 
 
 def _are_equal(one: Value, other: Value) -> bool:

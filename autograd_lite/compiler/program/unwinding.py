@@ -15,7 +15,7 @@ from ...ops.elementwise import cast, detach
 from ...ops.indexing import scatter_add, scatter_set
 from ...ops.indices import ARRAY, Template
 from ...ops.shapes import broadcast, concatenate
-from .program import Program, Value, constant, forward, frozen
+from .operations import Program, Value, constant, forward, frozen
 from .vocabulary import is_understood, may_raise, scatter_onto, ufunc_of
 from .writes import SMALLEST_TABLE, is_addition, is_worth_adding_onto
 

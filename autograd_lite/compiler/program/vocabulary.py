@@ -8,6 +8,7 @@ import numpy as np
 from ...core import Primitive
 from ...ops import determinants, linalg, scans, sorting
 from ...ops.complex_numbers import from_parts, imaginary_part, real_part
+from ...ops.elementwise import _tanh_slope as tanh_slope
 from ...ops.elementwise import cast, detach, where
 from ...ops.indexing import gather, scatter_add, scatter_set, subscript
 from ...ops.indices import Template, fill
@@ -24,7 +25,7 @@ from ...ops.reductions import (
 )
 from ...ops.shapes import broadcast, concatenate, reshape, transpose
 from ...ops.values import verify
-from .program import Value, pick
+from .operations import Value, pick
 from .windows import read_window, write_in_place, write_window
 
 
@@ -79,7 +80,9 @@ as_pairs = Primitive(
     "pairs", lambda z: np.asarray(z, order="C")[..., None].view(np.finfo(z.dtype).dtype)
 )
 PARTS = frozenset({as_pairs, real_part, imaginary_part, from_parts})
-_UNDERSTOOD = frozenset({*PARTS, *VIEWS, *INDEXED, *SEARCHES, *REDUCTIONS, *ROUTINES, *_OTHERS})
+_UNDERSTOOD = frozenset(
+    {tanh_slope, *PARTS, *VIEWS, *INDEXED, *SEARCHES, *REDUCTIONS, *ROUTINES, *_OTHERS}
+)
 
 
 def ufunc_of(value: Value) -> np.ufunc | None:

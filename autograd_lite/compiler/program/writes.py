@@ -11,7 +11,7 @@ import numpy as np
 from ...ops.indexing import gather, scatter_add, subscript
 from ...ops.shapes import reshape
 from ...ops.values import verify
-from .program import Program, Value
+from .operations import Program, Value
 from .vocabulary import VIEWS, WRITES, copy, is_understood, ufunc_of
 
 SMALLEST_TABLE = 256  # elements; a smaller one is as quickly copied

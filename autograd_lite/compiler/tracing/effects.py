@@ -10,7 +10,7 @@ from ...core import Tensor, topological_order, tree
 from ...core.graph import leads_to_leaf
 from ...core.views import View, base_of
 from ...ops.products import matmul
-from ..program.program import Program, Value
+from ..program.operations import Program, Value
 from .floating import is_finite, with_checks
 from .nesting import flatten
 from .recorder import External, Recorder, Refusal, node_kind

@@ -16,7 +16,7 @@ from ...ops.products import matmul
 from ...ops.reductions import reduce_sum
 from ...ops.shapes import broadcast, concatenate, reshape, transpose
 from ...ops.values import verify
-from ..program.program import Value
+from ..program.operations import Value
 
 # A new object whenever the settings are changed, and far quicker to get than np.geterr().
 current_settings: Callable[[], object] = vars(_ufunc_config)["_extobj_contextvar"].get

@@ -11,7 +11,7 @@ from ...core import Node, Primitive, Snapshot, Tensor, no_grad, observing, wrap
 from ...core.operands import is_blank
 from ...ops.shapes import broadcast, transpose
 from ...transforms.stepping import LoopObserver, Results, Stepper, batchers
-from ..program.program import Program, Value, constant, frozen, several
+from ..program.operations import Program, Value, constant, frozen, several
 from .floating import FALLIBLE, current_settings, is_finite, required
 from .origins import calling_line
 from .stand_in import StandIn, make_plain

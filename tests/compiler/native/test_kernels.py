@@ -15,6 +15,7 @@ from autograd_lite.compiler.native import function, machine
 from autograd_lite.compiler.native.emit import builder
 from autograd_lite.compiler.native.emit.ufuncs import EMITTERS
 from autograd_lite.compiler.native.runtime import door
+from autograd_lite.core import tree
 from tests.compiler.native.targets import TARGETS, assert_native, compiling_for, natively
 from tests.compiler.twins import assert_same, replayed
 
@@ -136,6 +137,18 @@ def _program(moves, seed, state):
     return run
 
 
+def _assert_close(actual, expected, exact):
+    """Within some roundings of each array's own size, however small that is."""
+    for got, wanted, true in zip(
+        *[tree.flatten(x)[0] for x in (actual, expected, exact)], strict=True
+    ):
+        got, wanted, true = got.numpy(), wanted.numpy(), true.numpy()
+        roundings = 64 if wanted.dtype == np.float32 else 5000
+        allowed = roundings * np.finfo(wanted.dtype).eps * abs(true).max(initial=0)
+        allowed += 8 * abs(wanted - true).max(initial=0) + 0.5 * np.finfo(wanted.dtype).eps
+        np.testing.assert_allclose(got, wanted, rtol=0, atol=allowed, strict=True)
+
+
 @given(
     moves=st.lists(st.sampled_from(sorted(MOVES)), min_size=1, max_size=14),
     lengths=st.lists(st.sampled_from(_LENGTHS), min_size=3, max_size=3),
@@ -148,21 +161,32 @@ def _program(moves, seed, state):
 def test_random_programs(moves, lengths, dtype, seed, name, threads, eager_to_slice):
     rows, inner, columns = lengths
 
-    def run(decorate):
+    compiled = []
+
+    def natively_compiled(function):
+        compiled.append(ag.jit(function, strict=True))
+        return compiled[0]
+
+    def run(decorate, working):
         generator = np.random.default_rng(seed)
 
         def draw(*shapes):
-            return [generator.uniform(-1, 1, shape).astype(dtype) for shape in shapes]
+            return [
+                generator.uniform(-1, 1, shape).astype(dtype).astype(working) for shape in shapes
+            ]
 
         state = [ag.tensor(x, requires_grad=True) for x in draw((inner,), (columns, inner))]
         step = decorate(_program(moves, seed, state))
         results = [step(*draw((2, rows, 1), (rows, inner))) for _ in range(3)]
         return results, state, [tensor.grad for tensor in state]
 
-    expected, tolerance = run(lambda f: f), 5000 * np.finfo(dtype).eps
-    assert_same(run(ag.jit(backend="numpy", strict=True)), expected, tolerance)
+    expected = run(lambda f: f, dtype)
+    # Rounding is as large as the terms, which may cancel. Eager code's own error measures that.
+    exact = run(lambda f: f, np.float64) if dtype == np.float32 else expected
+    _assert_close(run(ag.jit(backend="numpy", strict=True), dtype), expected, exact)
     with compiling_for(TARGETS[name], threads, eager_to_slice):
-        assert_same(run(ag.jit(strict=True)), expected, tolerance)
+        _assert_close(run(natively_compiled, dtype), expected, exact)
+    assert_native(compiled[0])
 
 
 @given(

@@ -85,9 +85,9 @@ def exp(x: Vector) -> Vector:
 
 
 def expm1(x: Vector) -> Vector:
-    k, e = _split_exp(_at_least(_at_most(x, 40), -40))
-    scale = _power_of_two(k, x)
-    return (x > 40).select(exp(x), e.times_plus(scale, scale - 1)).intrinsic("copysign", x)
+    k, e = _split_exp(_at_least(_at_most(x, math.log(np.finfo(x.dtype).max) + 0.2), -40))
+    half = _power_of_two(k - 1, x)  # which, unlike 2**k, is finite whenever the result is
+    return (e.times_plus(half, half - 0.5) * 2).intrinsic("copysign", x)
 
 
 def tanh(x: Vector) -> Vector:
@@ -156,6 +156,8 @@ def _precise_log(x: Vector) -> Pair:
 
 def power(x: Vector, y: Vector) -> Vector:
     """exp(y log|x|). That multiplies log's error by hundreds, so log has twice the precision."""
+    if x.lanes <= 2:
+        return libm("pow", x, y)
     size = x.intrinsic("fabs")
     if _is_single(x):
         result = exp(y.astype(_DOUBLE) * log(size.astype(_DOUBLE))).astype(x.dtype)

@@ -9,7 +9,7 @@ import math
 import operator
 from collections.abc import Hashable
 
-from ...program.program import frozen
+from ...program.operations import frozen
 from ..arrays import ALIGNMENT
 from ..machine import Target
 from ..passes.kernels import TINY, Buffer, Kernel, Nest, Nesting, Product, Routine

@@ -15,8 +15,16 @@ from ....ops.reductions import reduce_min, reduce_sum
 from ....ops.shapes import concatenate
 from ....ops.values import verify
 from ...program.nested import Calls, Loop, nested_in
-from ...program.program import Program, Value
-from ...program.vocabulary import INDEXED, REDUCTIONS, SEARCHES, copy, is_elementwise
+from ...program.operations import Program, Value
+from ...program.vocabulary import (
+    INDEXED,
+    REDUCTIONS,
+    SEARCHES,
+    copy,
+    is_elementwise,
+    tanh_slope,
+    ufunc_of,
+)
 from ...program.windows import read_window, write_window
 from .layouts import Layouts, indexed_axes
 from .lowering import Lowering
@@ -26,7 +34,7 @@ from .routines import LOWERINGS, lower_slogdet
 
 def decompose(program: Program) -> tuple[Program, list[Any]]:
     """Each output gets memory of its own. Constant arrays become further inputs, returned too."""
-    program = _Decomposer().run(program)
+    program = _Decomposer(program).run(program)
     layouts, taken, outputs = Layouts(), set(), []
     for output in program.outputs:
         base = layouts[output].base
@@ -53,8 +61,14 @@ def decompose(program: Program) -> tuple[Program, list[Any]]:
 
 
 class _Decomposer(Lowering):
+    def __init__(self, program: Program) -> None:
+        super().__init__()
+        self._has_slopes = any(value.primitive is tanh_slope for value in program.operations)
+
     def rewrite(self, value: Value) -> Value:
         kind, args = value.primitive, value.args
+        if kind is tanh_slope or (self._has_slopes and ufunc_of(value) is np.tanh):
+            return self._tanh_and_slope(self.cast(args[0], value.dtype))[kind is tanh_slope]
         if kind is verify:
             self.check(args[0])
             return args[0]
@@ -83,6 +97,16 @@ class _Decomposer(Lowering):
         ):
             return self._product_as_sum(value)
         return self.add(value)
+
+    def _tanh_and_slope(self, x: Value) -> tuple[Value, Value]:
+        """Both from one exponential. 1 - tanh(x)**2 would lose the slope's tails."""
+        apply, (half, one, two) = self.apply, (self.number(n, x.dtype) for n in (0.5, 1, 2))
+        growth = apply(np.expm1, apply(np.multiply, apply(np.absolute, x), two))
+        gap = apply(np.divide, two, apply(np.add, growth, two))  # 1 - |tanh(x)|
+        near_zero = apply(np.multiply, apply(np.multiply, growth, half), gap)
+        choices = [apply(np.less, growth, two), near_zero, apply(np.subtract, one, gap)]
+        size = self.make(where, choices, x.shape, x.dtype)
+        return apply(np.copysign, size, x), apply(np.multiply, gap, apply(np.subtract, two, gap))
 
     def _product_as_sum(self, value: Value) -> Value:
         """With a vector for an operand there is nothing to reuse, and a plain loop can fuse."""

@@ -12,7 +12,7 @@ from ....ops.indices import ARRAY
 from ....ops.products import matmul
 from ....ops.shapes import concatenate, reshape
 from ...program.nested import Loop, Nested, nested_in
-from ...program.program import Program, Value, pick
+from ...program.operations import Program, Value, pick
 from ...program.rewriting import squeezed
 from ...program.vocabulary import REDUCTIONS, VIEWS, WRITES, copy, is_elementwise, scatter_onto
 from ...program.windows import contiguous_strides, read_window, write_window
@@ -231,12 +231,14 @@ class _Fuser:
             yield self._scatter(args[1], *_place(value, result, args[2:]), adds=adds)
         else:
             assert kind is scatter_add
-            zero = Step("number", (0,), value.dtype)
-            yield Nest(value.shape, [], [self._access(result, value.shape)], [zero], [Store(0)])
-            arrays = iter(args[len(value.params["templates"]) :])
-            for part, template in zip(args, value.params["templates"], strict=False):
+            templates, adds = value.params["templates"], not _covers_once(value)
+            if adds:
+                zero = Step("number", (0,), value.dtype)
+                yield Nest(value.shape, [], [self._access(result, value.shape)], [zero], [Store(0)])
+            arrays = iter(args[len(templates) :])
+            for part, template in zip(args, templates, strict=False):
                 own = list(itertools.islice(arrays, template.count(ARRAY)))
-                yield self._scatter(part, *indexed(result, template, own), adds=True)
+                yield self._scatter(part, *indexed(result, template, own), adds=adds)
 
     def _nesting(self, value: Value, nested: Nested, args: list[Layout]) -> Iterator[Kernel]:
         """An access's one stride is how far it moves from one step of a loop to the next."""
@@ -267,6 +269,17 @@ class _Fuser:
         nest.reads += [self._access(array, place.shape) for array, _, _ in lookups]
         nest.lookups = tuple([Lookup(1 + i, n, stride) for i, (_, n, stride) in enumerate(lookups)])
         return nest
+
+
+def _covers_once(scatter: Value) -> bool:
+    """Whether each element gets exactly one value, as in the gradient of `np.split`."""
+    templates = scatter.params["templates"]
+    if len(scatter.args) > len(templates) or sum(x.size for x in scatter.args) != scatter.size:
+        return False
+    counts = np.zeros(scatter.shape, np.uint16)
+    for template in templates:
+        counts[template] += 1
+    return bool(np.all(counts == 1))
 
 
 def _place(value: Value, table: Layout, arrays: list[Layout]) -> tuple[Layout, list[Indices]]:

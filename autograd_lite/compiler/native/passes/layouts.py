@@ -8,7 +8,7 @@ import numpy as np
 from ....ops.indexing import subscript
 from ....ops.indices import ARRAY, Template
 from ....ops.shapes import reshape
-from ...program.program import Value
+from ...program.operations import Value
 from ...program.vocabulary import VIEWS
 from ...program.windows import Window, contiguous_strides, viewed
 

@@ -10,7 +10,7 @@ from ....ops.indexing import subscript
 from ....ops.indices import Template
 from ....ops.shapes import reshape
 from ...program.nested import Nested
-from ...program.program import Program, Value
+from ...program.operations import Program, Value
 from ...program.rewriting import Rewriter
 from ...program.vocabulary import copy
 from ...program.writes import read_before_writing

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...program.nested import Block, Calls, Loop, Nested, Run
-from ...program.program import Program, Value
+from ...program.operations import Program, Value
 from ..arrays import ALIGNMENT
 from .lowering import Lowering
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from ...program.nested import Block, Loop
-from ...program.program import Program
+from ...program.operations import Program
 from ..machine import Target
 from .fuse import fuse
 from .kernels import Nesting

@@ -14,7 +14,7 @@ from ....ops import determinants, linalg, scans, sorting
 from ....ops.elementwise import where
 from ....ops.reductions import reduce_max, reduce_prod, reduce_sum
 from ....ops.shapes import concatenate
-from ...program.program import Value
+from ...program.operations import Value
 from ..runtime.sorting import is_available
 from .lowering import Lowering
 

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import llvmlite.binding as llvm
 import numpy as np
 
+from ....core import ownership
 from .. import machine
 from ..emit.builder import (
     ADDRESS,
@@ -30,8 +31,6 @@ from ..emit.builder import (
 )
 from ..emit.plans import RUN_ON_THREADS
 from .pool import SLOTS, SLOTS_BYTES, emit_pool
-
-SUPPORTED = object.__basicsize__ == 16  # 64-bit CPython, with its interpreter lock
 
 # Byte offsets in PyObject and PyArrayObject, and flag bits; all part of their stable interfaces.
 _REFERENCES, _TYPE, _DATA, _NDIM, _SHAPE, _BASE, _DTYPE, _FLAGS = 0, 8, 16, 24, 32, 48, 56, 64
@@ -212,14 +211,15 @@ def _emit_accepts(module: Module) -> str:
             elements.get() * (Pointer(_field(array, _SHAPE, ADDRESS), INDEX) + axis).load()
         )
     require(elements.get().equal(step.equal(0).select(size, size * steps)))
-    with code.when(exclusive.equal(1)):
-        require(_field(array, _REFERENCES, INT).equal(2))  # its Tensor, and this call
+    own_count, base_count = ownership.NATIVE_COUNTS or (0, 0)
+    with code.when(exclusive.equal(1)):  # as `ownership.is_private`
+        require(_field(array, _REFERENCES, INT).equal(own_count))
         with code.when((flags & _OWNS_DATA).equal(0)):
             base = _field(array, _BASE, ADDRESS)
             require(base.not_equal(0))
             require(_field(base, _TYPE, INDEX).equal(ndarray))
             require(
-                _field(base, _REFERENCES, INT).equal(1)
+                _field(base, _REFERENCES, INT).equal(base_count)
                 & (_field(base, _FLAGS, INT) & _OWNS_DATA).not_equal(0)
             )
     code.ret(code.constant(True, BOOL))

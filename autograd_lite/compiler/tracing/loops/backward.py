@@ -27,7 +27,7 @@ from ....core.tensor import saved_constants, saved_tensors
 from ....transforms.stepping import Results, Step, Stepper
 from ....transforms.trace import array_of
 from ...program.nested import Loop
-from ...program.program import Value
+from ...program.operations import Value
 from ...program.replay import Replay, differentiably
 
 Shape = tuple[int, ...]

@@ -23,7 +23,7 @@ from ....transforms.stepping import (
 )
 from ....transforms.trace import array_of, is_plain
 from ...program.nested import Loop
-from ...program.program import Program
+from ...program.operations import Program
 from ..recorder import Recorder, Refusal, StateWatcher
 from ..stand_in import make_plain
 from .operation import loop_operation

@@ -13,8 +13,9 @@ from ....core import Family, Primitive, masks
 from ....ops.families import Batch, whole
 from ....transforms.batching import run_batched
 from ....transforms.stepping import Results, Step, Stepper, keeping_finished
+from ...native.support import why_not_native
 from ...program.nested import Loop, nested_in, with_results
-from ...program.program import Program, Value
+from ...program.operations import Program, Value
 from ...program.replay import Replay, differentiably
 from ...program.simplify import simplify
 from ...program.vocabulary import may_raise
@@ -45,10 +46,10 @@ def _forward(*arrays: Any, nested: Loop, common: int) -> tuple[Any, ...]:
     operations = with_results(nested, inputs, nested.results)
     with _unwatched():
         program = simplify(Program(inputs, operations, operations[1:]))
-        if nested.length > _LONGEST_REPLAYED:
+        if nested.length > _LONGEST_REPLAYED and not why_not_native(program):
             from ...native import function  # late, because LLVM is slow to import
 
-            if not function.why_not(program) and function.is_all_native(program):
+            if function.is_all_native(program):
                 with contextlib.suppress(ValueError):  # a failed check, which the replay explains
                     return tuple(function.NativeFunction(program, {}, set())(*arrays))
         return tuple(Replay(program)(arrays))

@@ -1,0 +1,112 @@
+"""Each pass from a simplified program to a plan, on small programs."""
+
+import numpy as np
+import pytest
+
+import autograd_lite as ag
+from autograd_lite.compiler.native.passes.decompose import decompose
+from autograd_lite.compiler.native.passes.fuse import fuse
+from autograd_lite.compiler.native.passes.kernels import Product
+from autograd_lite.compiler.native.passes.layouts import Layouts
+from autograd_lite.compiler.native.passes.planning import planned
+from autograd_lite.compiler.native.passes.schedule import schedule
+from autograd_lite.compiler.program.replay import Replay
+from autograd_lite.compiler.program.simplify import simplify
+from tests.compiler.native.targets import TARGETS
+from tests.compiler.program.programs import names, recorded
+
+X = np.random.default_rng(0).normal(size=(3, 4))
+WIDE = TARGETS["wide"]
+
+
+def _decomposed(function, *arrays):
+    return decompose(simplify(recorded(function, *arrays)))[0]
+
+
+def _kernels(function, *arrays):
+    return list(map(str, fuse(_decomposed(function, *arrays)).kernels))
+
+
+@pytest.mark.parametrize(
+    ("function", "gone", "made"),
+    [
+        (lambda x: x @ x[0], "matmul", "sum"),
+        (lambda x: x.argmax(1), "argmax", "min"),
+        (lambda x: x[(x[:, 0] > 0).astype(int)], "check", "require"),
+        (lambda x: x.T.ravel(), "check", "copy"),
+        (ag.grad(lambda x: np.tanh(x).sum()), "tanh", "expm1"),
+    ],
+)
+def test_decompose_keeps_the_values(function, gone, made):
+    program, constants = decompose(simplify(recorded(function, X)))
+    assert gone not in names(program) and made in names(program)
+    np.testing.assert_allclose(Replay(program)([X, *constants])[0], function(X), 1e-14)
+
+
+def test_decompose_gives_each_output_memory_of_its_own():
+    assert names(_decomposed(lambda x: (x, -x, -x), X)) == ["negative", "copy", "copy"]
+
+
+def test_a_layout_is_that_of_numpys_view():
+    program = recorded(lambda x: x.T[::-2, 1:], X)
+    layout, view = Layouts()[program.outputs[0]], X.T[::-2, 1:]
+    assert layout.base is program.inputs[0] and X.flat[layout.offset] == view[0, 0]
+    assert [8 * stride for stride in layout.strides] == list(view.strides)
+
+
+def test_fuse_joins_maps_with_their_reductions_and_reads_views_in_place():
+    assert _kernels(lambda x: np.exp(x.T[1:] * 2).sum(0), X) == [
+        "loop [3, 3]: multiply, exp, add.reduce"
+    ]
+
+
+def test_fuse_ends_a_kernel_where_a_total_is_needed():
+    assert _kernels(lambda x: np.exp(x) / np.exp(x).sum(), X) == [
+        "loop [3, 4]: exp, add.reduce",
+        "loop [3, 4]: divide",
+    ]
+
+
+def _stages(function, *shapes, threads=2):
+    return schedule(fuse(_decomposed(function, *shapes)), {}, WIDE, threads)
+
+
+def test_schedule_takes_slices_of_rows_through_a_chain_of_kernels():
+    (stage,) = _stages(lambda x, w: np.tanh(np.tanh(x @ w) @ w), (4000, 64), (64, 64))
+    assert [isinstance(kernel, Product) for kernel in stage.axes] == [True, False, True, False]
+    assert stage.threads == 2 and stage.slice < stage.rows / 2
+
+
+def test_schedule_ends_a_stage_before_a_kernel_that_needs_other_rows():
+    stages = _stages(lambda x: np.exp(x)[::-1] + 1, (4000, 64))
+    assert [len(stage.axes) for stage in stages] == [1, 1]
+
+
+def test_schedule_leaves_little_work_to_one_thread():
+    assert [stage.threads for stage in _stages(np.exp, (100,), threads=8)] == [1]
+
+
+def test_memory_is_used_again():
+    def chain(x):
+        for _ in range(20):
+            x = np.exp(x)[::-1] / 9
+        return x
+
+    assert planned(_decomposed(chain, (1000,)), {}, (), WIDE, 1).arena_bytes <= 2 * 8000
+
+
+def _checked(x):
+    new = x + 1
+    ag.check(new > 0, "negative")
+    return new
+
+
+@pytest.mark.parametrize(
+    ("update", "in_place"),
+    [(lambda x: x + 1, True), (lambda x: x[::-1] + 1, False), (_checked, False)],
+)
+def test_state_is_updated_in_place_only_where_that_is_safe(update, in_place):
+    plan = planned(_decomposed(update, (1000,)), {0: 0}, {0}, WIDE, 1)
+    assert (plan.arena_bytes == 0) == in_place
+    early = [x for stage in plan.stages[: plan.gate] for k in stage.axes for x in k.writes]
+    assert all(access.buffer.argument is None for access in early)
