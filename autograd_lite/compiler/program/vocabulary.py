@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from ...core import Primitive
-from ...ops import determinants, linalg, scans, sorting
+from ...ops import determinants, elementwise, linalg, scans, sorting
 from ...ops.complex_numbers import from_parts, imaginary_part, real_part
-from ...ops.elementwise import _tanh_slope as tanh_slope
 from ...ops.elementwise import cast, detach, where
 from ...ops.indexing import gather, scatter_add, scatter_set, subscript
 from ...ops.indices import Template, fill
@@ -56,6 +55,7 @@ WRITES: dict[Primitive | None, Callable[..., Any]] = {
 }
 """They give their first argument with a part changed. Each has a function that does so in place."""
 
+tanh_slope = elementwise._tanh_slope
 VIEWS = frozenset({reshape, transpose, broadcast, subscript})
 INDEXED = frozenset({gather, scatter_add, scatter_set, scatter_onto})
 SEARCHES = {reduce_argmax: reduce_max, reduce_argmin: reduce_min}

@@ -1,5 +1,6 @@
 """n writes into a table cost O(n), and never show in an earlier state of the table."""
 
+import re
 import tracemalloc
 
 import numpy as np
@@ -84,8 +85,9 @@ def test_a_loop_writes_into_its_carry_in_place(backend):
     table = np.zeros((400, 500))
     result, jitted = replayed(function, table, backend=backend)
     assert result[:, 0].tolist() == list(range(400)) and not table.any()
-    kernels = jitted.explain().partition("Native code")[2].splitlines()
-    assert not any(line.startswith("    loop [400, 500]") for line in kernels)  # inside the loop
+    if backend == "native":
+        body = re.findall(r"steps.*\n((?:    .*\n)+)", jitted.explain())[-1]
+        assert "index" in body and "[400, 500]" not in body
     tracemalloc.start()
     try:
         jitted(table)
