@@ -7,9 +7,11 @@ shape, except that a column (n, 1) and a vector (n,) are compared row by row.
 
 import math
 import operator
+from collections.abc import Iterable
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 import autograd_lite as ag
 
@@ -22,8 +24,12 @@ Reduction = Literal["mean", "sum", "none"]
 
 
 def squared_error(
-    prediction: Any, target: Any, reduction: Reduction = "mean", *, sample_weight: Any = None
-) -> Any:
+    prediction: ArrayLike,
+    target: ArrayLike,
+    reduction: Reduction = "mean",
+    *,
+    sample_weight: ArrayLike | None = None,
+) -> ag.Tensor:
     """½ Σ (prediction - target)², summed over each sample's outputs.
 
     >>> nn.losses.squared_error([[1.0, 2.0]], [[0.0, 0.0]])
@@ -33,75 +39,87 @@ def squared_error(
 
 
 def mse(
-    prediction: Any, target: Any, reduction: Reduction = "mean", *, sample_weight: Any = None
-) -> Any:
+    prediction: ArrayLike,
+    target: ArrayLike,
+    reduction: Reduction = "mean",
+    *,
+    sample_weight: ArrayLike | None = None,
+) -> ag.Tensor:
     """(prediction - target)², averaged over each sample's outputs.
 
     >>> nn.losses.mse([[1.0], [3.0]], [0.0, 0.0], "none")
     tensor([1., 9.])
     """
-    prediction, target = _matched(prediction, target)
-    scale = 1 / math.prod(prediction.shape[1:])
-    return _squares(prediction, target, scale, reduction, sample_weight)
+    outputs, wanted = _matched(prediction, target)
+    scale = 1 / math.prod(outputs.shape[1:])
+    return _squares(outputs, wanted, scale, reduction, sample_weight)
 
 
 def mae(
-    prediction: Any, target: Any, reduction: Reduction = "mean", *, sample_weight: Any = None
-) -> Any:
+    prediction: ArrayLike,
+    target: ArrayLike,
+    reduction: Reduction = "mean",
+    *,
+    sample_weight: ArrayLike | None = None,
+) -> ag.Tensor:
     """|prediction - target|, averaged over each sample's outputs."""
-    prediction, target = _matched(prediction, target)
-    return _average(np.abs(prediction - target), reduction, sample_weight)
+    outputs, wanted = _matched(prediction, target)
+    return _average(np.abs(outputs - wanted), reduction, sample_weight)
 
 
 def huber(
-    prediction: Any,
-    target: Any,
+    prediction: ArrayLike,
+    target: ArrayLike,
     reduction: Reduction = "mean",
     *,
     delta: float = 1.0,
-    sample_weight: Any = None,
-) -> Any:
+    sample_weight: ArrayLike | None = None,
+) -> ag.Tensor:
     """½ error² up to |error| = `delta` and linear beyond, averaged over each sample's outputs."""
-    prediction, target = _matched(prediction, target)
-    delta, error = within(delta, "delta"), prediction - target
+    outputs, wanted = _matched(prediction, target)
+    delta, error = within(delta, "delta"), outputs - wanted
     slope = np.clip(error, -delta, delta)
     return _average(slope * (error - 0.5 * slope), reduction, sample_weight)
 
 
 def quantile(
-    prediction: Any,
-    target: Any,
+    prediction: ArrayLike,
+    target: ArrayLike,
     reduction: Reduction = "mean",
     *,
     q: float = 0.5,
-    sample_weight: Any = None,
-) -> Any:
+    sample_weight: ArrayLike | None = None,
+) -> ag.Tensor:
     """The pinball loss, least at the target's `q` quantile, averaged over each sample's outputs."""
-    prediction, target = _matched(prediction, target)
-    q, shortfall = within(q, "q", 0, 1), target - prediction
+    outputs, wanted = _matched(prediction, target)
+    q, shortfall = within(q, "q", 0, 1), wanted - outputs
     return _average(np.maximum(q * shortfall, (q - 1) * shortfall), reduction, sample_weight)
 
 
 def hinge(
-    prediction: Any, target: Any, reduction: Reduction = "mean", *, sample_weight: Any = None
-) -> Any:
+    prediction: ArrayLike,
+    target: ArrayLike,
+    reduction: Reduction = "mean",
+    *,
+    sample_weight: ArrayLike | None = None,
+) -> ag.Tensor:
     """max(0, 1 - target * prediction), averaged over outputs. A target is 1, or else -1 or 0."""
-    prediction, target = _matched(prediction, target)
-    valid = (target == 1) | (target == 0) | (target == -1)
-    ag.check(valid, "A hinge label is 1 for one class and -1 or 0 for the other, not {}.", target)
-    margin = np.where(target == 1, prediction, -prediction)
+    outputs, wanted = _matched(prediction, target)
+    valid = (wanted == 1) | (wanted == 0) | (wanted == -1)
+    ag.check(valid, "A hinge label is 1 for one class and -1 or 0 for the other, not {}.", wanted)
+    margin = select(wanted == 1, outputs, -outputs)
     return _average(ag.relu(1 - margin), reduction, sample_weight)
 
 
 def binary_cross_entropy_with_logits(
-    prediction: Any,
-    target: Any,
+    prediction: ArrayLike,
+    target: ArrayLike,
     reduction: Reduction = "mean",
     *,
-    pos_weight: Any = None,
+    pos_weight: ArrayLike | None = None,
     label_smoothing: float = 0.0,
-    sample_weight: Any = None,
-) -> Any:
+    sample_weight: ArrayLike | None = None,
+) -> ag.Tensor:
     """-t log p - (1 - t) log(1 - p) with p = sigmoid(prediction), averaged over outputs.
 
     Leave the sigmoid out of the model: a probability that has rounded to 0 or 1 has lost its
@@ -110,27 +128,27 @@ def binary_cross_entropy_with_logits(
     >>> nn.losses.binary_cross_entropy_with_logits([60.0], [0])
     tensor(60.)
     """
-    logits, target = _matched(prediction, target)
-    valid = (target >= -_SLACK) & (target <= 1 + _SLACK)
-    ag.check(valid, "A binary label is out of range: it must be from 0 to 1, not {}.", target)
-    positive = target = _smoothed(target, label_smoothing, 2)
+    logits, wanted = _matched(prediction, target)
+    valid = (wanted >= -_SLACK) & (wanted <= 1 + _SLACK)
+    ag.check(valid, "A binary label is out of range: it must be from 0 to 1, not {}.", wanted)
+    positive = wanted = _smoothed(wanted, label_smoothing, 2)
     if pos_weight is not None:
         outputs = logits.shape[1:] if np.size(pos_weight) > 1 else np.shape(pos_weight)
-        positive = target * _weights(pos_weight, outputs, logits, "pos_weight").squeeze()
-    terms = _times(positive, ag.softplus(-logits)) + _times(1 - target, ag.softplus(logits))
+        positive = wanted * _weights(pos_weight, outputs, logits, "pos_weight").squeeze()
+    terms = _times(positive, ag.softplus(-logits)) + _times(1 - wanted, ag.softplus(logits))
     return _average(terms, reduction, sample_weight)
 
 
 def cross_entropy(
-    prediction: Any,
-    target: Any,
+    prediction: ArrayLike,
+    target: ArrayLike,
     reduction: Reduction = "mean",
     *,
-    class_weight: Any = None,
+    class_weight: ArrayLike | None = None,
     ignore_index: int | None = None,
     label_smoothing: float = 0.0,
-    sample_weight: Any = None,
-) -> Any:
+    sample_weight: ArrayLike | None = None,
+) -> ag.Tensor:
     """-Σ t log softmax(prediction), for logits of shape (..., classes).
 
     The target is class indices of shape (...), or one-hot or probability rows of the logits'
@@ -143,20 +161,16 @@ def cross_entropy(
     counted = None
     if ignore_index is not None:
         prediction, target, counted = _without(ignore_index, _as_float(prediction), target)
-    logits, target = _distributions(prediction, target)
-    plain = class_weight is None and sample_weight is None and label_smoothing == 0
-    if (
-        plain
-        and counted is None
-        and target.dtype == bool
-        and (rows := _divisor(logits.shape[:-1], reduction))
-    ):
-        return _total_cross_entropy(logits, target, scale=1 / rows)
-    target, classes = as_real(target, logits.dtype), logits.shape[-1]
-    wanted, shares = _smoothed(target, label_smoothing, classes), None
+    logits, truth = _distributions(prediction, target)
+    plain = class_weight is None and sample_weight is None and counted is None
+    plain = plain and label_smoothing == 0 and truth.dtype == bool
+    if plain and (rows := _divisor(logits.shape[:-1], reduction)):
+        return ag.astensor(_total_cross_entropy(logits, truth, scale=1 / rows))
+    truth, classes = as_real(truth, logits.dtype), logits.shape[-1]
+    wanted, shares = _smoothed(truth, label_smoothing, classes), None
     if class_weight is not None:
-        class_weight = _weights(class_weight, (classes,), logits, "class_weight")
-        wanted, shares = wanted * class_weight, (target * class_weight).sum(-1)
+        each = _weights(class_weight, (classes,), logits, "class_weight")
+        wanted, shares = wanted * each, (truth * each).sum(-1)
     values = _times(wanted, -ag.log_softmax(logits)).sum(-1)
     if counted is not None:
         values, shares = values * counted, counted if shares is None else shares * counted
@@ -164,16 +178,20 @@ def cross_entropy(
 
 
 def kl_divergence(
-    prediction: Any, target: Any, reduction: Reduction = "mean", *, sample_weight: Any = None
-) -> Any:
+    prediction: ArrayLike,
+    target: ArrayLike,
+    reduction: Reduction = "mean",
+    *,
+    sample_weight: ArrayLike | None = None,
+) -> ag.Tensor:
     """Σ t (log t - log softmax(prediction)), for logits or log-probabilities (..., classes)."""
-    logits, target = _distributions(prediction, target)
-    target = as_real(target, logits.dtype)
-    log_ratio = np.log(np.where(target > 0, target, 1)) - ag.log_softmax(logits)
-    return _reduce(_times(target, log_ratio).sum(-1), reduction, sample_weight)
+    logits, wanted = _distributions(prediction, target)
+    wanted = as_real(wanted, logits.dtype)
+    log_ratio = np.log(np.where(wanted > 0, wanted, 1)) - ag.log_softmax(logits)
+    return _reduce(_times(wanted, log_ratio).sum(-1), reduction, sample_weight)
 
 
-def l2_penalty(model: Any, lam: Any) -> Any:
+def l2_penalty(model: Module | Iterable[ag.Tensor], lam: float | ag.Tensor) -> ag.Tensor:
     """lam/2 Σ W² over the weights (two axes or more) of a module or a list, never the biases.
 
     >>> nn.losses.l2_penalty([nn.Parameter([[3.0, 4.0]]), nn.Parameter([9.0])], 2.0)
@@ -183,7 +201,8 @@ def l2_penalty(model: Any, lam: Any) -> Any:
     squares = [np.square(weight).sum() for weight in parameters if weight.ndim >= 2]
     if not squares:
         return ag.tensor(0.0, dtype=np.float32)
-    return sum(squares[1:], squares[0]) * ag.astensor(lam / 2, squares[0].dtype)
+    total: ag.Tensor = sum(squares[1:], squares[0])
+    return total * ag.astensor(lam / 2, total.dtype)
 
 
 # Shapes, weights and reductions, for every loss
@@ -291,7 +310,7 @@ def _divisor(samples: tuple[int, ...], reduction: str) -> int:
     return int(reduction == "sum")
 
 
-def _reduce(values: Any, reduction: str, sample_weight: Any, shares: Any = None) -> Any:
+def _reduce(values: Any, reduction: str, sample_weight: Any, shares: Any = None) -> ag.Tensor:
     """Combine one value per sample. `shares` are weights that the values already include."""
     divisor: Any = _divisor(values.shape, reduction)
     if sample_weight is not None:
@@ -304,17 +323,17 @@ def _reduce(values: Any, reduction: str, sample_weight: Any, shares: Any = None)
     if reduction == "mean" and shares is not None:
         total = shares.sum()
         divisor = np.where(total > 0, total, 1)
-    return values if reduction == "none" else values.sum() / divisor
+    return ag.astensor(values if reduction == "none" else values.sum() / divisor)
 
 
-def _average(terms: Any, reduction: str, sample_weight: Any) -> Any:
+def _average(terms: Any, reduction: str, sample_weight: Any) -> ag.Tensor:
     values = terms.mean(tuple(range(1, terms.ndim))) if terms.ndim > 1 else terms
     return _reduce(values, reduction, sample_weight)
 
 
-def _squares(prediction: Any, target: Any, scale: float, reduction: str, weight: Any) -> Any:
+def _squares(prediction: Any, target: Any, scale: float, reduction: str, weight: Any) -> ag.Tensor:
     if weight is None and (rows := _divisor(prediction.shape[:1], reduction)):
-        return _total_squares(prediction, target, scale=scale / rows)
+        return ag.astensor(_total_squares(prediction, target, scale=scale / rows))
     values = np.square(prediction - target).sum(tuple(range(1, prediction.ndim)))
     return _reduce(values * scale, reduction, weight)
 

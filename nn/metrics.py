@@ -1,14 +1,14 @@
 """Metrics for `nn.fit`: any function of a prediction and a target, as ndarrays, to a number."""
 
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .state import as_array
 
 
-def accuracy(prediction: Any, target: Any, *, ignore_index: int | None = None) -> float:
+def accuracy(prediction: ArrayLike, target: ArrayLike, *, ignore_index: int | None = None) -> float:
     """The share of samples whose largest logit is at their label, or at their one-hot row's 1.
 
     With one logit per sample, the class is 1 above zero, and 0 (or -1) elsewhere. Samples whose

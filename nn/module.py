@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 import autograd_lite as ag
 
@@ -24,7 +25,9 @@ class Parameter(ag.Tensor):
 
     __slots__ = ()
 
-    def __init__(self, data: Any, requires_grad: bool = True, dtype: Any = None) -> None:
+    def __init__(
+        self, data: ArrayLike, requires_grad: bool = True, dtype: DTypeLike | None = None
+    ) -> None:
         super().__init__(data.detach() if isinstance(data, ag.Tensor) else data, True, dtype)
         self.requires_grad = requires_grad
 
@@ -46,6 +49,12 @@ class Module(Holder):
     """
 
     _training = True
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if isinstance(vars(cls).get("training"), bool):  # which would hide the property
+            cls._training = vars(cls)["training"]
+            del cls.training
 
     def forward(self, *inputs: Any, **options: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} needs a method forward(self, x).")
@@ -112,12 +121,12 @@ class Module(Holder):
             parameter.grad = None
         return self
 
-    def _stored(self) -> dict[str, ag.Tensor | Array]:
+    def _stored_values(self) -> dict[str, ag.Tensor | Array]:
         return {name: item for name, item in walk(self) if _is_stored(item)}
 
     def state_dict(self) -> State:
         """A copy of every tensor and array, by name. Later training does not change it."""
-        return values_of(self._stored())
+        return values_of(self._stored_values())
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> Skipped | None:
         """Copy all of `state` into the model, or raise with every mismatch and change nothing.
@@ -127,15 +136,15 @@ class Module(Holder):
         >>> nn.Linear(2, 1).load_state_dict({"weight": [[1.0, 2.0]]}, strict=False)
         Skipped(missing_keys=['bias'], unexpected_keys=[], mismatched_keys=[])
         """
-        problems = self._mismatches(state, lenient=strict)
+        problems = self._state_mismatches(state, lenient=strict)
         if strict:
             refuse(problems, "The state")
-        self._take({name: value for name, value in state.items() if name not in problems})
+        self._take_state({name: value for name, value in state.items() if name not in problems})
         return None if strict else Skipped.of(problems)
 
-    def _mismatches(self, state: Mapping[str, Any], lenient: bool) -> Problems:
+    def _state_mismatches(self, state: Mapping[str, Any], lenient: bool) -> Problems:
         """If `lenient`, the state may be PyTorch's or release 0.1.0's, which have no ndarrays."""
-        held = self._stored()
+        held = self._stored_values()
         problems = mismatches(held, state)
         for name in list(problems):
             if name.endswith("num_batches_tracked") and name not in held:
@@ -152,10 +161,10 @@ class Module(Holder):
             return {}
         return problems
 
-    def _take(self, state: Mapping[str, Any]) -> None:
+    def _take_state(self, state: Mapping[str, Any]) -> None:
         """An ndarray is replaced and not overwritten, since the user may hold it too."""
         arrays = {}
-        for name, old in self._stored().items():
+        for name, old in self._stored_values().items():
             if name in state and isinstance(old, ag.Tensor):
                 old.assign(state[name])
             elif name in state and not np.array_equal(new := as_array(state[name]), old):
@@ -165,7 +174,7 @@ class Module(Holder):
         if arrays:
             replace_members(self.modules(), arrays)
 
-    def _settings(self) -> dict[str, Any]:
+    def _layer_arguments(self) -> dict[str, Any]:
         """The arguments that build a layer of ours again, apart from its values and dtype."""
         return {}
 

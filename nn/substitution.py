@@ -24,7 +24,7 @@ def call(model: Module, parameters: Mapping[str, Any], *inputs: Any, **options: 
     >>> ag.grad(total)(model.state_dict())["weight"]
     array([[3., 4.]], dtype=float32)
     """
-    held, substitutes = model._stored(), {}
+    held, substitutes = model._stored_values(), {}
     for name, value in dict(parameters).items():
         if name not in held:
             raise ValueError(f"The model has no {name!r}. It has {', '.join(held)}.")

@@ -57,7 +57,7 @@ def _described(part: Any, keys: dict[int, str], numbers: dict[int, int]) -> Node
         node: Node = {"class": name, "layers": [_described(layer, keys, numbers) for layer in part]}
     elif _LAYERS.get(name) is type(part):
         tensors = [keys[id(tensor)] for _, tensor in part.named_tensors()]
-        node = {"class": name, "settings": part._settings(), "tensors": tensors}
+        node = {"class": name, "settings": part._layer_arguments(), "tensors": tensors}
     else:
         for known, function in _FUNCTIONS.items():
             if part is function:

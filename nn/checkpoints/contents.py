@@ -64,8 +64,8 @@ def save(
 
 
 def _model_record(model: Module, keys: dict[int, str]) -> Record:
-    modules, stored = model.named_modules(), model._stored()
-    own = {k: values.attributes_of(v, [*v._settings(), "_training"]) for k, v in modules}
+    modules, stored = model.named_modules(), model._stored_values()
+    own = {k: values.attributes_of(v, [*v._layer_arguments(), "_training"]) for k, v in modules}
     generators = draws.generators(model)
     return {
         "architecture": architecture.describe(model, keys),
@@ -199,9 +199,11 @@ class _Plan:
             owner, _, attribute = key.rpartition(".")
             if owner in modules and values.is_free(modules[owner], attribute):
                 self._later(vars(modules[owner]).update, {attribute: state.pop(key)})
-        problems = model._mismatches(state, lenient=self._strict and not record)
+        problems = model._state_mismatches(state, lenient=self._strict and not record)
         self.problems |= _prefixed(_model_prefix(name), problems)
-        self.steps.insert(0, lambda: model._take({k: state[k] for k in state.keys() - problems}))
+        self.steps.insert(
+            0, lambda: model._take_state({k: state[k] for k in state.keys() - problems})
+        )
         if problems or not record:  # with other shapes, a number such as a width would be wrong
             return
         for owner in modules.keys() & record["attributes"].keys():

@@ -59,7 +59,7 @@ class LeakyReLU(Module):
     def forward(self, x: Any) -> Any:
         return select(x > 0, x, self.negative_slope * x)
 
-    def _settings(self) -> dict[str, Any]:
+    def _layer_arguments(self) -> dict[str, Any]:
         return {"negative_slope": self.negative_slope}
 
     def _describe(self) -> str:
@@ -76,7 +76,7 @@ class ELU(Module):
         positive = x > 0
         return select(positive, x, self.alpha * np.expm1(select(positive, 0, x)))
 
-    def _settings(self) -> dict[str, Any]:
+    def _layer_arguments(self) -> dict[str, Any]:
         return {"alpha": self.alpha}
 
     def _describe(self) -> str:

@@ -124,7 +124,7 @@ class MultiheadAttention(Module):
         parts = [affine(*each) for each in zip(inputs, weights, biases, strict=True)]
         return [part.reshape(*part.shape[:2], *heads).swapaxes(1, 2) for part in parts]
 
-    def _settings(self) -> dict[str, Any]:
+    def _layer_arguments(self) -> dict[str, Any]:
         names = "embed_dim num_heads dropout kdim vdim batch_first"
         bias = self.in_proj_bias is not None
         return {name: vars(self)[name] for name in names.split()} | {"bias": bias}

@@ -82,7 +82,7 @@ class _Convolution(Windowed):
         z = z.reshape(*places, self.out_channels)
         return z if self.bias is None else z + self.bias
 
-    def _settings(self) -> dict[str, Any]:
+    def _layer_arguments(self) -> dict[str, Any]:
         names = "in_channels out_channels kernel_size stride padding dilation groups padding_mode"
         return {name: vars(self)[name] for name in names.split()} | {"bias": self.bias is not None}
 

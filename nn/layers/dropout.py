@@ -35,7 +35,7 @@ class Dropout(Module):
     def forward(self, x: Any) -> Any:
         return dropped(x, self.p) if self.training else x
 
-    def _settings(self) -> dict[str, Any]:
+    def _layer_arguments(self) -> dict[str, Any]:
         return {"p": self.p}
 
     def _describe(self) -> str:

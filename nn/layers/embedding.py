@@ -51,7 +51,7 @@ class Embedding(Module):
             return vectors
         return select((indices == self.padding_idx)[..., None], vectors.detach(), vectors)
 
-    def _settings(self) -> dict[str, Any]:
+    def _layer_arguments(self) -> dict[str, Any]:
         entries, features = self.weight.shape
         return {"entries": entries, "features": features, "padding_idx": self.padding_idx}
 

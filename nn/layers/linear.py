@@ -107,7 +107,7 @@ class Linear(Module):
             )
         return affine(with_features(x, weight.shape[1], weight.dtype, self), weight, self.bias)
 
-    def _settings(self) -> dict[str, Any]:
+    def _layer_arguments(self) -> dict[str, Any]:
         bias = self.bias is not None and (True if self.bias.ndim else "scalar")
         return {"in_features": self.in_features, "out_features": self.out_features, "bias": bias}
 

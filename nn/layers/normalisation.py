@@ -21,7 +21,7 @@ class _Normalisation(Module):
         self.bias = initialisers.parameter(np.zeros, shape, dtype)
         self.eps = within(eps, "eps")
 
-    def _settings(self) -> dict[str, Any]:
+    def _layer_arguments(self) -> dict[str, Any]:
         return {"features": self.weight.size, "eps": self.eps}
 
     def _describe(self) -> str:
@@ -81,8 +81,8 @@ class BatchNorm(_Normalisation):
         self.running_mean = initialisers.buffer(np.zeros, self.bias.shape, dtype)
         self.running_var = initialisers.buffer(np.ones, self.bias.shape, dtype)
 
-    def _settings(self) -> dict[str, Any]:
-        return super()._settings() | {"momentum": self.momentum, "axis": self.axis}
+    def _layer_arguments(self) -> dict[str, Any]:
+        return super()._layer_arguments() | {"momentum": self.momentum, "axis": self.axis}
 
     def forward(self, x: Any) -> Any:
         if self.axis == -1:

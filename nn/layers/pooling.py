@@ -52,7 +52,7 @@ class _Pool(Windowed):
             margins.append((width, width + over * (self.ceil_mode and starts_inside)))
         return margins
 
-    def _settings(self) -> dict[str, Any]:
+    def _layer_arguments(self) -> dict[str, Any]:
         names = ("kernel_size", "stride", "padding", "ceil_mode")
         return {name: vars(self)[name] for name in names}
 
@@ -83,8 +83,8 @@ class _MaxPool(_Pool):
         first = np.where(largest, order, order.size).min(axes, keepdims=True)
         return select(order == first, windows, 0.0).sum(axes)
 
-    def _settings(self) -> dict[str, Any]:
-        return super()._settings() | {"dilation": self.dilation}
+    def _layer_arguments(self) -> dict[str, Any]:
+        return super()._layer_arguments() | {"dilation": self.dilation}
 
 
 class _AvgPool(_Pool):
@@ -114,9 +114,9 @@ class _AvgPool(_Pool):
             divisor = divisor[..., None] * counts.astype(x.dtype)
         return x / (self.divisor_override or divisor[..., None])
 
-    def _settings(self) -> dict[str, Any]:
+    def _layer_arguments(self) -> dict[str, Any]:
         names = ("count_include_pad", "divisor_override")
-        return super()._settings() | {name: vars(self)[name] for name in names}
+        return super()._layer_arguments() | {name: vars(self)[name] for name in names}
 
 
 class MaxPool1d(_MaxPool):
@@ -178,7 +178,7 @@ class Flatten(Module):
             *x.shape[:first], math.prod(x.shape[first : last + 1]), *x.shape[last + 1 :]
         )
 
-    def _settings(self) -> dict[str, Any]:
+    def _layer_arguments(self) -> dict[str, Any]:
         return {"start_dim": self.start_dim, "end_dim": self.end_dim}
 
     def _describe(self) -> str:

@@ -106,7 +106,7 @@ class _Recurrent(Module):
         given = affine(x, weight_ih, bias_ih)
         return ag.scan(step, carry, given, reverse=suffix.endswith("reverse"))
 
-    def _settings(self) -> dict[str, Any]:
+    def _layer_arguments(self) -> dict[str, Any]:
         names = "input_size hidden_size num_layers bias batch_first dropout bidirectional"
         return {name: vars(self)[name] for name in names.split()}
 

@@ -11,6 +11,9 @@ from ..module import Module
 from ..state import Cache, Problems, State, as_array, mismatches, refuse, values_of
 from .settings import Group, Settings, updating
 
+# A module, a tensor, several tensors, or groups such as {"params": [...], "lr": 0.1}.
+Params = Module | ag.Tensor | Iterable[ag.Tensor | Mapping[str, Any]] | Mapping[str, ag.Tensor]
+
 UPDATE_WORK = 100  # updating one number eagerly takes about as long as so many multiply-adds
 
 
@@ -29,7 +32,7 @@ class Optimizer(Settings):
     array([ 0.75, -0.75])
     """
 
-    def __init__(self, params: Any, lr: float, **hyperparameters: Any) -> None:
+    def __init__(self, params: Params, lr: float, **hyperparameters: Any) -> None:
         super().__init__({"lr": lr, **hyperparameters})
         self._steps = ag.tensor(0)
         self.groups = [Group(members, self, own) for members, own in _grouped(params)]
@@ -38,7 +41,7 @@ class Optimizer(Settings):
             raise ValueError("There are no parameters to optimise. Pass model.parameters().")
         for group in self.groups:
             group.states = [_as_tensors(self.initial_state(p)) for p in group.parameters]
-        self._cache = Cache()
+        self._step_cache = Cache()
 
     def initial_state(self, parameter: ag.Tensor) -> Mapping[str, Any]:
         """The arrays that `update` keeps for this parameter, by name."""
@@ -77,17 +80,17 @@ class Optimizer(Settings):
     def step(self) -> Any:
         """Move each parameter that has a gradient and is not frozen, once. All move, or none."""
         # An outer jit compiles the update with the rest of its step.
-        update = self._update_all if ag.is_observed() else self._faster_update()
-        update()
+        update = Optimizer._update_all if ag.is_observed() else self._faster_update()
+        update(self)
 
-    def _faster_update(self) -> Callable[[], None]:
-        """The update, compiled once that has been earned."""
-        cache = self._cache
+    def _faster_update(self) -> Callable[["Optimizer"], Any]:
+        """The update, compiled once that has been earned. A bound one would make a cycle."""
+        cache = self._step_cache
         if "update" not in cache:
             work = UPDATE_WORK * sum(parameter.size for parameter in self.parameters)
-            cache.update(work=work, update=ag.jit(self._update_all, warn=False))
+            cache.update(work=work, update=ag.jit(Optimizer._update_all, warn=False))
         earned = ag.worth_compiling(self._steps.item() + 1, cache["work"])
-        return cache["update"] if earned else self._update_all
+        return cache["update"] if earned else Optimizer._update_all
 
     def _update_all(self) -> None:
         before = ag.Snapshot([self._steps])
@@ -187,7 +190,7 @@ class Optimizer(Settings):
         return upgraded
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
-        vars(self).update(attributes, _cache=Cache())
+        vars(self).update(attributes, _step_cache=Cache())
         vars(self).pop("_last_fit", None)
         if vars(self).pop("_saved", None):  # a pickle of release 0.1.0
             for group in self.groups:

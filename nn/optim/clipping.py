@@ -1,16 +1,14 @@
 """Gradient clipping, for use between `backward` and `step`."""
 
-from typing import Any
-
 import numpy as np
 
 import autograd_lite as ag
 
 from ..arguments import within
-from .base import as_parameters
+from .base import Params, as_parameters
 
 
-def clip_grad_norm(params: Any, max_norm: float) -> ag.Tensor:
+def clip_grad_norm(params: Params, max_norm: float) -> ag.Tensor:
     """Scale all gradients alike, so that their joint norm is at most `max_norm`.
 
     Returns the norm that they had.
@@ -32,7 +30,7 @@ def clip_grad_norm(params: Any, max_norm: float) -> ag.Tensor:
     return norm
 
 
-def clip_grad_value(params: Any, limit: float) -> None:
+def clip_grad_value(params: Params, limit: float) -> None:
     """Clip each element of each gradient to the range from -limit to limit."""
     limit = within(limit, "limit")
     with ag.no_grad():

@@ -7,7 +7,7 @@ import numpy as np
 
 import autograd_lite as ag
 
-from .base import Optimizer
+from .base import Optimizer, Params
 
 
 def _zeros(parameter: ag.Tensor, *names: str) -> dict[str, Any]:
@@ -60,7 +60,7 @@ class SGD(Optimizer):
 
     def __init__(
         self,
-        params: Any,
+        params: Params,
         lr: float = 1e-3,
         momentum: float = 0.0,
         nesterov: bool = False,
@@ -94,7 +94,7 @@ class RMSprop(Optimizer):
 
     def __init__(
         self,
-        params: Any,
+        params: Params,
         lr: float = 1e-2,
         alpha: float = 0.99,
         eps: float = 1e-8,
@@ -129,7 +129,7 @@ class Adam(Optimizer):
 
     def __init__(
         self,
-        params: Any,
+        params: Params,
         lr: float = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
@@ -144,9 +144,9 @@ class Adam(Optimizer):
         return {**_zeros(parameter, "mean", "square"), "count": 0.0}
 
     def update(self, parameter: ag.Tensor, gradient: ag.Tensor, state: dict[str, Any]) -> Any:
-        return parameter + self._step(_decayed(self, parameter, gradient), state)
+        return parameter + self._adam_step(_decayed(self, parameter, gradient), state)
 
-    def _step(self, gradient: ag.Tensor, state: dict[str, Any]) -> Any:
+    def _adam_step(self, gradient: ag.Tensor, state: dict[str, Any]) -> Any:
         first, second = self.exact("betas")
         count = state["count"] = state["count"] + 1
         mean = state["mean"] = _flushed(_average(state["mean"], gradient, first))
@@ -162,7 +162,7 @@ class AdamW(Adam):
 
     def __init__(
         self,
-        params: Any,
+        params: Params,
         lr: float = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
@@ -173,4 +173,4 @@ class AdamW(Adam):
     def update(self, parameter: ag.Tensor, gradient: ag.Tensor, state: dict[str, Any]) -> Any:
         if self.uses("weight_decay"):
             parameter = parameter * (1 - self.lr * self.weight_decay)
-        return parameter + self._step(gradient, state)
+        return parameter + self._adam_step(gradient, state)

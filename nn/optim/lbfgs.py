@@ -11,7 +11,7 @@ import autograd_lite as ag
 
 from ..arguments import count, within
 from ..state import Array, Problems, State, as_array, mismatches
-from .base import Optimizer
+from .base import Optimizer, Params
 from .line_search import Trial, strong_wolfe
 
 Closure = Callable[[], Any]
@@ -37,7 +37,7 @@ class LBFGS(Optimizer):
 
     def __init__(
         self,
-        params: Any,
+        params: Params,
         lr: float = 1.0,
         max_iter: int = 20,
         max_eval: int | None = None,

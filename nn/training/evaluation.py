@@ -1,5 +1,6 @@
 """The loss and the metrics on a whole data set."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -13,7 +14,7 @@ from ..objective import Loss
 from ..prediction import rows_at_once
 from ..samples import joined, map_arrays, run
 from ..state import Array, as_array
-from .tables import Table
+from .tables import Table, is_excused
 
 
 def evaluate(
@@ -27,12 +28,14 @@ def evaluate(
             for start in range(0, table.length, size):
                 x, y, *weights = table.read(slice(start, start + size))
                 prediction, length = run(model, x), min(size, table.length - start)
-                total += loss(prediction, y, *weights).item() * length
-                rows += length
+                value = loss(prediction, y, *weights).item()
+                if not (table.has_gaps and is_excused(value, y)):
+                    total, rows = total + value * length, rows + length
                 if metrics:  # copies, since an iterable may use its arrays again
                     pairs.append(map_arrays(_copy, (prediction, y)))
     whole = joined(pairs) if metrics else ()
-    return {"loss": total / rows} | {name: float(f(*whole)) for name, f in metrics.items()}
+    scores = {name: float(metric(*whole)) for name, metric in metrics.items()}
+    return {"loss": total / rows if rows else math.nan} | scores
 
 
 def _copy(values: Any) -> Array:

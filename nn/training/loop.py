@@ -89,7 +89,7 @@ def fit(
         raise TypeError("fit needs the targets y beside x. For an autoencoder, pass x twice.")
     passes = epochs * (2 if metrics and validation is None else 1)
     training = Feed(x if y is None else (x, y, sample_weight), y is None, model, loss, passes, "")
-    memory = optimizer._cache if isinstance(optimizer, Optimizer) else {}
+    memory = optimizer._step_cache if isinstance(optimizer, Optimizer) else {}
     trial = training.trial(size, memory, (id(model), given_loss))
     held_out = None
     if validation is not None:
@@ -103,13 +103,14 @@ def fit(
     history, best, lowest, to_beat, waited = History(), None, math.inf, math.inf, 0
     with trial, _progress_bar(progress, epochs) as bar:
         for epoch in range(epochs):
-            total, rows = 0.0, 0
-            for chunk, part in stepper.run(training.chunks(size, shuffle, stepper.most_steps)):
-                total += part
+            total, counted, rows = 0.0, 0, 0
+            chunks = training.chunks(size, shuffle, stepper.most_steps)
+            for chunk, part, count_of_part in stepper.run(chunks):
+                total, counted = total + part, counted + count_of_part
                 rows += chunk.batches.size + len(chunk.last)
                 if bar is not None and training.table is not None:
                     bar.update(epoch + rows / training.table.length - bar.n)
-            history.loss.append(total / rows)
+            history.loss.append(total / counted if counted else math.nan)
             history.lr.append(optimizer.lr)
             if held_out is not None or metrics:
                 scores = evaluate(model, loss, metrics, (held_out or training).tables())

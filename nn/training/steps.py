@@ -17,7 +17,7 @@ from ..optim.base import UPDATE_WORK
 from ..samples import map_arrays, run
 from ..schedules import Schedule
 from ..state import Array
-from .tables import Chunk
+from .tables import Chunk, is_excused
 from .trial import require_found
 
 
@@ -25,7 +25,12 @@ class DivergenceError(FloatingPointError, ValueError):
     """Training made a NaN or an infinity. The model has the last weights whose loss was finite."""
 
 
-def _require_finite(loss: ag.Tensor) -> None:
+def _picked(rows: Any, data: tuple[Any, ...]) -> Any:
+    """With no `rows`, the data is the batch already."""
+    return data if rows is None else map_arrays(lambda array: array[rows], data)
+
+
+def _require_finite(loss: Any) -> None:
     try:
         ag.check(np.isfinite(loss), "the loss became {}", loss)
     except ValueError as error:
@@ -41,11 +46,9 @@ def _step_functions(
     loss = batch_loss(loss)
     known = frozenset(map(id, model.parameters()))
 
-    def backward(rows: Any, *data: Any) -> Any:
-        """With no `rows`, the data is the batch."""
+    def backward(x: Any, y: Any, *weights: Any) -> Any:
         for parameter in parameters:
             parameter.grad = None
-        x, y, *weights = data if rows is None else map_arrays(lambda array: array[rows], data)
         prediction = run(model, x)
         require_found(model, prediction, known)
         value = loss(prediction, y, *weights)
@@ -54,17 +57,21 @@ def _step_functions(
             clip_grad_norm(optimizer.parameters, clip_norm)
         return value.detach()
 
-    def descend(*batch: Any) -> Any:
-        value = backward(*batch)
-        _require_finite(value)
+    def descend(rows: Any, has_gaps: bool, *data: Any) -> Any:
+        x, y, *weights = _picked(rows, data)
+        value = backward(x, y, *weights)
+        _require_finite(np.where(is_excused(value, y), 0, value) if has_gaps else value)
         optimizer.step()
         for parameter in parameters:  # so that compiled code need not store any gradient
             parameter.grad = None
         return value
 
+    def evaluate(rows: Any, *data: Any) -> Any:
+        return backward(*_picked(rows, data))
+
     def search(gradient: Callable[..., Any]) -> Callable[..., Any]:
-        def step(*batch: Any) -> Any:
-            value = optimizer.step(lambda: gradient(*batch))  # type: ignore[call-arg]
+        def step(rows: Any, has_gaps: bool, *data: Any) -> Any:
+            value = optimizer.step(lambda: gradient(rows, *data))  # type: ignore[call-arg]
             _require_finite(value)
             return value
 
@@ -78,7 +85,7 @@ def _step_functions(
         return scheduled_step if scheduled else step
 
     if isinstance(optimizer, LBFGS):
-        return at_rate(search(backward)), at_rate(search(ag.jit(backward)))
+        return at_rate(search(evaluate)), at_rate(search(ag.jit(evaluate)))
     step = at_rate(descend)
     step.__qualname__ = "nn.fit"  # for the warning about a loss that cannot be compiled
     return step, ag.jit(step)
@@ -120,10 +127,10 @@ class Stepper:
         # The functions hold these objects, so no id can be reused while it is noted here.
         parameters = model.parameters()
         settings = (*map(id, (model, *parameters)), loss, clip_norm, scheduled)
-        if optimizer._cache.get("settings") != settings:
+        if optimizer._step_cache.get("settings") != settings:
             functions = _step_functions(model, loss, optimizer, clip_norm, scheduled)
-            optimizer._cache.update(settings=settings, functions=functions)
-        self._eager, self._compiled = optimizer._cache["functions"]
+            optimizer._step_cache.update(settings=settings, functions=functions)
+        self._eager, self._compiled = optimizer._step_cache["functions"]
         # A model in train mode may have parts that were set to eval on purpose.
         self._switches_modes = not model.training
         self._model = model
@@ -135,7 +142,7 @@ class Stepper:
         """Note what training changes: the model's tensors, and any that the loss has of its own."""
         held = [tensor for _, tensor in self._model.named_tensors()] + self._optimizer.parameters
         self._tensors, self._generators = held, generators(self._model)
-        cache = self._optimizer._cache
+        cache = self._optimizer._step_cache
         modes = _training_modes(self._model, self._optimizer) if self._switches_modes else None
         if "modes" not in cache or cache["modes"] != modes:  # compiled steps know the object
             cache["modes"] = modes
@@ -157,18 +164,19 @@ class Stepper:
         """A chunk of at most about 0.5 s: cheap to mark, and little to lose."""
         return int(min(max(4e10 // (self._size * (batch_size + 16)), 1), 2**16))
 
-    def run(self, chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, float]]:
-        """Take each chunk's steps, and give the sum over its rows of their batch's loss."""
+    def run(self, chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, float, int]]:
+        """Take each chunk's steps. Gives the sum over its rows of their batch's loss, and how many
+        rows had one."""
         taken, undo_shuffle = self._optimizer.steps, marked_draws(self._generators)
         try:
             for chunk in chunks:
-                yield chunk, self._run(chunk)
+                yield chunk, *self._run(chunk)
         except BaseException:
             if self._optimizer.steps == taken:
                 undo_shuffle()
             raise
 
-    def _run(self, chunk: Chunk) -> float:
+    def _run(self, chunk: Chunk) -> tuple[float, int]:
         self._optimizer.zero_grad()
         weights, draws = ag.Snapshot(self._tensors), marked_draws(self._generators)
         mark = _Mark(chunk, weights, self._optimizer.marked(), draws)
@@ -189,13 +197,16 @@ class Stepper:
                 "finds the operation."
             ) from None
         self._previous = mark
-        whole = losses[: len(chunk.batches)].sum(dtype=np.float64) * chunk.batches.shape[1]
-        return float(whole) + float(losses[-1]) * len(chunk.last)
+        sizes = np.full(chunk.steps, chunk.batches.shape[1])
+        sizes[len(chunk.batches) :] = len(chunk.last)
+        counted = ~np.isnan(losses)
+        return float((losses * sizes)[counted].sum()), int(sizes[counted].sum())
 
     def _take(self, chunk: Chunk, count: int) -> Array:
         """The first `count` steps of the chunk. Returns their losses."""
         sparse = chunk.table.is_sparse  # whose rows the compiled step cannot pick for itself
         arrays, batches, last = ((), chunk.batches, chunk.last) if sparse else chunk.load()
+        has_gaps = chunk.table.has_gaps
         scans = not sparse and hasattr(self._compiled, "scan")
         taken, losses = self._optimizer.steps, np.empty(count)
         rates = []
@@ -210,14 +221,15 @@ class Stepper:
             while position < count:
                 if eager <= position < whole - 1 and scans:
                     sequences = [sequence[position:whole] for sequence in (*rates, batches)]
-                    losses[position:whole] = self._compiled.scan(*sequences, shared=arrays).numpy()
+                    shared = (has_gaps, *arrays)
+                    losses[position:whole] = self._compiled.scan(*sequences, shared=shared).numpy()
                     position = whole
                     continue
                 step = self._eager if position < eager else self._compiled
                 rate = [sequence[position, ...] for sequence in rates]
-                rows = batches[position] if position < whole else last
-                batch = (None, *chunk.table.read(rows)) if sparse else (rows, *arrays)
-                losses[position] = step(*rate, *batch).item()
+                rows: Any = batches[position] if position < whole else last
+                rows, data = (None, chunk.table.read(rows)) if sparse else (rows, arrays)
+                losses[position] = step(*rate, rows, has_gaps, *data).item()
                 position += 1
         return losses
 

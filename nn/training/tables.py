@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+import autograd_lite as ag
+
 from .. import data
 from ..data import Source, SparseSource
 from ..module import Module
@@ -70,6 +72,7 @@ class Table:
         weights = [Source(_relative(each), each.name, float_dtype) for each in weights]
         self.sources = [*self.x.sources, *self.y.sources, *weights]
         self.is_sparse = any(isinstance(source, SparseSource) for source in self.x.sources)
+        self.has_gaps = any(source.has_nan for source in self.y.sources)
         self._trees = (for_model(model, self.x.tree), self.y.tree, *weights)
 
     def map(self, function: Callable[[Source], Any]) -> tuple[Any, ...]:
@@ -109,6 +112,12 @@ def _relative(weights: Source) -> Array:
             f"{values.min():g}."
         )
     return values / values.mean()  # type: ignore[no-any-return]
+
+
+def is_excused(loss: Any, targets: Any) -> Any:
+    """Whether a NaN loss may be a mean of nothing, because the batch lacks some target wholly."""
+    arrays = [array for array in ag.tree.flatten(targets)[0] if array is not None]
+    return np.isnan(loss) & (sum(np.isnan(array).all(0).any() * 1 for array in arrays) > 0)
 
 
 def is_batch(item: Any) -> bool:

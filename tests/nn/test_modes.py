@@ -79,6 +79,14 @@ def test_a_compiled_model_follows_the_mode_of_each_call():
         assert_array_equal(nn.predict(model, X), X)
 
 
+def test_a_class_may_start_in_eval_mode():
+    class Resting(nn.Dropout):
+        training = False
+
+    assert not Resting().training
+    assert_array_equal(nn.predict(Resting().train(), X), X)
+
+
 def test_a_mode_that_forward_sets_lasts_for_that_prediction():
     class AlwaysDropping(nn.Dropout):
         def forward(self, x):

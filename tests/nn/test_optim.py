@@ -1,4 +1,6 @@
+import gc
 import itertools
+import weakref
 
 import numpy as np
 import pytest
@@ -118,11 +120,24 @@ def test_an_eager_step_compiles_its_update_once_it_has_earned_it(build, monkeypa
             optimizer.lr, bias.requires_grad = 0.05 / (1 + index), index not in (50, 51)
             step()
             if index == 30:
-                assert "0 recordings" in optimizer._cache["update"].explain()
-        assert ("0 compiled" not in optimizer._cache["update"].explain()) == compiles
+                assert "0 recordings" in optimizer._step_cache["update"].explain()
+        assert ("0 compiled" not in optimizer._step_cache["update"].explain()) == compiles
         runs.append(weight.numpy())
         monkeypatch.setattr(ag, "worth_compiling", lambda *_: False)
     assert_allclose(*runs, rtol=1e-5)
+
+
+def test_an_optimizer_that_compiled_its_update_is_freed_at_once():
+    parameters, optimizer, step = bowl(optim.Adam)
+    for _ in range(50):
+        step()
+    gone = weakref.ref(optimizer)
+    gc.disable()
+    try:
+        del parameters, optimizer, step
+        assert gone() is None
+    finally:
+        gc.enable()
 
 
 def test_an_update_that_cannot_compile_goes_on_in_silence():

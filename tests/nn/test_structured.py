@@ -155,6 +155,26 @@ def test_a_loss_that_masks_missing_targets_trains(loss, compiled):
     assert_allclose(*[model.weight.numpy() for model in models], rtol=1e-10)
 
 
+@pytest.mark.filterwarnings("ignore:Mean of empty slice")
+def test_a_batch_with_no_target_at_all_is_no_divergence(compiled):
+    def train(rows, y):
+        model = nn.Linear(2, 1, init="zeros", dtype=float)
+        options = {"optimizer": nn.optim.SGD(model, 0.05), "batch_size": 5, "shuffle": False}
+        batches = [(NUMBERS[rows][i : i + 5], y[i : i + 5]) for i in range(0, len(y), 5)]
+        history = nn.fit(
+            model, NUMBERS[rows], y, loss=mean, epochs=7, validation=batches, **options
+        )
+        return [*model.weight.numpy()[0], *history.loss, *history.val_loss]
+
+    def mean(prediction, target):
+        return np.nanmean((prediction[:, 0] - target) ** 2)
+
+    kept = np.arange(50) // 5 % 3 > 0
+    found = train(slice(None), np.where(kept, VALUES, np.nan))
+    assert compiled()
+    assert_allclose(found, train(kept, VALUES[kept]), rtol=1e-10)
+
+
 @pytest.mark.parametrize(
     ("loss", "message"),
     [

@@ -278,7 +278,7 @@ def test_a_further_fit_records_nothing_and_a_copy_trains_itself():
 
     for _ in range(2):
         train(model, optimizer)
-        traced.append(optimizer._cache["functions"][1].explain().splitlines()[0])
+        traced.append(optimizer._step_cache["functions"][1].explain().splitlines()[0])
     assert traced == ["nn.fit: 2 recordings, 1 compiled."] * 2
 
     before = model.state_dict()
