@@ -2,7 +2,7 @@
 
 import textwrap
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -43,17 +43,22 @@ class Executable:
         from ..native import function  # late, because LLVM is slow to import
 
         self._in_numpy = []
+        recorded = [external.data for external in effects.inputs]
         if function.is_all_native(self.program):
-            self.native = function.NativeFunction(self.program, effects.overwrites, effects.state)
+            self.native = function.NativeFunction(
+                self.program, effects.overwrites, effects.state, recorded
+            )
             self._stretches.append(self.native)
         else:
-            self._run = self._mixed(self.program)
+            self._run = self._mixed(self.program, recorded=recorded)
 
     @property
     def has_native_code(self) -> bool:
         return bool(self._stretches)
 
-    def _mixed(self, program: Program, spare: Collection[Value] = ()) -> Run:
+    def _mixed(
+        self, program: Program, spare: Collection[Value] = (), recorded: Sequence[Any] = ()
+    ) -> Run:
         """Replace each longest stretch of native operations by one call."""
         from ..native.function import NativeFunction, is_native
 
@@ -67,6 +72,7 @@ class Executable:
         crossing = {a for v in program.operations for a in v.args if levels.get(a) != levels[v]}
         crossing.update(program.outputs)
 
+        held = dict(zip(program.inputs, recorded, strict=False))
         new: dict[Value, Value] = {}
         operations: list[Value] = []
         for level, group in sorted(groups.items()):
@@ -81,7 +87,8 @@ class Executable:
             used = dict.fromkeys(arg for value in group for arg in value.args)
             inputs = [arg for arg in used if levels.get(arg) != level and arg.data is None]
             outputs = [value for value in group if value in crossing]
-            self._stretches.append(NativeFunction(Program(inputs, group, outputs), {}, set()))
+            stretch = Program(inputs, group, outputs)
+            self._stretches.append(NativeFunction(stretch, {}, set(), list(map(held.get, inputs))))
             args = [new.get(arg, arg) for arg in inputs]
             made = several(Primitive("native", self._stretches[-1]), args, {}, outputs)
             operations += made

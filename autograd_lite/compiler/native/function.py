@@ -2,7 +2,7 @@
 
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ from .emit.ufuncs import EMITTERS
 from .passes.decompose import decompose
 from .passes.planning import planned
 from .passes.routines import has_routine
+from .passes.zeros import mark_zeros
 from .runtime import door
 from .threads import get_num_threads
 
@@ -95,11 +96,15 @@ class NativeFunction:
     """Its arrays are the inputs, then the `constants`, then the outputs that overwrite no input.
 
     `overwrites` has, for some outputs, the input whose array is to receive it. Those and the other
-    outputs in `state` are written only once every check has passed.
+    outputs in `state` are written only once every check has passed. `recorded` has what each input
+    once held, or None.
     """
 
-    def __init__(self, program: Program, overwrites: dict[int, int], state: set[int]) -> None:
+    def __init__(
+        self, program: Program, overwrites: dict[int, int], state: set[int], recorded: Sequence[Any]
+    ) -> None:
         program, constants = decompose(program)
+        mark_zeros(program, [*recorded, *constants])
         self.constants = [aligned_copy(array, array.dtype) for array in constants]
         fresh = [i for i in range(len(program.outputs)) if i not in overwrites]
         self._outputs = [program.outputs[i] for i in fresh]

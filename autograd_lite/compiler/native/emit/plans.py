@@ -15,7 +15,6 @@ from ..machine import Target
 from ..passes.kernels import TINY, Buffer, Kernel, Nest, Nesting, Product, Routine
 from ..passes.memory import Plan
 from ..passes.stages import THREAD_GAP, Stage
-from ..passes.tiling import best_tiling
 from .builder import ADDRESS, BOOL, BYTE, INDEX, INT, Function, Module, Pointer, Vector
 from .nesting import emit_nesting
 from .products import emit_product
@@ -191,7 +190,5 @@ class _Emitter:
             used = 0
         else:
             assert isinstance(kernel, Product)
-            tiling = best_tiling(kernel, target)
-            emit_product(code, kernel, tiling, [*pointers, scratch], later if totals else None)
-            used = tiling.scratch_bytes
+            used = emit_product(code, kernel, target, pointers, scratch, later if totals else None)
         return code.define(inline=self.is_short and kernel.size <= TINY), used

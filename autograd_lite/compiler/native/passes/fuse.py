@@ -204,9 +204,8 @@ class _Fuser:
                 args[1].viewed(lambda x: x.mT[..., None, :, :]),
             )
             c = result.viewed(lambda x: x[..., None])
-            yield Product(
-                shape, [self._access(a, shape), self._access(b, shape)], [self._access(c, shape)]
-            )
+            reads = [self._access(a, shape), self._access(b, shape)]
+            yield Product(shape, reads, [self._access(c, shape)], **value.params)
         elif kind is routine:
             shape = (math.prod(value.shape[:-2]), *value.shape[-2:])
             source, target = (

@@ -80,9 +80,16 @@ class Kernel:
 class Product(Kernel):
     """Matrix products. The loops are (*stack, rows, columns, depth)."""
 
+    zeros: tuple[float, float] = (0, 0)  # the fraction of each operand that is likely to be zero
+
+    @property
+    def work(self) -> object:
+        return self.zeros
+
     def __str__(self) -> str:
         *stack, rows, columns, depth = self.shape
-        return f"matmul {[*stack, rows, depth]} by {[depth, columns]}"
+        left, right = (" with zeros" * bool(fraction) for fraction in self.zeros)
+        return f"matmul {[*stack, rows, depth]}{left} by {[depth, columns]}{right}"
 
 
 @dataclass(eq=False)

@@ -7,7 +7,10 @@ from ..machine import Target
 from .kernels import Product
 from .stages import LONGEST_SUM
 
+CHUNK = 64  # steps of the depth whose zeros are noted in one word
 _PANEL_BYTES = 64 * 1024
+_NEAR_BYTES = 32 * 1024  # what stays in a first-level cache
+_LEAST_SAVING = 2000  # cycles, to repay looking for zeros and compiling a second kernel
 _FAR_BYTES = 512  # rows this far apart crowd into a few sets of the cache
 
 
@@ -16,6 +19,10 @@ class Strides(NamedTuple):
 
     across: int
     down: int
+
+    @property
+    def turned(self) -> "Strides":
+        return Strides(self.down, self.across)
 
 
 class Tiling:
@@ -40,7 +47,7 @@ class Tiling:
         self.height = min(self.rows, fitting, 8)  # each row of A needs an address
         self.width = vectors * self.lanes
         blocks = math.ceil(self.depth / min(_PANEL_BYTES / self.width / itemsize, LONGEST_SUM))
-        self.block = min(self.depth, 4 * math.ceil(self.depth / blocks / 4))
+        self.block = min(self.depth, CHUNK * math.ceil(self.depth / blocks / CHUNK))
 
         far_a, far_b = (abs(x.down) * itemsize >= _FAR_BYTES for x in (self.a, self.b))
         awkward = far_b or self.columns % self.lanes != 0
@@ -51,10 +58,50 @@ class Tiling:
 
         # Roughly, in cycles: multiply-adds or the loads that feed them, packing, and storing.
         self.cost = self.rows * self.depth * needed * (0.5 if vectors > 1 else 0.6)
-        packing = 0.1 if self.b.across == 1 else 0.2 if self.b.down == 1 else 1
-        self.cost += self.packs_b * self.depth * self.columns * packing
-        self.cost += (self.c[1] != 1) * self.rows * self.columns * blocks * 1.5
+        self.storing = (self.c[1] != 1) * self.rows * self.columns * blocks * 1.5
+        self.cost += self.packs_b * self.depth * self.columns * _packing(self.b) + self.storing
 
 
 def best_tiling(kernel: Product, target: Target) -> Tiling:
     return min((Tiling(kernel, target, swapped) for swapped in (False, True)), key=lambda t: t.cost)
+
+
+class Skipping(Tiling):
+    """Leaves out the zeros of A. A tile is one wide row, and a panel is one chunk deep.
+
+    It adds the same terms in the same order as the `dense` tiling, so both give the same bits.
+    """
+
+    def __init__(self, kernel: Product, target: Target, swapped: bool, dense: Tiling) -> None:
+        super().__init__(kernel, target, swapped)
+        itemsize = kernel.writes[0].buffer.dtype.itemsize
+        needed = math.ceil(self.columns / self.lanes)
+        most = min(target.registers - 4, _NEAR_BYTES // CHUNK // target.vector_bytes)
+        panels = math.ceil(needed / most)
+        vectors = math.ceil(needed / panels)
+        self.height, self.width, self.block = 1, vectors * self.lanes, dense.block
+        self.chunks = math.ceil(self.block / CHUNK)  # in a block
+        self.packs_a, self.packs_b = self.a.down != 1 or panels >= 4, True
+        words = self.chunks * self.rows
+        elements = (CHUNK + self.rows) * self.width + self.packs_a * words * CHUNK
+        self.scratch_bytes = elements * itemsize + words * 8
+
+        # Each term needs a load, and waits for the one before it in its sum.
+        terms = self.rows * self.depth * panels * max(4.4, 0.55 * (vectors + 1))
+        fixed = self.rows * math.ceil(self.depth / CHUNK) * panels * (16 + vectors)
+        fixed += self.depth * self.rows * _packing(self.a.turned)
+        fixed += self.depth * self.columns * _packing(self.b) + self.storing
+        self.cost = fixed + terms * (1 - kernel.zeros[swapped])
+        self.densest = (dense.cost - fixed) / terms  # the fraction of non-zeros at which it ties
+
+
+def best_skipping(kernel: Product, target: Target, dense: Tiling) -> Skipping | None:
+    """None, unless the zeros that are expected make it clearly quicker."""
+    ways = [Skipping(kernel, target, bool(side), dense) for side in (0, 1) if kernel.zeros[side]]
+    quicker = [way for way in ways if way.cost + _LEAST_SAVING < 0.9 * dense.cost]
+    return min(quicker, key=lambda way: way.cost, default=None)
+
+
+def _packing(strides: Strides) -> float:
+    """The cycles for each element."""
+    return 0.1 if strides.across == 1 else 0.2 if strides.down == 1 else 1

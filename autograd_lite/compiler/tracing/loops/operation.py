@@ -51,7 +51,7 @@ def _forward(*arrays: Any, nested: Loop, common: int) -> tuple[Any, ...]:
 
             if function.is_all_native(program):
                 with contextlib.suppress(ValueError):  # a failed check, which the replay explains
-                    return tuple(function.NativeFunction(program, {}, set())(*arrays))
+                    return tuple(function.NativeFunction(program, {}, set(), arrays)(*arrays))
         return tuple(Replay(program)(arrays))
 
 

@@ -1,0 +1,72 @@
+"""Emits a dense product C = A @ B, one register tile of C at a time.
+
+A tile is a few rows by a few vectors. Each step along the depth loads a row of B's panel and
+multiplies it by one element from each row of A. Where it pays, the panel, and A too, are first
+packed into contiguous memory.
+"""
+
+from dataclasses import dataclass
+
+from ..passes.tiling import Strides, Tiling
+from .builder import Function, Pointer, Variable, Vector
+from .packing import pack
+
+
+@dataclass
+class Block:
+    """Some steps along the depth, for all of C. If `adding`, their sums are added to C."""
+
+    code: Function
+    tiling: Tiling
+    depth: Vector | int
+    adding: Vector | None
+
+    def emit(self, a: Pointer, b: Pointer, c: Pointer, scratch: Pointer) -> None:
+        code, tiling, lanes = self.code, self.tiling, self.tiling.lanes
+        strides, row_size = tiling.a, tiling.a.across
+        if tiling.packs_a:
+            source, a = a, scratch + tiling.block * tiling.width
+            strides, row_size = Strides(1, tiling.height), tiling.block
+            for row, height in code.blocks(tiling.rows, tiling.height):
+                rows = source + row * tiling.a.across
+                pack(rows, tiling.a, self.depth, height, a + row * row_size, tiling.height, lanes)
+
+        for column, width in code.blocks(tiling.columns, tiling.width):
+            panel, down, readable = b + column * tiling.b.across, tiling.b.down, width
+            if tiling.packs_b:
+                down = readable = width + -width % lanes
+                pack(panel, tiling.b, self.depth, width, scratch, readable, lanes)
+                panel = scratch
+            for row, height in code.blocks(tiling.rows, tiling.height):
+                sums = self._tile(a + row * row_size, strides, height, panel, down, readable)
+                self.store(c + row * tiling.c[0] + column * tiling.c[1], sums, width)
+
+    def _tile(
+        self, a: Pointer, strides: Strides, height: int, panel: Pointer, down: int, width: int
+    ) -> list[list[Variable]]:
+        lanes = self.tiling.lanes
+        zero, starts = self.code.constant(0, a.dtype, lanes), range(0, width, lanes)
+        sums = [[Variable(zero) for _ in starts] for _ in range(height)]
+        with self.code.loop(self.depth) as k:
+            left, right = a + k * strides.down, panel + k * down
+            vectors = [(right + i).load(min(lanes, width - i)).padded(lanes) for i in starts]
+            for row, totals in enumerate(sums):
+                element = left.gather([row * strides.across] * lanes)
+                for vector, total in zip(vectors, totals, strict=True):
+                    total.set(element.times_plus(vector, total.get()))
+        return sums
+
+    def store(self, c: Pointer, sums: list[list[Variable]], width: int) -> None:
+        lanes, (down, across) = self.tiling.lanes, self.tiling.c
+        pieces = []
+        for row, totals in enumerate(sums):
+            for start, total in zip(range(0, width, lanes), totals, strict=True):
+                total.set(total.get() + 0)  # a sum that underflows is 0, whatever zeros follow it
+                columns = range(start, min(start + lanes, width))
+                pieces.append((total, [row * down + column * across for column in columns]))
+        if self.adding is not None:
+            with self.code.when(self.adding):
+                for total, offsets in pieces:
+                    total.set(total.get() + c.gather(offsets).padded(lanes))
+        for total, offsets in pieces:
+            c.scatter(offsets, total.get().shuffle(range(len(offsets))))

@@ -1,0 +1,76 @@
+"""Pass: tell each product what fraction of each operand is likely to be zero.
+
+It is a guess, from what makes the operand and from what the inputs held when they were recorded.
+It decides only which kernels are compiled, and never changes a result.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ....ops.elementwise import cast, where
+from ....ops.indexing import gather
+from ....ops.products import matmul
+from ....ops.shapes import concatenate
+from ...program.nested import Loop, nested_in
+from ...program.operations import Program, Value
+from ...program.rewriting import uniform_value
+from ...program.vocabulary import VIEWS, copy, ufunc_of
+from ...program.windows import read_window
+
+_PLACES = np.arange(512) * (math.sqrt(5) - 1) / 2 % 1
+_LEVELS = (0.0, 0.5, 0.75, 0.95)  # few, so that similar data finds the same code in the cache
+_UNKNOWN_CONDITION = 0.5
+_MOVES = frozenset({*VIEWS, copy, cast, gather, read_window})
+_KEEP_ZERO = frozenset(
+    {np.divide, np.negative, np.absolute, np.sqrt, np.sign, np.tanh, np.log1p, np.expm1}
+)
+
+
+def mark_zeros(program: Program, recorded: Sequence[np.ndarray[Any, Any] | None]) -> None:
+    """Set the `zeros` of each matmul in a decomposed program, given what its inputs held."""
+    if _has_products(program):
+        _mark(program, [0.0 if array is None else _zeros_in(array) for array in recorded])
+
+
+def _has_products(program: Program) -> bool:
+    inner = [p for value in program.operations for p in getattr(nested_in(value), "programs", ())]
+    return any(v.primitive is matmul for v in program.operations) or any(map(_has_products, inner))
+
+
+def _zeros_in(array: np.ndarray[Any, Any]) -> float:
+    """From a sample that follows no row or column. State that starts at zero will not stay so."""
+    sample = array.flat[(_PLACES * array.size).astype(np.intp)] if array.size else array
+    return 1 - np.count_nonzero(sample) / sample.size if sample.any() or array.any() else 0.0
+
+
+def _mark(program: Program, inputs: Sequence[float]) -> None:
+    zeros = dict(zip(program.inputs, inputs, strict=True))
+    for value in program.operations:
+        args = [zeros.get(arg, float(uniform_value(arg) == 0)) for arg in value.args]
+        zeros[value] = _expected(value, args)
+        if value.primitive is matmul:
+            levels = [min(_LEVELS, key=lambda level: abs(level - arg)) for arg in args]
+            value.params = {"zeros": tuple(levels)}
+        elif nested := nested_in(value):
+            for inner in nested.programs:
+                _mark(inner, args if isinstance(nested, Loop) else [0] * len(inner.inputs))
+
+
+def _expected(value: Value, args: list[float]) -> float:
+    kind, ufunc = value.primitive, ufunc_of(value)
+    if kind in _MOVES or ufunc in _KEEP_ZERO:
+        return args[0]
+    if value.dtype == bool:
+        return _UNKNOWN_CONDITION
+    if kind is where:
+        return (args[1] + args[2]) / 2
+    if ufunc in (np.maximum, np.minimum, np.fmax, np.fmin):
+        return min(max(args), _UNKNOWN_CONDITION)
+    if ufunc is np.multiply:
+        return max(args)
+    if kind is concatenate:
+        return sum(z * arg.size for z, arg in zip(args, value.args, strict=True)) / value.size
+    return 0.0
