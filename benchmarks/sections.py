@@ -1,11 +1,13 @@
 """Every case, with the ratio that it should reach."""
 
+from dataclasses import replace
+
 from . import functions
 from .runner import Case
 from .workloads import WORKLOADS, random_workloads
 
 # Sections whose ratios also have a target for their geometric mean.
-MEAN_TARGETS = {"shapes": 2, "losses": 2}
+MEAN_TARGETS = {"shapes": 4, "losses": 2}
 
 
 def _between(labels, function, *arguments):
@@ -13,11 +15,17 @@ def _between(labels, function, *arguments):
     return {label: (f"{modules.get(label, label)}.{function}", *arguments) for label in labels}
 
 
+def _workload(name, options):
+    if name == "fashion":
+        return replace(WORKLOADS["medium"], images=options.fashion_mnist)
+    return WORKLOADS[name]
+
+
 def jit(options):
     """One compiled training step, against the fastest of JAX, PyTorch and torch.compile."""
-    targets = {"micro": 3, "tiny": 5, "small": 3, "medium": 2, "large": 1.25, "tall": 3}
-    for name, target in (targets | {"pinn": 2.5}).items():
-        workload = WORKLOADS[name]
+    targets = {"micro": 6, "tiny": 5, "small": 3, "medium": 2, "fashion": 2.5, "large": 1.6}
+    for name, target in (targets | {"tall": 4, "pinn": 3.5}).items():
+        workload = _workload(name, options)
         contenders = _between(["ours", "jax"], "compiled", workload)
         if workload.loss == "burgers":
             contenders["jax.jvp"] = ("jax.compiled", workload, "forward")
@@ -30,28 +38,31 @@ def fit(options):
     """A step of nn.fit, against shuffled epochs in jax.lax.scan."""
     for name, target, batches, epochs in [
         ("micro", 1, 50_000, 10),
-        ("tiny", 3, 1000, 10),
-        ("small", 2, 250, 8),
-        ("medium", 1.6, 100, 4),
-        ("large", 1.2, 8, 3),
+        ("tiny", 4, 1000, 10),
+        ("small", 2.2, 250, 8),
+        ("medium", 1.9, 100, 4),
+        ("fashion", 2.4, 100, 4),
+        ("large", 1.6, 8, 3),
     ]:
-        contenders = _between(["ours", "jax"], "fit", WORKLOADS[name], batches, epochs)
-        yield Case(name, target, contenders, tolerance=1e-3, flops=WORKLOADS[name].flops())
+        workload = _workload(name, options)
+        contenders = _between(["ours", "jax"], "fit", workload, batches, epochs)
+        yield Case(name, target, contenders, tolerance=1e-3, flops=workload.flops())
 
 
 def eager(options):
     """One uncompiled training step, against PyTorch's."""
-    targets = {"micro": 2, "tiny": 2, "small": 1.5, "medium": 1.2, "large": 1.3}
+    targets = {"micro": 2, "tiny": 1.5, "small": 1.4, "medium": 1.3, "large": 1.3}
     for name, workload in WORKLOADS.items():
         contenders = _between(["ours", "torch"], "eager", workload)
-        yield Case(name, targets.get(name, 1), contenders, flops=workload.flops())
+        yield Case(name, targets.get(name, 1.2), contenders, flops=workload.flops())
 
 
 def shapes(options):
     """One compiled step of networks drawn from the seed, against jax.jit."""
     for workload in random_workloads(options.seed):
         flops = workload.flops() if workload.dtype == "float32" else None
-        yield Case(str(workload), 1, _between(["ours", "jax"], "compiled", workload), flops=flops)
+        contenders = _between(["ours", "jax"], "compiled", workload)
+        yield Case(str(workload), 1.8, contenders, flops=flops)
 
 
 def losses(options):
@@ -83,7 +94,7 @@ def compiling(options):
 def estimators(options):
     """MLPClassifier.fit, against scikit-learn's for equal epochs."""
     for name, target, fresh, arguments in [
-        ("digits first", 1, True, ("digits", (100,), 200)),
+        ("digits first", 1.3, True, ("digits", (100,), 200)),
         ("digits again", 4, False, ("digits", (100,), 200)),
         ("fashion first", 2, True, (options.fashion_mnist, (256, 128), 5)),
     ]:

@@ -1,7 +1,9 @@
 """The training workloads, as data, and the weights and rows that every contender starts from."""
 
+import gzip
 from dataclasses import dataclass
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 
@@ -23,6 +25,7 @@ class Workload:
     activate_output: bool = False
     dropout: float = 0.0
     layer_norm: bool = False
+    images: str | None = None  # Fashion-MNIST's folder, if the rows come from there
 
     def __str__(self):
         words = ["-".join(map(str, self.sizes)), self.activation, f"b{self.batch}", self.optimizer]
@@ -47,6 +50,8 @@ class Workload:
 
     def data(self, batches=1):
         """Rows, and targets that can be learnt, so that a wrong update shows in the loss."""
+        if self.images:
+            return fashion_mnist(self.images, self.batch * batches)
         random = np.random.default_rng(1)
         x = random.standard_normal((self.batch * batches, self.sizes[0]), self.dtype)
         scores = np.sin(x[:, np.arange(self.sizes[-1]) % self.sizes[0]])
@@ -68,6 +73,17 @@ WORKLOADS = {
     "tall": Workload((4, 32, 16, 4), "tanh", 10_000, "squared_error", "adam"),
     "pinn": Workload((2, 32, 32, 32, 1), "tanh", 1024, "burgers", "adam"),
 }
+
+
+def fashion_mnist(folder, rows=60_000):
+    """The first training images, as float32 from 0 to 1, and their labels."""
+
+    def read(name, header, size):
+        with gzip.open(Path(folder, f"train-{name}-ubyte.gz")) as file:
+            return np.frombuffer(file.read(header + size), np.uint8, offset=header)
+
+    images = read("images-idx3", 16, rows * 784).reshape(-1, 784) / np.float32(255)
+    return images, read("labels-idx1", 8, rows).astype(np.int64)
 
 
 def random_workloads(seed):

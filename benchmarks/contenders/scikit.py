@@ -1,15 +1,14 @@
 """Estimators with scikit-learn's interface: its own, and ours."""
 
-import gzip
 import importlib
 import warnings
-from pathlib import Path
 
 import numpy as np
 from sklearn.datasets import load_digits
 from sklearn.exceptions import ConvergenceWarning
 
 from ..trial import timed, timed_once
+from ..workloads import fashion_mnist
 
 
 def _load(source):
@@ -17,12 +16,7 @@ def _load(source):
     if source == "digits":
         x, y = load_digits(return_X_y=True)
         return x / 16, y
-
-    def read(name, header):
-        packed = Path(source, f"train-{name}-ubyte.gz").read_bytes()
-        return np.frombuffer(gzip.decompress(packed), np.uint8, offset=header)
-
-    return read("images-idx3", 16).reshape(-1, 784) / np.float32(255), read("labels-idx1", 8)
+    return fashion_mnist(source)
 
 
 def classifier(module, first, source, hidden, epochs):
