@@ -3,6 +3,8 @@
 from dataclasses import replace
 
 from . import functions
+from .loops import loops, undecorated
+from .networks import networks
 from .runner import Case
 from .workloads import WORKLOADS, random_workloads
 
@@ -151,6 +153,6 @@ SECTIONS = {
     section.__name__: section
     for section in (
         *(jit, fit, eager, shapes, losses, inference, compiling),
-        *(estimators, imports, memory, growth, gradients),
+        *(networks, loops, undecorated, estimators, imports, memory, growth, gradients),
     )
 }

@@ -88,7 +88,7 @@ class Skipping(Tiling):
 
         # Each term needs a load, and waits for the one before it in its sum.
         terms = self.rows * self.depth * panels * max(4.4, 0.55 * (vectors + 1))
-        fixed = self.rows * math.ceil(self.depth / CHUNK) * panels * (16 + vectors)
+        fixed: float = self.rows * math.ceil(self.depth / CHUNK) * panels * (16 + vectors)
         fixed += self.depth * self.rows * _packing(self.a.turned)
         fixed += self.depth * self.columns * _packing(self.b) + self.storing
         self.cost = fixed + terms * (1 - kernel.zeros[swapped])
