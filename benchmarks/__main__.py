@@ -13,7 +13,7 @@ from . import machine, report
 from .runner import Runner, new_worker, summarise
 from .sections import MEAN_TARGETS, SECTIONS
 
-PEERS = ["jax", "jax.jvp", "torch", "torch.compile", "autograd", "sklearn", "numpy"]
+PEERS = ["jax", "jax.jvp", "torch", "torch.compile", "autograd", "sklearn", "casadi", "numpy"]
 
 
 def parse_options():

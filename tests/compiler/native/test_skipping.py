@@ -39,7 +39,7 @@ def without_cache(patch):
 def densely(product, *args):
     with pytest.MonkeyPatch.context() as patch:
         without_cache(patch)
-        patch.setattr(products, "best_skipping", lambda *_: None)
+        patch.setattr(products, "skippings", lambda *_: [])
         return natively(product, *args)
 
 
@@ -48,11 +48,11 @@ def always_skipping(monkeypatch):
     """Whatever it costs, and with no dense kernel to fall back on."""
 
     def chosen(kernel, target, dense):
-        return tiling.Skipping(kernel, target, kernel.zeros[1] > kernel.zeros[0], dense)
+        return [tiling.Skipping(kernel, target, kernel.zeros[1] > kernel.zeros[0], dense)]
 
     without_cache(monkeypatch)
-    monkeypatch.setattr(products, "best_skipping", chosen)
-    monkeypatch.setattr(products, "has_enough_zeros", lambda a, _: a.address.not_equal(0))
+    monkeypatch.setattr(products, "skippings", chosen)
+    monkeypatch.setattr(products, "likely_cost", lambda a, _: a.address.code.index(-1))
 
 
 def fenced(array, at_end):

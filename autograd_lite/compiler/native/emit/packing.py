@@ -30,7 +30,7 @@ def pack(
                 with code.loop(done, step=side) as k:
                     left, right = source + start * strides.across + k, packed + start + k * padded
                     columns = [left + column * strides.across for column in range(count)]
-                    for row, vector in enumerate(_transposed(columns, side, lanes)):
+                    for row, vector in enumerate(transposed(columns, side, lanes)):
                         (right + row * padded).store(vector)
         if isinstance(steps, int) and steps == done:
             return
@@ -63,7 +63,7 @@ def prefetch(
         code.call("llvm.prefetch.p0", [address.address, *settings])
 
 
-def _transposed(columns: list[Pointer], side: int, lanes: int) -> list[Vector]:
+def transposed(columns: list[Pointer], side: int, lanes: int) -> list[Vector]:
     """`side` elements of each column, as rows. Shuffles are fast if they stay within 16 bytes."""
     pieces = [column.load(side) for column in columns]
     pieces += [pieces[0].like(0)] * (lanes - len(pieces))

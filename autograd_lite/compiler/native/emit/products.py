@@ -1,12 +1,14 @@
 """Emits matrix products: the loops over a stack and over the depth, and the choice of kernel."""
 
+import functools
 import math
+import operator
 
 from ..machine import Target
 from ..passes.kernels import Product
-from ..passes.tiling import Tiling, best_skipping, best_tiling
+from ..passes.tiling import Tiling, best_tiling, skippings
 from .builder import Function, Pointer, Vector
-from .skipping import SkippingBlock, has_enough_zeros
+from .skipping import SkippingBlock, likely_cost
 from .tiles import Block
 
 
@@ -20,7 +22,7 @@ def emit_product(
 ) -> int:
     """C = A @ B, or C += A @ B if `adding`. Returns the bytes of `scratch` that it uses."""
     dense = best_tiling(kernel, target)
-    skipping = best_skipping(kernel, target, dense)
+    ways = skippings(kernel, target, dense)
     stack = kernel.shape[:-3]
     with code.loop(math.prod(stack)) as matrix:
         for axis, length in reversed(list(enumerate(stack))):
@@ -28,14 +30,18 @@ def emit_product(
                 position, matrix = matrix % length, matrix / length
                 strides = [access.strides[axis] for access in kernel.accesses]
                 operands = [p + position * s for p, s in zip(operands, strides, strict=True)]
+        costs = [likely_cost(operands[way.swapped], way) for way in ways]
         with code.exit() as leave:
-            if skipping:
-                skips = has_enough_zeros(operands[skipping.swapped], skipping)
-                with code.when(skips):
-                    _emit_blocks(SkippingBlock, skipping, operands, scratch, adding)
-                leave(skips)
+            for number, (way, cost) in enumerate(zip(ways, costs, strict=True)):
+                wins = functools.reduce(
+                    operator.and_,
+                    [cost < other for other in (int(dense.cost), *costs[number + 1 :])],
+                )
+                with code.when(wins):
+                    _emit_blocks(SkippingBlock, way, operands, scratch, adding)
+                leave(wins)
             _emit_blocks(Block, dense, operands, scratch, adding)
-    return max(tiling.scratch_bytes for tiling in (dense, skipping) if tiling)
+    return max(tiling.scratch_bytes for tiling in (dense, *ways))
 
 
 def _emit_blocks(

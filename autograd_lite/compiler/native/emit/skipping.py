@@ -11,14 +11,14 @@ from collections.abc import Iterator
 
 from ..passes.tiling import CHUNK, Skipping
 from .builder import BOOL, INDEX, Pointer, Variable, Vector
-from .packing import pack, prefetch
+from .packing import pack, prefetch, transposed
 from .tiles import Block
 
 _SAMPLES = 128
 
 
-def has_enough_zeros(a: Pointer, tiling: Skipping) -> Vector:
-    """Judged from a sample. A wrong answer costs only time, since the result is the same."""
+def likely_cost(a: Pointer, tiling: Skipping) -> Vector:
+    """In cycles, from a sample. A wrong answer costs only time, since the result is the same."""
     code = a.address.code
     count = Variable(code.index(0))
     with code.loop(_SAMPLES) as sample:
@@ -26,7 +26,7 @@ def has_enough_zeros(a: Pointer, tiling: Skipping) -> Vector:
         step = (sample * 40503 & 0xFFFF) * tiling.depth >> 16  # by the golden ratio, so evenly
         element = (a + row * tiling.a.across + step * tiling.a.down).load()
         count.set(count.get() + element.not_equal(0).astype(INDEX))
-    return count.get() < int(_SAMPLES * min(tiling.densest, 1))
+    return count.get() * int(tiling.all_terms / _SAMPLES) + int(tiling.fixed)
 
 
 class SkippingBlock(Block):
@@ -51,9 +51,20 @@ class SkippingBlock(Block):
                 following = columns + is_last.select(tiling.width * tiling.b.across, below)
                 with code.loop(tiling.rows) as row:
                     prefetch(following, tiling.b, CHUNK, width, row, tiling.rows)
-                    sums = self._row(row, start, is_last, kept, padded)
-                    with code.when(is_last):
-                        self.store(c + row * tiling.c[0] + column * tiling.c[1], [sums], width)
+                    finishes = is_last & (not tiling.swapped)
+                    sums = self._row(row, start, finishes, kept, padded)
+                    with code.when(finishes):
+                        self.store(c + row * tiling.c[0] + column, (0, 1), [sums], width)
+            if tiling.swapped:
+                self._store_transposed(c + column * tiling.c[1], width, padded)
+
+    def _store_transposed(self, c: Pointer, width: int, padded: int) -> None:
+        code, tiling, side = self.code, self.tiling, 16 // c.dtype.itemsize
+        for row, height in code.blocks(tiling.rows, tiling.lanes):
+            for column, count in code.blocks(width, side):
+                rows = [self._unfinished + (row + i) * padded + column for i in range(height)]
+                sums = [[Variable(x)] for x in transposed(rows, side, tiling.lanes)[:count]]
+                self.store(c + row + column * tiling.c[1], (tiling.c[1], 1), sums, height)
 
     def _chunks(self) -> Iterator[tuple[Vector, Vector]]:
         """A loop that gives the start and the length of each."""
@@ -92,7 +103,7 @@ class SkippingBlock(Block):
         return spoilt.select((code.index(2) << steps - 1) - 1, 0)
 
     def _row(
-        self, row: Vector | int, start: Vector, is_last: Vector, kept: Vector, width: int
+        self, row: Vector | int, start: Vector, finishes: Vector, kept: Vector, width: int
     ) -> list[Variable]:
         """A row's sums, up to the end of this chunk. Between chunks they wait in memory."""
         code, lanes = self.code, self.tiling.lanes
@@ -112,7 +123,7 @@ class SkippingBlock(Block):
                 (elements + step).load().repeated(lanes), self._panel + step * width, sums
             )
 
-        with code.when(~is_last):
+        with code.when(~finishes):
             for total, place in zip(sums, places, strict=True):
                 place.store(total.get())
         return sums

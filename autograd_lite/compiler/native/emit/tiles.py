@@ -39,7 +39,7 @@ class Block:
                 panel = scratch
             for row, height in code.blocks(tiling.rows, tiling.height):
                 sums = self._tile(a + row * row_size, strides, height, panel, down, readable)
-                self.store(c + row * tiling.c[0] + column * tiling.c[1], sums, width)
+                self.store(c + row * tiling.c[0] + column * tiling.c[1], tiling.c, sums, width)
 
     def _tile(
         self, a: Pointer, strides: Strides, height: int, panel: Pointer, down: int, width: int
@@ -56,8 +56,10 @@ class Block:
                     total.set(element.times_plus(vector, total.get()))
         return sums
 
-    def store(self, c: Pointer, sums: list[list[Variable]], width: int) -> None:
-        lanes, (down, across) = self.tiling.lanes, self.tiling.c
+    def store(
+        self, c: Pointer, strides: tuple[int, int], sums: list[list[Variable]], width: int
+    ) -> None:
+        lanes, (down, across) = self.tiling.lanes, strides
         pieces = []
         for row, totals in enumerate(sums):
             for start, total in zip(range(0, width, lanes), totals, strict=True):

@@ -58,8 +58,8 @@ class Tiling:
 
         # Roughly, in cycles: multiply-adds or the loads that feed them, packing, and storing.
         self.cost = self.rows * self.depth * needed * (0.5 if vectors > 1 else 0.6)
-        self.storing = (self.c[1] != 1) * self.rows * self.columns * blocks * 1.5
-        self.cost += self.packs_b * self.depth * self.columns * _packing(self.b) + self.storing
+        self.cost += self.packs_b * self.depth * self.columns * _packing(self.b)
+        self.cost += (self.c[1] != 1) * self.rows * self.columns * blocks * 1.5
 
 
 def best_tiling(kernel: Product, target: Target) -> Tiling:
@@ -86,20 +86,19 @@ class Skipping(Tiling):
         elements = (CHUNK + self.rows) * self.width + self.packs_a * words * CHUNK
         self.scratch_bytes = elements * itemsize + words * 8
 
-        # Each term needs a load, and waits for the one before it in its sum.
-        terms = self.rows * self.depth * panels * max(4.4, 0.55 * (vectors + 1))
-        fixed: float = self.rows * math.ceil(self.depth / CHUNK) * panels * (16 + vectors)
-        fixed += self.depth * self.rows * _packing(self.a.turned)
-        fixed += self.depth * self.columns * _packing(self.b) + self.storing
-        self.cost = fixed + terms * (1 - kernel.zeros[swapped])
-        self.densest = (dense.cost - fixed) / terms  # the fraction of non-zeros at which it ties
+        # In cycles. Each term needs a load, and waits for the one before it in its sum.
+        self.all_terms = self.rows * self.depth * panels * max(4.4, 0.55 * (vectors + 1))
+        self.fixed = self.depth * self.rows * _packing(self.a.turned)
+        self.fixed += self.depth * self.columns * _packing(self.b)
+        self.fixed += self.rows * math.ceil(self.depth / CHUNK) * panels * (16 + vectors)
+        self.fixed += swapped * self.rows * self.columns * math.ceil(self.depth / self.block) * 0.25
+        self.cost = self.fixed + self.all_terms * (1 - kernel.zeros[swapped])
 
 
-def best_skipping(kernel: Product, target: Target, dense: Tiling) -> Skipping | None:
-    """None, unless the zeros that are expected make it clearly quicker."""
+def skippings(kernel: Product, target: Target, dense: Tiling) -> list[Skipping]:
+    """One for each operand whose expected zeros would make the product clearly quicker."""
     ways = [Skipping(kernel, target, bool(side), dense) for side in (0, 1) if kernel.zeros[side]]
-    quicker = [way for way in ways if way.cost + _LEAST_SAVING < 0.9 * dense.cost]
-    return min(quicker, key=lambda way: way.cost, default=None)
+    return [way for way in ways if way.cost + _LEAST_SAVING < 0.9 * dense.cost]
 
 
 def _packing(strides: Strides) -> float:
