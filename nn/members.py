@@ -36,7 +36,7 @@ def items(value: Any) -> Iterable[tuple[Any, Any]]:
     return enumerate(value) if isinstance(value, _SEQUENCES) else ()
 
 
-def _is_record(value: Any) -> bool:
+def is_record(value: Any) -> bool:
     known = isinstance(value, SimpleNamespace) or hasattr(type(value), "__dataclass_fields__")
     return known and hasattr(value, "__dict__")
 
@@ -51,7 +51,7 @@ def _indirect_items(value: Any) -> list[tuple[Any, Any]]:
         return [(None, value.__wrapped__)]
     if isinstance(value, functools.partial):
         return [(None, value.func), *enumerate(value.args), *value.keywords.items()]
-    return list(vars(value).items()) if _is_record(value) else []
+    return list(vars(value).items()) if is_record(value) else []
 
 
 def walk(root: Holder) -> list[tuple[str, Any]]:

@@ -1,5 +1,6 @@
 """Checkpoints, as safetensors files: named arrays and a little text, and never any code."""
 
-from .contents import load, load_metadata, save
+from .loading import load, load_metadata
+from .saving import save
 
 __all__ = ["load", "load_metadata", "save"]

@@ -1,6 +1,7 @@
 """Python's and NumPy's plain values as JSON, so that they come back with the same types."""
 
 import contextlib
+import zlib
 from collections.abc import Collection
 from typing import Any
 
@@ -48,18 +49,22 @@ def decoded(data: Any) -> Any:
     return complex(*parts) if tag == "complex" else {"tuple": tuple, "dict": dict}[tag](parts)
 
 
+def entries_of(owner: Any) -> dict[Any, Any]:
+    return owner if isinstance(owner, dict) else vars(owner)
+
+
 def attributes_of(owner: Any, left_out: Collection[str] = ()) -> dict[str, Any]:
-    """The attributes that are plain data, encoded. Arrays of real numbers are saved as arrays."""
+    """An object's or a dict's plain data, encoded. Arrays of real numbers are saved as arrays."""
     found = {}
-    for name, value in vars(owner).items():
-        if name not in left_out:
+    for name, value in entries_of(owner).items():
+        if isinstance(name, str) and name not in left_out:
             with contextlib.suppress(TypeError, RecursionError):
                 found[name] = encoded(value, "cUO")
     return found
 
 
 def changes_to(owner: Any, saved: dict[str, Any]) -> dict[str, Any]:
-    """The attributes to set, decoded. One that now holds anything but plain data is left alone."""
+    """The entries to set, decoded. One that now holds anything but plain data is left alone."""
     present = attributes_of(owner)
     return {
         name: decoded(data)
@@ -68,6 +73,19 @@ def changes_to(owner: Any, saved: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def fingerprint(value: Any) -> int | None:
+    """A checksum of a sparse matrix or a table of numbers, which no checkpoint holds."""
+    if hasattr(type(value), "tocoo"):
+        entries = value.tocoo()
+        value = [entries.data, *entries.coords]
+    elif not (hasattr(type(value), "isna") or type(value).__name__ in ("matrix", "MaskedArray")):
+        return None
+    with contextlib.suppress(TypeError, ValueError):
+        return zlib.crc32(np.ascontiguousarray(value, np.float64).data)
+    return None
+
+
 def is_free(owner: Any, name: str) -> bool:
     """Whether an attribute holds nothing yet, and would hide no method or property."""
-    return vars(owner).get(name) is None and not hasattr(getattr(type(owner), name, 0), "__get__")
+    hidden = hasattr(getattr(type(owner), name, None), "__get__")
+    return entries_of(owner).get(name) is None and not hidden

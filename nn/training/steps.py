@@ -45,12 +45,13 @@ def _step_functions(
     parameters = (*optimizer.parameters, *[p for p in model.parameters() if id(p) not in trained])
     loss = batch_loss(loss)
     known = frozenset(map(id, model.parameters()))
+    strays: list[Any] = []
 
     def backward(x: Any, y: Any, *weights: Any) -> Any:
         for parameter in parameters:
             parameter.grad = None
         prediction = run(model, x)
-        require_found(model, prediction, known)
+        require_found(model, prediction, known, strays)
         value = loss(prediction, y, *weights)
         value.backward()
         if clip_norm is not None:

@@ -1,6 +1,7 @@
 """Finds the mistakes in a model, a loss and their data that would spoil a fit."""
 
 import contextlib
+import weakref
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -17,14 +18,27 @@ from ..state import Array
 from .tables import Table
 
 
-def require_found(model: Module, prediction: Any, known: Collection[int]) -> None:
-    """Refuse a Parameter behind `prediction` that the model does not list. `known` are some ids."""
+def require_found(
+    model: Module, prediction: Any, known: Collection[int], strays: "list[weakref.ref[Any]]"
+) -> None:
+    """Refuse a parameter behind `prediction` that the model does not list. `known` are some ids.
+
+    A leaf that is no Parameter may be a temporary of `forward`, unless it comes twice. `strays`
+    has those of the last call.
+    """
     outputs = [x for x in ag.tree.flatten(prediction)[0] if isinstance(x, ag.Tensor)]
-    for leaf in [leaf for output in outputs for leaf in output.leaves()]:
-        stray = id(leaf) not in known and isinstance(leaf, Parameter)
-        if stray and all(leaf is not parameter for parameter in model.parameters()):
+    leaves = [leaf for output in outputs for leaf in output.leaves() if id(leaf) not in known]
+    if not leaves:
+        return
+    listed = set(map(id, model.parameters()))
+    leaves = [leaf for leaf in leaves if leaf.is_leaf and id(leaf) not in listed]
+    earlier = set()
+    if not ag.is_observed():  # for jit, this would be a change of Python's state
+        earlier, strays[:] = {id(stray()) for stray in strays}, map(weakref.ref, leaves)
+    for leaf in leaves:
+        if isinstance(leaf, Parameter) or id(leaf) in earlier:
             raise ValueError(
-                f"forward uses a Parameter of shape {leaf.shape} that is not among "
+                f"forward uses a parameter of shape {leaf.shape} that is not among "
                 "model.parameters(), so it would be neither trained nor saved. A function or an "
                 "object hides it: keep it, or its layer, in an attribute of the model too."
             )

@@ -1,3 +1,4 @@
+import dataclasses
 import errno
 import os
 import pickle
@@ -5,8 +6,10 @@ import random
 import stat
 
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors.numpy
+import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import autograd_lite as ag
@@ -187,6 +190,37 @@ def test_plain_values_and_generators_are_saved(path, assert_same_state):
     nn.load(path, *(resumed := build(2)))
     nn.fit(resumed[0], X, Y, loss=nn.losses.cross_entropy, optimizer=resumed[1])
     assert_same_state(resumed[0].layer, model.layer)
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    scale: float
+    inner: dict
+
+
+def test_numbers_beside_layers_and_in_records_are_saved(path):
+    def build(number):
+        model = nn.Identity()
+        model.settings = Settings(number, {"shift": -number, "layer": nn.Linear(1, 1)})
+        return model
+
+    nn.save(path, build(2.0))
+    model = build(3.0)
+    given, layer = model.settings, model.settings.inner["layer"]
+    nn.load(path, model)
+    assert model.settings == Settings(2.0, {"shift": -2.0, "layer": layer})
+    assert given == Settings(3.0, {"shift": -3.0, "layer": layer})
+
+
+@pytest.mark.parametrize("kind", [scipy.sparse.csr_array, pd.DataFrame, np.ma.array])
+def test_a_difference_in_what_is_not_saved_is_named(kind, path):
+    model = nn.Identity()
+    model.table = kind(X)
+    nn.save(path, model)
+    nn.load(path, model)
+    model.table = kind(X[::-1])
+    with pytest.warns(UserWarning, match="other values in table"):
+        nn.load(path, model)
 
 
 def test_a_resumed_run_has_its_frozen_layers_modes_and_the_loss_its_parameter(

@@ -85,12 +85,26 @@ def test_fit_refuses_a_parameter_that_it_cannot_find(steps_taken, assert_same_st
     model = nn.Sequential(lambda x: hidden(x), nn.Linear(2, 2))
     optimizer, before = nn.optim.SGD(model.parameters()), model.state_dict()
     optimizer.load_state_dict(optimizer.state_dict() | {"steps": steps_taken})
-    with pytest.raises(ValueError, match=r"Parameter of shape \(2,.*neither trained nor saved"):
+    with pytest.raises(ValueError, match=r"parameter of shape \(2,.*neither trained nor saved"):
         nn.fit(model, X, X, loss=mse, optimizer=optimizer)
     assert_same_state(model, before)
     model.hidden, before = hidden, hidden.weight.numpy()
     nn.fit(model, X, X, loss=mse)
     assert (hidden.weight != before).all()
+
+
+def test_a_hidden_tensor_that_wants_a_gradient_is_refused_but_a_temporary_is_not():
+    gain = ag.tensor(1.0, requires_grad=True)
+    with pytest.raises(ValueError, match=r"parameter of shape \(\)"):
+        nn.fit(nn.Sequential(nn.Linear(2, 2), lambda x: x * gain), X, X, loss=mse, epochs=2)
+
+    class Tracking(nn.Linear):
+        def forward(self, x):
+            x = ag.tensor(x, requires_grad=True)
+            return super().forward(x), x
+
+    history = nn.fit(Tracking(2, 2), X, X, loss=lambda p, t: mse(p[0], t), epochs=50)
+    assert history.loss[-1] < history.loss[0]
 
 
 def test_fit_names_what_the_optimizer_lacks():

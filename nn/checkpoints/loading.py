@@ -1,80 +1,38 @@
-"""What goes into a checkpoint, and how it goes back into models and optimizers."""
+"""How a checkpoint goes back into models and optimizers."""
 
 import contextlib
 import copy
 import functools
 import json
-import os
-from collections.abc import Callable, Iterator, Mapping
+import warnings
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, Literal, overload
 
 import autograd_lite as ag
 
 from .. import draws
+from ..members import replace_members
 from ..module import Module
 from ..optim import Optimizer
-from ..state import MISSING, Problems, Skipped, State, mismatches, refuse, values_of
+from ..state import MISSING, Problems, Skipped, State, mismatches, refuse
 from . import architecture, files, values
-
-PathLike = str | os.PathLike[str]
-Models = Module | Mapping[str, Module]
-Optimizers = Optimizer | Mapping[str, Optimizer] | None
-Record = dict[str, Any]  # all that the file says of one model or optimizer, beside its arrays
-Part = TypeVar("Part")
-
-_CONTENTS, _GENERATOR = "autograd_lite_contents", "random/state"
-
-
-def save(
-    path: PathLike, model: Models, optimizer: Optimizers = None, *, metadata: Any = None
-) -> None:
-    """Write the model, and with an optimizer all that it takes to resume bit for bit.
-
-    Each of the two may be a dict of several, by name. `metadata` is any plain data, such as class
-    names. The file at `path` is replaced in one step, so a kill or a full disk leaves the old one.
-
-    >>> path = getfixture("tmp_path") / "model.safetensors"
-    >>> nn.save(path, nn.Linear(2, 3), metadata={"classes": ["ant", "bee", "cat"]})
-    >>> nn.load(path)
-    Linear(2, 3)  # 9 parameters
-    """
-    models, optimizers = _by_name(path, model, Module), _by_name(path, optimizer, Optimizer)
-    if not models:
-        raise TypeError("The arguments are (path, model), but there is no model to save.")
-    try:
-        contents = {"models": {}, "optimizers": {}, "metadata": values.encoded(metadata)}
-    except TypeError as error:
-        raise TypeError(f"metadata must be plain data, but {error}.") from None
-    arrays: State = {}
-    keys = _keys(models)
-    for name, module in models.items():
-        arrays |= _prefixed(_model_prefix(name), module.state_dict())
-        contents["models"][name] = _model_record(module, keys)
-    for name, each in optimizers.items():
-        state = each.state_dict() | values_of(_outside(each, keys))
-        arrays |= _prefixed(_optimizer_prefix(name), state)
-        arrays[_GENERATOR] = ag.random.get_state()
-        contents["optimizers"][name] = {
-            "class": type(each).__name__,
-            "parameters": [keys.get(id(parameter)) for parameter in each.parameters],
-            "attributes": values.attributes_of(each, ["nonzero"]),
-        }
-    files.write(Path(path).resolve(), arrays, {_CONTENTS: json.dumps(contents)})
-
-
-def _model_record(model: Module, keys: dict[int, str]) -> Record:
-    modules, stored = model.named_modules(), model._stored_values()
-    own = {k: values.attributes_of(v, [*v._layer_arguments(), "_training"]) for k, v in modules}
-    generators = draws.generators(model)
-    return {
-        "architecture": architecture.describe(model, keys),
-        "arrays": [name for name, item in stored.items() if not isinstance(item, ag.Tensor)],
-        "attributes": {name: found for name, found in own.items() if found},
-        "trained": [name for name, tensor in model.named_tensors() if tensor.requires_grad],
-        "eval": [name for name, module in modules if not module._training],
-        "generators": {k: values.encoded(draws.get_state(v)) for k, v in generators.items()},
-    }
+from .layout import (
+    CONTENTS,
+    GENERATOR,
+    Models,
+    Optimizers,
+    PathLike,
+    Record,
+    by_name,
+    fingerprints,
+    holders,
+    keys_of,
+    model_prefix,
+    optimizer_prefix,
+    outside_of,
+    prefixed,
+)
 
 
 @overload
@@ -106,7 +64,7 @@ def load(
     >>> nn.load(path, nn.MLP([2, 8, 5]), strict=False).mismatched_keys
     ['2.bias', '2.weight']
     """
-    models, optimizers = _by_name(path, model, Module), _by_name(path, optimizer, Optimizer)
+    models, optimizers = by_name(path, model, Module), by_name(path, optimizer, Optimizer)
     if optimizers and model is None:
         raise TypeError("An optimizer is loaded with its model: pass that too.")
     arrays, contents = _read(path)
@@ -117,7 +75,7 @@ def load(
         for name, module in models.items():
             plan.add_model(name, module, contents["models"], bool(optimizers) or model is None)
         for name, each in optimizers.items():
-            plan.add_optimizer(name, each, contents["optimizers"], _keys(models))
+            plan.add_optimizer(name, each, contents["optimizers"], keys_of(models))
     if strict:
         refuse(plan.problems, str(path))
     for step in plan.steps:
@@ -144,10 +102,10 @@ def _read(path: PathLike) -> tuple[State, Record]:
     """Format 1, and a file from PyTorch, is read as one model with an empty record."""
     arrays, text = files.read(Path(path))
     optimizers = {"": {"class": text["optimizer"]}} if "optimizer" in text else {}
-    if _CONTENTS not in text:
+    if CONTENTS not in text:
         return arrays, {"models": {"": {}}, "optimizers": optimizers, "metadata": None}
     with _understood(path):
-        return arrays, json.loads(text[_CONTENTS])
+        return arrays, json.loads(text[CONTENTS])
 
 
 def _build(path: PathLike, arrays: State, contents: Record) -> dict[str, Module]:
@@ -155,7 +113,7 @@ def _build(path: PathLike, arrays: State, contents: Record) -> dict[str, Module]
         nodes = {name: record.get("architecture") for name, record in contents["models"].items()}
         obstacles = [node.get("foreign") if node else "only weights" for node in nodes.values()]
         if not any(obstacles):
-            return _by_name(path, architecture.build(nodes, arrays), Module, unnamed=True)
+            return by_name(path, architecture.build(nodes, arrays), Module, unnamed=True)
     raise ValueError(
         f"{path} holds {next(filter(None, obstacles))}, so loading needs an instance. Build the "
         "model as it was, and call nn.load(path, model)."
@@ -185,7 +143,7 @@ class _Plan:
         self.steps.append(functools.partial(function, *args))
 
     def _under(self, prefix: str) -> State:
-        others = () if prefix else ("optimizer/", "optimizers/", _GENERATOR)
+        others = () if prefix else ("optimizer/", "optimizers/", GENERATOR)
         names = [k for k in self._arrays if k.startswith(prefix) and not k.startswith(others)]
         return {name.removeprefix(prefix): self._arrays[name] for name in names}
 
@@ -194,21 +152,28 @@ class _Plan:
             self.problems[f"the model {name}".strip()] = _not_among(records, "model")
             return
         record, modules = records[name], dict(model.named_modules())
-        state = self._under(_model_prefix(name))
+        state = self._under(model_prefix(name))
         for key in record.get("arrays", ()):  # one that was set after __init__, such as a mean
             owner, _, attribute = key.rpartition(".")
             if owner in modules and values.is_free(modules[owner], attribute):
                 self._later(vars(modules[owner]).update, {attribute: state.pop(key)})
         problems = model._state_mismatches(state, lenient=self._strict and not record)
-        self.problems |= _prefixed(_model_prefix(name), problems)
+        self.problems |= prefixed(model_prefix(name), problems)
         self.steps.insert(
             0, lambda: model._take_state({k: state[k] for k in state.keys() - problems})
         )
         if problems or not record:  # with other shapes, a number such as a width would be wrong
             return
-        for owner in modules.keys() & record["attributes"].keys():
-            changes = values.changes_to(modules[owner], record["attributes"][owner])
-            self._later(vars(modules[owner]).update, changes)
+        for owner, holder in holders(model).items():
+            if changes := values.changes_to(holder, record["attributes"].get(owner, {})):
+                self._later(_update, model, owner, changes)
+        now = fingerprints(model)
+        if others := [key for key, then in record["unsaved"].items() if now.get(key) != then]:
+            warnings.warn(
+                f"The saved model had other values in {', '.join(others)}, which a checkpoint "
+                "does not hold. Build the model with the same ones, or keep them in ndarrays.",
+                stacklevel=3,
+            )
         if resuming:
             self._resume(model, record)
 
@@ -236,14 +201,14 @@ class _Plan:
         if record["class"] != type(optimizer).__name__:
             self.problems[title] = f"was {record['class']}, not {type(optimizer).__name__}"
             return
-        prefix = _optimizer_prefix(name)
+        prefix = optimizer_prefix(name)
         state = self._under(prefix)
         saved = {key: state.pop(key) for key in list(state) if key.startswith("parameters.")}
-        outside = {k: v for k, v in _outside(optimizer, keys).items() if k in saved}
+        outside = {k: v for k, v in outside_of(optimizer, keys).items() if k in saved}
         saved = {key: saved[key] for key in outside}
-        problems = _prefixed(prefix, optimizer.mismatches(state) | mismatches(outside, saved))
-        generator = {_GENERATOR: self._arrays[_GENERATOR]}
-        problems |= mismatches({_GENERATOR: ag.tensor(ag.random.get_state())}, generator)
+        problems = prefixed(prefix, optimizer.mismatches(state) | mismatches(outside, saved))
+        generator = {GENERATOR: self._arrays[GENERATOR]}
+        problems |= mismatches({GENERATOR: ag.tensor(ag.random.get_state())}, generator)
         # Parameters of one shape in another order would fit, and get each other's state.
         now = [keys.get(id(parameter)) for parameter in optimizer.parameters]
         for key, then in zip(now, record.get("parameters", ()), strict=False):
@@ -254,9 +219,18 @@ class _Plan:
             self._later(optimizer.load_state_dict, state)
             changes = values.changes_to(optimizer, record.get("attributes", {}))
             self._later(vars(optimizer).update, changes)
-            self._later(ag.random.set_state, generator[_GENERATOR])
+            self._later(ag.random.set_state, generator[GENERATOR])
             for key, parameter in outside.items():
                 self._later(parameter.assign, saved[key])
+
+
+def _update(model: Module, name: str, changes: dict[str, Any]) -> None:
+    """A dict or a record is replaced by a changed copy, since the user may hold it too."""
+    old = holders(model)[name]
+    new = old if isinstance(old, Module) else copy.copy(old)
+    values.entries_of(new).update(changes)
+    if new is not old:
+        replace_members(model.modules(), {id(old): new})
 
 
 def _not_among(records: Record, what: str) -> str:
@@ -264,48 +238,3 @@ def _not_among(records: Record, what: str) -> str:
         return f"{MISSING}: the file has no {what}"
     held = f"one {what}, with no name" if "" in records else f"a dict of {list(records)}"
     return f"{MISSING}: the file has {held}"
-
-
-def _by_name(path: object, given: Any, kind: type[Part], unnamed: bool = False) -> dict[str, Part]:
-    """One that is given alone has the name ""."""
-    several = isinstance(given, Mapping) and not isinstance(given, kind)
-    parts = dict(given) if several else {} if given is None else {"": given}
-    if not isinstance(path, str | os.PathLike) or not all(
-        isinstance(part, kind) for part in parts.values()
-    ):
-        raise TypeError(
-            f"The arguments are (path, model) or (path, model, optimizer), with a dict by name for "
-            f"several, but got a {type(path).__name__} as the path, and a {type(given).__name__} "
-            f"as the {kind.__name__}."
-        )
-    for name in parts if several and not unnamed else ():
-        if not isinstance(name, str) or not name or "/" in name:
-            raise ValueError(f"A name in a checkpoint is text with no '/', not {name!r}.")
-    return parts
-
-
-def _model_prefix(name: str) -> str:
-    return f"models/{name}/" if name else ""
-
-
-def _optimizer_prefix(name: str) -> str:
-    return f"optimizers/{name}/" if name else "optimizer/"
-
-
-def _prefixed(prefix: str, entries: Mapping[str, Part]) -> dict[str, Part]:
-    return {prefix + name: entry for name, entry in entries.items()}
-
-
-def _keys(models: dict[str, Module]) -> dict[int, str]:
-    """Each tensor's key in the file, by its id. One that models share has the first by name."""
-    return {
-        id(tensor): _model_prefix(name) + key
-        for name in sorted(models, reverse=True)
-        for key, tensor in models[name].named_tensors()
-    }
-
-
-def _outside(optimizer: Optimizer, keys: dict[int, str]) -> dict[str, ag.Tensor]:
-    """The optimizer's parameters that belong to no model, such as a loss's own."""
-    numbered = enumerate(optimizer.parameters)
-    return {f"parameters.{number}": p for number, p in numbered if id(p) not in keys}

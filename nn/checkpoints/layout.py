@@ -1,0 +1,80 @@
+"""Where each part of a model or an optimizer lies in a checkpoint."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import autograd_lite as ag
+
+from ..members import is_record, walk
+from ..module import Module
+from ..optim import Optimizer
+from . import values
+
+PathLike = str | os.PathLike[str]
+Models = Module | Mapping[str, Module]
+Optimizers = Optimizer | Mapping[str, Optimizer] | None
+Record = dict[str, Any]  # all that the file says of one model or optimizer, beside its arrays
+Part = TypeVar("Part")
+
+CONTENTS, GENERATOR = "autograd_lite_contents", "random/state"
+
+
+def by_name(path: object, given: Any, kind: type[Part], unnamed: bool = False) -> dict[str, Part]:
+    """One that is given alone has the name ""."""
+    several = isinstance(given, Mapping) and not isinstance(given, kind)
+    parts = dict(given) if several else {} if given is None else {"": given}
+    if not isinstance(path, str | os.PathLike) or not all(
+        isinstance(part, kind) for part in parts.values()
+    ):
+        raise TypeError(
+            f"The arguments are (path, model) or (path, model, optimizer), with a dict by name for "
+            f"several, but got a {type(path).__name__} as the path, and a {type(given).__name__} "
+            f"as the {kind.__name__}."
+        )
+    for name in parts if several and not unnamed else ():
+        if not isinstance(name, str) or not name or "/" in name:
+            raise ValueError(f"A name in a checkpoint is text with no '/', not {name!r}.")
+    return parts
+
+
+def model_prefix(name: str) -> str:
+    return f"models/{name}/" if name else ""
+
+
+def optimizer_prefix(name: str) -> str:
+    return f"optimizers/{name}/" if name else "optimizer/"
+
+
+def prefixed(prefix: str, entries: Mapping[str, Part]) -> dict[str, Part]:
+    return {prefix + name: entry for name, entry in entries.items()}
+
+
+def keys_of(models: dict[str, Module]) -> dict[int, str]:
+    """Each tensor's key in the file, by its id. One that models share has the first by name."""
+    return {
+        id(tensor): model_prefix(name) + key
+        for name in sorted(models, reverse=True)
+        for key, tensor in models[name].named_tensors()
+    }
+
+
+def outside_of(optimizer: Optimizer, keys: dict[int, str]) -> dict[str, ag.Tensor]:
+    """The optimizer's parameters that belong to no model, such as a loss's own."""
+    numbered = enumerate(optimizer.parameters)
+    return {f"parameters.{number}": p for number, p in numbered if id(p) not in keys}
+
+
+def holders(model: Module) -> dict[str, Any]:
+    """The modules, and the dicts and records in them that are not saved whole, as plain data."""
+    found: dict[str, Any] = {}
+    for name, item in walk(model):
+        mixed = type(item) is dict and not values.attributes_of({"whole": item})
+        if isinstance(item, Module) or is_record(item) or mixed:
+            found[name] = item
+    return found
+
+
+def fingerprints(model: Module) -> dict[str, int]:
+    found = {name: values.fingerprint(item) for name, item in walk(model)}
+    return {name: number for name, number in found.items() if number is not None}
