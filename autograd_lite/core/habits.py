@@ -4,7 +4,7 @@ import numpy as np
 
 _OURS = {
     "data": "t.detach() to read, or t.assign(values) to write",
-    "view": "t.reshape(shape)",
+    "view": "t.reshape(shape) for a new shape, or t.real and t.imag for the parts",
     "unsqueeze": "np.expand_dims(t, axis)",
     "clamp": "t.clip(low, high)",
     "clone": "t.copy()",

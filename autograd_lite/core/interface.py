@@ -124,6 +124,30 @@ def _into(out: Any, result: Any, where: Any = True) -> Any:
     return out
 
 
+class Flat:
+    """`t.flat`: the elements in C order, to read and to write."""
+
+    def __init__(self, array: Any) -> None:
+        self._array = array
+
+    def __len__(self) -> int:
+        return int(self._array.size)
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, index: Any) -> Any:
+        return np.take(self._array, self._positions(index))
+
+    def __setitem__(self, index: Any, values: Any) -> None:
+        np.put(self._array, self._positions(index), values)
+
+    def _positions(self, index: Any) -> Any:
+        if isinstance(index, slice) or index is ...:
+            return np.arange(*(slice(None) if index is ... else index).indices(len(self)))
+        return np.flatnonzero(index) if getattr(index, "dtype", None) == np.bool_ else index
+
+
 class At:
     """`t.at[index].set(values)` and `.add(values)` return a changed copy of t, differentiably.
 
@@ -281,6 +305,9 @@ class ArrayInterface:
     def sort(self, axis: int = -1, **options: Any) -> None:
         self[...] = np.sort(self, axis, **options)  # type: ignore[call-overload]
 
+    def partition(self, kth: Any, axis: int = -1) -> None:
+        self[...] = np.partition(self, kth, axis)  # type: ignore[call-overload]
+
     def reshape(self, *shape: Any, **kwargs: Any) -> "Tensor":
         args = (self, shape[0] if len(shape) == 1 else shape)
         return self.__array_function__(np.reshape, (), args, kwargs)  # type: ignore[no-any-return]
@@ -340,6 +367,7 @@ class ArrayInterface:
     real: "Tensor" = _property(_method(np.real), _part_setter(np.real))
     imag: "Tensor" = _property(_method(np.imag), _part_setter(np.imag))
     at: At = _property(At)
+    flat: Flat = _property(Flat, lambda self, values: operator.setitem(self.flat, ..., values))
     conjugate = conj
     all, any, argmax, argmin = map(_method, (np.all, np.any, np.argmax, np.argmin))
     argsort, astype, cumprod = map(_method, (np.argsort, np.astype, np.cumprod))
@@ -347,4 +375,5 @@ class ArrayInterface:
     mean, min, prod = map(_method, (np.mean, np.min, np.prod))
     ravel, repeat, round, squeeze = map(_method, (np.ravel, np.repeat, np.round, np.squeeze))
     std, sum, swapaxes, take = map(_method, (np.std, np.sum, np.swapaxes, np.take))
+    argpartition, choose, put = map(_method, (np.argpartition, np.choose, np.put))
     trace, var, searchsorted = map(_method, (np.trace, np.var, np.searchsorted))

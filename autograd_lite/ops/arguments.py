@@ -107,3 +107,17 @@ def mutable(result: Any) -> Any:
     if isinstance(result, Tensor):
         result._is_scalar = False
     return result
+
+
+# A result's layout decides whether a later reshape is a view, so it has to be NumPy's.
+
+
+def in_c_order(result: Any) -> Any:
+    is_other = isinstance(result, Tensor) and not result._data.flags.c_contiguous
+    return result.copy() if is_other else owned(result)
+
+
+def in_order_of(source: Any, result: Any) -> Any:
+    """Fortran order if `source` has that, and else C's."""
+    array = source._data if isinstance(source, Tensor) else np.asarray(source)
+    return result.copy("F") if array.flags.fnc else in_c_order(result)

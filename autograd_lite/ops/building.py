@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ..core import as_operand
+from ..core import Tensor, as_operand
 from ..core.views import viewing
-from .arguments import along, as_double, as_dtype, covers, owned, require_option
+from .arguments import along, as_double, as_dtype, covers, in_order_of, owned, require_option
 from .elementwise import where
 from .indexing import placed, take
 from .joining import join
@@ -34,6 +34,10 @@ _KEYWORDS = {
 
 @covers(np.pad)
 def _pad(array: Any, pad_width: Any, mode: str = "constant", **kwargs: Any) -> Any:
+    return in_order_of(array, _padded(array, pad_width, mode, kwargs))
+
+
+def _padded(array: Any, pad_width: Any, mode: str, kwargs: dict[str, Any]) -> Any:
     require_option("pad", "mode", mode, "constant", "linear_ramp", *_COPYING, *_STATISTICS)
     setting = kwargs.pop(_KEYWORDS.get(mode, ""), None)
     if kwargs:
@@ -119,10 +123,15 @@ def _diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
 
 
 def _read_diagonal(a: Any, offset: int, axis1: int, axis2: int) -> Any:
-    if normalize_axis_tuple((axis1, axis2), a.ndim) != (a.ndim - 2, a.ndim - 1):
-        a = np.moveaxis(a, (axis1, axis2), (-2, -1))
-    *stack, rows, columns = a.shape
-    return a.reshape((*stack, rows * columns))[..., _diagonal_of_flat(rows, columns, offset)]
+    last = normalize_axis_tuple((axis1, axis2), a.ndim) == (a.ndim - 2, a.ndim - 1)
+    matrices = a if last else np.moveaxis(a, (axis1, axis2), (-2, -1))
+    *stack, rows, columns = matrices.shape
+    result = matrices.reshape((*stack, rows * columns))[
+        ..., _diagonal_of_flat(rows, columns, offset)
+    ]
+    if not stack or not isinstance(a, Tensor):
+        return result
+    return in_order_of(np.empty_like(a._data.diagonal(offset, axis1, axis2)), result)
 
 
 @covers(np.trace)

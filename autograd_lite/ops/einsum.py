@@ -14,7 +14,7 @@ import numpy as np
 from ..core import Tensor, as_operand, implements
 from ..core.operands import blank
 from ..core.views import viewing
-from .arguments import covers, mutable, owned
+from .arguments import covers, in_c_order, mutable, owned
 from .products import arranged
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase  # numbered as in NumPy's sublists
@@ -180,7 +180,20 @@ def _einsum(*operands: Any, optimize: Any = False, dtype: Any = None, casting: s
     if len(arrays) == 1 and output and set(labels) == set(output):
         return viewing(array, lambda x: _reduced(_Term(x, labels), output))
     result = owned(_reduced(terms[0], output) if labels or len(arrays) > 1 else array.copy())
+    if result.ndim > 1:
+        fortran = [(x._data if isinstance(x, Tensor) else x).flags.fnc for x in arrays]
+        in_rows = _comes_in_c_order(tuple(inputs), output, tuple(fortran))
+        result = in_c_order(result) if in_rows else result.copy("F")
     return mutable(result) if method and len(arrays) > 1 else result
+
+
+@functools.lru_cache(maxsize=256)
+def _comes_in_c_order(inputs: tuple[str, ...], output: str, fortran: tuple[bool, ...]) -> bool:
+    """Ask NumPy, on tiny operands."""
+    pairs = zip(inputs, fortran, strict=True)
+    tiny = [np.zeros((2,) * len(labels), order="F" if turned else "C") for labels, turned in pairs]
+    many = len(set("".join(inputs))) > 16
+    return many or bool(np.einsum(f"{','.join(inputs)}->{output}", *tiny).flags.c_contiguous)
 
 
 @implements(np.einsum_path)

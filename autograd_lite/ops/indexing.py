@@ -1,7 +1,6 @@
 """The primitives that read and write by index, and the NumPy functions that read."""
 
 import math
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,8 +18,8 @@ from .arguments import (
     as_mask,
     as_real,
     covers,
+    in_c_order,
     one_axis,
-    owned,
     require_option,
 )
 from .families import Batch, rank_of, rearranging, whole
@@ -168,14 +167,14 @@ def _gather_rule(g: Any, y: Any, x: Any, *arrays: Any, template: Template, **_: 
     return Part(g, Place(template, arrays, x.shape))
 
 
-def _gather_batch(primitive: Primitive, args: Any, size: int, template: Any, **params: Any) -> Any:
+def _gather_batch(primitive: Primitive, args: Any, size: int, template: Any, **_: Any) -> Any:
     x, *arrays = args
     varies = type(x) is Batch
     index = BatchedIndex(template, iter(arrays), rank_of(x), np.arange(size) * varies)
     source = x.values if varies else x[None]
     if index.arrays:
         return index.read(gather(source, *index.arrays, template=index.template))
-    return primitive(source, template=index.template, **params)
+    return primitive(source, template=index.template, apart=True)
 
 
 def _scatter_set_batch(primitive: Primitive, args: Any, size: int, template: Template) -> Any:
@@ -221,7 +220,6 @@ scatter_set = Primitive(
 )
 
 
-@implements(operator.getitem)
 def getitem(x: Any, index: Any) -> Any:
     if type(index) is int and x.ndim == 1:
         return subscript(x, template=(index,))
@@ -288,7 +286,7 @@ def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") 
     a, axis = one_axis(a, axis)
     indices = as_operand(as_entry(indices))
     indices = indices.astype(np.intp) if indices.dtype == bool else indices  # 0 and 1, no mask
-    return owned(getitem(a, along(axis, wrapped(indices, a.shape[axis], mode))))
+    return in_c_order(getitem(a, along(axis, wrapped(indices, a.shape[axis], mode))))
 
 
 @covers(np.take_along_axis)

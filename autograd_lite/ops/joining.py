@@ -15,6 +15,7 @@ from .arguments import (
     along,
     as_shape,
     covers,
+    in_order_of,
     one_axis,
     owned,
     storable,
@@ -153,10 +154,10 @@ _rotate: Primitive = Primitive(
 def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
     if axis is None:
         return owned(_roll(a.ravel(), shift, 0).reshape(a.shape))
-    single = type(shift) is type(axis) is int
+    source, single = a, type(shift) is type(axis) is int
     for step, i in [(shift, axis)] if single else np.broadcast(np.asarray(shift), axis):
         a = _rotate(a, step=int(step), axis=normalize_axis_index(i, a.ndim))
-    return a
+    return in_order_of(source, a)
 
 
 def _copies_forward(x: Any, counts: tuple[int, ...], inner: int) -> Any:
@@ -212,7 +213,7 @@ def _positions(obj: Any) -> Any:
 @covers(np.delete)
 def _delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
     arr, axis = one_axis(arr, axis)
-    return take(arr, np.delete(np.arange(arr.shape[axis]), _positions(obj)), axis)
+    return in_order_of(arr, take(arr, np.delete(np.arange(arr.shape[axis]), _positions(obj)), axis))
 
 
 @covers(np.insert)
@@ -228,7 +229,7 @@ def _insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
         count = values.shape[axis]
     values = np.broadcast_to(values, (*arr.shape[:axis], count, *arr.shape[axis + 1 :]))
     order = np.insert(np.arange(length), places, np.arange(length, length + count))
-    return take(join([arr, values], axis), order, axis)
+    return in_order_of(arr, take(join([arr, values], axis), order, axis))
 
 
 @implements(np.apply_along_axis)

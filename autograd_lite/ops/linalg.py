@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.linalg._linalg import QRResult
 
-from ..core import Primitive, implements
+from ..core import Primitive, Selected, implements, masks
+from ..core.cotangents import cleared
 from . import determinants, eigen, einsum, norms  # noqa: F401 (the rest of np.linalg)
-from .arguments import as_dtype, as_float, owned
+from .arguments import as_dtype, as_float, in_c_order, owned
 from .complex_numbers import adjoint, in_conjugates, squared_size
 from .families import MATRICES
 from .matrices import as_matrices, lower_half, mirrored, onto_triangle, or_zeros
@@ -91,10 +92,21 @@ def _substitution_rule(g: Any, y: Any, inputs: Any, wanted: list[bool], lower: b
     return [g_a, g_b if wanted[1] else None]
 
 
-_solve: Primitive = Primitive("solve", _solve_forward, joint=_solve_rule, family=MATRICES)
+@masks.quietly
+def _solving_masks(rules: Any, g: Selected, y: Any, inputs: Any, wanted: Any, params: Any) -> Any:
+    """Each column of the solution comes from one column of b, and from all of a."""
+    if g.reach is None:
+        return rules(cleared(g), y, inputs, wanted, params)
+    columns = masks.with_rank(g.reach, y.ndim).any(-2, keepdims=True)
+    of_a, of_b = rules(cleared(g), np.where(columns, y, 0), inputs, wanted, params)
+    return [masks.restricted(of_a, columns.any(-1, keepdims=True)), masks.restricted(of_b, columns)]
+
+
+_SOLVING = MATRICES._replace(masks=_solving_masks)
+_solve: Primitive = Primitive("solve", _solve_forward, joint=_solve_rule, family=_SOLVING)
 # Solves a @ x = b for matrices b, and reads only one triangle of a.
 solve_triangular: Primitive = Primitive(
-    "solve_triangular", _substitution_forward, joint=_substitution_rule, family=MATRICES
+    "solve_triangular", _substitution_forward, joint=_substitution_rule, family=_SOLVING
 )
 _inv = Primitive("inv", np.linalg.inv, lambda g, y, a: -(y.mT @ g @ y.mT), family=MATRICES)
 _pinv = Primitive(
@@ -122,7 +134,7 @@ def _numpy_solve(a: Any, b: Any) -> Any:
             f"{b.shape}. For a stack of vectors, pass b[..., None]."
         )
     if b.ndim > 1:
-        return _solve(a, b)
+        return in_c_order(_solve(a, b))
     return owned(_solve(a, b.reshape((b.size, 1))).reshape(a.shape[:-1]))
 
 
@@ -173,7 +185,7 @@ def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
 @implements(np.linalg.cholesky)
 def _numpy_cholesky(a: Any, *, upper: bool = False) -> Any:
     a = as_matrices("cholesky", a, square=True)
-    return owned(_cholesky(a.mT).mT) if upper else _cholesky(a)
+    return in_c_order(_cholesky(a.mT).mT) if upper else _cholesky(a)
 
 
 @implements(np.linalg.qr)

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..core import Family, Primitive, as_operand, astensor, implements
+from ..core import Primitive, as_operand, astensor, implements
 from ..core.cotangents import conjugated
-from .arguments import along, as_double, as_dtype, as_float, as_real, owned
-from .families import COMPOSED, bilinear
+from .arguments import along, as_double, as_dtype, as_float, as_real, in_order_of, owned
+from .families import COMPOSED, MATRICES, bilinear
 from .indexing import getitem
 from .matrices import possibly
 from .values import check
@@ -120,7 +120,8 @@ def _gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> 
     if len(spacings) != len(axes):
         raise TypeError(f"gradient got {len(spacings)} spacings for {len(axes)} axes.")
     results = [
-        as_dtype(_slopes(f, h, i, edge_order), f.dtype) for h, i in zip(spacings, axes, strict=True)
+        in_order_of(f, as_dtype(_slopes(f, h, i, edge_order), f.dtype))
+        for h, i in zip(spacings, axes, strict=True)
     ]
     return results[0] if len(results) == 1 else tuple(results)
 
@@ -185,7 +186,7 @@ def _polyval(p: Any, x: Any) -> Any:
     value = np.zeros(x.shape, x.dtype) if len(p) else astensor(np.zeros(x.shape, x.dtype))
     for coefficient in p:
         value = value * x + coefficient
-    return value
+    return in_order_of(x, value)
 
 
 def _window(a: Any, v: Any, start: int, length: int) -> Any:
@@ -230,7 +231,7 @@ _convolve: Primitive = Primitive(
     _convolve_forward,
     lambda g, y, a, v, start, length: _convolve_rule(g, a, v, start),
     lambda g, y, a, v, start, length: _convolve_rule(g, v, a, start),
-    family=Family(masks=bilinear(_made_from, _feeding)),
+    family=MATRICES._replace(masks=bilinear(_made_from, _feeding)),
 )
 
 

@@ -9,7 +9,17 @@ import numpy as np
 
 from ..core import Primitive, Selected, Tensor, as_operand, implements
 from .activations import horner
-from .arguments import along, as_dtype, as_float, as_mask, as_real, covers, one_axis
+from .arguments import (
+    along,
+    as_dtype,
+    as_float,
+    as_mask,
+    as_real,
+    covers,
+    in_c_order,
+    in_order_of,
+    one_axis,
+)
 from .complex_numbers import from_parts, is_complex
 from .elementwise import clamp, detach, fused, where
 from .families import ELEMENTWISE
@@ -57,7 +67,7 @@ def _select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0
     result = as_dtype(default, np.result_type(*operands))
     for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
         result = where(as_mask(condition), choice, result)
-    return result
+    return in_c_order(result)
 
 
 @covers(np.choose)
@@ -85,7 +95,12 @@ def _piecewise(x: Any, condlist: Any, funclist: Sequence[Any], *args: Any, **kwa
 
 
 @covers(np.nan_to_num)
-def _nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+def _nan_to_num(
+    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Any:
+    if not copy and not x._is_scalar:
+        x[...] = _nan_to_num(x, True, nan, posinf, neginf)
+        return x
     if is_complex(x):
         fixed = functools.partial(_nan_to_num, nan=nan, posinf=posinf, neginf=neginf)
         return from_parts(fixed(x.real), fixed(x.imag))
@@ -155,4 +170,5 @@ def _unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * ma
     step = detach(p[later]) - detach(p[earlier])
     turns = np.sign(step) * np.ceil(np.abs(step) / period - 0.5)
     turns = turns if discont is None else where(np.abs(step) < discont, 0, turns)
-    return p + placed(as_dtype(-period * np.cumsum(turns, axis), p.dtype), later, p.shape)
+    jumps = placed(as_dtype(-period * np.cumsum(turns, axis), p.dtype), later, p.shape)
+    return in_order_of(p, p + jumps)

@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from ..core import Primitive, Tensor, as_operand, implements
 from ..core.cotangents import at_most, conjugated
 from ..core.operands import is_sparse
-from .arguments import covers, mutable, owned
+from .arguments import covers, in_c_order, mutable, owned
 from .families import COMPOSED, MATRICES, VECTORS, bilinear
 from .sparse import dense_times_sparse, sparse_times_dense
 
@@ -135,7 +135,7 @@ def _matmul(a: Any, b: Any) -> Any:
         return _dot(b.mT, a)
     if any(m != n and 1 not in (m, n) for m, n in zip(left[-3::-1], right[-3::-1], strict=False)):
         raise _mismatch("matmul", a, b, "the axes before the last two must broadcast")
-    return matmul(a, b)
+    return in_c_order(matmul(a, b))
 
 
 def arranged(x: Any, order: list[int], shape: tuple[int, ...] | None = None) -> Any:

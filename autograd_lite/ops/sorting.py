@@ -13,6 +13,8 @@ from .arguments import (
     as_real,
     as_shape,
     covers,
+    in_c_order,
+    in_order_of,
     one_axis,
     owned,
     require_option,
@@ -48,7 +50,7 @@ def argsort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = No
 
 @covers(np.sort)
 def _sort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Any:
-    return take_along_axis(a, argsort(a, axis, kind, stable=stable), axis)
+    return in_order_of(a, take_along_axis(a, argsort(a, axis, kind, stable=stable), axis))
 
 
 @covers(np.argpartition)
@@ -59,7 +61,7 @@ def _argpartition(a: Any, kth: Any, axis: int | None = -1) -> Any:
 
 @covers(np.partition)
 def _partition(a: Any, kth: Any, axis: int | None = -1) -> Any:
-    return take_along_axis(a, _argpartition(a, kth, axis), axis)
+    return in_order_of(a, take_along_axis(a, _argpartition(a, kth, axis), axis))
 
 
 @covers(np.searchsorted)
@@ -142,7 +144,8 @@ def _register(median: Any, quantile: Any, percentile: Any, skip_nan: bool) -> No
             if not exact:
                 step = as_dtype(position - below, a.dtype if weak else np.result_type(a, q))
                 result = _between(result, ranked[np.minimum(below + 1, last)], step)
-            return owned(np.moveaxis(result, -1, 0).reshape(q.shape + ranked.shape))
+            result = np.moveaxis(result, -1, 0).reshape(q.shape + ranked.shape)
+            return owned(result) if skip_nan else in_c_order(result)
 
     register_quantile(quantile, 1)
     register_quantile(percentile, 100)

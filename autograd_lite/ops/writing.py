@@ -11,11 +11,12 @@ import numpy as np
 
 from ..core import Tensor, as_operand, enable_grad, implements, is_grad_enabled
 from ..core.ownership import surrendering
-from ..core.views import aliases_of, base_of, expire_views, follow, in_order, viewing
+from ..core.views import aliases_of, base_of, expire_views, in_order, viewing
 from .arguments import covers, storable
 from .complex_numbers import from_parts, imaginary_part, real_part
-from .indexing import Place, getitem, part_of, placed, scatter_set
+from .indexing import Place, placed, scatter_set
 from .indices import split_index
+from .through_views import as_block, place_in_base
 
 
 @implements(operator.setitem)
@@ -29,9 +30,14 @@ def _set_item(x: Tensor, index: Any, values: Any) -> None:
         return _set_one_part(x, index, values)
     if base._is_plain and isinstance(values, Tensor) and not values._is_plain:
         values = values.__array__()  # an ndarray has no place for a gradient
-    if isinstance(index, Tensor) and index.dtype == bool and not values.ndim:
-        index, values = ..., _where_masked(x, index, values)
-    place = _in_base(x, index)
+    if x._view and not x._view.grad_enabled and base._is_being_differentiated():
+        raise RuntimeError(
+            "This view was made under no_grad, so an update through it would drop a gradient. "
+            "Take the view outside no_grad, or update it inside."
+        )
+    if not values.ndim and (mask := _whole_mask(index, x.shape)) is not None:
+        index, values = ..., np.where(mask, values, x)  # with no count of the mask, so it compiles
+    place, values = _in_base(x, index, values)
     base._begin_update()
     if not is_grad_enabled() and not base.is_leaf:  # the other elements keep their gradients
         values = values.detach() if isinstance(values, Tensor) else values
@@ -52,31 +58,37 @@ def _set_one_part(x: Any, index: Any, values: Any) -> None:
     whole[index] = from_parts(values, old.imag) if is_real else from_parts(old.real, values)
 
 
-def _where_masked(x: Tensor, mask: Tensor, value: Any) -> Any:
-    """`x[mask] = value` with no count of the mask, so that it compiles."""
-    if mask.shape != x.shape[: mask.ndim]:
-        raise IndexError(f"A mask of shape {mask.shape} does not match shape {x.shape}.")
-    return np.where(mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim)), value, x)
+def _whole_mask(index: Any, shape: tuple[int, ...]) -> Any:
+    """If the index is a boolean Tensor and full slices, a mask that broadcasts to `shape`."""
+    entries = list(index) if type(index) is tuple else [index]
+    masks = [i for i, x in enumerate(entries) if isinstance(x, Tensor) and x.dtype == bool]
+    others = [x for i, x in enumerate(entries) if i not in masks]
+    if len(masks) != 1 or not all(
+        x is ... or (type(x) is slice and x == slice(None)) for x in others
+    ):
+        return None
+    mask, first = entries[masks[0]], masks[0]
+    if any(x is ... for x in entries[:first]):
+        first = len(shape) - mask.ndim - len(entries[first + 1 :])
+    if mask.shape != shape[first : first + mask.ndim]:
+        raise IndexError(f"A mask of shape {mask.shape} does not match shape {shape}.")
+    return mask.reshape(mask.shape + (1,) * (len(shape) - first - mask.ndim))
 
 
-def _in_base(x: Tensor, index: Any) -> Place:
-    """The place of `x[index]` in the base of `x`."""
+def _in_base(x: Tensor, index: Any, values: Any) -> tuple[Place, Any]:
+    """The place of `x[index]` in the base of `x`, and the values as they go there."""
+    template, arrays = split_index(index, x.shape)
     if x._view is None:
-        return Place(*split_index(index, x.shape), x.shape)
-    base, (earlier, step, params) = x._view.base, x._view.steps
-    if earlier is None and step is part_of and index is ...:
-        return Place(params["template"], params.get("arrays", ()), base.shape)
-    aliases = aliases_of(base)
-    if aliases.positions is None:
-        # In the base's layout, so that each reshape among the steps is a view of these too.
-        aliases.positions = np.empty_like(base._data, np.intp)
-        aliases.positions[...] = np.arange(base.size).reshape(base.shape)
-    positions, coordinates = getitem(follow(x._view.steps, aliases.positions), index), []
-    for length in reversed(base.shape):
-        positions, coordinate = np.divmod(positions, length or 1)
-        coordinates.append(coordinate)
-    everywhere = np.ones(np.shape(positions), bool).any()  # the only index into no axes
-    return Place(*split_index(tuple(coordinates[::-1]) or bool(everywhere), base.shape), base.shape)
+        return Place(template, arrays, x.shape), values
+    block = as_block(x._view, template)
+    if block is None:
+        return place_in_base(x._view, index), values
+    template, order = block
+    if list(order) != sorted(order):
+        values = values.reshape((1,) * (len(order) - values.ndim) + values.shape)
+        extra = values.ndim - len(order)  # axes of length 1, which NumPy drops
+        values = values.transpose(*range(extra), *[extra + order.index(i) for i in sorted(order)])
+    return Place(template, (), x._view.base.shape), values
 
 
 def _write(base: Tensor, place: Place, values: Any) -> None:
@@ -97,10 +109,17 @@ def _register_at(combine: np.ufunc) -> None:
     @implements(combine.at)
     def at(a: Tensor, indices: Any, b: Any) -> None:
         b = storable(b, a.dtype)
-        if Place(*split_index(indices, a.shape), a.shape).may_repeat:
-            a._update(combine, placed(b, indices, a.shape))
-        else:
+        place = Place(*split_index(indices, a.shape), a.shape)
+        if not place.may_repeat:
             a[indices] = combine(a[indices], b)
+        elif any(isinstance(array, Tensor) for array in place.arrays):
+            a._update(combine, placed(b, indices, a.shape))
+        else:  # add up the values of each distinct element first
+            grids = np.indices(a.shape, sparse=True)
+            coordinates = [place.read(np.broadcast_to(grid, a.shape)) for grid in grids]
+            flat, slots = np.unique(np.ravel_multi_index(coordinates, a.shape), return_inverse=True)
+            distinct = np.unravel_index(flat, a.shape)
+            a[distinct] = combine(a[distinct], placed(b, slots, flat.shape))
 
 
 _register_at(np.add)
@@ -122,6 +141,25 @@ def _fill_diagonal(a: Any, val: Any) -> None:
 
 @implements(np.put_along_axis)
 def _put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> None:
-    shape = arr.shape
-    positions = np.take_along_axis(np.arange(arr.size).reshape(shape), indices, axis)
-    arr[np.unravel_index(positions, shape)] = values
+    if axis is None:
+        return _put(arr, indices, values)
+    index: list[Any] = list(np.indices(arr.shape, sparse=True))
+    index[axis] = indices
+    arr[tuple(index)] = values
+
+
+@covers(np.put)
+def _put(a: Any, ind: Any, v: Any) -> None:
+    positions, values, coordinates = as_operand(ind).ravel(), as_operand(v).ravel(), []
+    values = values[np.arange(positions.size) % values.size]
+    for length in a.shape[:0:-1]:
+        positions, coordinate = np.divmod(positions, length)
+        coordinates.append(coordinate)
+    a[(positions, *coordinates[::-1])] = values
+
+
+@covers(np.putmask)
+def _putmask(a: Any, mask: Any, values: Any) -> None:
+    a[...] = np.where(
+        as_operand(mask).reshape(a.shape), np.resize(storable(values, a.dtype), a.shape), a
+    )

@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from ..core import Node, as_operand, tree
 from ..ops.families import Batch
 from .batching import run_batched
-from .generators import refusing_draws
+from .effects import refusing_effects
 from .trace import deliver, is_plain
 
 
@@ -42,7 +42,7 @@ def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> C
         if len(set(sizes.values())) != 1:
             raise ValueError(f"vmap needs mapped axes that all have one length, but got {sizes}.")
 
-        with refusing_draws([function, leaves, kwargs]):
+        with refusing_effects([function, [x for x in leaves if type(x) is not Batch], kwargs]):
             results = run_batched(
                 lambda *samples: function(*tree.unflatten(structure, samples), **kwargs),
                 leaves,

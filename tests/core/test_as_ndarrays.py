@@ -136,6 +136,60 @@ def test_a_view_keeps_its_gradient_when_first_read_under_no_grad():
     assert_array_equal(x.grad, [0, 3])
 
 
+def test_an_update_through_a_view_from_no_grad_is_refused():
+    base = ag.tensor([1.0, 2.0], requires_grad=True) ** 2
+    with ag.no_grad():
+        view = base[:1]
+    with pytest.raises(RuntimeError, match="made under no_grad"):
+        view *= 3
+
+
+def shrinking_view(x):
+    table = rest = x * 1
+    for t in range(1, len(x)):
+        rest = rest[1:]
+        rest[0] *= x[t]
+    return table.sum()
+
+
+def recurrence_through(view):
+    def loss(x):
+        table = view(np.zeros((8, len(x)), like=x))
+        for t in range(1, len(x)):
+            table[t] = np.sin(table[t - 1]) + x[t]
+        return table.sum()
+
+    return loss
+
+
+def repeated_indices(x):
+    table = np.zeros((len(x), 8), like=x)
+    for t in range(1, len(x)):
+        np.add.at(table, ([t, t, t], [0, 1, 0]), x[t] * np.cos(table[t - 1, 0]))
+    return table.sum()
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [shrinking_view, *map(recurrence_through, [np.transpose, np.ravel]), repeated_indices],
+)
+def test_the_work_of_a_loop_of_writes_grows_with_its_length(loss):
+    class Counter(Observer):
+        elements = 0
+
+        def operation(self, primitive, args, params, result):
+            shares_memory = np.may_share_memory(result._data, getattr(args[0], "_data", args[0]))
+            self.elements += 1 if shares_memory else result.size
+
+    def work(length):
+        with observing(counter := Counter()):
+            ag.vjp(loss, np.full(length, 0.5))
+        return counter.elements
+
+    assert ag.gradcheck(loss, np.linspace(0.5, 1, 6))
+    assert work(1000) < 12 * work(100)
+
+
 def test_a_refused_write_changes_nothing():
     t = ag.tensor(np.ones(1000))
     t[0] = 2

@@ -129,3 +129,12 @@ def test_nearly_tied_values_give_the_right_gradient_or_an_error(gap, factorise):
         assert "repeated" in str(error) and gap < 1e-9
     else:
         assert_allclose(gradient, (weights + weights.T) / 4, atol=1e-5 + gap)
+
+
+def test_masks_survive_vmap_and_reach_the_columns_of_a_solve():
+    signal, kernels = np.array([1, 2, 3, np.nan]), np.array([[1.0, 2], [3, 4]])
+    mapped = ag.vmap(lambda kernel: np.nansum(np.convolve(signal, kernel, "valid")))
+    assert ag.grad(lambda k: mapped(k).sum())(kernels).tolist() == [[5, 3], [5, 3]]
+    columns = np.array([[1, np.nan], [2, np.nan]])
+    solved = ag.grad(lambda w: np.nansum(np.linalg.solve(np.diag(w), columns)))
+    assert solved(np.array([1.0, 2.0])).tolist() == [-1, -0.5]

@@ -136,3 +136,17 @@ def test_results_are_views_copies_and_scalars_where_numpys_are(row, layout):
     assert len(found) == len(expected)
     for result, wanted in zip(found, expected, strict=True):
         assert_close(result, wanted, np.float64)
+
+
+@pytest.mark.parametrize("layout", [np.copy, lambda x: x.T.copy().T], ids=["C", "F"])
+def test_a_flat_write_reaches_a_result_exactly_where_it_does_in_numpy(layout):
+    differing = []
+    for row in [row for row in ROWS if row.domains and row.reference is row.function]:
+        expected = row.function(*map(layout, row.arguments()))
+        if isinstance(expected, np.ndarray) and expected.flags.writeable:
+            result = row.function(*[layout(ag.tensor(x)) for x in row.arguments()])
+            if isinstance(result, ag.Tensor) and expected.size:
+                differing += [row.id] * (
+                    (result.ravel()._view is None) == expected.flags.c_contiguous
+                )
+    assert differing == []

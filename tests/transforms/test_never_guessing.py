@@ -124,3 +124,16 @@ def test_a_generator_seeded_inside_gives_what_a_loop_gives():
         return x + np.random.default_rng(1).normal()
 
     assert_allclose(ag.vmap(function)(BATCH), [function(x) for x in BATCH])
+
+
+@pytest.mark.parametrize("size", [3, 300_000])
+def test_a_write_to_an_ndarray_that_the_samples_share_is_refused(size):
+    def decay(x, weights):
+        weights *= 0.5
+        return x * weights[0]
+
+    shared = np.ones(size)
+    with pytest.raises(RuntimeError, match="ndarray that all samples share"):
+        ag.vmap(decay, (0, None))(BATCH, shared)
+    with pytest.raises(RuntimeError, match="ndarray that all samples share"):
+        ag.vmap(lambda x: decay(x, shared))(BATCH)

@@ -69,6 +69,14 @@ ROWS = [
         MATRIX,
         real(3, 1),
     ),
+    _written("put", lambda x, v: x.put([1, -1, 7], v), MATRIX, real(2)),
+    _written("putmask", lambda x, v: np.putmask(x, np.eye(3, 4) > 0, v), MATRIX, real(2)),
+    _written("flat", _set(np.s_[1::5], lambda x: x.flat), MATRIX, real(3)),
+    _written("flat read", lambda x, v: x.fill(sum(x.flat) * x.flat[-3:] @ v), MATRIX, real(3)),
+    _written(
+        "columns by a mask", lambda x, v: _set(np.s_[:, x[0] > 0])(x, v), nonzero(3, 4), real()
+    ),
+    _written("nan_to_num in place", lambda x, v: np.nan_to_num(x, copy=False), MATRIX, real()),
     _written("out=", lambda x, v: np.divide(x, v, out=x, where=v > 0), MATRIX, nonzero(4)),
     _written("out= of a function", lambda x, v: np.cumsum(v, out=x[0]), MATRIX, VECTOR),
     _written("sort and fill", lambda x, v: (x.sort(), x[0].fill(v)), MATRIX, real()),

@@ -1,10 +1,11 @@
-"""Notices a draw from a generator other than `ag.random`, which `vmap` could not repeat."""
+"""Notices what `vmap` could not repeat: a foreign draw, or a write to an ndarray."""
 
 import gc
 import pickle
 import random
 import sys
 import types
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,6 +14,8 @@ import numpy as np
 
 from ..core import Primitive, Tensor
 
+_READ_WHOLE = 2**20  # bytes
+_INERT = frozenset({int, float, str, bool, type(None)})
 _ENGINE = __name__.partition(".")[0]
 _LIBRARIES = frozenset({_ENGINE, "numpy", "scipy", "pandas", "torch", *sys.stdlib_module_names})
 # Code that uses one of these names may draw from the operating system, which has no state to watch.
@@ -23,10 +26,12 @@ _ENTROPY = frozenset(
 
 
 @contextmanager
-def refusing_draws(roots: Iterable[Any]) -> Iterator[None]:
-    """Raise afterwards if a generator that can be reached from `roots` has moved on."""
+def refusing_effects(roots: Iterable[Any]) -> Iterator[None]:
+    """Raise afterwards if a generator or an ndarray that `roots` reach has changed."""
     search = _Search(roots)
     before, drawn, outer = search.states(), [], sys.getprofile()
+
+    contents = list(map(_contents, search.arrays))
 
     def watch(frame: types.FrameType, event: Any, detail: Any) -> None:
         unseeded = frame.f_code.co_name == "seed" and frame.f_locals.get("a", 0) is None
@@ -49,6 +54,17 @@ def refusing_draws(roots: Iterable[Any]) -> Iterator[None]:
             "A draw from NumPy's or Python's generator inside vmap would give every sample the "
             "same numbers. Use ag.random, or draw outside and map over the numbers."
         )
+    if contents != list(map(_contents, search.arrays)):
+        raise RuntimeError(
+            "The function wrote to an ndarray that all samples share, and vmap ran it only once. "
+            "Write to a copy, or return the new value."
+        )
+
+
+def _contents(array: np.ndarray[Any, Any]) -> int:
+    """A checksum; of a large array, from evenly spaced elements, so as not to read all of it."""
+    step = 1 if array.nbytes <= _READ_WHOLE else array.size // 4096 | 1
+    return zlib.crc32(array.tobytes() if step == 1 else array.flat[::step].tobytes())
 
 
 def _is_library(module: Any) -> bool:
@@ -60,6 +76,7 @@ class _Search:
 
     def __init__(self, roots: Iterable[Any]) -> None:
         self.names: set[str] = set()
+        self.arrays: list[np.ndarray[Any, Any]] = []
         self._getters: list[Callable[[], Any]] = [random.getstate, np.random.get_state]
         self._namespaces: list[Any] = []  # of modules and classes, to be entered by name only
         seen: dict[int, Any] = {}
@@ -68,7 +85,7 @@ class _Search:
             for thing in found:  # which grows meanwhile
                 if id(thing) not in seen:
                     seen[id(thing)] = thing
-                    found += filter(gc.is_tracked, self._inside(thing))
+                    found += [x for x in self._inside(thing) if type(x) not in _INERT]
             named = [
                 value
                 for table in self._namespaces
@@ -82,6 +99,8 @@ class _Search:
 
     def _inside(self, thing: Any) -> Iterable[Any]:
         kind = type(thing)
+        if kind is np.ndarray and thing.flags.writeable:
+            self.arrays.append(thing)
         if issubclass(kind, Tensor | np.ndarray | Primitive | types.FrameType):
             return ()
         if issubclass(kind, np.random.BitGenerator):
