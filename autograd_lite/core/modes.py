@@ -14,6 +14,7 @@ class Observer:
     """
 
     has_samples = False  # whether it keeps further values behind each tensor, as `vmap` does
+    follows_backward = True  # if no observer does, backward may stay on plain arrays
 
     def operation(
         self, primitive: Any, args: Sequence[Any], params: dict[str, Any], result: Any
@@ -48,6 +49,9 @@ class Observer:
 class Mode(NamedTuple):
     grad_enabled: bool
     observers: tuple[Observer, ...]  # outermost first
+
+    def follows_backward(self) -> bool:
+        return bool(self.observers) and any(x.follows_backward for x in self.observers)
 
 
 _UNOBSERVED = (Mode(False, ()), Mode(True, ()))

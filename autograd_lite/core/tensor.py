@@ -82,7 +82,7 @@ class Tensor(Updatable):
                 f"backward() needs a real scalar, but this is {self.dtype} of shape {self.shape}. "
                 "Reduce it first, as in loss.sum() or loss.real, or pass a gradient of that shape."
             )
-        on_tensors = create_graph or bool(current_mode().observers)
+        on_tensors = create_graph or current_mode().follows_backward()
         with enable_grad(create_graph):
             if gradient is None:
                 seed: Any = np.array(1, self.dtype, ndmin=self.ndim)

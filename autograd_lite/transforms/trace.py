@@ -64,7 +64,7 @@ class Trace:
         """
         mode = current_mode()
         seeds = []
-        on_tensors = bool(mode.observers) or (self.nested and mode.grad_enabled)
+        on_tensors = mode.follows_backward() or (self.nested and mode.grad_enabled)
         for position, output in enumerate(self.outputs):
             cotangent = cotangents[position]
             if output._node is not None and cotangent is not None:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...core import current_mode
+from ..guards.profiling import collector_paused
 from ..tracing.origins import user_stack_level
 from .cache import Cache, Shelf
 from .executable import Executable
@@ -122,8 +123,9 @@ class Dispatcher(Cache):
         launcher = None
         if not recording.refusal and self._budget.may_compile(shelf.demand, settled):
             self._recordings += 1
-            recording.rehearse()
-            launcher = None if recording.refusal else self._compile(recording, shelf)
+            with collector_paused():  # or it would search a long program again and again
+                recording.rehearse()
+                launcher = None if recording.refusal else self._compile(recording, shelf)
         if recording.inconclusive and shelf.demand.in_vain <= _SET_UP_CALLS:
             return recording.returned
         version = Version(recording, launcher, lambda dead: self._forget(dead, shelf))

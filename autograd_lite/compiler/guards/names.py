@@ -38,6 +38,10 @@ class Names:
     compares_identity: bool = False
     matches_classes: bool = False
 
+    def all_attributes(self) -> set[str]:
+        after_globals = [chain.names[1:] for chain in self.chains]
+        return self.attributes.union(*self.of_parameters.values(), *after_globals)
+
 
 @functools.lru_cache(maxsize=4096)
 def names_in(code: CodeType) -> Names:

@@ -6,8 +6,10 @@ the function and its argument are read from the thread's state, and go back in b
 
 import ctypes
 import functools
+import gc
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
@@ -34,3 +36,14 @@ def call_with_hook(hook: Hook, function: Callable[[], Any]) -> Any:
             _set_profile(before[argument - 2], before[argument])
         else:
             sys.setprofile(previous)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()

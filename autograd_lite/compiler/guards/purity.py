@@ -18,6 +18,7 @@ The function reads                          which is
   np.errstate                               guarded; uncompiled if it asks for more than warnings
   whether a logger is enabled               guarded
   an object with state in C                 guarded by its pickle; if it has none, uncompiled
+  the interpreter's `INTERNALS`             uncompiled
   a clock, file, lock or foreign generator  uncompiled
 
 The function does                           which is
@@ -70,6 +71,10 @@ _EXCEPTIONS = frozenset(
 )
 _UNIMPORTANT = frozenset({"_thread.get_ident", "sys.intern", "sys.exc_info", "sys.getrefcount"})
 
+# Attributes that lead into the interpreter, where no guard follows.
+INTERNALS = frozenset(
+    "__globals__ __builtins__ __closure__ f_back f_globals f_locals gi_frame writeable".split()
+)
 SEARCHING = "nn.members"  # its reflection finds tensors, whatever numbers and text lie beside them
 
 _THREADS = "it works with another thread or process"

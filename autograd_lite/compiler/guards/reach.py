@@ -339,6 +339,11 @@ class Reach:
                 self.add_guard(id(cell), guards.reading(name, content_of, cell))
 
     def _class(self, kind: type, access: Access) -> None:
+        if is_python_class(kind):
+            bases = guards.field(
+                f"the bases of {kind.__name__}", lambda: kind, "__mro__", kind.__mro__
+            )
+            self.add_guard((id(kind), "__mro__"), guards.in_class(kind, bases))
         for base in filter(is_python_class, kind.__mro__):
             (table,) = gc.get_referents(vars(base))  # the dict behind the read-only proxy
             of_library = origin_of(base.__module__) not in (Origin.USER, Origin.COMPANION)
@@ -357,7 +362,8 @@ class Reach:
                 self._follow(item, f"{path}[{key!r}]" if kind is not tuple else path, access)
             if not isinstance(thing, tuple | frozenset):
                 self.add_guard((id(thing), None), guards.contents(path, thing))
-            self._follow(getattr(thing, "default_factory", None), path)
+            if isinstance(thing, collections.defaultdict):
+                self._follow(self._field(thing, "default_factory", path), path)
         elif origin_of(kind.__module__) is Origin.NUMERICAL or has_hidden_state(kind):
             in_c = callable(thing) and type(kind.__call__) is types.WrapperDescriptorType
             self._require_pure(thing, path, unless=not in_c)

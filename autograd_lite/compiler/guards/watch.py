@@ -2,7 +2,6 @@
 
 import contextvars
 import functools
-import gc
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from types import CodeType, FrameType
@@ -21,11 +20,12 @@ from . import guards, purity
 from .guards import Guard, first_broken
 from .names import Names, names_in
 from .namespaces import Access
-from .profiling import call_with_hook
+from .profiling import call_with_hook, collector_paused
 from .purity import Treatment
 from .reach import Reach
 
 Roots = Iterable[tuple[str, object, bool]]  # a path, an object, and whether to hold it weakly
+_LONG = 2000  # operations
 
 
 class _Code:
@@ -63,20 +63,17 @@ class Watch(LoopObserver):
         self._nested: set[int] = set()  # the code of functions that the call itself can make
         self._skipped: FrameType | None = None
         self._operations = self._probes = 0
+        self._has_loops = False
         self._changed_variable: str | None = None
 
     def run(self, call: Callable[[], Any]) -> Any:
         self._attempt(self._add_roots)
-        generator, collecting = _numpy_generator_state(), gc.isenabled()
-        gc.disable()  # it would run finalisers and callbacks that are no part of the function
-        try:
-            with observing(self):
-                context = contextvars.copy_context()
-                result = call_with_hook(self._hook(), functools.partial(self._probed, call))
-                now = contextvars.copy_context()
-        finally:
-            if collecting:
-                gc.enable()
+        generator = _numpy_generator_state()
+        # The collector would run finalisers and callbacks that are no part of the function.
+        with collector_paused(), observing(self):
+            context = self._context = contextvars.copy_context()
+            result = call_with_hook(self._hook(), functools.partial(self._probed, call))
+            now = contextvars.copy_context()
         self.saw_everything = self._probes == 2
         changed = [x.name for x in now if not guards.same(now[x], context.get(x, guards.MISSING))]
         self._changed_variable = next(iter(changed), None)
@@ -101,7 +98,7 @@ class Watch(LoopObserver):
         for noted in list(self._noted.values()):
             if purity.treatment(noted.scope.get("__name__")) is not Treatment.C_CALLS:
                 names = names_in(noted.code)
-                reach.add_names([x for group in names.of_parameters.values() for x in group])
+                reach.add_names(names.all_attributes())
                 reach.add_code(noted.code, names)
         found = reach.guards(lambda code: True)
         return lambda: broken.subject if (broken := first_broken(found)) else None
@@ -117,12 +114,15 @@ class Watch(LoopObserver):
         self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any], result: Any
     ) -> None:
         self._operations += 1
+        if self._operations == _LONG and not self._has_loops:
+            self.follows_backward = False  # which is far quicker, and differs only in rounding
         if self._operations == recorder.MOST_OPERATIONS:
             self._stop(recorder.too_many_operations())
 
     def loop(self, stepper: Stepper) -> Results:
         if self.obstacle:  # nobody is watching the body any more
             return super().loop(stepper)
+        self._has_loops = self.follows_backward = True
         return capture(stepper, self._watch_everything)
 
     def _watch_everything(self, function: Callable[..., Any]) -> Callable[[], str | None]:
@@ -178,6 +178,8 @@ class Watch(LoopObserver):
         elif event == "c_call":
             if contact := purity.contact_in_c(detail):
                 raise Refusal(f"{contact} ({calling_line()})")
+            if type(variable := detail.__self__) is contextvars.ContextVar:
+                self._note_variable(variable)
         elif event in ("call", "return"):
             noted = self._noted.get((id(frame.f_code), id(frame.f_globals)))
             noted = noted or (self._note_code(frame) if event == "call" else None)
@@ -191,6 +193,12 @@ class Watch(LoopObserver):
                 receiver = self._noted.get((id(caller.f_code), id(caller.f_globals)))
                 if receiver is not None and receiver.access:
                     self.reach.add_reflected([detail], receiver.access)
+
+    def _note_variable(self, variable: contextvars.ContextVar[Any]) -> None:
+        """A library may read one that no name of the user's leads to, as for print options."""
+        if variable.get != current_settings:  # which has a guard of its own
+            guard = self._context.run(guards.reading, variable.name, variable.get, guards.MISSING)
+            self.reach.add_guard(id(variable), guard)
 
     def _note_parameters(self, noted: _Code, variables: dict[str, Any]) -> None:
         for parameter, names in list(noted.parameters.items()):
@@ -229,6 +237,8 @@ class Watch(LoopObserver):
         self.reach.add_globals(names, scope, frame.f_builtins)
         if origin_of(scope.get("__name__")) is Origin.USER:
             self.users_code.append((names, scope))
+            for name in purity.INTERNALS & names.all_attributes():
+                raise Refusal(f"there is no telling what `{name}` leads to ({calling_line()})")
             if not reached and set(code.co_freevars) - {"__class__"}:
                 raise Refusal(
                     f"there is no telling where `{code.co_qualname}` comes from, and so whether "

@@ -11,13 +11,14 @@ from ...core.graph import leads_to_leaf
 from ...core.views import View, base_of
 from ...ops.products import matmul
 from ..program.operations import Program, Value
-from .floating import is_finite, with_checks
+from .floating import has_poles, is_finite, with_checks
 from .nesting import flatten
 from .recorder import External, Recorder, Refusal, node_kind
 from .varying import Float
 
 BY_VALUE = (int, float, complex, str, bytes, range, slice, np.number, np.bool_, np.dtype)
 _PER_ELEMENT = 30
+_SMALL = 2**14  # elements
 
 
 class Result(NamedTuple):
@@ -80,11 +81,21 @@ class Effects:
         self.inputs = [x for x in recorder.externals.values() if x.value in used or x in successors]
         self.overwrites = {successors[x]: i for i, x in enumerate(self.inputs) if x in successors}
         self.state = {*self.writes.values(), *self.grads.values()}
-        given = [(recorder.value_of(x), x._data) for x in leaves if isinstance(x, Tensor)]
-        finite = {value for value, array in given if array.dtype.kind == "f" and is_finite(array)}
-        checked = (finite - recorder.silent) | recorder.fallible
-        operations = with_checks(recorder.operations, [value for value, _ in given], checked)
+        operations = self._with_checks(leaves)
         self.program = Program([x.value for x in self.inputs], operations, self._outputs)
+
+    def _with_checks(self, leaves: list[Any]) -> list[Value]:
+        """Checks come before writes, so one on a large update would cost a copy of the state."""
+        recorder = self._recorder
+        tensors = [x for x in leaves if isinstance(x, Tensor)]
+        tensors += [x.tensor for x in self.writes if x.set_by_user and x.tensor.size <= _SMALL]
+        ends = {recorder.value_of(tensor): tensor._data for tensor in tensors}
+        finite = {x for x, array in ends.items() if array.dtype.kind == "f" and is_finite(array)}
+        slopes = [x for x in recorder.operations[: recorder.end_of_backward] if has_poles(x)]
+        checked = (finite - recorder.silent) | recorder.fallible
+        return with_checks(
+            recorder.operations, [*ends, *filter(checked.__contains__, slopes)], checked
+        )
 
     def work(self) -> float:
         """About how many multiply-adds an eager call takes the time of, beside Python's part."""

@@ -58,6 +58,11 @@ def required(condition: Value) -> Value:
     return Value(condition.shape, _BOOL, verify, (condition,), {"message": "as recorded"})
 
 
+def has_poles(value: Value) -> bool:
+    """Whether it can be infinite where the function is not, as the slope of a root is at 0."""
+    return value.primitive is not None and value.primitive.forward in (np.divide, np.power)
+
+
 def is_finite(array: np.ndarray[Any, Any]) -> bool:
     return bool(np.isfinite(array).all())
 

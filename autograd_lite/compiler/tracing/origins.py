@@ -53,6 +53,14 @@ def origin_of_frame(frame: FrameType) -> Origin:
     return origin_of(frame.f_globals.get("__name__"))
 
 
+def is_users_doing() -> bool:
+    """Whether the engine has been called by the user's code, rather than by `nn`."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and origin_of_frame(frame) not in (Origin.USER, Origin.COMPANION):
+        frame = frame.f_back
+    return frame is not None and origin_of_frame(frame) is Origin.USER
+
+
 def calling_line() -> str:
     """Where the innermost user code stands now, and the jitted function's line that led there."""
     places = []

@@ -13,7 +13,7 @@ from ...ops.shapes import broadcast, transpose
 from ...transforms.stepping import LoopObserver, Results, Stepper, batchers
 from ..program.operations import Program, Value, constant, frozen, several
 from .floating import FALLIBLE, current_settings, is_finite, required
-from .origins import calling_line
+from .origins import calling_line, is_users_doing
 from .stand_in import StandIn, make_plain
 from .varying import Float, narrowed
 
@@ -37,6 +37,7 @@ class External:
     value: Value
     transposed: bool = False  # whether the program takes its transpose, as `value`
     value_set: bool = False
+    set_by_user: bool = False  # and not by an optimizer or a layer
     grad_read: bool = False  # before the function set it
     grad_set: bool = False
     grad_of: "External | None" = None
@@ -72,6 +73,7 @@ class Recorder(LoopObserver):
         self.refusal: str | None = None
         self.reads: list[str] = []  # each value that Python has read, and that the program checks
         self.writes_under_views = False
+        self.end_of_backward = 0  # how many operations there were by the last step of it
         self.start = Node().time
         self.updated_leaves: set[Value] = set()  # new values of parameters, used in a graph
         self.warnings = _Warnings()
@@ -111,7 +113,7 @@ class Recorder(LoopObserver):
     def value_of(self, operand: Any) -> Value:
         if isinstance(operand, Tensor):
             return self._known(operand._data) or self.external(operand).value
-        if isinstance(operand, np.ndarray | np.generic):
+        if isinstance(operand, (np.ndarray, np.generic)):
             return self._known(operand) or self._constant_array(np.asarray(operand))
         key = frozen(operand)
         return self._constants.get(key) or self._constants.setdefault(key, constant(operand))
@@ -269,6 +271,7 @@ class Recorder(LoopObserver):
         self._name(tensor._data, self._constant_array(tensor._data))
 
     def pulled_back(self, node: Node, shares: Sequence[Any]) -> None:
+        self.end_of_backward = len(self.operations)
         if node.time < self.start:
             self.refuse(f"backward runs through a graph made before the call ({calling_line()})")
 
@@ -297,7 +300,7 @@ class Recorder(LoopObserver):
         if what != "get grad":
             self.before.add(tensor)
         if what == "set value":
-            external.value_set = True
+            external.value_set, external.set_by_user = True, is_users_doing()
         elif what == "set grad":
             external.grad_set = True
         elif what == "get grad" and not external.grad_set and not external.grad_read:

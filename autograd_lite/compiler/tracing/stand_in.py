@@ -10,7 +10,7 @@ import numpy as np
 from ...core import Tensor, current_mode, tree, wrap
 from ...core.interface import Hooks
 from ...core.views import base_of
-from .origins import Origin, calling_line, origin_of_frame
+from .origins import Origin, calling_line, origin_of_frame, package_of
 
 _set_class = vars(object)["__class__"].__set__
 _OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
@@ -74,8 +74,9 @@ class StandIn(Tensor):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """For isinstance. To the engine every stand-in is an ndarray, and to others what it is."""
-        to_engine = sys._getframe(1).f_globals.get("__package__", "") or ""
-        return np.ndarray if to_engine.partition(".")[0] == _ENGINE else type(real(self))
+        if package_of(sys._getframe(1).f_globals.get("__name__")) == _ENGINE:
+            return np.ndarray
+        return type(self) if Hooks.should_defer() else type(real(self))
 
     def _stands_for(self) -> Any:
         return self._data[()] if self._is_scalar else self._data
@@ -121,7 +122,7 @@ class StandIn(Tensor):
         refuse("Pickling")
 
 
-_ENGINE = __name__.partition(".")[0]
+_ENGINE = package_of(__name__)
 _COMMON.add(StandIn)
 for _name in (*_OPERATORS.split(), "lt", "le", "gt", "ge", "eq", "ne", "getitem"):
     for _method in {f"__{_name}__", f"__r{_name}__"}.intersection(dir(Tensor)):

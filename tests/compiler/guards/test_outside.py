@@ -3,6 +3,7 @@
 import cProfile
 import ctypes
 import datetime
+import enum
 import functools
 import gc
 import importlib
@@ -386,3 +387,25 @@ def test_a_profiler_that_python_cannot_put_back():
     assert_same(results, [X + 1] * CALLS)
     assert events and gc.isenabled()
     assert "1 compiled" in jitted.explain()
+
+
+def test_rarer_things_to_read():
+    class Settings(dict):
+        __getattr__ = dict.__getitem__
+
+    settings, kind = Settings(k=1), type("Derived", (type("One", (), {"k": 1}),), {})
+    follows(lambda x: x * settings.k, lambda: settings.update(k=2), X)
+    two = type("Two", (), {"k": 2})
+    follows(lambda x: x * kind.k, lambda: setattr(kind, "__bases__", (two,)), X)
+    follows(lambda x: x * getattr(_optional, "k", 1), lambda: setattr(_optional, "k", 2), X)
+    member = enum.IntEnum("Mode", "ON").ON
+    follows(lambda x: x * getattr(member, "k", 1), lambda: setattr(member, "k", 2), X)
+    with np.printoptions():
+        digits = lambda x: x * np.get_printoptions()["precision"]  # noqa: E731
+        follows(digits, lambda: np.set_printoptions(3), X)
+
+
+def test_the_interpreters_internals(load):
+    module = load(model="K = 1\ndef f(): pass")
+    scaled = lambda x, f=module.f: x * f.__globals__["K"]  # noqa: E731
+    uncompiled(scaled, "__globals__", lambda: setattr(module, "K", 2), X)

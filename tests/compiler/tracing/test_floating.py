@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import autograd_lite as ag
+import nn
 from tests.compiler.twins import CALLS, assert_same, replayed
 
 X = np.array([1.0, 2.0, 3.0])
@@ -99,3 +100,18 @@ def test_a_step_warns_before_it_updates():
     with pytest.raises(RuntimeWarning, match="divide by zero"):
         jitted(np.array([0.0]))
     assert w.item() == pytest.approx(1 - 3 * np.log(2))
+
+
+def test_a_gradient_or_a_state_that_nobody_returns():
+    w, state = nn.Parameter([1.0]), ag.tensor([1.0])
+    optimizer = nn.optim.SGD([w], lr=0.01)
+
+    def step(x):
+        optimizer.zero_grad()
+        np.sqrt(w * x).sum().backward()
+        optimizer.step()
+
+    for function, bad in [(step, 0.0), (lambda x: state.assign(state * x * x) is None, 1e200)]:
+        _, jitted = replayed(function, np.array([1.0]))
+        with pytest.raises(RuntimeWarning):
+            jitted(np.array([bad]))
