@@ -5,7 +5,7 @@ only err by reporting a change, and then the guards are tested in Python.
 """
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..native.runtime import door
@@ -67,14 +67,17 @@ class _Notes:
     def item(self, table: Table, key: Any) -> None:
         positions, _ = self._layout(found := table())
         if key not in positions:
-            return self.keys(table, False)
+            return self.keys(table, None)
         position, key = positions[key]
         self.kept.append(found.get(key))
         self.entries[id(found), position] = id(key), id(self.kept[-1])
 
-    def keys(self, table: Table, refillable: bool) -> None:
+    def keys(self, table: Table, defaults: Mapping[str, object] | None) -> None:
         """A new key comes last, even where another has gone and left the size as it was."""
         positions, end = self._layout(found := table())
+        refillable = defaults is not None
+        for key in positions.keys() & (defaults or {}).keys():
+            self.item(table, key)
         self.words.append((id(found) + _SIZE, len(positions)))
         for position, key in list(positions.values())[0 if refillable else -1 :]:
             self.entries.setdefault((id(found), position), (id(key), _ANY))

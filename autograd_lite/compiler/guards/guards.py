@@ -52,12 +52,24 @@ def item(subject: str, table: Table, key: Any, value: Any) -> Guard:
     )
 
 
-def absent(subject: str, table: Table, names: Callable[[str], bool], refillable: bool) -> Guard:
-    """No key is added that `names` accepts. Nobody clears and refills a class or a module."""
-    present = set(table())
-    return Guard(
-        subject, lambda: not any(map(names, table().keys() - present)), ("keys", table, refillable)
-    )
+def absent(
+    subject: str,
+    table: Table,
+    matters: Callable[[str], bool],
+    defaults: Mapping[str, object] | None = None,
+) -> Guard:
+    """No key that `matters` is added, but with its value in `defaults`.
+
+    Only an instance has those, and only the dict of one may be cleared and refilled.
+    """
+    present, harmless = set(table()), defaults or {}
+
+    def holds() -> bool:
+        now = table()
+        added = filter(matters, now.keys() - present)
+        return all(now[key] is harmless.get(key, MISSING) for key in added)
+
+    return Guard(subject, holds, ("keys", table, defaults))
 
 
 def field(subject: str, owner: Callable[[], Any], name: str, value: Any) -> Guard:

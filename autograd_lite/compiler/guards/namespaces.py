@@ -39,6 +39,12 @@ class Namespace:
         self.is_class = isinstance(owner(), type)
         self._slots = slots_of(owner())
         self.before = table() | self._slots
+        # To set one of the class's switches to the value that it has there changes nothing.
+        of_class = [vars(base) for base in reversed(type(owner()).__mro__)]
+        inherited = {key: value for table in of_class for key, value in table.items()}
+        self._defaults = {
+            k: v for k, v in inherited.items() if type(v) is bool and k not in self.before
+        }
         self.access = Access.BY_NAME
         self.named: set[str] = set()  # names that are known to be meant for this owner
         self._guarded: set[str] = set()
@@ -47,15 +53,17 @@ class Namespace:
         if access > self.access:
             self.access = access
             self.named.add(_ANY_NAME)
+            if access is Access.REFLECTION:
+                self._defaults.clear()
             self._guarded.clear()  # what they hold is to be followed again
 
     def absence(self) -> Guard:
         """A new attribute may hide one of the class, or be one that the code has asked for."""
         sets = self.named, self._usage.attributes, self._usage.methods
         matters = functools.partial(_matters, sets)  # which keeps no attribute's value alive
-        refillable = not (self.is_class or self.is_module)
+        defaults = None if self.is_class or self.is_module else self._defaults
         subject = f"the attributes of {self.path}"
-        return self._placed(guards.absent(subject, self._table, matters, refillable))
+        return self._placed(guards.absent(subject, self._table, matters, defaults))
 
     def newly_used(self, names: Iterable[str]) -> Iterator[tuple[str, Guard, Any, Access]]:
         """For each of `names` that now counts: its guard, its value and the access to that."""

@@ -125,6 +125,8 @@ class Reach:
             else Access.BY_NAME
         )
         everything = [Chain((x,), True) for x in scope if names.all_globals and x[:2] != "__"]
+        if names.all_globals:
+            self.add_guard(id(scope), guards.absent("the globals", lambda: scope, bool))
         for chain in sorted([*names.chains, *everything]):
             first = chain.names[0]
             if first not in scope:

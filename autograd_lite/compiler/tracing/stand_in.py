@@ -27,10 +27,11 @@ def refuse(why: str) -> NoReturn:
 
 def _as_numpy_would(name: str) -> Callable[..., Any]:
     """Tensor's method `name`, wherever that does what an ndarray's would."""
-    inherited = getattr(Tensor, name)
+    inherited, is_product = getattr(Tensor, name), name.endswith("matmul__")
 
     def method(self: "StandIn", *args: Any, **kwargs: Any) -> Any:
-        if kwargs or len(args) != 1 or type(args[0]) not in _COMMON:
+        common = len(args) == 1 and not kwargs and type(args[0]) in _COMMON
+        if not common and not (is_product and type(args[0]).__module__.startswith("scipy.sparse")):
             _require_ordinary(tree.flatten((args, kwargs))[0])
             if name.endswith("mul__") and type(args[0]) in (list, tuple) and self._is_scalar:
                 refuse("A list times a scalar")

@@ -426,7 +426,6 @@ def test_a_counter_may_share_its_name_with_a_method():
 def test_a_mode_that_the_function_sets_for_itself():
     layer = nn.Dropout(0.5)
     jitted = ag.jit(lambda x: layer.train()(x), strict=True)
-    layer.train()
     for _ in range(20):
         assert all(0 in jitted(np.ones(99)) for _ in range(3))
         layer.eval()

@@ -22,6 +22,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 import scipy.stats
 
 import autograd_lite as ag
@@ -409,3 +410,24 @@ def test_the_interpreters_internals(load):
     module = load(model="K = 1\ndef f(): pass")
     scaled = lambda x, f=module.f: x * f.__globals__["K"]  # noqa: E731
     uncompiled(scaled, "__globals__", lambda: setattr(module, "K", 2), X)
+
+
+def test_a_switch_that_is_set_to_its_default():
+    config = type("Config", (), {"on": True})()
+    jitted = ag.jit(lambda x: x * config.on, strict=True)
+    jitted(X)
+    for config.on in [True] * 20:
+        jitted(X)
+    assert "2 recordings" in jitted.explain()
+    config.on = False
+    assert_same(jitted(X), X * 0)
+
+
+def test_a_new_global(load):
+    module = load(model="def f(x): return x * globals().get('K', 1)")
+    follows(module.f, lambda: setattr(module, "K", 2), X)
+
+
+def test_a_sparse_matrix_times_an_array():
+    matrix = scipy.sparse.eye(3, format="csr")
+    follows(lambda x: matrix @ x + x @ matrix, lambda: matrix.data.fill(2), X)
