@@ -31,6 +31,7 @@ def _measure() -> tuple[int, int] | None:
 
 _ALONE = _measure()
 COUNTS_ARE_RELIABLE = _ALONE is not None
+COUNT_OF_ONE_HOLDER = _ALONE[0] if _ALONE else -2  # for generated code, which counts inline
 NATIVE_COUNTS = _ALONE and (_ALONE[0], _ALONE[1] - 1)
 """The same for a built-in function that is given the view, and that takes no hold of the base."""
 

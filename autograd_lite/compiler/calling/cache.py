@@ -24,7 +24,7 @@ class Shelf:
     uncompiled: tuple[Version, ...] = ()
 
 
-Ready = tuple[Callable[..., Any], Callable[..., Any], Demand]
+Ready = tuple[Callable[..., Any], Demand]
 
 
 class Cache:
@@ -56,15 +56,14 @@ class Cache:
             self.remove(oldest, its_shelf)
 
     def use(self, version: Version, shelf: Shelf) -> None:
-        assert version.launcher is not None
         self.compiled.pop(version, None)
         self.compiled[version] = shelf
-        others = [x for x in self.ready[: _READY - 1] if x[0] is not version.dispatch]
-        self.ready = ((version.dispatch, version.launcher.run, shelf.demand), *others)
+        others = [x for x in self.ready[: _READY - 1] if x[0] is not version.call]
+        self.ready = ((version.call, shelf.demand), *others)
 
     def remove(self, version: Version, shelf: Shelf) -> None:
         shelf.compiled = tuple([x for x in shelf.compiled if x is not version])
         shelf.uncompiled = tuple([x for x in shelf.uncompiled if x is not version])
-        self.ready = tuple([x for x in self.ready if x[0] is not version.dispatch])
+        self.ready = tuple([x for x in self.ready if x[0] is not version.call])
         self.newest = None if self.newest is version else self.newest
         self.compiled.pop(version, None)

@@ -52,20 +52,19 @@ class Dispatcher(Cache):
         self._waiting = 0
 
     def call(self, args: Arguments, kwargs: Keywords, failed: object = None) -> Any:
-        """`failed` is the dispatch of a version whose checks have just failed."""
+        """`failed` is the `call` of a version whose checks have just failed."""
         if current_mode().observers:  # an outer jit or vmap needs to see each operation
             return self._function(*args, **kwargs)
         leaves, structure = flatten_arguments((args, kwargs))
         shelf = self.shelf(outline(leaves, structure))
         demand = shelf.demand
-        for *_, in_use in self.ready:
+        for _, in_use in self.ready:
             self._budget.collect(in_use)
         for version in shelf.compiled:
-            assert version.launcher is not None
-            if version.dispatch is not failed:
-                result = version.dispatch(args, kwargs, version.launcher.run)
+            if version.call is not failed:
+                result = version.call(args, kwargs)
                 if result is FAILED:
-                    failed = version.dispatch
+                    failed = version.call
                 elif result is not MISS:
                     self.use(version, shelf)
                     demand.served += 1
@@ -140,7 +139,7 @@ class Dispatcher(Cache):
         recording.rewind()
         result = MISS
         try:
-            result = version.dispatch(args, kwargs, launcher.run)
+            result = version.call(args, kwargs)
         finally:
             if result is MISS or result is FAILED:  # as when rounding has tipped a check
                 recording.wind_on()
@@ -167,7 +166,7 @@ class Dispatcher(Cache):
         self, args: Arguments, kwargs: Keywords, shelf: Shelf, failed: object
     ) -> str | None:
         for version in shelf.compiled:
-            if version.dispatch is failed and version.launcher:
+            if version.call is failed and version.launcher:
                 reads = version.launcher.reads
                 return f"what it read changed: {reads[0]}" if reads else "a check failed"
         nearest = next(iter((*shelf.compiled, *shelf.uncompiled)), self.newest)

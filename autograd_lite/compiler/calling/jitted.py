@@ -35,10 +35,10 @@ class Jitted(Generic[Parameters, Returned]):
     def __call__(self, /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Returned:
         dispatcher = self._dispatcher
         result: Returned
-        for dispatch, run, demand in dispatcher.ready:
-            result = dispatch(args, kwargs, run)
+        for call, demand in dispatcher.ready:
+            result = call(args, kwargs)
             if result is FAILED:  # nothing has been changed
-                result = dispatcher.call(args, kwargs, dispatch)
+                result = dispatcher.call(args, kwargs, call)
                 return result
             if result is not MISS:
                 demand.served += 1

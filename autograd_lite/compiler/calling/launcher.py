@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core.ownership import COUNT_OF_ONE_HOLDER
 from ..native.arrays import aligned_empty
 from .executable import Executable
 from .recording import Recording
@@ -19,7 +20,7 @@ FAILED = object()
 
 
 class Launcher:
-    """`run(*passed)` runs one program on what a later call passes, the arrays first."""
+    """`lines` run one program on a later call's arguments, once those are in their variables."""
 
     def __init__(
         self, recording: Recording, executable: Executable, jit: Callable[..., Any]
@@ -32,8 +33,7 @@ class Launcher:
         )
         self.is_native = executable.has_native_code
         self.reads = recording.recorder.reads[:1]
-        returned = [x.what for x in effects.results if x.kind == "passed"]
-        signature.passed[:] = self._parameters = list(dict.fromkeys(signature.passed + returned))
+        self._parameters = [f"a{position}" for position in signature.arrays]
         self._outputs, self._overwrites = effects.program.outputs, effects.overwrites
         self._inputs = [
             f"g{effects.grads[x.grad_of]}._data"
@@ -61,9 +61,8 @@ class Launcher:
 
         result = ResultCode(recording, jit)
         call = self._native_call() if executable.native else self._general_call()
-        lines = [*result.first, *self._opening, *result.before, *call]
-        lines += [*self._closing, *result.after]
-        self.run = self._source.function(self._parameters, [*lines, f"return {result.expression}"])
+        self.lines = [*result.first, *self._opening, *result.before, *call, *self._closing]
+        self.lines += [*result.after, f"return {result.expression}"]
 
         read = [x for x in recording.recorder.externals.values() if x.grad_read]
         steady = all((x.grad is None) == (x.tensor._grad is None) for x in read)
@@ -98,8 +97,8 @@ class Launcher:
         for output, value in enumerate(self._outputs):
             shape, dtype, grad = value.shape, name(value.dtype), f"g{output}"
             if output in self._owners:
-                # Reuse the Tensor if only its owner, this variable and the call hold it.
-                held = f"references({self._owners[output]}._grad) > 3"
+                # Reuse the Tensor if only its owner and this variable hold it.
+                held = f"references({self._owners[output]}._grad) > {COUNT_OF_ONE_HOLDER + 1}"
                 fresh = (
                     f"{grad}._data"
                     if output in self._overwrites

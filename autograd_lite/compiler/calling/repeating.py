@@ -41,7 +41,7 @@ def scan(
         launcher, done = version.launcher if version else None, 0
         if version and shelf and launcher and launcher.most_sequences >= len(sequences):
             rest = [sequence[start:] for sequence in sequences]
-            done, stacked = _repeat(launcher, rest, version.passed(args, {}), dense)
+            done, stacked = _repeat(launcher, rest, version.arrays(args, {}), dense)
             dispatcher.use(version, shelf)
             shelf.demand.served += done
         pieces.append(stacked if done else _map(_as_row, jitted(*args)))

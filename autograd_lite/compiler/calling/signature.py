@@ -102,14 +102,14 @@ class Signature:
         self.lines: list[str | Test] = []
         self.leaves, self.structure = flatten_arguments((args, kwargs))
         self.arrays: list[int] = []  # their positions among the leaves
-        self.passed: list[str] = []  # the variables that compiled code gets, the arrays first
         self.roots: list[tuple[str, object, bool]] = []  # the other leaves, and classes
         self._containers: list[str] = []  # their variables, in the order of the structure
         self._count = 0
         assert self.structure is not None
         self._unpack("args", args, self.structure[2][0], "args")
         self._unpack("kwargs", kwargs, self.structure[2][1], "kwargs")
-        self.require(f"current_mode() == {self.source.name(current_mode())}", "no_grad")
+        mode = self.source.name(current_mode())
+        self.require(f"current_mode() is {mode} or current_mode() == {mode}", "no_grad")
 
     def require(self, expression: str, subject: str) -> None:
         self.lines.append(Test(expression, subject))
@@ -169,7 +169,6 @@ class Signature:
         self._count += 1
         if is_array(leaf):
             self.arrays.append(position)
-            self.passed.append(variable)
             array = f"{variable}._data" if isinstance(leaf, Tensor) else variable
             self.require(
                 f"type({variable}) is {name(type(leaf))} and {array}.shape == {leaf.shape} and "
@@ -182,7 +181,6 @@ class Signature:
         if position in self._varying:
             self.require(f"type({variable}) is {name(type(leaf))}", f"the type of {path}")
             (self.arrays if type(leaf) is float else self.unused).append(position)
-            self.passed += [variable] * (type(leaf) is float)
             return
         weakly = bool(type(leaf).__weakrefoffset__) and not isinstance(leaf, _HELD_STRONGLY)
         self.roots.append((path, leaf, weakly))

@@ -17,7 +17,7 @@ Keywords = dict[str, Any]
 
 
 class Version:
-    """`dispatch(args, kwargs, then)` gives `then(*passed)` if the version applies, and else MISS.
+    """`call(args, kwargs)` runs it, and `arrays` picks those out. Both give MISS unless it applies.
 
     It has a `launcher`, or a `refusal`, or else it waits to see whether a call like it comes again.
     `forget` is called if an object among its arguments dies.
@@ -43,9 +43,11 @@ class Version:
         lines = [
             x if isinstance(x, str) else f"if not ({x.expression}): return MISS" for x in tests
         ]
-        lines.append(f"return then({', '.join(signature.passed)})")
         self._source.namespace.update(MISS=MISS)
-        self.dispatch: Callable[..., Any] = self._source.function(["args", "kwargs", "then"], lines)
+        arrays = "".join(f"a{position}, " for position in signature.arrays)
+        self.arrays = self._source.function(["args", "kwargs"], [*lines, f"return ({arrays})"])
+        body = launcher.lines if launcher else ["return MISS"]
+        self.call = self._source.function(["args", "kwargs"], [*lines, *body])
 
     def _guard_tests(self) -> list[str]:
         name, tests = self._source.name, []
@@ -61,12 +63,8 @@ class Version:
             tests.append(f"not {name(first_broken)}({name(others)})")
         return tests
 
-    def passed(self, args: Arguments, kwargs: Keywords) -> Any:
-        """What compiled code takes from these arguments, or MISS."""
-        return self.dispatch(args, kwargs, lambda *passed: passed)
-
     def applies(self, args: Arguments, kwargs: Keywords) -> bool:
-        return self.passed(args, kwargs) is not MISS
+        return self.arrays(args, kwargs) is not MISS
 
     def obstacle(self, args: Arguments, kwargs: Keywords) -> Test | Guard | None:
         """What keeps this version from applying."""

@@ -59,7 +59,7 @@ class Reach:
         self._held: list[object] = []  # so that no id is used twice
         self._weak: set[int] = set()
         self._guards: dict[Hashable, Guard] = {}
-        self._methods_found: dict[Hashable, types.CodeType] = {}  # guarded only if they run
+        self._only_if_run: dict[Hashable, types.CodeType] = {}  # guards on functions
         self._namespaces: dict[int, Namespace] = {}
         self._usage = Usage()
         self._ran: dict[int, Names] = {}  # by the id of the code
@@ -69,7 +69,7 @@ class Reach:
         self._values = self._bytes = 0
 
     def guards(self, ran: Callable[[types.CodeType], bool]) -> list[Guard]:
-        idle = {key for key, code in self._methods_found.items() if not ran(code)}
+        idle = {key for key, code in self._only_if_run.items() if not ran(code)}
         return [guard for key, guard in self._guards.items() if key not in idle]
 
     # What the watch reports
@@ -203,6 +203,13 @@ class Reach:
         for length, name in enumerate(chain.names, start=1):
             path = ".".join(chain.names[:length])
             value = self._item(table, name, path)
+            if (
+                origin is Origin.COMPANION and length == 1
+            ):  # each guard costs a little on every call
+                if type(value) is types.ModuleType:
+                    del self._guards[id(table), name]
+                elif type(value) is types.FunctionType:
+                    self._only_if_run[id(table), name] = value.__code__
             if type(value) is not types.ModuleType or length == len(chain.names):
                 break
             table, module = vars(value), value
@@ -224,7 +231,7 @@ class Reach:
         for key, guard, value, access in namespace.newly_used(names):
             self._guards[id(namespace), key] = guard
             if namespace.is_class and type(value) is types.FunctionType:
-                self._methods_found[id(namespace), key] = value.__code__
+                self._only_if_run[id(namespace), key] = value.__code__
             if namespace.is_module and type(value) is types.BuiltinFunctionType:
                 value = bound_object(value)
             if type(value) is not property or namespace.owner() not in Tensor.__mro__:
