@@ -152,8 +152,10 @@ class Recording:
         )
         if by_identity:
             self.variables.keep_plain_arrays_apart(watch.reach.visited)
-        if recorder.writes_under_views or any(x.kind == "view" for x in self.effects.results):
-            signature.require_layouts()
+        exactly = recorder.writes_under_views or any(x.kind == "view" for x in self.effects.results)
+        tensors = [x for x in tree.flatten(returned)[0] if issubclass(type(x), Tensor)]
+        if exactly or any(np.count_nonzero(np.greater(x.shape, 1)) > 1 for x in tensors):
+            signature.require_layouts(exactly)
         self.tensor_guards = self.variables.guards
         return returned
 

@@ -57,7 +57,8 @@ class ResultCode:
         self.stacked = self._nested(effects.structure, iter(rows)) if all(rows) else None
 
     def _variable(self, name: str, result: Result) -> str:
-        kind, what, is_scalar = result
+        kind, what, is_scalar, axes = result
+        array = f"o{what}.transpose{axes}" if axes else f"o{what}"
         if kind == "static":
             return self._source.name(what)
         if kind == "passed":
@@ -73,10 +74,10 @@ class ResultCode:
         elif kind == "float":
             self.after.append(f"{name} = float(o{what})")
         elif kind == "plain":
-            self.after.append(f"{name} = o{what}{'[()]' * is_scalar}")
+            self.after.append(f"{name} = {array}{'[()]' * is_scalar}")
         else:
             node = {"constant": "None", "spent": "SPENT"}.get(kind) or self._node(name, what)
-            self.after.append(f"{name} = wrap(o{what}, {node}, {is_scalar})")
+            self.after.append(f"{name} = wrap({array}, {node}, {is_scalar})")
         return name
 
     def _node(self, name: str, output: int) -> str:
@@ -116,6 +117,8 @@ def _view_again(steps: list[Any], writable: bool, grad_enabled: bool, source: An
 
 
 def _stacked(result: Result) -> str:
+    axes = (0, *[axis + 1 for axis in result.axes])
+    rows = f"o{result.what}.transpose{axes}" if result.axes else f"o{result.what}"
     if result.kind in ("constant", "spent"):
-        return f"wrap(o{result.what})"
-    return f"o{result.what}" if result.kind == "plain" else "None" * (result.what is None)
+        return f"wrap({rows})"
+    return rows if result.kind == "plain" else "None" * (result.what is None)

@@ -114,14 +114,16 @@ class Signature:
     def require(self, expression: str, subject: str) -> None:
         self.lines.append(Test(expression, subject))
 
-    def require_layouts(self) -> None:
-        """For a call in which it matters whether a reshape is a view."""
+    def require_layouts(self, exactly: bool) -> None:
+        """An argument's layout decides that of a result, and whether a reshape is a view."""
         for position in self.arrays:
             leaf, variable = self.leaves[position], f"a{position}"
             if isinstance(leaf, Tensor):
                 leaf, variable = leaf._data, f"{variable}._data"
             if np.ndim(leaf) > 1:
-                self.require(f"{variable}.strides == {leaf.strides}", "the layout of an argument")
+                same_strides = f"{variable}.strides == {leaf.strides}"
+                same_order = f"{variable}.flags.fnc is {leaf.flags.fnc}"
+                self.require(same_strides if exactly else same_order, "the layout of an argument")
 
     def matches(self, arguments: Any, leaves: list[Any]) -> bool:
         """Whether the nested `arguments` still have this structure, and those leaves."""

@@ -79,4 +79,9 @@ def content_of(cell: types.CellType) -> Any:
 
 def bound_object(function: types.BuiltinFunctionType) -> object:
     owner = function.__self__
-    return None if isinstance(owner, types.ModuleType | type) else owner
+    return None if isinstance(owner, types.ModuleType | type) or is_binding_record(owner) else owner
+
+
+def is_binding_record(owner: object) -> bool:
+    """pybind11 binds each function to one of these, or to a capsule, and not to its module."""
+    return type(owner).__module__ == "pybind11_builtins" or type(owner).__name__ == "PyCapsule"

@@ -42,6 +42,7 @@ from typing import Any
 import numpy as np
 
 from ..tracing.origins import Origin, origin_of, package_of
+from .kinds import is_binding_record
 
 
 class Treatment(enum.Enum):
@@ -139,7 +140,7 @@ def _home(function: Any) -> object:
     owner = getattr(function, "__self__", None)
     if isinstance(function, np.ufunc):
         return "numpy"
-    if owner is None or isinstance(owner, types.ModuleType):
+    if owner is None or isinstance(owner, types.ModuleType) or is_binding_record(owner):
         return getattr(getattr(function, "__objclass__", function), "__module__", None)
     classes = (*(owner.__mro__ if isinstance(owner, type) else ()), *type(owner).__mro__)
     for kind in classes:

@@ -64,6 +64,7 @@ class Watch(LoopObserver):
         self._skipped: FrameType | None = None
         self._operations = self._probes = 0
         self._has_loops = False
+        self._made: set[int] = set()  # no tensor that is older than the call has one of these ids
         self._changed_variable: str | None = None
 
     def run(self, call: Callable[[], Any]) -> Any:
@@ -106,13 +107,19 @@ class Watch(LoopObserver):
     # What the engine reports
 
     def accessed(self, tensor: Tensor, what: str) -> None:
-        if what != "get grad":
+        if what != "get grad" and id(tensor) not in self._made:
             self.before.add(tensor)
             self.changed[id(tensor)] = tensor
+
+    def created(self, tensor: Tensor) -> None:
+        self._made.add(id(tensor))
+
+    copied = created
 
     def operation(
         self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any], result: Any
     ) -> None:
+        self._made.update(map(id, result if type(result) is tuple else (result,)))
         self._operations += 1
         if self._operations == _LONG and not self._has_loops:
             self.follows_backward = False  # which is far quicker, and differs only in rounding

@@ -10,6 +10,7 @@ from ...core import Tensor, topological_order, tree
 from ...core.graph import leads_to_leaf
 from ...core.views import View, base_of
 from ...ops.products import matmul
+from ...ops.shapes import transpose
 from ..program.operations import Program, Value
 from .floating import has_poles, is_finite, with_checks
 from .nesting import flatten
@@ -37,6 +38,7 @@ class Result(NamedTuple):
     ]
     what: Any
     is_scalar: bool = False
+    axes: tuple[int, ...] = ()  # the transpose of the output that has the layout that NumPy gave
 
 
 class Effects:
@@ -153,6 +155,17 @@ class Effects:
             f"it returns a new {type(leaf).__name__}; return arrays in lists, tuples or dicts"
         )
 
+    def _in_its_layout(self, kind: Any, tensor: Tensor) -> Result:
+        """Outputs are in C's order. The caller's `ravel` is a view only if it was one in NumPy."""
+        array, output = tensor._data, self._output(tensor)
+        order = tuple(sorted(range(array.ndim), key=lambda axis: -array.strides[axis]))
+        if array.flags.c_contiguous or not array.transpose(order).flags.c_contiguous:
+            return Result(kind, output, tensor._is_scalar)
+        shape, value = array.transpose(order).shape, self._outputs[output]
+        self._outputs[output] = Value(shape, value.dtype, transpose, (value,), {"axes": order})
+        self._recorder.operations.append(self._outputs[output])
+        return Result(kind, output, axes=tuple(np.argsort(order).tolist()))
+
     def _view_result(self, view: View) -> Result:
         """It starts from its base, or from a view that is older than the call."""
         externals = [x.tensor for x in self._recorder.externals.values()]
@@ -176,14 +189,14 @@ class Effects:
             return self._view_result(view)
         if tensor._is_plain:
             kind: Any = "float" if type(tensor) is Float else "plain"
-            return Result(kind, self._output(tensor), tensor._is_scalar)
+            return self._in_its_layout(kind, tensor)
         for external in self.grads:
             if external.tensor._grad is tensor:
                 return Result("grad", external)
         if tensor._grad is not None:
             raise Refusal("it returns a tensor with a .grad of its own; return the .grad")
         if node is None or not leads_to_leaf([node]):
-            return Result("spent" if node else "constant", self._output(tensor), tensor._is_scalar)
+            return self._in_its_layout("spent" if node else "constant", tensor)
 
         inner = topological_order([node], since=recorder.start)
         if any(x.holder is not None and x.holder() is not None for x in inner):

@@ -22,6 +22,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.fft
 import scipy.sparse
 import scipy.stats
 
@@ -431,3 +432,8 @@ def test_a_new_global(load):
 def test_a_sparse_matrix_times_an_array():
     matrix = scipy.sparse.eye(3, format="csr")
     follows(lambda x: matrix @ x + x @ matrix, lambda: matrix.data.fill(2), X)
+
+
+def test_scipys_compiled_functions_are_pure():
+    result, _ = replayed(lambda x: x * scipy.fft.rfft(np.ones(4)).real[0], X)
+    assert_same(result, X * 4)

@@ -6,6 +6,7 @@ import functools
 import json
 import numbers
 import pickle
+import tracemalloc
 import types
 
 import numpy as np
@@ -178,3 +179,38 @@ def test_views_that_are_returned_stay_views(convert, order):
         return seen
 
     assert_same(run(ag.jit(strict=True)), run(lambda f: f))
+
+
+def _zero_first(x):
+    y = 2 * x.T
+    y.ravel()[0] = 0
+    return y.sum()
+
+
+@pytest.mark.parametrize(
+    "convert", [lambda x: x, lambda x: ag.tensor(x.T).T if x.flags.fnc else ag.tensor(x)]
+)
+def test_the_layout_decides_whether_ravel_is_a_view(convert):
+    inside, outside = ag.jit(_zero_first, strict=True), ag.jit(lambda x: 2 * x.T, strict=True)
+    for order in "CCCFFFC":
+        x = convert(np.arange(1.0, 7).reshape(2, 3).copy(order))
+        assert_same(inside(x), _zero_first(x))
+        y = outside(x)
+        y.ravel()[0] = 0
+        assert_same(y.sum(), _zero_first(x))
+    rows = np.arange(60.0).reshape(10, 2, 3)
+    assert_same(outside.scan(rows), 2 * rows.mT)
+
+
+def test_recording_keeps_no_copy_of_a_temporary():
+    def fill(row):
+        table = ag.tensor(np.zeros((200, 64)))
+        for position in range(200):
+            table = table.at[position].set(row)
+        return table
+
+    tracemalloc.start()
+    ag.jit(fill, "numpy", strict=True)(np.ones(64))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 40 * 200 * 64 * 8
