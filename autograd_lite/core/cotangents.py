@@ -167,6 +167,8 @@ def _summed(shares: list[Any], with_mask: bool) -> Any:
     if not with_mask:
         return total
     mask = _joined(masks, operator.or_, parts, _mask_of, rewritten)
+    if not rewritten and type(mask) is np.ndarray and np.count_nonzero(mask) == mask.size:
+        return total
     return Selected(total, mask, True, mask if far else None)
 
 

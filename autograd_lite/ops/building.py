@@ -123,13 +123,15 @@ def _diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
 
 
 def _read_diagonal(a: Any, offset: int, axis1: int, axis2: int) -> Any:
+    if not isinstance(a, Tensor):
+        return a.diagonal(offset, axis1, axis2)
     last = normalize_axis_tuple((axis1, axis2), a.ndim) == (a.ndim - 2, a.ndim - 1)
     matrices = a if last else np.moveaxis(a, (axis1, axis2), (-2, -1))
     *stack, rows, columns = matrices.shape
     result = matrices.reshape((*stack, rows * columns))[
         ..., _diagonal_of_flat(rows, columns, offset)
     ]
-    if not stack or not isinstance(a, Tensor):
+    if not stack:
         return result
     return in_order_of(np.empty_like(a._data.diagonal(offset, axis1, axis2)), result)
 

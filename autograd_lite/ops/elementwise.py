@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Primitive, Selected, Tensor, as_operand, implements
+from ..core import Primitive, Selected, Tensor, as_operand, implements, masks
 from ..core.cotangents import conjugated
 from .arguments import as_double, as_dtype, as_mask, covers, mutable
 from .families import ELEMENTWISE
@@ -218,7 +218,7 @@ cast = Primitive(
     "cast",
     lambda x, dtype, order="K": np.array(x, dtype, order=order),
     lambda g, y, x, **_: g,
-    family=ELEMENTWISE,
+    family=ELEMENTWISE._replace(masks=masks.by_the_rules),
     reads_values=False,
 )
 detach: Primitive = Primitive("detach", lambda x: x, family=ELEMENTWISE)

@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..core import Primitive, as_operand, implements
 from ..core.operands import blank
-from ..core.views import follow, is_written, viewing
+from ..core.views import follow, viewing
 from .arguments import along, as_axes, as_shape, covers, require_option
 from .families import ELEMENTWISE, aligned, batch_along_axes, rearranging
 
@@ -69,7 +69,9 @@ concatenate = Primitive(
 def _layout(a: Any) -> Any:
     """An ndarray with the strides that NumPy's own `a` would have."""
     view = a._view
-    return a._data if view is None or not is_written(a) else follow(view.steps, view.base._data)
+    if view is None or np.may_share_memory(a._data, view.base._data):
+        return a._data
+    return follow(view.steps, view.base._data)
 
 
 @covers(np.reshape)

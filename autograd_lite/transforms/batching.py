@@ -97,11 +97,17 @@ class Batcher(Observer):
     def close(self) -> None:
         """A varying tensor that was stored somewhere must not pass for the whole batch."""
         for tensor in list(self.made_here.values()):
-            out_of_date = tensor._view is not None and tensor._view.seen is None
-            if not out_of_date and self.varies(tensor):
+            if self._varies_as_it_stands(tensor):
                 tensor._view = None
                 del tensor._data, tensor._node
         self.twins.clear()
+
+    def _varies_as_it_stands(self, tensor: Tensor) -> bool:
+        """A view that is out of date has no array, nor has a sample of an inner vmap."""
+        try:
+            return id(object.__getattribute__(tensor, "_data")) in self.twins
+        except AttributeError:
+            return False
 
 
 def _refuse_update(what: str) -> None:

@@ -66,7 +66,7 @@ def test_the_function_may_write_to_its_own_copy():
 
 def test_a_stored_sample_cannot_pass_for_the_batch():
     stored = []
-    ag.vmap(lambda x: stored.append(x.sum()) or x)(BATCH)
+    ag.vmap(ag.vmap(lambda x: stored.append(x.sum()) or x))(BATCH)
     with pytest.raises(RuntimeError, match="inside vmap"):
         stored[0] + 1
     with pytest.raises(TypeError, match="one for each sample"):
