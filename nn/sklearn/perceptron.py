@@ -161,6 +161,10 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
             else:
                 if self.early_stopping and held_out is None:
                     data, held_out = self._split(data, first)
+                elif self.early_stopping and held_out and not first:  # it may be another set
+                    start = predict(self.to_module(), held_out[0])
+                    score = self._validation_score(start, *held_out[1:])
+                    self.best_validation_score_: float | None = score
                 network = self._descend(data, held_out, incremental)
             layers = weights_of(network)
             self.coefs_: list[Array] = [w.numpy().T if flip else w.numpy() for w, _, flip in layers]
@@ -191,7 +195,7 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
         self.loss_curve_: list[float] = []
         self.validation_scores_: list[float] | None = None
         self.best_loss_: float | None = None
-        self.best_validation_score_: float | None = None
+        self.best_validation_score_ = None
         self.validation_loss_curve_: list[float] | None = None
         self._descent, self._stalled, self._activation_states = None, 0, []
         self.__dict__.pop("_optimizer_state", None)

@@ -241,7 +241,8 @@ class Stepper:
         return ag.worth_compiling(calls + 1, self._size * (3 * rows + UPDATE_WORK))
 
     def _finite(self) -> bool:
-        return all(np.isfinite(p).all() for p in self._optimizer.parameters)
+        with ag.no_grad():  # in which a parameter converts with no copy
+            return all(np.isfinite(np.asarray(p)).all() for p in self._optimizer.parameters)
 
     def _go_back(self, mark: _Mark) -> None:
         """This allocates nothing, since the cause may be a lack of memory."""

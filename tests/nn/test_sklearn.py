@@ -219,6 +219,18 @@ def test_early_stopping_on_ones_own_set_trains_on_every_row():
         model.fit(X, X[:, 0], X_val=X)
 
 
+def test_a_warm_start_is_judged_on_its_own_validation_set():
+    options = {"early_stopping": True, "warm_start": True, "learning_rate_init": 0.05}
+    model = MLPRegressor(**QUICK | {"max_iter": 30}, **options).fit(
+        X, X[:, 0], X_val=X, y_val=X[:, 0]
+    )
+    before = model.score(X, X[:, 1])
+    assert (
+        model.set_params(max_iter=3).fit(X, X[:, 1], X_val=X, y_val=X[:, 1]).score(X, X[:, 1])
+        > before
+    )
+
+
 def test_an_activation_keeps_what_it_has_learned():
     class Scaled(nn.Module):
         def __init__(self):
