@@ -8,11 +8,10 @@ import numpy as np
 
 from ..core import Snapshot, Tensor, as_operand, astensor, no_grad, tree
 from ..ops.values import check
-from .stepping import Step, Stepper, copied, saving_updated
+from .stepping import PYTHON_NUMBERS, Step, Stepper, copied, is_weak, saving_updated, typed
 from .trace import is_plain
 
 Carry = TypeVar("Carry")
-_PYTHON_NUMBERS = (bool, int, float, complex)
 
 
 def scan(
@@ -54,7 +53,7 @@ def scan(
         except Exception:
             before.restore()
             raise
-    leaves = _delivered([*values, *stacked], [*start, *sequences])
+    leaves = _delivered([*carried.last(values), *stacked], [*start, *sequences])
     return carried.nested(leaves[: len(values)]), results.nested(leaves[len(values) :])
 
 
@@ -100,7 +99,7 @@ def while_loop(
     except Exception:
         before.restore()
         raise
-    result: Carry = carried.nested(_delivered(values, start))
+    result: Carry = carried.nested(_delivered(carried.last(values), start))
     return result
 
 
@@ -113,10 +112,10 @@ class _Form:
         self._first: list[Any] | None = None  # a blank like each leaf; None where the leaf is None
 
     def start(self, nested: Any) -> list[Any]:
-        """Copies of the first leaves. Python numbers stay so, and take the dtype that they meet."""
+        """Copies of the first leaves that are not None."""
         leaves, self._structure = tree.flatten(nested)
-        leaves = [x if type(x) in _PYTHON_NUMBERS else self._array(x) for x in leaves]
-        self._first = [x if type(x) in _PYTHON_NUMBERS else _blank(x) for x in leaves]
+        leaves = list(map(self._array, leaves))
+        self._first = list(map(_blank, leaves))
         return [copied(leaf) for leaf in leaves if leaf is not None]
 
     def flat(self, nested: Any, given: list[Any] | None = None) -> list[Any]:
@@ -128,8 +127,6 @@ class _Form:
         leaves = tree.flatten_like(nested, self._structure, what)
         values: list[Any] = []
         for position, (leaf, first) in enumerate(zip(leaves, self._first, strict=True)):
-            if type(leaf) in _PYTHON_NUMBERS and first is not None:
-                leaf = np.result_type(first, leaf).type(leaf)
             leaf = self._array(leaf)
             if not _fits(leaf, first):
                 path = tree.paths(self._structure)[position]
@@ -138,11 +135,15 @@ class _Form:
                     f"In {self._loop}, {self._name}{path} must keep its shape and dtype, but a "
                     f"step turned {_described(first)} into {_described(leaf)}. {fix}."
                 )
-            if type(first) in _PYTHON_NUMBERS:
+            if is_weak(first):
                 self._first[position] = _blank(leaf)
             if leaf is not None:
                 values.append(leaf if given and leaf is given[len(values)] else copied(leaf))
         return values
+
+    def last(self, values: list[Any]) -> list[Any]:
+        """The leaves, with Python numbers in the dtypes that earlier steps had there."""
+        return list(map(typed, values, [x for x in self._first or () if x is not None]))
 
     def nested(self, values: list[Any]) -> Any:
         rest = iter(values)
@@ -150,7 +151,7 @@ class _Form:
         return tree.unflatten(self._structure, leaves)
 
     def _array(self, leaf: Any) -> Any:
-        if leaf is None or isinstance(leaf, np.generic) or tree.flatten(leaf)[1] is not None:
+        if leaf is None or isinstance(leaf, (np.generic, *PYTHON_NUMBERS)) or tree.flatten(leaf)[1]:
             return leaf
         try:
             return as_operand(leaf)
@@ -162,15 +163,19 @@ class _Form:
 
 
 def _blank(leaf: Any) -> Any:
-    return None if leaf is None else np.broadcast_to(np.zeros((), leaf.dtype), leaf.shape)
+    if leaf is None or type(leaf) in PYTHON_NUMBERS:
+        return leaf
+    return 0.0 if is_weak(leaf) else np.broadcast_to(np.zeros((), leaf.dtype), leaf.shape)
 
 
 def _fits(leaf: Any, first: Any) -> bool:
-    if first is None or not hasattr(leaf, "dtype"):
+    """A Python number fits any scalar that could hold it, and any other Python number."""
+    if first is None or not (is_weak(leaf) or hasattr(leaf, "dtype")):
         return leaf is first
-    if type(first) in _PYTHON_NUMBERS:
-        return bool(leaf.shape == () and np.result_type(leaf.dtype, first) == leaf.dtype)
-    return bool(leaf.shape == first.shape and leaf.dtype == first.dtype)
+    if not is_weak(first) and not is_weak(leaf):
+        return bool(leaf.shape == first.shape and leaf.dtype == first.dtype)
+    number, other = (first, _blank(leaf)) if is_weak(first) else (_blank(leaf), first)
+    return is_weak(other) or (not other.shape and np.result_type(other, number) == other.dtype)
 
 
 def _described(thing: Any) -> str:
@@ -178,7 +183,7 @@ def _described(thing: Any) -> str:
         return f"{thing.dtype} of shape {thing.shape}"
     if isinstance(thing, tuple | list):
         return f"a {type(thing).__name__} of {len(thing)}"
-    if type(thing) in _PYTHON_NUMBERS:
+    if type(thing) in PYTHON_NUMBERS:
         return f"the {type(thing).__name__} {thing} of shape ()"
     return "None" if thing is None else f"a {type(thing).__name__}"
 
@@ -195,7 +200,7 @@ def _count(name: str, value: Any) -> int:
 
 def _with_arrays(xs: Any) -> Any:
     """`xs`, with each list of Python numbers as an array."""
-    if type(xs) is list and all(type(leaf) in _PYTHON_NUMBERS for leaf in tree.flatten(xs)[0]):
+    if type(xs) is list and all(type(leaf) in PYTHON_NUMBERS for leaf in tree.flatten(xs)[0]):
         return np.array(xs)
     if type(xs) is dict:
         return {key: _with_arrays(item) for key, item in xs.items()}
@@ -237,5 +242,5 @@ def _no_rows(step: Step, carry: list[Any], sequences: list[Any], before: Snapsho
 def _delivered(results: list[Any], arguments: list[Any]) -> list[Any]:
     """NumPy values if no Tensor took part, and else Tensors."""
     if all(map(is_plain, [*results, *arguments])):
-        return [np.asarray(x)[()] if type(x) in _PYTHON_NUMBERS else x for x in results]
+        return [np.asarray(x)[()] if type(x) in PYTHON_NUMBERS else x for x in results]
     return [astensor(result) for result in results]

@@ -4,7 +4,7 @@ It runs as a Python loop, so that derivatives, `vmap` and `checkpoint` need no r
 an observer that asks for whole loops, as `jit` does, sees anything else.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from ..core import Observer, Snapshot, Tensor, current_mode, observing
 from ..core.modes import Mode, switched
 from .batching import Batcher
 
+PYTHON_NUMBERS = (bool, int, float, complex)
 Results = tuple[list[Any], list[Any]]
 Step = Callable[[list[Any], list[Any]], Results]
 """From the carry and one row of each sequence, to the next carry and one row of each result."""
@@ -65,7 +66,7 @@ class Stepper:
         while self.goes_on():
             self.advance()
         columns = zip(*self.rows[:: -1 if self.reverse else 1], strict=True)
-        return self.carry, [np.stack(column) for column in columns]
+        return self.carry, [np.stack(_of_one_dtype(column)) for column in columns]
 
 
 def keeping_finished(step: Step, own: int) -> Step:
@@ -140,4 +141,22 @@ def holds_anywhere(flags: Any) -> bool:
 
 def copied(value: Any) -> Any:
     """A copy that later writes to `value` do not reach. Scalars cannot be written to."""
-    return value.copy() if isinstance(value, Tensor | np.ndarray) else value
+    is_array = not value._is_scalar if isinstance(value, Tensor) else isinstance(value, np.ndarray)
+    return value.copy() if is_array else value
+
+
+def is_weak(value: Any) -> bool:
+    """Whether it is a Python number, or stands for one, and so takes the dtype that it meets."""
+    return type(value) in PYTHON_NUMBERS or getattr(type(value), "_is_weak", False)
+
+
+def typed(value: Any, like: Any) -> Any:
+    """`value`, which takes the dtype of `like` if only it is weak."""
+    if not is_weak(value) or is_weak(like):
+        return value
+    return value.astype(like.dtype) if isinstance(value, Tensor) else like.dtype.type(value)
+
+
+def _of_one_dtype(column: Sequence[Any]) -> list[Any]:
+    like = next((value for value in column if not is_weak(value)), 0)
+    return [typed(value, like) for value in column]

@@ -18,6 +18,7 @@ class Float(StandIn):
     """A Python float as an input of the program. Like one, it takes the dtype that it meets."""
 
     __slots__ = ()
+    _is_weak = True
 
     def _stands_for(self) -> float:
         return float(self._data)

@@ -174,6 +174,29 @@ def test_random_loops(moves, picks, shape, reverse, stops, name, eager_to_slice)
     )
 
 
+def _timed(w, xs):
+    def step(carry, x):
+        time, late, later, h = carry
+        return (time + 0.1, later, h[0], np.sin(h * w * time + x + late)), (time, late)
+
+    return ag.scan(step, (0, 0.0, 0.0, w), xs)
+
+
+def test_python_numbers_in_the_carry_take_the_dtype_that_they_meet():
+    w, xs = W.astype(np.float32), XS.astype(np.float32)
+    jitted = replayed(_timed, w, xs)[1]
+    (time, late, _, h), (times, lates) = result = jitted(w, xs)
+    assert [x.dtype.itemsize for x in (time, late, h, times, lates)] == [8, 4, 4, 8, 4]
+    assert_same(result, _timed(w, xs))
+    assert "loop of 9 steps" in jitted.explain()
+
+
+def test_a_scan_with_no_carry():
+    assert_compiles_whole(
+        ag.grad(lambda w, xs: ag.scan(lambda _, x: (None, np.sin(x * w)), None, xs)[1].sum()), W, XS
+    )
+
+
 def test_the_program_does_not_depend_on_the_length():
     def text(length):
         return replayed(ag.grad(_recurrence), W, np.resize(XS, (length, 3)))[1].explain()

@@ -69,7 +69,7 @@ def pull_back(
 ) -> list[Any]:
     loop, body, count = nested, nested.body, nested.carries
     _, sequences, constants = loop.split(inputs)
-    history = list(results[-count:])
+    history = list(results[len(results) - count :])
     step_back = _StepBack(loop, wanted, on_tensors=isinstance(results[0], Tensor))
 
     # A trial on the last step shows which cotangents need masks.

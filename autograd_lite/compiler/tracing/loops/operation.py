@@ -2,8 +2,6 @@
 
 import contextlib
 import itertools
-import sys
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -19,24 +17,10 @@ from ...program.operations import Program, Value
 from ...program.replay import Replay, differentiably
 from ...program.simplify import simplify
 from ...program.vocabulary import may_raise
-from ..origins import Origin, origin_of
 from .backward import pull_back
+from .body import unwatched
 
 _LONGEST_REPLAYED = 200  # steps; compiling an operation takes as long as running it so many times
-
-
-@contextlib.contextmanager
-def _unwatched() -> Iterator[None]:
-    """Keep the compiler out of sight of jit's profile hook, which has seen the body already."""
-    hook = sys.getprofile()
-    is_ours = hook is not None and origin_of(getattr(hook, "__module__", None)) is Origin.ENGINE
-    if is_ours:
-        sys.setprofile(None)
-    try:
-        yield
-    finally:
-        if is_ours:
-            sys.setprofile(hook)
 
 
 def _forward(*arrays: Any, nested: Loop, common: int) -> tuple[Any, ...]:
@@ -44,7 +28,7 @@ def _forward(*arrays: Any, nested: Loop, common: int) -> tuple[Any, ...]:
     arrays = tuple(map(np.asarray, arrays))
     inputs = [Value(array.shape, array.dtype) for array in arrays]
     operations = with_results(nested, inputs, nested.results)
-    with _unwatched():
+    with unwatched():
         program = simplify(Program(inputs, operations, operations[1:]))
         if nested.length > _LONGEST_REPLAYED and not why_not_native(program):
             from ...native import function  # late, because LLVM is slow to import

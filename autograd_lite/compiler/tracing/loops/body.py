@@ -1,0 +1,159 @@
+"""Records one step of a loop, out of sight of every other observer, and undoes it."""
+
+import contextlib
+import itertools
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ....core import Node, Tensor, is_grad_enabled, wrap
+from ....core.modes import Mode, switched
+from ....core.views import base_of
+from ....transforms.stepping import Stepper, copied, is_weak, typed
+from ....transforms.trace import array_of, is_plain
+from ...program.operations import Program, Value
+from ..origins import Origin, origin_of
+from ..recorder import Recorder, Refusal, StateWatcher
+from ..stand_in import make_plain
+from ..varying import float_stand_in
+
+
+@dataclass
+class Body:
+    """Its program carries the loop's own `carries`, and then `state`.
+
+    If the loop stops, there is one more in the second place, which counts the steps.
+    """
+
+    program: Program
+    carries: list[Value]
+    state: list[Tensor]  # from outside, and updated by the body
+    whole: list[Tensor]  # from outside, and only read
+    flows: list[bool]  # whether each output but the count has a gradient
+    is_plain: bool  # whether no Tensor took part
+
+
+@contextlib.contextmanager
+def unwatched() -> Iterator[None]:
+    """Suspend jit's profile hook, for when it has seen the user's code already."""
+    hook = sys.getprofile()
+    is_ours = hook is not None and origin_of(getattr(hook, "__module__", None)) is Origin.ENGINE
+    if is_ours:
+        sys.setprofile(None)
+    try:
+        yield
+    finally:
+        if is_ours:
+            sys.setprofile(hook)
+
+
+def needs_gradient(value: Any) -> bool:
+    return isinstance(value, Tensor) and value._node is not None and is_grad_enabled()
+
+
+def record_body(
+    stepper: Stepper, starts: list[Any], later: list[Any], watch_state: StateWatcher
+) -> Body | None:
+    """None if one step cannot stand for the others. `later` is the carry after any real steps.
+
+    A carry may get its dtype or a gradient only in a later step. Then it records again, with those.
+    """
+    given = list(map(_retyped, starts, later))
+    given += [rows[-1 if stepper.reverse else 0] for rows in stepper.sequences]
+    flowing = {i for i, x in enumerate(given) if needs_gradient(x)}
+    flowing_state: list[Tensor] = []
+    while True:
+        inputs = [_placeholder(x, i in flowing) for i, x in enumerate(given)]
+        recorder = Recorder(watch_state)
+        for tensor in flowing_state:
+            recorder.before.add(tensor)
+            tensor._hold(tensor._data, Node())
+        try:
+            with switched(Mode(is_grad_enabled(), (recorder,))), recorder.muting_warnings():
+                body, carry = _one_step(stepper, recorder, inputs, given)
+        except (Refusal, Exception):  # the real steps will raise it, if it is no fault of ours
+            return None
+        finally:
+            recorder.before.restore()
+
+        more = set(itertools.compress(range(len(starts)), body.flows)) - flowing
+        state = itertools.compress(body.state, body.flows[len(starts) :])
+        more_state = [x for x in state if recorder.externals[id(x)].node is None]
+        retyped = {
+            i: _retyped(given[i], new)
+            for i, (old, new) in enumerate(zip(inputs, carry, strict=False))
+            if is_weak(given[i]) and (new.dtype, is_weak(new)) != (old.dtype, is_weak(old))
+        }
+        if not (more or more_state or retyped):
+            return body
+        given = [retyped.get(i, x) for i, x in enumerate(given)]
+        flowing |= more
+        flowing_state += more_state
+
+
+def _retyped(start: Any, later: Any) -> Any:
+    """A Python number in the type that a step gives it. This records nothing."""
+    if not is_weak(start):
+        return start
+    if is_weak(later):
+        return (float if isinstance(later, Tensor) else type(later))(array_of(start))
+    return later.dtype.type(array_of(start))
+
+
+def _placeholder(value: Any, flows: bool) -> Tensor:
+    is_scalar = value._is_scalar if isinstance(value, Tensor) else not isinstance(value, np.ndarray)
+    array = np.array(array_of(value), order="C")
+    if is_weak(value) and array.dtype == np.float64:
+        return float_stand_in(float(array))
+    tensor = wrap(array, Node() if flows else None, is_scalar)
+    return make_plain(tensor) if is_plain(value) and not flows else tensor
+
+
+def _as_array(value: Any, like: Any = 0) -> Any:
+    """A result of the step, in which a Python number is a NumPy one."""
+    value = typed(value, like)
+    return value if hasattr(value, "dtype") else np.asarray(value)[()]
+
+
+def _one_step(
+    stepper: Stepper, recorder: Recorder, inputs: list[Tensor], like: list[Any]
+) -> tuple[Body, list[Any]]:
+    count, steps = len(stepper.carry), wrap(np.zeros((), np.int64))
+    given = [recorder.external(tensor).value for tensor in inputs]
+    recorder.arguments.update(given)
+    own = list(map(copied, inputs))  # the body may write to these
+    carry, row = stepper.step(own[:count], own[count:])
+    carry, row = list(map(_as_array, carry, like)), list(map(_as_array, row))
+    carry_in, carry_out = given[:count], list(map(recorder.value_of, carry))
+    if stepper.stops:
+        carry_in.insert(1, recorder.external(steps).value)
+        carry_out.insert(1, recorder.value_of(steps + 1))
+    rows_out = list(map(recorder.value_of, row))
+
+    ours = {id(tensor) for tensor in (*inputs, steps)}
+    outside = [x for key, x in recorder.externals.items() if key not in ours]
+    state, whole = [x for x in outside if x.value_set], [x for x in outside if not x.value_set]
+    updated = [x.tensor for x in state]
+    viewed = {id(base_of(x.tensor)) for x in outside if x.tensor._view is not None}
+    differentiated = any(map(needs_gradient, [*carry, *row]))
+    if (
+        recorder.refusal
+        or recorder.reads
+        or any(x.grad_read or x.grad_set for x in outside)
+        or any(id(x) in viewed or (x._is_parameter() and differentiated) for x in updated)
+    ):
+        raise Refusal("one step cannot stand for the others")
+
+    program = Program(
+        [*carry_in, *[x.value for x in state], *given[count:], *[x.value for x in whole]],
+        recorder.operations,
+        [*carry_out, *map(recorder.value_of, updated), *rows_out],
+    )
+    flows = list(map(needs_gradient, carry))
+    flows += [needs_gradient(tensor) and not tensor._is_parameter() for tensor in updated]
+    flows += map(needs_gradient, row)
+    plain = all(map(is_plain, [*carry, *row]))
+    return Body(program, given[:count], updated, [x.tensor for x in whole], flows, plain), carry
