@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import autograd_lite as ag
 from autograd_lite.compiler.program import outline
@@ -86,6 +88,50 @@ def test_values_and_gradients(loop, backend):
     w, xs = w * 0.9, xs[::-1].copy()
     assert_same(jitted(w, xs), function(w, xs), 1e-10)
     assert jitted(w, xs)[0] == pytest.approx(float(np.sum(np.sin(loop(w, xs)))), rel=1e-10)
+
+
+def _statement(kind, table, other, seen, step, w):
+    rows = len(table)
+    here, there = step % rows, (3 * step + 1) % rows
+    if kind == 0:
+        table[here] = np.sin(table[there] * w + other[here])
+    elif kind == 1:
+        table[here, ::-2] += np.cos(other[there, ::2] + step)
+    elif kind == 2:
+        table[:, step % 9] = np.tanh(other[::-1, (step + 1) % 9])
+    elif kind == 3:
+        table[[here, there], [step % 9, 0]] = seen[-1][:2]
+    elif kind == 4:
+        seen.append(table[there].copy())
+    elif kind == 5:
+        seen.append(np.sin(table.mean(0) + seen[len(seen) // 2]))
+    elif kind == 6:
+        table.T[step % 8 : step % 8 + 2, here] = seen[0][:2] * w[:2]
+    else:
+        seen.append(np.where(table[here] > 0, np.sqrt(abs(table[here])), other[there]))
+
+
+@given(
+    body=st.lists(st.tuples(st.integers(0, 7), st.booleans()), min_size=2, max_size=4),
+    rows=st.sampled_from([4, 40]),
+    backend=st.sampled_from(["native", "numpy"]),
+)
+def test_random_loops_over_tables(body, rows, backend):
+    def loop(w, xs):
+        tables, seen = [xs * w, np.cos(xs * w)], [w]
+        for step in range(30):
+            for kind, flip in body:
+                _statement(kind, tables[flip], tables[not flip], seen, step, w)
+        return np.concatenate([*tables, np.stack(seen)])
+
+    generator = np.random.default_rng(0)
+    w, xs, direction = (generator.uniform(0.1, 1, shape) for shape in (9, (rows, 9), 9))
+    function = _with_gradient(loop)
+    result = replayed(function, w, xs, backend=backend)[0]
+    assert_same(result, function(w, xs), 1e-10)
+    plain = [np.sum(np.sin(loop(w + h * direction, xs))) for h in (0, 1e-7, -1e-7)]
+    assert result[0] == pytest.approx(plain[0], rel=1e-10)
+    assert result[1][0] @ direction == pytest.approx((plain[1] - plain[2]) / 2e-7, 1e-4, 1e-4)
 
 
 def test_python_numbers_that_vary_keep_float32():

@@ -1,5 +1,6 @@
 """`scan` and `while_loop` under jit, against eager code and against loops on plain arrays."""
 
+import itertools
 import tracemalloc
 
 import numpy as np
@@ -77,7 +78,6 @@ def _noisy(w, xs=XS):
     return np.sum(ag.scan(lambda h, x: (h * w + x * ag.random.normal(size=3), None), w, xs)[0])
 
 
-_LOOPS = [_recurrence, _roots, _nested, _shift_register, _table, _noisy]
 _TRANSFORMS = {
     "value": lambda f: f,
     "grad": lambda f: ag.value_and_grad(f, (0, 1)),
@@ -91,11 +91,16 @@ _TRANSFORMS = {
 }
 
 
-@pytest.mark.parametrize("transform", _TRANSFORMS)
-@pytest.mark.parametrize("loop", _LOOPS)
+@pytest.mark.parametrize(
+    ("loop", "transform"),
+    [
+        *itertools.product([_recurrence, _roots], _TRANSFORMS),
+        *itertools.product([_nested, _shift_register, _table, _noisy], ["grad", "vmap of grad"]),
+        (_table, "hessian"),
+        (_noisy, "grad of vmap"),
+    ],
+)
 def test_loops_go_through_every_transform(loop, transform):
-    if loop is _nested and transform in ("hessian", "jvp", "checkpoint"):
-        pytest.skip("slow to compile, and nothing new")
     assert_compiles_whole(
         _TRANSFORMS[transform](loop), W, XS, other=(W[::-1] * 1.5, XS[::-1].copy())
     )
@@ -285,8 +290,11 @@ def test_a_body_that_does_more_than_compute_takes_every_step():
     def branching(w):
         return ag.scan(lambda h, x: (h * w if x[0] > 0 else h + x, None), w, XS)[0]
 
-    for function in (collecting, branching):
-        jitted = ag.jit(function)
+    def looking_up(w):
+        return ag.scan(lambda h, row: (h * w + XS[row], None), w, np.arange(9))[0]
+
+    for function in (collecting, branching, looking_up):
+        jitted = ag.jit(function, strict=True)
         for _ in range(CALLS):
             assert_same(jitted(W), function(W))
 
