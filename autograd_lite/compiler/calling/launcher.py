@@ -15,6 +15,8 @@ from .executable import Executable
 from .recording import Recording
 from .results import ResultCode
 
+_WORTH_KEEPING = 2**20  # bytes; a larger Tensor keeps the copy in the layout that native code needs
+
 FAILED = object()
 """What a launcher returns when a check has failed. Nothing has been changed."""
 
@@ -49,6 +51,15 @@ class Launcher:
             if isinstance(signature.leaves[i], np.generic | np.memmap | float)
         ]
         self._opening = [f"a{position} = asarray(a{position})" for position in odd]
+        for position, x in enumerate(effects.inputs):  # a copy for the code stays a local one
+            given = x.value in recording.recorder.arguments and not x.tensor._is_plain
+            if (
+                given
+                and x.data.nbytes <= _WORTH_KEEPING
+                and position not in self._overwrites.values()
+            ):
+                self._opening.append(f"d{position} = {self._inputs[position]}")
+                self._inputs[position] = f"d{position}"
         turned = [variables[external] for external in effects.inputs if external.transposed]
         self._opening += [f"{variable}_T = {variable}.T" for variable in turned]
         self._opening += [f"g{output} = {owner}._grad" for output, owner in self._owners.items()]

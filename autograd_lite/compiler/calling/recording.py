@@ -152,7 +152,7 @@ class Recording:
         )
         if by_identity:
             self.variables.keep_plain_arrays_apart(watch.reach.visited)
-        exactly = recorder.writes_under_views or any(x.kind == "view" for x in self.effects.results)
+        exactly = recorder.layouts_matter or any(x.kind == "view" for x in self.effects.results)
         tensors = [x for x in tree.flatten(returned)[0] if issubclass(type(x), Tensor)]
         if exactly or any(np.count_nonzero(np.greater(x.shape, 1)) > 1 for x in tensors):
             signature.require_layouts(exactly)

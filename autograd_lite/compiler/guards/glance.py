@@ -5,6 +5,7 @@ only err by reporting a change, and then the guards are tested in Python.
 """
 
 import ctypes
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -14,6 +15,9 @@ from .guards import Table
 _WORD = ctypes.sizeof(ctypes.c_void_p)
 _SIZE, _ITEMS = 2 * _WORD, 3 * _WORD  # in a list or a dict, and in a list
 _VERSION = 48 * _WORD  # in a class
+_KEYS = 4 * _WORD  # in a dict; and in what is there, the bytes that give its size, and so on
+_SHAPE, _COUNT, _INDICES = _WORD // 2, 3 * _WORD, 4 * _WORD
+_LAYOUT_IS_KNOWN = sys.version_info < (3, 15)
 _ANY = 0  # in place of a value's address
 _next_entry = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, *[ctypes.c_void_p] * 3)(
     ("PyDict_Next", ctypes.pythonapi)
@@ -30,7 +34,11 @@ def glance(places: list[tuple[Any, ...]]) -> Callable[[], bool]:
         getattr(notes, kind)(*details)
     if not notes.complete:
         return bool
-    entries = [(*where, *what) for where, what in notes.entries.items()]
+    entries = [
+        (*where, *what)
+        for where, what in notes.entries.items()
+        if not notes.as_words(*where, *what)
+    ]
     return door.bind_comparison(notes.words, entries, (places, notes.kept))
 
 
@@ -46,6 +54,7 @@ class _Notes:
         self.entries: dict[tuple[int, int], tuple[int, int]] = {}  # dict, position: key, value
         self.kept: list[Any] = []
         self.complete = True
+        self._tables: set[int] = set()
         self._versions: set[tuple[int, int]] = set()
         self._positions: dict[int, tuple[dict[Any, tuple[int, Any]], int]] = {}
 
@@ -63,6 +72,28 @@ class _Notes:
             self._positions[id(table)] = positions, cursor.value
             self.kept.append(positions)
         return self._positions[id(table)]
+
+    def as_words(self, table: int, position: int, key: int, value: int) -> bool:
+        """Note an entry by its address, which is far quicker to compare, if it can be found there.
+
+        An instance's dict shares its keys with others, and keeps its values apart.
+        """
+        keys = _word_at(table + _KEYS)
+        if _word_at(table + _KEYS + _WORD) or not _LAYOUT_IS_KNOWN:
+            return False
+        _, log_index_bytes, only_text = ctypes.string_at(keys + _WORD, 3)
+        size = (3 - bool(only_text)) * _WORD  # any other key has its hash before it
+        start = keys + _INDICES + (1 << log_index_bytes) + size - 2 * _WORD
+        addresses = (start + n * size for n in range(position, _word_at(keys + _COUNT)))
+        address = next((x for x in addresses if _word_at(x + _WORD)), None)  # past deleted ones
+        if key and (address is None or _word_at(address) != key):
+            return False
+        if table not in self._tables:  # that the entries are where they were, and as many
+            self._tables.add(table)
+            self.words += [(x, _word_at(x)) for x in (table + _KEYS, keys + _SHAPE, keys + _COUNT)]
+        if address is not None:
+            self.words += [(address, key), (address + _WORD, value)][: 1 + (value != _ANY)]
+        return True
 
     def item(self, table: Table, key: Any) -> None:
         positions, _ = self._layout(found := table())

@@ -72,7 +72,7 @@ class Recorder(LoopObserver):
         self.before = Snapshot()  # of the external tensors that have changed
         self.refusal: str | None = None
         self.reads: list[str] = []  # each value that Python has read, and that the program checks
-        self.writes_under_views = False
+        self.layouts_matter = False  # it writes to what may or may not be a view, as a ravel is
         self.end_of_backward = 0  # how many operations there were by the last step of it
         self.start = Node().time
         self.updated_leaves: set[Value] = set()  # new values of parameters, used in a graph
@@ -291,8 +291,10 @@ class Recorder(LoopObserver):
         self.reads.append(place)
 
     def accessed(self, tensor: Tensor, what: str) -> None:
-        self.writes_under_views |= what == "set value" and tensor._aliases is not None
-        if not self.is_external(tensor):
+        is_external = self.is_external(tensor)
+        if what == "set value" and not self._inside_composite:
+            self.layouts_matter |= not is_external or tensor._aliases is not None
+        if not is_external:
             return
         if self._inside_composite:
             self.refuse("an operation has state of its own")
