@@ -104,7 +104,8 @@ class Executable:
     def __call__(self, *inputs: Any) -> list[Any] | None:
         """Fresh arrays for the outputs, or None if an operation raised."""
         try:
-            return [np.array(output) for output in self._run(inputs)]
+            with np.errstate(all="ignore"):  # the program checks for what NumPy would warn of
+                return [np.array(output) for output in self._run(inputs)]
         except Exception:  # the caller runs the function itself, to raise this in its own words
             return None
 

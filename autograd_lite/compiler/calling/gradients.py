@@ -75,7 +75,8 @@ def _pull_back(replay: Replay, g: Any, mask: Any, wanted: tuple[int, ...], array
         inputs = list(arrays)
         for position, variable in zip(wanted, chosen, strict=True):
             inputs[position] = tap(variable, position=position)
-        (result,) = replay(inputs, differentiably)
+        with np.errstate(all="ignore"):  # the call itself has given any warnings
+            (result,) = replay(inputs, differentiably)
         return result if mask is None else np.where(mask, result, 0)
 
     shares = vjp(compute, *[arrays[position] for position in wanted])[1](conjugated(g))

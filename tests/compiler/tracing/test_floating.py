@@ -115,3 +115,15 @@ def test_a_gradient_or_a_state_that_nobody_returns():
         _, jitted = replayed(function, np.array([1.0]))
         with pytest.raises(RuntimeWarning):
             jitted(np.array([bad]))
+
+
+@pytest.mark.parametrize("backend", ["native", "numpy"])
+def test_errors_that_the_function_ignores_stay_quiet(backend):
+    def function(x):
+        with np.errstate(all="ignore"):
+            return np.where(x > 1, np.log(x - 1), 0)
+
+    jitted = ag.jit(function, backend, strict=True)
+    for _ in range(CALLS):
+        assert_same(ag.grad(lambda x: jitted(x).sum())(X), np.array([0, 1, 0.5]))
+    assert "2 recordings" in jitted.explain()
