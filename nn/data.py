@@ -169,6 +169,9 @@ class SparseSource(Source):
         self.array = self._given = matrix = data.tocsr()
         self.length, self.dtype = matrix.shape[0], np.dtype(float_dtype or np.float64)
         entries = np.diff(matrix.indptr) if self.length else np.zeros(1)  # in each row
+        # Summing a run costs less than adding each entry to its row, if rows are long.
+        self._run = 8 if entries.mean() >= 16 else 1
+        entries = entries + -entries % self._run
         self._mean, self._deviation = entries.mean(), entries.std()
         self.row_bytes = 24 * math.ceil(self._mean) + 8
 
@@ -180,9 +183,10 @@ class SparseSource(Source):
         capacity = 64
         while capacity < likely:
             capacity += capacity // 8
-        while capacity < batch.nnz:
+        counts = np.diff(batch.indptr)
+        while capacity < (counts + -counts % self._run).sum():
             capacity *= 2
-        return SparseRows.of(batch, self.dtype, capacity)
+        return SparseRows.of(batch, self.dtype, capacity, self._run)
 
     def require_finite(self, allow_nan: bool = False) -> None:
         matrix: Any = self.array

@@ -18,7 +18,8 @@ def is_sparse(data: Any) -> bool:
 class SparseRows:
     """What `forward` gets for a SciPy sparse matrix. `Linear` takes it, and so does `x @ weight`.
 
-    Entry i is `values[i]`, at `rows[i]` and `columns[i]`. Zeros at (0, 0) may fill up the arrays.
+    Entry i is `values[i]`, at `rows[i]` and `columns[i]`. Some are zeros that fill up the
+    arrays, or that complete a `run`: so many entries on end, which share their row.
 
     >>> x = nn.SparseRows(np.array([0, 1]), np.array([2, 0]), np.array([5.0, 7.0]), (2, 3))
     >>> x @ ag.tensor([[1.0], [10.0], [100.0]])
@@ -30,16 +31,21 @@ class SparseRows:
     columns: Any
     values: Any
     shape: tuple[int, int]
+    run: int = 1
 
     @classmethod
-    def of(cls, matrix: Any, dtype: Any, capacity: int = 0) -> Self:
+    def of(cls, matrix: Any, dtype: Any, capacity: int = 0, run: int = 1) -> Self:
         """`capacity` is the least length of the arrays."""
         matrix = matrix.tocsr()
-        rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
-        arrays = [np.zeros(max(capacity, len(rows)), kind) for kind in (np.intp, np.intp, dtype)]
-        for array, entries in zip(arrays, (rows, matrix.indices, matrix.data), strict=True):
-            array[: len(rows)] = entries[: len(rows)]
-        return cls(arrays[0], arrays[1], arrays[2], (int(matrix.shape[0]), int(matrix.shape[1])))
+        counts = np.diff(matrix.indptr).astype(np.intp)
+        filled = counts + -counts % run
+        length = max(capacity + -capacity % run, filled.sum())
+        rows, columns, values = (np.zeros(length, kind) for kind in (np.intp, np.intp, dtype))
+        rows[: filled.sum()] = np.repeat(np.arange(len(counts)), filled)
+        shifts = np.cumsum(filled) - filled - matrix.indptr[:-1]
+        places = np.arange(matrix.nnz) + np.repeat(shifts, counts)
+        columns[places], values[places] = matrix.indices[: matrix.nnz], matrix.data[: matrix.nnz]
+        return cls(rows, columns, values, (int(matrix.shape[0]), int(matrix.shape[1])), run)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -54,7 +60,8 @@ class SparseRows:
         if not ag.is_observed() or len(values) * matrix.shape[1] > _MOST_TERMS:
             return _product(matrix, values, self.rows, self.columns, length=len(self))
         totals = ag.tensor(np.zeros((len(self), matrix.shape[1]), values.dtype))
-        return totals.at[self.rows].add(matrix[self.columns] * values[:, None])
+        terms = matrix[self.columns.reshape(-1, self.run)] * values.reshape(-1, self.run, 1)
+        return totals.at[self.rows[:: self.run]].add(terms.sum(1))
 
     def toarray(self) -> Any:
         """The rows as a dense Tensor."""

@@ -15,7 +15,7 @@ def dropped(x: Any, p: float) -> Any:
     if p == 0:
         return x
     if isinstance(x, SparseRows):
-        return SparseRows(x.rows, x.columns, dropped(x.values, p), x.shape)
+        return SparseRows(x.rows, x.columns, dropped(x.values, p), x.shape, x.run)
     x = ag.astensor(x)
     kept = ag.random.uniform(size=x.shape, dtype=np.float32) >= p
     dtype = x.dtype if x.dtype.kind in "fc" else np.float64

@@ -254,7 +254,7 @@ def test_a_wide_sparse_matrix_is_never_made_dense():
 
 
 def test_a_sparse_product_has_every_derivative():
-    x = nn.SparseRows.of(scipy.sparse.csr_array(DENSE[20:23, :4]), float, 16)
+    x = nn.SparseRows.of(scipy.sparse.csr_array(DENSE[20:23, :4]), float, 16, run=2)
     assert_array_equal(x.toarray().numpy(), DENSE[20:23, :4])
 
     def product(values, matrix):
