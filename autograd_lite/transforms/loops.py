@@ -86,7 +86,9 @@ def while_loop(
     try:
         first, _ = saving_updated(before, lambda values, _: (with_flag(values), []))(start, [])
         watched = saving_updated(before, step)
-        stepper = Stepper(watched, first, [], max_steps, stops=True, function=(cond, body))
+        stepper = Stepper(
+            watched, first, [], min(max_steps, 2**62), stops=True, function=(cond, body)
+        )
         going, *values = stepper.run()[0]
         scalars = [value for value in values if np.ndim(value) == 0]
         shown = f" The carry's scalars are {', '.join(['{}'] * len(scalars))}." * bool(scalars)

@@ -1,6 +1,10 @@
 """`scan` and `while_loop` under jit, against eager code and against loops on plain arrays."""
 
 import itertools
+import os
+import signal
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
@@ -206,7 +210,7 @@ def test_the_program_does_not_depend_on_the_length():
     def text(length):
         return replayed(ag.grad(_recurrence), W, np.resize(XS, (length, 3)))[1].explain()
 
-    assert text(300).count("\n") == text(300_000).count("\n")
+    assert text(3000).count("\n") == text(300_000).count("\n")
 
 
 def test_a_gradient_keeps_only_the_carries():
@@ -321,6 +325,26 @@ def test_errors_inside_a_compiled_loop_are_those_of_eager_code(monkeypatch):
         assert calls.item() == before
         assert [halve(np.float64(x), np.float64(0)) for x in (8, 256, 0.5, 12)] == [1, 1, 0.5, 0.75]
         assert calls.item() == before + 15
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs SIGINT from another process")
+def test_ctrl_c_stops_a_loop_that_would_never_end():
+    total = ag.tensor(np.zeros(1))
+
+    @ag.jit(strict=True)
+    def count_to(limit):
+        total.assign(total + ag.while_loop(lambda n: n != limit, lambda n: n + 1, 0.0, 10**30))
+
+    for _ in range(3):
+        count_to(np.float64(5))
+    interrupt = f"import os, time; time.sleep(0.2); os.kill({os.getpid()}, {signal.SIGINT:d})"
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with subprocess.Popen([sys.executable, "-c", interrupt]), pytest.raises(KeyboardInterrupt):
+            count_to(np.float64(-1))
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    assert total.item() == 15
 
 
 def test_a_while_loop_sets_aside_memory_as_it_needs_it(monkeypatch):

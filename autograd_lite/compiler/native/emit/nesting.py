@@ -1,14 +1,14 @@
 """Emits the kernels that run programs of their own: a loop, and a table of calls.
 
 Each gets the arena, the address of each of its accesses, and the functions for its programs.
-Its last write is a flag, which it leaves false if one of those has failed a check.
+Its last write is a flag, which it leaves false if one of those has failed a check, or at Ctrl-C.
 """
 
 from collections.abc import Sequence
 
 from ...program.nested import Loop
 from ..passes.kernels import TINY, Nesting
-from ..passes.nesting import OFFSET_BITS, Table
+from ..passes.nesting import LONGEST_UNINTERRUPTED, OFFSET_BITS, Table
 from .builder import ADDRESS, BOOL, BYTE, INDEX, INT, Function, Pointer, Variable, Vector
 
 
@@ -51,6 +51,8 @@ def _emit_loop(
             with code.loop(sizes[0]) as position:
                 going.set(going.get() | (carries[0] + position).load())
             leave(~going.get())
+        if loop.length > LONGEST_UNINTERRUPTED:
+            _return_if_interrupted(code, done)
         step = code.index(loop.length - 1) - code.index(done) if loop.reverse else done
         rows = [p + step * x.strides[0] for p, x in zip(arrays, kernel.accesses, strict=False)]
         arguments = [pointer.address for pointer in (*carries, *rows[:first], *rows[last:])]
@@ -62,6 +64,16 @@ def _emit_loop(
     for carry, result, size in zip(carries, results, sizes, strict=True):
         if carry is not result:
             result.store(carry.load(size))
+
+
+def _return_if_interrupted(code: Function, step: Vector) -> None:
+    """Asking clears the signal and runs no handler. So set it again, for Python to handle."""
+    with (
+        code.when((step & 63).equal(63)),
+        code.when(code.call("PyOS_InterruptOccurred", [], INT).not_equal(0)),
+    ):
+        code.call("PyErr_SetInterrupt", [])
+        code.ret()
 
 
 def _emit_table(

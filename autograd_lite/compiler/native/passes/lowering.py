@@ -64,10 +64,10 @@ class Lowering(Rewriter):
             self._checked.add(condition)
             self.make(require, [condition], (), bool)
 
-    def checked(self, nested: Nested, args: Sequence[Value]) -> list[Value]:
-        """The results of `nested`. Its kernel has one more, which tells if its checks passed."""
+    def checked(self, nested: Nested, args: Sequence[Value], may_fail: bool = False) -> list[Value]:
+        """The results of `nested`. Its kernel has one more, which tells if it got to the end."""
         *results, passed = self.nested(nested, args, Value((), np.dtype(bool)))
-        if any(map(_checks, nested.programs)):
+        if may_fail or any(map(_checks, nested.programs)):
             self.check(passed)
         return results
 

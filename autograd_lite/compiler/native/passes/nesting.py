@@ -14,6 +14,7 @@ from .lowering import Lowering
 
 Decompose = Callable[[Program], tuple[Program, list[Any]]]
 
+LONGEST_UNINTERRUPTED = 1024  # steps; a longer loop looks out for Ctrl-C
 OFFSET_BITS = 44
 """A table holds an address as the number of one of the kernel's accesses, and a byte offset."""
 
@@ -25,7 +26,9 @@ def lower_loop(
     body, constants = decompose(loop.body)
     whole += map(build.constant, constants)
     dense = [*[build.dense(rows, skipped=1) for rows in sequences], *map(build.dense, whole)]
-    return build.checked(replace(loop, body=body), [*starts, *dense])
+    return build.checked(
+        replace(loop, body=body), [*starts, *dense], loop.length > LONGEST_UNINTERRUPTED
+    )
 
 
 @dataclass(eq=False, repr=False)
