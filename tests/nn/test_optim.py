@@ -132,6 +132,7 @@ def test_an_optimizer_that_compiled_its_update_is_freed_at_once():
     for _ in range(50):
         step()
     gone = weakref.ref(optimizer)
+    gc.collect()  # what the recording left behind
     gc.disable()
     try:
         del parameters, optimizer, step
