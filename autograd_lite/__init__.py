@@ -1,6 +1,6 @@
 """Reverse-mode automatic differentiation for NumPy."""
 
-from . import pickled_names, random  # noqa: F401 (the first, for its effect)
+from . import pickled_names, random  # noqa: F401 (the first two, for their effects)
 from .checks import GradientError, detect_anomaly, gradcheck
 from .compiler import JitError, JitWarning, get_num_threads, jit, set_num_threads, worth_compiling
 from .core import (
@@ -22,6 +22,7 @@ from .ops.activations import erf, log_softmax, logsumexp, relu, sigmoid, softmax
 from .ops.values import check
 from .transforms import (
     checkpoint,
+    flatten,
     grad,
     hessian,
     hvp,
@@ -52,6 +53,7 @@ __all__ = [
     "enable_grad",
     "erf",
     "families",
+    "flatten",
     "get_num_threads",
     "grad",
     "gradcheck",

@@ -22,7 +22,7 @@ LAYERS = [
     ["compiler.guards"],
     ["compiler.calling"],
     ["compiler"],
-    ["checks", "drawing", "pickled_names"],
+    ["advice", "checks", "drawing", "namespaces", "pickled_names"],
     ["testing", "numpy"],
     ["scipy"],
 ]

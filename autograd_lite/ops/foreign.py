@@ -1,10 +1,13 @@
 """How SciPy's objects meet Tensors, with no import of SciPy until they do."""
 
 import sys
+from typing import Any
 
 import numpy as np
 
-from ..core.interface import Hooks
+from ..core import Tensor
+from ..core.interface import IMPLEMENTATIONS, Hooks
+from . import shapes  # noqa: F401 (for its atleast_1d and atleast_2d)
 
 
 def _load_rules(ufunc: np.ufunc) -> None:
@@ -21,4 +24,19 @@ def _is_sparse_product() -> bool:
     return isinstance(module, str) and module.startswith("scipy.sparse._")
 
 
+def _convert_for_optimisers(function: Any) -> None:
+    """They take `function` of a callback's result for an ndarray, and hand that to C."""
+    ours = IMPLEMENTATIONS[function]
+
+    def convert(*arrays: Any) -> Any:
+        caller = str(sys._getframe(2).f_globals.get("__name__"))
+        if caller.startswith("scipy.optimize.") and isinstance(arrays[0], Tensor):
+            return function(*map(np.array, arrays))
+        return ours(*arrays)
+
+    IMPLEMENTATIONS[function] = convert
+
+
+_convert_for_optimisers(np.atleast_1d)
+_convert_for_optimisers(np.atleast_2d)
 Hooks.load_rules, Hooks.should_defer = _load_rules, _is_sparse_product

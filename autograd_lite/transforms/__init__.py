@@ -1,6 +1,7 @@
 """Functions that turn a function into another: its derivative, or its batched form."""
 
 from .custom import primitive
+from .flattening import flatten
 from .gradients import grad, hvp, jvp, value_and_grad, vjp
 from .jacobians import hessian, jacobian
 from .loops import scan, while_loop
@@ -9,6 +10,7 @@ from .recomputing import checkpoint
 
 __all__ = [
     "checkpoint",
+    "flatten",
     "grad",
     "hessian",
     "hvp",

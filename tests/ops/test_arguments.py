@@ -70,7 +70,7 @@ UNSUPPORTED = [
     ("method='closest", lambda x: np.quantile(x, 0.3, method="closest_observation")),
     ("weights=", lambda x: np.quantile(x[0], 0.3, method="inverted_cdf", weights=[1, 5, 2])),
     ("reflect_type='odd'", lambda x: np.pad(x, 1, "reflect", reflect_type="odd")),
-    ("np.add.reduceat", lambda x: np.add.reduceat(x, [0, 1])),
+    ("np.maximum.reduceat", lambda x: np.maximum.reduceat(x, [0, 1])),
     ("np.unique", np.unique),
 ]
 

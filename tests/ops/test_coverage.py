@@ -23,6 +23,11 @@ def is_outer(function):
     )
 
 
+def is_scipys(function):
+    """Those are on a page of their own."""
+    return isinstance(function, np.ufunc) and getattr(np, function.__name__, None) is not function
+
+
 def run_every_row():
     for row in ROWS:
         tensors = [ag.tensor(array, array.dtype.kind == "f") for array in row.arguments()]
@@ -79,5 +84,5 @@ def test_the_docs_list_what_is_supported():
             function = getattr(function, part, None)
         assert function is not None or name in ("matvec", "vecmat", "fix"), name  # by version
         listed.add(function)
-    registered = {f for f in IMPLEMENTATIONS if not is_outer(f)}
+    registered = {f for f in IMPLEMENTATIONS if not is_outer(f) and not is_scipys(f)}
     assert listed - {None} == registered - {operator.getitem, operator.setitem}

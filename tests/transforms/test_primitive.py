@@ -6,7 +6,7 @@ from scipy import special
 import autograd_lite as ag
 
 X = np.array([0.5, 1.5, 3.0])
-gammaln = ag.primitive(special.gammaln, lambda g, y, x: g * special.digamma(x))
+gammaln = ag.primitive(special.gammaln, lambda g, y, x: g * special.digamma(np.asarray(x)))
 
 
 def test_opaque_code_works_at_first_order_everywhere():

@@ -141,16 +141,18 @@ def test_physics_informed_step_is_one_native_function():
 
 
 def test_other_operations_run_in_numpy_between_native_stretches():
-    gamma = ag.primitive(scipy.special.gammaln, lambda g, y, x: g * scipy.special.psi(x))
+    ellipe = ag.primitive(
+        scipy.special.ellipe, lambda g, y, m: g * (y - scipy.special.ellipk(m)) / (2 * m)
+    )
 
     @ag.value_and_grad
     def function(x):
         matrix = np.exp(-np.square(x[:, None] - x)) + np.eye(7)
-        return np.sum(gamma(np.exp(np.linalg.solve(matrix, x) * 2) + 1) ** 2)
+        return np.sum(ellipe(-np.exp(np.linalg.solve(matrix, x) * 2)) ** 2)
 
     _, jitted = replayed(function, X)
     assert_same(jitted(X / 2), function(X / 2))
-    assert re.search("Runs in NumPy: gammaln", jitted.explain())
+    assert re.search("Runs in NumPy: ellipe", jitted.explain())
     assert jitted.explain().count("Native code:") > 1
 
 

@@ -1,0 +1,65 @@
+"""How a special function becomes a primitive: SciPy's values, and our rules."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...core import Primitive, Tensor, UnsupportedError, implements
+from ..arguments import as_dtype, as_real
+from ..families import ELEMENTWISE
+
+Formula = Callable[..., Any]
+
+
+def ufunc(
+    function: np.ufunc, *rules: Formula, native: Formula | None = None, analytic: bool = False
+) -> Primitive:
+    """`native` computes the same in float64, with no branch, from operations that `jit` emits.
+
+    The rules hold for complex numbers too only if `analytic`.
+    """
+
+    def for_reals(rule: Formula) -> Formula:
+        return lambda g, y, *inputs: rule(g, as_real(f"The rule of {name}", y), *inputs)
+
+    name = function.__name__
+    rules = rules if analytic else tuple(map(for_reals, rules))
+
+    def forward(*inputs: Any) -> Any:
+        if native is None or not any(isinstance(x, Tensor) for x in inputs):
+            return function(*inputs)
+        ones = [np.ones((), x.dtype) if hasattr(x, "dtype") else x for x in inputs]
+        return _in_double(native, inputs, function(*ones).dtype, name)
+
+    primitive = Primitive(name, forward, *rules, family=ELEMENTWISE, composite=native is not None)
+    implements(function)(primitive.__call__)
+    return primitive
+
+
+def helper(name: str, formula: Formula, *rules: Formula, composite: bool = True) -> Primitive:
+    """A function that rules need and that SciPy lacks. `formula` gets float64."""
+
+    def forward(*inputs: Any, **params: Any) -> Any:
+        dtype = np.result_type(*[getattr(x, "dtype", x) for x in inputs], 1.0)
+        return _in_double(formula, inputs, dtype, name, **params)
+
+    return Primitive(name, forward, *rules, family=ELEMENTWISE, composite=composite)
+
+
+def _in_double(formula: Formula, inputs: Any, dtype: Any, name: str, **params: Any) -> Any:
+    inputs = [as_dtype(as_real(name, x), np.float64) for x in inputs]
+    with np.errstate(all="ignore"):  # each branch is computed everywhere
+        return as_dtype(formula(*inputs, **params), dtype)
+
+
+def no_rule(name: str, parameter: str) -> Formula:
+    """Without this, the derivative would pass for zero."""
+
+    def refuse(*_: Any, **__: Any) -> Any:
+        raise UnsupportedError(
+            f"scipy.special.{name} has no derivative rule for {parameter}. Pass "
+            f"{parameter}.detach(), or give it a rule with ag.primitive."
+        )
+
+    return refuse

@@ -1,0 +1,119 @@
+"""The logistic family, `xlogy` and its kin, Box-Cox transforms and exponential integrals."""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from ..activations import softplus
+from ..elementwise import clamp, logistic
+from .defining import no_rule, ufunc
+
+
+def _over(x: Any, y: Any) -> Any:
+    """x / y, with 0 / 0 = 0."""
+    return x / (y + ((x == 0) & (y == 0)))
+
+
+@np.errstate(divide="ignore")
+def _log(x: Any) -> Any:
+    return np.log(x)
+
+
+def _logit(p: Any) -> Any:
+    middle = np.abs(p - 0.5) < 0.2
+    return np.where(middle, np.log1p((2 * p - 1) / (1 - p)), np.log(p / (1 - p)))
+
+
+def _exprel_slope(x: Any) -> Any:
+    return special.hyp1f1(2.0, 3.0, x) / 2
+
+
+def _boxcox_slope(log: Any, power: Any) -> Any:
+    """In the power, also where that is 0: the transform is log * exprel(power * log)."""
+    at_zero = log == -np.inf
+    log = np.where(at_zero, 0, log)
+    return np.where(at_zero, 1 / np.where(at_zero, power, 1) ** 2, 0) + (
+        log * log * _exprel_slope(power * log)
+    )
+
+
+def _pseudo_huber_width(g: Any, y: Any, delta: Any, r: Any) -> Any:
+    return g * y * y / (delta * delta * np.hypot(delta, r))
+
+
+ufunc(special.expit, *logistic.rules, native=logistic)  # type: ignore[arg-type]
+ufunc(special.log_expit, lambda g, y, x: g * special.expit(-x), native=lambda x: -softplus(-x))
+ufunc(special.logit, lambda g, y, p: g / (p * (1 - p)), native=_logit)
+ufunc(
+    special.xlogy,
+    lambda g, z, x, y: g * _log(y),
+    lambda g, z, x, y: g * _over(x, y),
+    native=lambda x, y: np.where((x == 0) & (y == y), 0.0, x * np.log(y)),
+)
+ufunc(
+    special.xlog1py,
+    lambda g, z, x, y: g * np.log1p(y),
+    lambda g, z, x, y: g * _over(x, 1 + y),
+    native=lambda x, y: np.where((x == 0) & (y == y), 0.0, x * np.log1p(y)),
+)
+ufunc(
+    special.entr,
+    lambda g, y, x: -g * (_log(x) + 1),
+    native=lambda x: np.where(x < 0, -np.inf, -special.xlogy(x, x)),
+)
+ufunc(
+    special.rel_entr,
+    lambda g, z, x, y: g * (_log(_over(x, y)) + 1),
+    lambda g, z, x, y: -g * _over(x, y),
+)
+ufunc(
+    special.kl_div,
+    lambda g, z, x, y: g * _log(_over(x, y)),
+    lambda g, z, x, y: g * (1 - _over(x, y)),
+)
+ufunc(
+    special.huber,
+    lambda g, y, delta, r: g * np.maximum(np.abs(r) - delta, 0),
+    lambda g, y, delta, r: g * clamp(r, -delta, delta),
+)
+ufunc(
+    special.pseudo_huber,
+    _pseudo_huber_width,
+    lambda g, y, delta, r: g * delta * (r / np.hypot(delta, r)),
+)
+ufunc(special.log1p, lambda g, y, x: g / (1 + x), native=np.log1p)
+ufunc(special.expm1, lambda g, y, x: g * np.exp(x), native=np.expm1)
+ufunc(special.exp2, lambda g, y, x: g * y * math.log(2), native=np.exp2)
+ufunc(special.exp10, lambda g, y, x: g * y * math.log(10))
+ufunc(special.cbrt, lambda g, y, x: g / (3 * y * y), native=np.cbrt)
+ufunc(special.cosm1, lambda g, y, x: -g * np.sin(x))
+ufunc(special.exprel, lambda g, y, x: g * _exprel_slope(x))
+ufunc(
+    special.boxcox,
+    lambda g, y, x, power: g * x ** (power - 1.0),
+    lambda g, y, x, power: g * _boxcox_slope(_log(x), power),
+)
+ufunc(
+    special.boxcox1p,
+    lambda g, y, x, power: g * (1 + x) ** (power - 1.0),
+    lambda g, y, x, power: g * _boxcox_slope(np.log1p(x), power),
+)
+ufunc(
+    special.inv_boxcox,
+    lambda g, x, y, power: g * x ** (1.0 - power),
+    lambda g, x, y, power: -g * x ** (1.0 - power) * _boxcox_slope(_log(x), power),
+)
+ufunc(special.exp1, lambda g, y, x: -g * np.exp(-x) / x)
+ufunc(special.expi, lambda g, y, x: g * np.exp(x) / x)
+ufunc(
+    special.hyp1f1,
+    *[no_rule("hyp1f1", name) for name in "ab"],
+    lambda g, y, a, b, x: g * (a / b) * special.hyp1f1(a + 1, b + 1, x),
+)
+ufunc(
+    special.hyp2f1,
+    *[no_rule("hyp2f1", name) for name in "abc"],
+    lambda g, y, a, b, c, x: g * (a * b / c) * special.hyp2f1(a + 1, b + 1, c + 1, x),
+)

@@ -1,0 +1,100 @@
+"""Takes a function apart, so that it can be put together again around other Tensors.
+
+A solver's function runs again in backward, and under `jit` and `vmap` on other values. By then a
+variable that it closes over may have moved on, as that of a loop does. So its variables are noted
+as they are now, and the Tensors among them become inputs.
+"""
+
+import dis
+import functools
+from collections.abc import Callable, Sequence
+from types import CellType, CodeType, FunctionType
+from typing import Any, NamedTuple
+
+from ..core import Tensor, tree
+
+
+class _Input(NamedTuple):
+    position: int
+
+
+class _Parts(NamedTuple):
+    """Stands for `build(fixed, parts)`."""
+
+    build: Callable[[Any, list[Any]], Any]
+    fixed: Any
+    parts: tuple[Any, ...]
+
+
+def taken_apart(thing: Any, inputs: list[Any], within: tuple[Any, ...] = ()) -> Any:
+    """A recipe for `thing`. The Tensors in it are appended to `inputs`."""
+
+    def parts_of(build: Any, fixed: Any, parts: Sequence[Any]) -> _Parts:
+        recipes = [taken_apart(part, inputs, (*within, thing)) for part in parts]
+        return _Parts(build, fixed, tuple(recipes))
+
+    if isinstance(thing, Tensor):
+        return as_input(thing, inputs)
+    if any(thing is outer for outer in within):
+        return thing
+    if type(thing) is functools.partial:
+        return parts_of(_partial, None, (thing.func, thing.args, thing.keywords))
+    if type(thing) is FunctionType and (thing.__closure__ or thing.__defaults__):
+        cells = zip(thing.__code__.co_freevars, thing.__closure__ or (), strict=True)
+        shared = _assigned(thing.__code__)  # these it must go on sharing with its maker
+        values = [cell if name in shared else _contents(cell) for name, cell in cells]
+        defaults = thing.__defaults__, thing.__kwdefaults__
+        return parts_of(_function, _template(thing), (*defaults, *values))
+    leaves, structure = tree.flatten(thing)
+    if structure is not None and any(isinstance(leaf, Tensor) for leaf in leaves):
+        return parts_of(tree.unflatten, structure, leaves)
+    return thing
+
+
+def as_input(array: Any, inputs: list[Any]) -> _Input:
+    if not any(array is known for known in inputs):
+        inputs.append(array)
+    return _Input([array is known for known in inputs].index(True))
+
+
+def put_together(recipe: Any, inputs: Sequence[Any]) -> Any:
+    if type(recipe) is _Parts:
+        return recipe.build(recipe.fixed, [put_together(part, inputs) for part in recipe.parts])
+    return inputs[recipe.position] if type(recipe) is _Input else recipe
+
+
+def _partial(_: None, parts: list[Any]) -> Any:
+    return functools.partial(parts[0], *parts[1], **parts[2])
+
+
+def _function(template: FunctionType, parts: list[Any]) -> FunctionType:
+    cells = tuple([x if type(x) is CellType else CellType(x) for x in parts[2:]])
+    function = FunctionType(template.__code__, template.__globals__, None, parts[0], cells)
+    function.__kwdefaults__ = parts[1]
+    return function
+
+
+def _contents(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:  # it has no value yet
+        return cell
+
+
+@functools.lru_cache(maxsize=256)
+def _assigned(code: CodeType) -> frozenset[str]:
+    own = {x.argval for x in dis.get_instructions(code) if x.opname == "STORE_DEREF"}
+    return frozenset(own.union(*[_assigned(x) for x in code.co_consts if type(x) is CodeType]))
+
+
+@functools.lru_cache(maxsize=64)
+def _shelf(code: CodeType, scope: int) -> list[FunctionType]:
+    return []
+
+
+def _template(function: FunctionType) -> FunctionType:
+    """One object for all the functions of one `def`, so that `jit` compiles for them once."""
+    shelf = _shelf(function.__code__, id(function.__globals__))
+    if not shelf:
+        shelf.append(_function(function, [None] * (2 + len(function.__code__.co_freevars))))
+    return shelf[0]

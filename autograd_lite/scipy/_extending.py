@@ -1,0 +1,92 @@
+"""How one of SciPy's functions comes to take Tensors."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..core import Tensor, tree
+from ..core.interface import Function
+from ..namespaces import holds_tensors
+from ..ops.arguments import as_float
+from ..ops.values import check
+
+
+class NoRule(Exception):
+    """Raised for an argument that we do not support. Takes the problem, and the advice if any."""
+
+
+def extends(
+    original: Callable[..., Any], name: str = "", applies: Callable[[Any], bool] = holds_tensors
+) -> Callable[[Function], Function]:
+    """Run the decorated function if an argument holds a Tensor, and else SciPy's `original`.
+
+    Ours lists the parameters that it supports, under SciPy's names. If another is given, SciPy
+    runs, unless that would drop a gradient. `overwrite_*` only permits, so it needs no support.
+    """
+    signature = inspect.signature(original)
+    name = name or f"{original.__module__.split('._')[0]}.{original.__name__}"
+
+    def decorate(ours: Any) -> Any:
+        supported = inspect.signature(ours).parameters
+        takes_any = any(x.kind is x.VAR_KEYWORD for x in supported.values())
+
+        @functools.wraps(ours)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if not applies((*args, *kwargs.values())):
+                return original(*args, **kwargs)
+            positional, given = _beyond_defaults(signature, args, kwargs)
+            try:
+                if not takes_any:
+                    refuse_any(**{k: v for k, v in given.items() if k not in supported})
+                return ours(*positional, **given)
+            except NoRule as error:
+                problem, instead = (*error.args, "")[:2]
+            args, kwargs = tree.map_leaves(
+                lambda x: x._export(f"{name} {problem}", instead) if isinstance(x, Tensor) else x,
+                (args, kwargs),
+            )
+            return original(*args, **kwargs)
+
+        call.__signature__ = signature  # type: ignore[attr-defined]
+        return call
+
+    return decorate
+
+
+def _beyond_defaults(signature: inspect.Signature, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    positional: tuple[Any, ...] = ()
+    given: dict[str, Any] = {}
+    for key, value in signature.bind(*args, **kwargs).arguments.items():
+        parameter = signature.parameters[key]
+        is_default = value is parameter.default or (
+            type(value) in (bool, int, float, str) and value == parameter.default
+        )
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            positional = value
+        elif parameter.kind is parameter.VAR_KEYWORD:
+            given |= value
+        elif not is_default and not key.startswith("overwrite_"):
+            given[key] = value
+    return positional, given
+
+
+def refuse_any(**arguments: Any) -> None:
+    given = [key for key, value in arguments.items() if value is not None and value is not False]
+    if given:
+        raise NoRule(f"with {'=, '.join(given)}=", "Leave that argument out.")
+
+
+def real_double(x: Any) -> Any:
+    """Much of SciPy computes in float64, whatever it is given."""
+    x = as_float(x)
+    if x.dtype.kind != "f":
+        raise NoRule("of complex numbers", "Pass the real and imaginary parts as real numbers.")
+    return x if x.dtype == np.float64 else x.astype(np.float64)
+
+
+def require_finite(wanted: bool, *arrays: Any) -> None:
+    for array in arrays if wanted else ():
+        check(np.isfinite(array), "array must not contain infs or NaNs")

@@ -1,0 +1,108 @@
+"""`scipy.integrate`. Solutions have derivatives in the start, the times, `args` and closures."""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import integrate as _scipy
+from scipy.optimize import OptimizeResult as _Result
+
+from ..core import Tensor
+from ..namespaces import fall_through
+from ..ops.arguments import owned
+from ._callbacks import Witness, copies, reaches_tensors, split_args
+from ._extending import extends, real_double, refuse_any
+from ._flow import Field, Solver, flow, succeeded
+
+__getattr__, __dir__ = fall_through(__name__)
+
+_LOOSEST = 1e-6  # the relative tolerance of a gradient: the errors of its solves add up
+
+
+def _solver(run: Any, method: Any, rtol: Any, atol: Any, max_step: float) -> Solver:
+    rtol = min(float(np.min(rtol)), _LOOSEST)
+    atol = min(float(np.min(atol)), rtol / 100) or rtol * 1e-10  # our equations start from 0
+    return Solver(run, method, rtol, atol, max_step, Witness())
+
+
+def _vector(name: str, x: Any) -> Any:
+    x = np.atleast_1d(real_double(x))
+    if x.ndim > 1 or not x.size:
+        raise ValueError(f"{name} must be a vector with some elements, not of shape {x.shape}.")
+    return x
+
+
+@extends(_scipy.odeint, applies=reaches_tensors)
+def odeint(func: Any, y0: Any, t: Any, args: Any = (), **options: Any) -> Any:
+    """The states, of shape (len(t), len(y0)), where dy/dt is `func(y, t, *args)`.
+
+    >>> end = lambda rate: odeint(lambda y, t, k: k * y, 1.0, [0, 2], args=(rate,))[-1, 0]
+    >>> round(float(ag.grad(end)(0.0)), 6)
+    2.0
+    """
+    refuse_any(full_output=options.get("full_output"))
+    if not isinstance(args, tuple):
+        raise TypeError("odeint takes its args in a tuple, as in args=(rate,).")
+
+    def run(function: Any, args: Any, y0: Any, start: Any, times: Any) -> Any:
+        return _scipy.odeint(function, y0, times, args, **options)
+
+    tolerances = [1.49012e-8 if options.get(x) is None else options[x] for x in ("rtol", "atol")]
+    solver = _solver(run, "LSODA", tolerances[0], tolerances[1], options.get("hmax") or math.inf)
+    (callback, arrays), times = split_args(func, args), _vector("t", t)
+    field = Field(callback, bool(options.get("tfirst")))
+    return flow(field, solver, _vector("y0", y0), times[:1], times, arrays)
+
+
+@extends(_scipy.solve_ivp, applies=reaches_tensors)
+def solve_ivp(
+    fun: Any,
+    t_span: Any,
+    y0: Any,
+    method: Any = "RK45",
+    t_eval: Any = None,
+    args: Any = None,
+    **options: Any,
+) -> Any:
+    """A result with `t`, and `y` of shape (len(y0), len(t)), where dy/dt is `fun(t, y, *args)`.
+
+    It raises if the solver fails. Without `t_eval` the solver chooses the times from the values,
+    so that the call neither compiles nor goes through `vmap`.
+
+    >>> end = lambda y0: solve_ivp(lambda t, y: -y, (0, 1), y0).y[0, -1]
+    >>> ag.grad(end)(np.ones(1)).round(4)
+    array([0.3679])
+    """
+    refuse_any(**{key: options.get(key) for key in ("dense_output", "events", "vectorized")})
+    span, y0 = _vector("t_span", t_span), _vector("y0", y0)
+    if span.size != 2:
+        raise ValueError(f"t_span holds a start and an end, not {span.size} times.")
+    callback, arrays = split_args(fun, () if args is None else args)
+    if t_eval is None:
+        ends, first, *values = copies(
+            [x.numpy() if isinstance(x, Tensor) else x for x in (span, y0, *arrays)]
+        )
+        fun, args = callback.given(values)
+        steps = succeeded(_scipy.solve_ivp(fun, ends, first, method, args=args, **options)).t
+        t_eval = np.concatenate([span[:1], steps[1:-1], span[1:]])
+
+    def run(function: Any, args: Any, y0: Any, start: Any, times: Any) -> Any:
+        """The end of the span comes last among the times, since the solver's steps depend on it."""
+        solution = _scipy.solve_ivp(
+            function, (start, times[-1]), y0, method, times[:-1], args=args or None, **options
+        )
+        states = np.transpose(succeeded(solution).y) if start != times[-1] else y0
+        return np.pad(np.broadcast_to(states, (len(times) - 1, len(y0))), [(0, 1), (0, 0)], "edge")
+
+    limits = [options.get(*x) for x in (("rtol", 1e-3), ("atol", 1e-6), ("max_step", math.inf))]
+    solver, times = _solver(run, method, *limits), _vector("t_eval", t_eval)
+    stops = np.concatenate([times, span[1:]])
+    states = flow(Field(callback, True), solver, y0, span[:1], stops, arrays)
+    return _Result(
+        t=times.copy(),
+        y=owned(states[:-1].T),
+        **dict.fromkeys(("sol", "t_events", "y_events")),
+        status=0,
+        success=True,
+        message="The solver successfully reached the end of the integration interval.",
+    )

@@ -1,0 +1,93 @@
+"""`scipy.optimize`. SciPy finds a root, and the implicit function theorem gives its derivatives.
+
+They are derivatives in `args` and in what the function closes over, and not in the first guess.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import optimize as _scipy
+
+from ..core import Primitive
+from ..namespaces import fall_through
+from ..transforms import jacobian, vjp
+from ..transforms.trace import array_of
+from . import _callbacks
+from ._extending import extends, real_double, refuse_any
+
+__getattr__, __dir__ = fall_through(__name__)
+
+
+class _Search(NamedTuple):
+    callback: _callbacks.Callback
+    run: Callable[..., Any]  # takes the function, its args and the first guess
+    witness: _callbacks.Witness
+
+
+def _root_forward(start: Any, *arrays: Any, search: _Search) -> Any:
+    search.witness.check()
+    function, args = search.callback.given(_callbacks.copies(arrays))
+    return np.asarray(search.run(function, args, start.copy()), np.float64)
+
+
+def _root_rule(g: Any, root: Any, inputs: Any, wanted: list[bool], search: _Search) -> Any:
+    """If f(x, p) stays 0, then dx = -(df/dx)⁻¹ (df/dp) dp."""
+    arrays, shares = inputs[1:], [None] * len(inputs)
+    chosen = _callbacks.wanted_arrays(arrays, wanted[1:])
+    if not chosen:
+        return shares
+    search.witness.check()
+    residual, values = _callbacks.varying(
+        lambda x, arrays: search.callback.result([x], arrays), arrays, chosen
+    )
+    slopes = jacobian(residual)(root, *values).reshape(root.size, root.size)
+    weights = -g.reshape(-1) / slopes[0] if root.size == 1 else np.linalg.solve(slopes.T, -g)
+    pull_back = vjp(lambda *values: residual(root.copy(), *values), *values)[1]
+    for position, share in zip(chosen, pull_back(weights), strict=True):
+        shares[1 + position] = array_of(share) if type(root) is np.ndarray else share
+    return shares
+
+
+_root = Primitive("root", _root_forward, joint=_root_rule)
+
+
+def _find_root(function: Any, args: Any, start: Any, run: Callable[..., Any]) -> Any:
+    callback, arrays = _callbacks.split_args(function, args if isinstance(args, tuple) else (args,))
+    search, start = _Search(callback, run, _callbacks.Witness()), real_double(start)
+    root = _root(start, *arrays, search=search)
+    found = array_of(root)
+    guess = array_of(start).reshape(-1)[: found.size].reshape(found.shape)
+    search.witness.see(callback, [[found], [guess]], arrays)
+    return root
+
+
+@functools.wraps(_scipy.brentq)
+def _brentq(f: Any, *args: Any, **options: Any) -> Any:
+    """SciPy's C code goes on after a conversion that was refused, so convert for it."""
+    return _scipy.brentq(lambda *x: float(f(*x)), *args, **options)
+
+
+@extends(_brentq, applies=_callbacks.reaches_tensors)
+def brentq(f: Any, a: Any, b: Any, args: Any = (), **options: Any) -> Any:
+    """The scalar x from `a` to `b` at which `f(x, *args)` is 0.
+
+    >>> root = lambda c: brentq(lambda x: x * x - c, 0, 9)
+    >>> round(float(ag.grad(root)(4.0)), 9)
+    0.25
+    """
+    refuse_any(full_output=options.get("full_output"))
+    return _find_root(f, args, [a, b], lambda f, args, ends: _brentq(f, *ends, args, **options))
+
+
+@extends(_scipy.fsolve, applies=_callbacks.reaches_tensors)
+def fsolve(func: Any, x0: Any, args: Any = (), **options: Any) -> Any:
+    """The vector x near `x0` at which the vector `func(x, *args)` is 0.
+
+    >>> root = lambda c: fsolve(lambda x, c: x * x - c, [1.0], args=(c,))[0]
+    >>> round(float(ag.grad(root)(4.0)), 9)
+    0.25
+    """
+    refuse_any(full_output=options.get("full_output"))
+    return _find_root(func, args, x0, lambda f, args, x0: _scipy.fsolve(f, x0, args, **options))

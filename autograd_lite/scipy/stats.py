@@ -1,0 +1,165 @@
+"""`scipy.stats`, where the common distributions take Tensors, called or frozen.
+
+The methods are `pdf`, `pmf`, `cdf`, `sf`, their logarithms, and `ppf` if it is continuous. The
+arguments broadcast, and the result is float64. Any other method is SciPy's own.
+
+>>> float(ag.grad(lambda scale: expon(scale=scale).logsf(6.0))(2.0))
+1.5
+"""
+
+import functools
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import stats as _scipy
+
+from ..namespaces import fall_through, holds_tensors
+from ..ops.arguments import owned
+from ..ops.matrices import possibly
+from . import _multivariate
+from ._extending import extends, real_double
+from ._univariate import FORMULAS, Formulas
+
+__getattr__, __dir__ = fall_through(__name__)
+
+
+class Distribution:
+    """One of SciPy's distributions, with some `methods` that take Tensors."""
+
+    def __init__(self, original: Any, methods: dict[str, Callable[..., Any]]) -> None:
+        self._original, self._methods = original, methods
+        vars(self).update(methods)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> "Frozen":
+        return Frozen(self, args, kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_original":
+            raise AttributeError(name)
+        return getattr(self._original, name)
+
+    def __reduce__(self) -> str:
+        return next(name for name, value in globals().items() if value is self)
+
+
+class Frozen:
+    """A distribution with its parameters."""
+
+    def __init__(self, distribution: Distribution, args: Any, kwds: dict[str, Any]) -> None:
+        self.dist, self.args, self.kwds = distribution, args, kwds
+        self.__wrapped__ = args, kwds  # which is where `jit` looks for the arrays of its caller
+
+    @functools.cached_property
+    def _original(self) -> Any:
+        return self.dist._original(*self.args, **self.kwds)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "dist":
+            raise AttributeError(name)
+        if name not in self.dist._methods:
+            return getattr(self._original, name)
+        parameters = {key: value for key, value in self.kwds.items() if key != "seed"}
+
+        def method(*args: Any, **kwargs: Any) -> Any:
+            (x,) = (*args, *kwargs.values())
+            return self.dist._methods[name](x, *self.args, **parameters)
+
+        return method
+
+
+def _where(mask: Any, constant: float, value: Any) -> Any:
+    return np.where(mask, constant, value) if possibly(mask) else value
+
+
+def _log_density(formulas: Formulas, discrete: bool, x: Any, shapes: list[Any]) -> Any:
+    """Where it is -inf, its gradient is 0, so that such a part of a mixture does no harm."""
+    value, (low, high) = formulas.log_density(x, *shapes), formulas.support(*shapes)
+    if low == -math.inf:
+        return value
+    outside = (x < low) | (x > high) | (value == -math.inf)
+    return _where(outside | (x > np.floor(x)) if discrete else outside, -math.inf, value)
+
+
+def _tail(formulas: Formulas, discrete: bool, method: str, x: Any, shapes: list[Any]) -> Any:
+    x, (low, high) = np.floor(x) if discrete else x, formulas.support(*shapes)
+    is_log, is_lower = method.startswith("log"), method.endswith("cdf")
+    if formula := getattr(formulas, method):
+        value = formula(x, *shapes)
+    else:
+        own, other = [f(x, *shapes) for f in (formulas.cdf, formulas.sf)][:: 1 if is_lower else -1]
+        value = np.where(own > 0.5, np.log1p(-other), np.log(own))
+    ends = ((-math.inf, 0.0) if is_log else (0.0, 1.0))[:: 1 if is_lower else -1]
+    return _where(x < low if discrete else x <= low, ends[0], _where(x >= high, ends[1], value))
+
+
+def _evaluate(
+    name: str, method: str, x: Any, *shapes: Any, loc: Any = None, scale: Any = None
+) -> Any:
+    formulas, discrete = FORMULAS[name], isinstance(getattr(_scipy, name), _scipy.rv_discrete)
+    x, parameters = real_double(x), list(map(real_double, shapes))
+    loc, scale = (None if y is None else real_double(y) for y in (loc, scale))
+    conditions = formulas.conditions(*parameters) + ([] if scale is None else [scale > 0])
+    if method == "ppf":
+        assert formulas.ppf is not None
+        value, conditions = formulas.ppf(x, *parameters), [*conditions, x >= 0, x <= 1]
+        value = value if scale is None else value * scale
+        value = value if loc is None else value + loc
+    else:
+        x = x if loc is None else x - loc
+        x = x if scale is None else x / scale
+        if method.endswith(("cdf", "sf")):
+            value = _tail(formulas, discrete, method, x, parameters)
+        else:
+            value = _log_density(formulas, discrete, x, parameters)
+            value = value if scale is None else value - np.log(scale)
+            value = value if method.startswith("log") else np.exp(value)
+    # Bad parameters give NaN, as in SciPy. A product makes their gradient NaN too.
+    invalid = ~functools.reduce(np.logical_and, conditions, np.True_)
+    if possibly(invalid):
+        return value * np.where(invalid, np.nan, 1.0)
+    return owned(value.copy() if value is x else value)
+
+
+def _univariate(name: str) -> Distribution:
+    original = getattr(_scipy, name)
+    discrete = isinstance(original, _scipy.rv_discrete)
+    shapes = (original.shapes or "").replace(",", " ").split()
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    optional = [inspect.Parameter(x, kind, default=None) for x in ("loc", "scale")[: 2 - discrete]]
+
+    def extended(method: str) -> Callable[..., Any]:
+        theirs = getattr(original, method)
+        first = next(iter(inspect.signature(theirs).parameters))
+        required = [inspect.Parameter(x, kind) for x in (first, *shapes)]
+        signature = inspect.Signature(required + optional)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if not holds_tensors((*args, *kwargs.values())):
+                return theirs(*args, **kwargs)
+            given = signature.bind(*args, **kwargs).arguments
+            with np.errstate(all="ignore"):  # the formulas also run outside the support
+                return _evaluate(name, method, *[given.pop(x.name) for x in required], **given)
+
+        return call
+
+    methods = ["cdf", "logcdf", "sf", "logsf"]
+    methods += ["pmf", "logpmf"] if discrete else ["pdf", "logpdf", "ppf"]
+    return Distribution(original, {method: extended(method) for method in methods})
+
+
+def _of_vectors(name: str, logpdf: Callable[..., Any]) -> Distribution:
+    original = getattr(_scipy, name)
+    pdf = functools.wraps(logpdf)(lambda **given: np.exp(logpdf(**given)))
+    methods = {
+        method: extends(getattr(original, method), f"scipy.stats.{name}.{method}")(ours)
+        for method, ours in (("logpdf", logpdf), ("pdf", pdf))
+    }
+    return Distribution(original, methods)
+
+
+globals().update({name: _univariate(name) for name in FORMULAS})
+multivariate_normal = _of_vectors("multivariate_normal", _multivariate.normal)
+dirichlet = _of_vectors("dirichlet", _multivariate.dirichlet)

@@ -1,0 +1,110 @@
+"""Special functions in the tails, natively, and with no change of import."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import special
+
+import autograd_lite as ag
+
+TAILS = json.loads(Path(__file__).with_name("tails.json").read_text())
+NATIVE = [
+    "gammaln",
+    "psi",
+    "erf",
+    "erfc",
+    "erfcx",
+    "ndtr",
+    "log_ndtr",
+    "expit",
+    "log_expit",
+    "logit",
+]
+
+
+@pytest.mark.parametrize("name", sorted({name for name, _, _ in TAILS}))
+def test_gradients_and_hessians_are_mpmaths(name):
+    def function(point):
+        return getattr(special, name)(*point)
+
+    for point, expected in [case[1:] for case in TAILS if case[0] == name]:
+        x = np.array(point, float)
+        found = np.r_[ag.grad(function)(x), ag.hessian(function)(x).ravel()]
+        zero = 1e-15 if 0 in expected else 0
+        np.testing.assert_allclose(found, expected[1:], 3e-11, zero, err_msg=str(point))
+
+
+@pytest.mark.parametrize("name", NATIVE)
+def test_native_code_is_accurate_everywhere(name):
+    function = getattr(special, name)
+
+    @ag.jit(strict=True)
+    def orders(x):
+        slope = ag.grad(lambda x: function(x).sum())
+        return function(x), slope(x), ag.grad(lambda x: slope(x).sum())(x)
+
+    points, expected = zip(*[case[1:] for case in TAILS if case[0] == name], strict=True)
+    sizes = np.r_[np.geomspace(1e-300, 1e300, 101), np.arange(0, 40, 0.125), np.inf, np.nan]
+    x = np.r_[np.ravel(points), sizes, -sizes[sizes != 0], np.random.default_rng(0).random(99)]
+    with np.errstate(all="ignore"):
+        for _ in range(4):
+            found = np.array(orders(x))
+    np.testing.assert_allclose(found[:, : len(points)].T, expected, 1e-12)
+    slack = 1e-14 if name in ("gammaln", "psi") else 1e-306  # SciPy's own error near their zeros
+    assert np.isclose(found[0], function(x), 5e-13, slack, equal_nan=True).all()
+
+
+@pytest.mark.parametrize("name", NATIVE)
+def test_native_code_never_calls_scipy(name):
+    from autograd_lite.core.interface import IMPLEMENTATIONS
+
+    x = ag.tensor([0.25, 0.75], dtype=np.float32)
+    expected = getattr(special, name)(x)
+    composed = IMPLEMENTATIONS[getattr(special, name)].__self__.forward(x)
+    np.testing.assert_allclose(composed.numpy(), expected.numpy(), 1e-6, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("function", "point"),
+    [
+        (special.gammainc, (2.5, 1.7)),
+        (special.betaincc, (2.0, 0.7, 0.4)),
+        (special.log_ndtr, (-6.0,)),
+        (special.betaln, (25.0, 0.5)),
+        (special.i0e, (60.0,)),
+    ],
+)
+def test_third_and_fourth_derivatives(function, point):
+    ag.gradcheck(ag.hessian(lambda x: function(*x)), np.array(point), order=2)
+
+
+def test_limits_at_zero_and_infinity():
+    assert ag.grad(special.xlogy, 1)(0.0, 0.0) == 0
+    assert ag.grad(ag.grad(special.xlogy, 1))(0.0, 4.0) == 0.25
+    assert ag.grad(special.gammainc)(2.0, 0.0) == ag.grad(special.gammainc)(2.0, np.inf) == 0
+    assert ag.grad(special.betainc, (0, 1))(2.0, 3.0, 1.0) == (0, 0)
+    assert ag.grad(special.j1)(0.0) == ag.grad(special.i1e)(0.0) == 0.5
+    assert ag.hessian(lambda x: np.log(special.i0e(x)) + abs(x))(0.0) == 0.5
+    edges = np.array([-np.inf, 0.0, np.inf])
+    assert ag.grad(lambda scale: np.diff(special.ndtr(edges / scale))[0])(2.0) == 0
+
+
+def test_an_order_is_refused_and_not_taken_for_constant():
+    with pytest.raises(ag.UnsupportedError, match="jv has no derivative rule for v"):
+        ag.grad(special.jv)(1.0, 2.0)
+
+
+@pytest.mark.parametrize(
+    "imports",
+    [
+        "import autograd_lite as ag; assert 'scipy' not in sys.modules; import scipy.special as s",
+        "import scipy.special as s, autograd_lite as ag",
+    ],
+)
+def test_either_order_of_imports(imports):
+    code = f"import sys; {imports}; assert ag.grad(s.gammaln)(3.0) == s.digamma(3.0)"
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[2])

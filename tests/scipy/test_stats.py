@@ -1,0 +1,129 @@
+"""The distributions against SciPy's, on the support, at its ends and beyond."""
+
+import pickle
+
+import numpy as np
+import pytest
+import scipy.stats
+from numpy.testing import assert_allclose
+
+import autograd_lite as ag
+from autograd_lite.scipy import stats
+
+SHAPES = {
+    **{name: [()] for name in ("norm", "expon", "laplace", "logistic", "cauchy", "uniform")},
+    **{name: [(0.6,), (1.0,), (7.5,), (-1.0,)] for name in ("lognorm", "gamma", "weibull_min")},
+    "t": [(0.6,), (1e9,), (np.inf,), (0.0,)],
+    "chi2": [(1,), (2,), (9.5,)],
+    "beta": [(0.5, 2.0), (1.0, 1.0), (30.0, 0.7), (1.0, -1.0)],
+    "poisson": [(3.5,), (0.0,), (-1.0,)],
+    "bernoulli": [(0.3,), (0.0,), (1.0,), (1.5,)],
+    "binom": [(7, 0.3), (3, 1.0), (0, 0.5), (2.5, 0.5), (4000, 0.001)],
+    "nbinom": [(2.5, 0.3), (4, 1.0), (0, 0.5)],
+}
+POINTS = np.array([-30, -1, 0, 1e-9, 0.3, 1, 2, 3, 7, 25, np.nan])
+
+
+def methods_of(name):
+    densities = ["pmf", "logpmf"] if hasattr(getattr(stats, name), "pmf") else ["pdf", "logpdf"]
+    return [*densities, "cdf", "logcdf", "sf", "logsf"]
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_values_are_scipys(name):
+    ours, theirs = getattr(stats, name), getattr(scipy.stats, name)
+    continuous = hasattr(theirs, "pdf")
+    for shapes in SHAPES[name]:
+        for moved in [{}, {"loc": -1} | ({"scale": [[4.0], [-1.0]]} if continuous else {})]:
+            for method in methods_of(name) + ["ppf"] * continuous:
+                x = POINTS if method != "ppf" else np.array([-1, 1e-4, 0.3, 0.9, 2])
+                with np.errstate(all="ignore"):
+                    expected = getattr(theirs, method)(x, *shapes, **moved)
+                    # SciPy's discrete logcdf forgets to check the parameters past the support.
+                    expected += 0 * theirs.cdf(0, *shapes, **moved)
+                found = getattr(ours(*map(ag.tensor, shapes), **moved), method)(ag.tensor(x))
+                message = f"{method} {shapes} {moved}"
+                assert_allclose(found.numpy(), expected, 1e-9, 1e-15, err_msg=message, strict=True)
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_derivatives_of_every_method(name):
+    law, shapes = getattr(stats, name), SHAPES[name][0]
+    discrete = hasattr(law, "pmf")
+
+    def everything(*parameters):
+        frozen = law(*shapes[: name == "binom"], *parameters)
+        x = np.array([0, 0 if name == "bernoulli" else 4]) if discrete else np.array([0.2, 1.1])
+        values = [getattr(frozen, method)(x) for method in methods_of(name)]
+        return np.stack(values if discrete else [*values, frozen.ppf([0.2, 0.7])])
+
+    assert ag.gradcheck(everything, *shapes[name == "binom" :], *(() if discrete else (-0.1, 1.5)))
+
+
+def test_points_outside_the_support_do_no_harm():
+    grid = np.array([-1.0, 0, 2, np.inf])
+
+    def loss(p, grid):
+        law = stats.gamma(p[0], scale=p[1])
+        mixture = np.logaddexp(law.logpdf(grid[:-1]), stats.norm.logpdf(grid[:-1]))
+        return law.pdf(grid[:-1]).sum() + law.cdf(grid).sum() + mixture.sum()
+
+    p = np.array([2.5, 1.5])
+    assert ag.gradcheck(lambda p: loss(p, grid), p, order=2)
+    compiled = ag.jit(ag.hessian(loss), strict=True)
+    for _ in range(3):
+        assert_allclose(compiled(p, grid), ag.hessian(loss)(p, grid))
+    assert "2 recordings" in compiled.explain()
+
+
+def test_far_tails_keep_their_slopes():
+    assert_allclose(ag.grad(stats.norm.logsf)(1e4), -1e4 - 1e-4, 1e-14)
+    assert_allclose(ag.grad(stats.gamma.logsf)(600.0, 2), -600 / 601, 1e-12)
+    assert_allclose(ag.hessian(stats.gamma.logsf)(600.0, 2), -1 / 601**2, 1e-6)
+    assert np.isnan(ag.grad(stats.norm.logpdf, 2)(0.0, 0.0, -1.0))
+
+
+def test_all_else_is_scipys():
+    frozen = pickle.loads(pickle.dumps(stats.gamma(2, scale=3)))
+    assert (frozen.mean(), frozen.cdf(x=1)) == (6, scipy.stats.gamma.cdf(1, 2, scale=3))
+    assert frozen.rvs(random_state=0) == scipy.stats.gamma.rvs(2, scale=3, random_state=0)
+    assert stats.norm.fit([1, 3]) == (2, 1) and stats.kstest is scipy.stats.kstest
+    assert stats.kstest([0.1, 0.5], stats.norm.cdf) == scipy.stats.kstest([0.1, 0.5], "norm")
+    with pytest.raises(TypeError, match="scale"):
+        stats.poisson.pmf(1, ag.tensor(1.0), scale=2)
+
+
+def test_jit_follows_what_a_frozen_distribution_holds():
+    mean, scale = np.zeros(2), ag.tensor(1.0)
+    prior = stats.norm(mean, scale=scale)
+    slope = ag.jit(ag.grad(lambda x: prior.logpdf(x).sum()), strict=True)
+    for step in range(8):
+        mean[:] = step // 4
+        scale.assign(step + 1)
+        assert_allclose(slope(np.ones(2)), (mean - 1) / (step + 1) ** 2)
+
+
+@pytest.mark.parametrize(
+    ("x", "mean", "cov"),
+    [
+        (0.5, None, 1),
+        ([0.5, 1, 2], 1.0, 2.0),
+        ([[0.5], [1]], [1.0], [[2.0]]),
+        ([0.5, 1], None, [[2, 9], [0.5, 1]]),
+        (np.arange(12.0).reshape(3, 2, 2), [1, 2], 3.0),
+        ([[0.5, 1]], [1, 2], [3.0, 4.0]),
+    ],
+)
+def test_the_shapes_of_a_multivariate_normal(x, mean, cov):
+    found = stats.multivariate_normal(mean, ag.tensor(cov)).logpdf(x).numpy()
+    assert_allclose(found, scipy.stats.multivariate_normal.logpdf(x, mean, cov), strict=True)
+
+
+def test_bad_input_raises_as_in_scipy():
+    x = ag.tensor([0.5, 0.6], requires_grad=True)
+    with pytest.raises(ValueError, match="sums to 1"):
+        stats.dirichlet.logpdf(x, [1, 2])
+    with pytest.raises(np.linalg.LinAlgError):
+        stats.multivariate_normal.logpdf(x, cov=[[1, 2], [2, 1]])
+    with pytest.raises(ag.UnsupportedError, match="allow_singular="):
+        stats.multivariate_normal.logpdf(x, [0, 0], allow_singular=True)
