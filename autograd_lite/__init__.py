@@ -1,6 +1,6 @@
 """Reverse-mode automatic differentiation for NumPy."""
 
-from . import pickled_names, random  # noqa: F401 (the first two, for their effects)
+from . import advice, pickled_names, random  # noqa: F401 (the first two, for their effects)
 from .checks import GradientError, detect_anomaly, gradcheck
 from .compiler import JitError, JitWarning, get_num_threads, jit, set_num_threads, worth_compiling
 from .core import (

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .graph import Node, leads_to_leaf
-from .interface import ArrayInterface, Hooks, UnsupportedError
+from .interface import CONVERSION, ArrayInterface, Hooks, UnsupportedError
 from .modes import current_mode, notify
 from .operands import LEAVE_OUT_MASKED
 
@@ -43,11 +43,9 @@ class Convertible(ArrayInterface):
         node = self._node
         return node is not None and current_mode().grad_enabled and leads_to_leaf([node])
 
-    def _export(self, how: str, instead: str) -> Array:
+    def _export(self, how: str, instead: str = "") -> Array:
         if self._is_being_differentiated():
-            raise UnsupportedError(
-                f"{how}: that would drop the gradient of a tensor of shape {self.shape}. {instead}"
-            )
+            raise UnsupportedError(Hooks.explain(how, instead, self.shape))
         values = self._read(how).view()
         values.flags.writeable = False
         return values
@@ -62,17 +60,13 @@ class Convertible(ArrayInterface):
         """Unless it is a copy it is read-only, since a write would not reach the tensor."""
         if Hooks.should_defer():
             return np.array(None)  # not numbers, so Python turns to our reflected operator
-        instead = "Write np.stack([a, b]) for np.array([a, b]), and `array @ t` for array.dot(t)."
-        return np.array(self._export("Conversion to an ndarray", instead), dtype, copy=copy)
+        return np.array(self._export(f"{CONVERSION} to an ndarray"), dtype, copy=copy)
 
     def __float__(self) -> float:
-        instead = "Write np.exp(t) for math.exp(t), and fill np.zeros(n, like=t), not an ndarray."
-        return float(self._export("Conversion to a float", instead).item())
+        return float(self._export(f"{CONVERSION} to a float").item())
 
     def __complex__(self) -> complex:
-        return complex(
-            self._export("Conversion to a complex", "Write np.exp(t) for cmath.exp(t).").item()
-        )
+        return complex(self._export(f"{CONVERSION} to a complex").item())
 
     def __int__(self) -> int:
         return int(self._read("int()").item())

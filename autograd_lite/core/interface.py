@@ -26,9 +26,8 @@ COVERED: set[Any] = set()  # those that take NumPy's other parameters at their d
 _signature = functools.cache(inspect.signature)
 _NOT_GIVEN = id(_signature(np.sum).parameters["keepdims"].default)
 _DEFAULTS = {"where": True, "casting": "same_kind", "order": "K", "dtype": None, "subok": True}
-_NO_RULE = "has no derivative rule"
-_GIVE_A_RULE = "Give it one with ag.primitive, or pass t.detach() if no gradient is wanted."
-_FILL_A_TENSOR = "Start from a Tensor, such as np.zeros(shape, like=t)."
+# What the core sees of a call that would drop a gradient.
+NO_RULE, INTO_AN_NDARRAY, CONVERSION = "has no derivative rule", "into an ndarray", "Conversion"
 
 
 class UnsupportedError(TypeError):
@@ -45,6 +44,7 @@ class UnsupportedOptionError(ValueError):
 class Hooks:
     """What the core asks of the layers above it, which fill these in."""
 
+    explain: Callable[[str, str, tuple[int, ...]], str]  # a refusal, as `advice.py` does
     load_rules: Callable[[np.ufunc], None]  # of a ufunc from another library, if there are any
     should_defer: Callable[[], bool]  # whether a conversion is a left operand's, as in `A @ t`
 
@@ -207,7 +207,7 @@ class ArrayInterface:
     _data: np.ndarray[Any, Any]
     __pandas_priority__ = 5000  # so that `series * tensor` comes to us
 
-    def _export(self, how: str, instead: str) -> np.ndarray[Any, Any]:
+    def _export(self, how: str, instead: str = "") -> np.ndarray[Any, Any]:
         """The values, for code that cannot differentiate. Raises if a gradient would be lost."""
         raise NotImplementedError
 
@@ -223,7 +223,7 @@ class ArrayInterface:
             with np.errstate(all=None if where is True else "ignore"):
                 return _into(out, getattr(ufunc, method)(*args, **kwargs), where)
         if method == "at" and not isinstance(args[0], ArrayInterface):
-            return self._run_in_numpy(ufunc.at, "on an ndarray", args, kwargs, _FILL_A_TENSOR)
+            return self._run_in_numpy(ufunc.at, INTO_AN_NDARRAY, args, kwargs)
         if method == "at" and ufunc.at not in IMPLEMENTATIONS:  # it ignores a read-only flag
             raise UnsupportedError(
                 f"np.{ufunc.__name__}.at has no rule. Write `t[i] = np.{ufunc.__name__}(t[i], v)`."
@@ -236,9 +236,9 @@ class ArrayInterface:
                 args = tuple(map(IMPLEMENTATIONS[np.astype], args, dtypes))
             return self.__array_function__(ufunc, (), args, kwargs)
         if "out" in kwargs:
-            problem = "into an ndarray, as in `array += tensor`"
-            return self._run_in_numpy(ufunc, problem, args, kwargs, _FILL_A_TENSOR)
-        problem = f"with {'=, '.join(kwargs)}=" if kwargs else _NO_RULE
+            problem = f"with out=, as in `array += t`, {INTO_AN_NDARRAY}"
+            return self._run_in_numpy(ufunc, problem, args, kwargs)
+        problem = f"with {'=, '.join(kwargs)}=" if kwargs else NO_RULE
         return self._run_in_numpy(ufunc, problem, args, kwargs)
 
     def __array_function__(self, function: Any, _: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -253,7 +253,7 @@ class ArrayInterface:
             problem = error.args[1]
         except (KeyError, TypeError):
             ours = IMPLEMENTATIONS.get(function)
-            problem = _NO_RULE if ours is None else _misfit(ours, args, kwargs)
+            problem = NO_RULE if ours is None else _misfit(ours, args, kwargs)
             if problem is None:
                 raise
             if function in COVERED:
@@ -264,18 +264,15 @@ class ArrayInterface:
                 problem = f"with {'=, '.join(unknown)}="
         return self._run_in_numpy(function, problem, args, kwargs)
 
-    def _run_in_numpy(
-        self, function: Any, problem: str, args: Any, kwargs: Any, instead: str = ""
-    ) -> Any:
+    def _run_in_numpy(self, function: Any, problem: str, args: Any, kwargs: Any) -> Any:
         """Without a rule, a function is still fine on tensors that are not being differentiated."""
         owner = getattr(function, "__self__", None)
         prefix = f"np.{owner.__name__}" if isinstance(owner, np.ufunc) else None
         prefix = prefix or ("np" if getattr(np, function.__name__, None) is function else None)
         prefix = prefix or (getattr(function, "__module__", None) or "").replace("numpy", "np")
         how = f"{prefix}.{function.__name__} {problem}".lstrip(".")
-        instead = instead or (_GIVE_A_RULE if problem == _NO_RULE else "Leave that argument out.")
         args, kwargs = tree.map_leaves(
-            lambda leaf: leaf._export(how, instead) if isinstance(leaf, ArrayInterface) else leaf,
+            lambda leaf: leaf._export(how) if isinstance(leaf, ArrayInterface) else leaf,
             (args, kwargs),
         )
         return function(*args, **kwargs)
