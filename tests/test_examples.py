@@ -79,3 +79,13 @@ def test_predator_prey():
 
 def test_recurrent_network():
     assert main_of("recurrent_network")(length=20, updates=600) < 0.01
+
+
+def test_negative_binomial():
+    estimates, errors, truth = main_of("negative_binomial")()
+    assert (abs(estimates - truth) < 3 * errors).all() and (errors < 0.08).all()
+
+
+def test_gaussian_process():
+    lengths, noise, error = main_of("gaussian_process")(points=80)
+    assert lengths[1] > 10 * lengths[0] and noise == pytest.approx(0.1, rel=0.2) and error < 0.08
