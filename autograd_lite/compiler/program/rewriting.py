@@ -210,9 +210,8 @@ class Rewriter:
         first = value.args[0]
         if value.primitive is detach or (value.primitive is cast and first.dtype == value.dtype):
             return first
-        if value.primitive is concatenate and not all(arg.size for arg in value.args):
-            parts = [self.cast(arg, value.dtype) for arg in value.args if arg.size]
-            return self.add(replace(value, args=tuple(parts)))
+        if not all(arg.size for arg in value.args) and (simpler := self._without_empty(value)):
+            return simpler
         if value.primitive in VIEWS:
             return self._simpler_view(value, first)
         if is_elementwise(value):
@@ -237,6 +236,21 @@ class Rewriter:
                     self.reduce(value.primitive, first, value.params["axis"]), value.shape
                 )
         return None
+
+    def _without_empty(self, value: Value) -> Value | None:
+        """Native code has no empty arrays, and these operations do nothing with one."""
+        kind, full = value.primitive, [arg for arg in value.args if arg.size]
+        if kind is concatenate:
+            return self.add(replace(value, args=tuple([self.cast(x, value.dtype) for x in full])))
+        if kind in WRITES and len(value.args) == 2:
+            return value.args[0]
+        if kind is not scatter_add or len(value.args) > len(value.params["templates"]):
+            return None
+        if not full:
+            return self.broadcast(self.number(0, value.dtype), value.shape)
+        templates = itertools.compress(value.params["templates"], [x.size for x in value.args])
+        params = {**value.params, "templates": tuple(templates)}
+        return self.add(replace(value, args=tuple(full), params=params))
 
     def _simpler_view(self, value: Value, source: Value) -> Value | None:
         kind, inner = value.primitive, source.args[0] if source.args else source

@@ -30,6 +30,11 @@ def _unused(x):
         (lambda x: np.exp(x.T + X[0, 0, :2]), ["add", "exp", "transpose"]),
         (lambda x: np.where((x > 1) | np.ones(4, bool), x, 0), []),
         (lambda x: np.concatenate([x[:0], x, x]), ["concatenate"]),
+        (lambda x: x.at[:0].set(x[:0] * 2), []),
+        (
+            ag.grad(lambda x: np.sum(x[:0] ** 2) + np.sum(x[1] ** 2)),
+            ["subscript", "multiply", "scatter_add"],
+        ),
     ],
 )
 def test_what_is_left_computes_the_same(function, left):
