@@ -73,6 +73,11 @@ def _diagonal(build: Lowering, matrices: Value) -> Value:
 def _solved(build: Lowering, a: Value, b: Value) -> tuple[Value, Value]:
     """The solution, and the pivots."""
     size, stack = a.shape[-1], np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    if a.size == size * size and math.prod(stack) > 1:  # eliminate once, for all the columns
+        rows = build.swap_axes(b, 0, -2)
+        columns = build.reshape(rows, (size, b.size // size))
+        solution, pivots = _solved(build, build.reshape(a, (size, size)), columns)
+        return build.swap_axes(build.reshape(solution, rows.shape), 0, -2), pivots
     a, b = (build.stack_of(build.cast(x, _DOUBLE), stack) for x in (a, b))
     shape = (*stack, size, size + b.shape[-1])
     both = build.make(concatenate, [a, b], shape, _DOUBLE, axis=len(shape) - 1)
