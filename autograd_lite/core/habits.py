@@ -1,6 +1,8 @@
-"""What to say about an attribute that a Tensor lacks."""
+"""What to say when someone uses a PyTorch attribute on a Tensor."""
 
-import numpy as np
+from typing import Any, TypeVar
+
+Kind = TypeVar("Kind", bound=type)
 
 _OURS = {
     "data": "t.detach() to read, or t.assign(values) to write",
@@ -29,13 +31,25 @@ _OURS = {
     "mul_": "t *= u",
     **dict.fromkeys(("cpu", "contiguous"), "just t"),
     **{x: f"ag.{x}(t)" for x in ("relu", "sigmoid", "softmax", "log_softmax", "logsumexp")},
+    **{x: f"np.{x}(t)" for x in ("exp", "log", "log1p", "sqrt", "abs", "square", "sign", "tanh")},
+    **{x: f"np.{x}(t)" for x in ("sin", "cos", "floor", "ceil", "isnan")},
 }
 
 
-def missing_attribute(tensor: object, name: str) -> AttributeError:
-    message = f"{type(tensor).__name__!r} object has no attribute {name!r}"
-    if name in _OURS:
-        message += f". Write {_OURS[name]}."
-    elif isinstance(vars(np).get(name), np.ufunc):
-        message += f". Write np.{name}(t)."
-    return AttributeError(message)
+class _Advice:
+    def __init__(self, name: str) -> None:
+        self._message = f"A Tensor has no attribute {name!r}. Write {_OURS[name]}"
+
+    def __get__(self, tensor: object, *_: object) -> "_Advice":
+        if tensor is None:
+            return self
+        raise AttributeError(self._message)
+
+
+def advising(kind: Kind) -> Kind:
+    """Give a class an attribute for each habit, which raises an error with our spelling."""
+    for name in _OURS:
+        setattr(kind, name, _Advice(name))
+    refuse: Any = _Advice("data").__get__
+    kind.data = property(refuse, refuse)  # type: ignore[attr-defined]
+    return kind

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from .backward import backpropagate
 from .cotangents import cleared, conjugated
 from .graph import Graph, Node, topological_order
+from .habits import advising
 from .modes import current_mode, enable_grad, no_grad, notify
 from .operands import Array, as_data, as_operand, require_numbers
 from .several import picked
@@ -22,6 +23,7 @@ from .updates import Updatable
 _new = object.__new__
 
 
+@advising
 class Tensor(Updatable):
     """An array that remembers how it was computed. Make one with `ag.tensor`.
 

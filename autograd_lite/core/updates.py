@@ -7,10 +7,9 @@ from numpy.typing import ArrayLike
 
 from .conversions import Convertible
 from .graph import Node
-from .habits import missing_attribute
 from .modes import current_mode, no_grad, notify
 from .operands import Array, as_data
-from .views import Aliases, View, derive_again, expire_views
+from .views import Aliases, View, expire_views
 
 if TYPE_CHECKING:
     from .tensor import Tensor
@@ -95,16 +94,3 @@ class Updatable(Convertible):
         self._data, self._node = data, node
         if self._aliases is not None:
             expire_views(self._aliases)
-
-    if not TYPE_CHECKING:  # which would then accept any misspelt name
-
-        def __getattr__(self, name):
-            if name not in ("_data", "_node"):
-                raise missing_attribute(self, name)
-            if self._view is None:
-                raise RuntimeError(
-                    "This tensor was made inside vmap, where it had a value for each sample. "
-                    "Return it from the mapped function instead of storing it."
-                )
-            derive_again(self, self._view)  # it is out of date
-            return getattr(self, name)

@@ -4,6 +4,7 @@ A view keeps its base and the steps from it. A write goes to the base. When the 
 views drop their values, and each derives itself again when it is next read.
 """
 
+import functools
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from .modes import Mode, current_mode, switched
 
 if TYPE_CHECKING:
     from .tensor import Tensor
+
+_set_class = vars(object)["__class__"].__set__
 
 Steps = tuple[Any, Callable[..., Any], dict[str, Any]]
 """The steps before the last or None, and the last one as a function and its keywords."""
@@ -80,7 +83,7 @@ def expire_views(aliases: Aliases) -> None:
         tensor = reference()
         if tensor is not None and tensor._view is not None and tensor._view.seen is not None:
             tensor._view.seen = None
-            del tensor._data, tensor._node
+            drop_values(tensor)
 
 
 def in_order(steps: Steps | None) -> list[tuple[Callable[..., Any], dict[str, Any]]]:
@@ -97,8 +100,36 @@ def follow(steps: Steps, value: Any) -> Any:
     return value
 
 
-def derive_again(tensor: "Tensor", view: View) -> None:
+def drop_values(tensor: "Tensor") -> None:
+    """Leave the tensor with no array and no node, so that reading either calls `derive_again`."""
+    kind: Any = type(tensor)
+    if not hasattr(kind, "__getattr__"):
+        _set_class(tensor, _without_values(kind))
+    del tensor._data, tensor._node
+
+
+@functools.cache
+def _without_values(kind: Any) -> type:
+    """On `Tensor` itself, a `__getattr__` would slow down the reading of every attribute."""
+
+    def __getattr__(self: "Tensor", name: str) -> Any:
+        if name in ("_data", "_node"):
+            derive_again(self)
+            _set_class(self, kind)
+        return object.__getattribute__(self, name)
+
+    members = {"__slots__": (), "__getattr__": __getattr__, "__module__": kind.__module__}
+    return type(kind.__name__, (kind,), members)
+
+
+def derive_again(tensor: "Tensor") -> None:
     """As if at the place where it was made: a `no_grad` or a `jit` begun since has no say."""
+    view = tensor._view
+    if view is None:
+        raise RuntimeError(
+            "This tensor was made inside vmap, where it had a value for each sample. Return it "
+            "from the mapped function instead of storing it."
+        )
     with switched(Mode(view.grad_enabled, current_mode().observers[: view.observers])):
         fresh = follow(view.steps, view.base)
     tensor._data, tensor._node = fresh._data, fresh._node

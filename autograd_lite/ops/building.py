@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ..core import Tensor, as_operand
+from ..core import as_operand
 from ..core.views import viewing
 from .arguments import along, as_double, as_dtype, covers, in_order_of, owned, require_option
 from .elementwise import where
@@ -123,7 +123,7 @@ def _diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
 
 
 def _read_diagonal(a: Any, offset: int, axis1: int, axis2: int) -> Any:
-    if not isinstance(a, Tensor):
+    if type(a) is np.ndarray:
         return a.diagonal(offset, axis1, axis2)
     last = normalize_axis_tuple((axis1, axis2), a.ndim) == (a.ndim - 2, a.ndim - 1)
     matrices = a if last else np.moveaxis(a, (axis1, axis2), (-2, -1))

@@ -13,6 +13,7 @@ from ..core import Family, Node, Primitive, Selected, Tensor, backpropagate, ena
 from ..core.cotangents import cleared
 from ..core.graph import Graph
 from ..core.masks import Masks, Rules
+from ..core.modes import current_mode
 from ..core.tensor import saved_constants, saved_tensors, wrap
 
 
@@ -84,6 +85,8 @@ def bilinear(made_from: Callable[..., Any], feeding: Callable[..., Any]) -> Mask
             operands, cotangent = list(inputs), bare
             if not finite and used is not reach:
                 good = np.isfinite(inputs[other])
+                if not any(observer.has_samples for observer in current_mode().observers):
+                    good = good | reach.all()  # which the compiler may be able to prove
                 operands[other] = np.where(good, inputs[other], 0)
                 spoilt = reach & made_from(~good, other, inputs, **params)
                 cotangent = np.where(spoilt, np.nan, bare)

@@ -1,15 +1,19 @@
 """The primitives that read and write by index, and the NumPy functions that read."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.stride_tricks import sliding_window_view
 
 from ..core import Family, Part, Primitive, Selected, Tensor, as_operand, implements, masks
 from ..core.cotangents import Remainder, cleared
 from ..core.modes import current_mode
+from ..core.operands import blank
 from ..core.ownership import is_held_only_by, is_private, surrendering, writable
 from ..core.views import is_written, viewing
 from .arguments import (
@@ -336,5 +340,16 @@ def _sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Any:
 
 
 def _windows(x: Any, window_shape: Any, axis: Any) -> Any:
-    positions = np.arange(math.prod(x.shape)).reshape(x.shape)
-    return take(x, np.lib.stride_tricks.sliding_window_view(positions, window_shape, axis))
+    windows = functools.partial(sliding_window_view, window_shape=window_shape, axis=axis)
+    if not isinstance(x, Tensor):
+        return windows(x)
+    lengths = windows(blank(x)).shape[x.ndim :]  # NumPy checks the arguments
+    if not 0 < min(lengths, default=0) <= max(lengths) <= 16:
+        return take(x, windows(np.arange(x.size).reshape(x.shape)))
+    axes = (
+        range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
+    )
+    for i, length in zip(axes, lengths, strict=True):  # a few slices need no table of indices
+        count = x.shape[i] - length + 1
+        x = np.stack([x[along(i, slice(k, k + count))] for k in range(length)], -1)
+    return x

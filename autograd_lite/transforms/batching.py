@@ -12,7 +12,7 @@ from ..core import Observer, Primitive, Tensor, astensor, observing, tree, wrap
 from ..core.cotangents import cleared, unbroadcast
 from ..core.modes import Mode, current_mode, enable_grad, switched
 from ..core.ownership import is_private, surrendering
-from ..core.views import base_of
+from ..core.views import base_of, drop_values
 from ..ops.arguments import owned
 from ..ops.families import COMPOSED, Batch
 from ..ops.indexing import scatter_set, subscript
@@ -99,7 +99,7 @@ class Batcher(Observer):
         for tensor in list(self.made_here.values()):
             if self._varies_as_it_stands(tensor):
                 tensor._view = None
-                del tensor._data, tensor._node
+                drop_values(tensor)
         self.twins.clear()
 
     def _varies_as_it_stands(self, tensor: Tensor) -> bool:

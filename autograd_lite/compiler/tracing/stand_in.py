@@ -9,7 +9,7 @@ import numpy as np
 
 from ...core import Tensor, current_mode, tree, wrap
 from ...core.interface import Hooks
-from ...core.views import base_of
+from ...core.views import base_of, derive_again
 from .origins import Origin, calling_line, origin_of_frame, package_of
 
 _set_class = vars(object)["__class__"].__set__
@@ -90,7 +90,8 @@ class StandIn(Tensor):
 
     def __getattr__(self, name: str) -> Any:
         if name in ("_data", "_node"):
-            return super().__getattr__(name)  # type: ignore[misc]
+            derive_again(self)
+            return object.__getattribute__(self, name)
         if name.startswith("_") or not hasattr(type(real(self)), name):
             raise AttributeError(f"{type(real(self)).__name__!r} object has no attribute {name!r}")
         refuse(f"ndarray.{name}")
