@@ -297,7 +297,11 @@ def test_a_body_that_does_more_than_compute_takes_every_step():
     def looking_up(w):
         return ag.scan(lambda h, row: (h * w + XS[row], None), w, np.arange(9))[0]
 
-    for function in (collecting, branching, looking_up):
+    def counting(w):
+        numbers = (n // 5 for n in range(9))  # the same in the first steps
+        return ag.scan(lambda h, x: (h * w + next(numbers), None), w, XS)[0]
+
+    for function in (collecting, branching, looking_up, counting):
         jitted = ag.jit(function, strict=True)
         for _ in range(CALLS):
             assert_same(jitted(W), function(W))

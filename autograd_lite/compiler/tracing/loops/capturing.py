@@ -22,7 +22,7 @@ from ....transforms.stepping import (
 from ....transforms.trace import is_plain
 from ...program.nested import Loop
 from ...program.operations import Value
-from ..recorder import StateWatcher
+from ..recorder import Refusal, StateWatcher
 from .body import Body, needs_gradient, record_body, unwatched
 from .operation import loop_operation
 
@@ -45,7 +45,7 @@ def capture(
     if stepper.function is not None:
         with observing(UpdateWatcher(before)):
             while len(real.rows) < 2 and real.goes_on():
-                changes.append(watch_state(stepper.function))
+                changes.append(_watching(stepper.function, watch_state))
                 real.advance()
         if not real.rows or stepper.length <= 2 or changes[-1]():
             return real.finish()
@@ -58,6 +58,14 @@ def capture(
     forget(body.whole)
     likes = [np.zeros((), value.dtype) for value in body.carries]
     return _run(stepper, body, list(map(typed, starts, likes)))
+
+
+def _watching(function: Any, watch_state: StateWatcher) -> Callable[[], str | None]:
+    """What cannot be examined, such as a generator, counts as changed."""
+    try:
+        return watch_state(function)
+    except (Refusal, Exception):
+        return lambda: "something that cannot be examined"
 
 
 def _run(stepper: Stepper, body: Body, starts: list[Any]) -> Results:
