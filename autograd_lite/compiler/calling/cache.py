@@ -1,11 +1,13 @@
 """The versions of one jitted function, by signature."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, MutableMapping
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakValueDictionary
 
 from .policy import Budget, Demand
-from .signature import Variety
+from .signature import is_instance
+from .variety import Variety
 from .version import Version
 
 MOST_VERSIONS = 256
@@ -22,6 +24,18 @@ class Shelf:
     variety: Variety = field(default_factory=Variety)
     compiled: tuple[Version, ...] = ()
     uncompiled: tuple[Version, ...] = ()
+    _met: MutableMapping[int, object] = field(default_factory=WeakValueDictionary)
+    _returned: MutableMapping[int, object] = field(default_factory=WeakValueDictionary)
+
+    def sees_again(self, leaves: list[Any]) -> bool:
+        """Whether an instance is back for the first time, as each model of an ensemble will be."""
+        instances = {id(leaf): leaf for leaf in leaves if is_instance(leaf)}
+        if not instances:
+            return False
+        back = all(key in self._met for key in instances)
+        first_time = back and not all(key in self._returned for key in instances)
+        (self._returned if back else self._met).update(instances)
+        return first_time
 
 
 Ready = tuple[Callable[..., Any], Demand]

@@ -31,7 +31,7 @@ class JitWarning(UserWarning):
 
 
 class Dispatcher(Cache):
-    """`jit` compiles the backward pass of a version whose result needs a gradient."""
+    """A cache that fills itself. It is given `jit`, for the backward pass through a version."""
 
     def __init__(
         self,
@@ -72,7 +72,7 @@ class Dispatcher(Cache):
 
         demand.unserved, demand.waited = demand.unserved + 1, demand.waited + 1
         alike = next((x for x in shelf.uncompiled if x.applies(args, kwargs)), None)
-        settled = alike is not None and alike.refusal is None
+        settled = alike.refusal is None if alike else shelf.sees_again(leaves)
         if alike and alike.refusal and not self._is_due_again(alike, shelf):
             self._refuse(alike, shelf)
         elif len(leaves) > MOST_ARGUMENTS:

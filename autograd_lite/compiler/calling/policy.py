@@ -67,11 +67,9 @@ class Budget:
             demand.served, demand.unserved, demand.just_compiled = 0, 0, False
 
     def may_record(self, demand: Demand, settled: bool) -> bool:
-        """`settled`: the call is like one that was recorded, and could have been compiled."""
-        if self._strict:
+        """`settled`: a call like this one has come before, and could have been compiled."""
+        if self._strict or (settled and demand.in_vain and self._unpaid < _STRICT_ADVANCE):
             return self._unpaid < _STRICT_ADVANCE
-        if settled:
-            return True
         beyond = demand.in_vain - _PROMPT_TRIES
         if beyond >= 0 and demand.waited < 8 ** (beyond + 1):
             return False

@@ -15,21 +15,21 @@ import numpy as np
 from ... import random
 from ...core import Snapshot, Tensor, observing, tree
 from ..guards import guards
-from ..guards.guards import Guard, first_broken, same
+from ..guards.guards import Guard, first_broken
 from ..guards.watch import Watch
 from ..tracing.disguise import disguised
 from ..tracing.effects import BY_VALUE, Effects
 from ..tracing.floating import warnings_repeat
 from ..tracing.recorder import Recorder, Refusal
-from ..tracing.stand_in import real, stand_in
+from ..tracing.stand_in import stand_in
 from ..tracing.varying import Unused, float_stand_in
-from .signature import Signature, Variety, flatten_arguments
+from .agreement import agree
+from .signature import Signature, flatten_arguments
 from .variables import Variables
+from .variety import Variety, likely_needed
 
 REPEATED_WARNING = "NumPy warns of its arithmetic, and every warning is to be shown"
 _CHEAP_TO_COPY = 16 * 1024  # bytes
-_FEW = 4  # values of one type that vary; of more, as in a list of names, one speaks for all
-_AGREEMENT = 1e-3  # the two runs may round differently, since NumPy itself runs only in the first
 
 
 class Recording:
@@ -59,8 +59,9 @@ class Recording:
                 self._after.add(tensor)
         if not signature.matches((args, kwargs), signature.leaves):
             self.refusal = self.refusal or "it changes a list or dict among its arguments"
-        if not self.refusal and (subject := watch.changed_state()):
-            self.refusal, self.passing = _changes_state(subject), True
+        self.changed = None if self.refusal else watch.changed_state()
+        if self.changed:
+            self.refusal, self.passing = _changes_state(self.changed.subject), True
 
     def rewind(self) -> None:
         """Put every tensor back as it was before the call."""
@@ -73,21 +74,21 @@ class Recording:
     def rehearse(self) -> None:
         """Run the function again, from the same start, and write down its operations."""
         self._rehearse()
-        variety, leaves = self._variety, self.signature.leaves
-        while self.refusal and variety.varying:  # then it needs some of those as they are
-            used = {type(real(x)) for x in self._unused if x.was_used} or {float}
-            needed = [x for x in variety.varying if type(leaves[x]) in used]
-            culprit = [
-                x for x, y in zip(self.signature.unused, self._unused, strict=True) if y.was_used
-            ]
-            needed = (culprit if len(needed) <= _FEW else None) or needed or [*variety.varying]
-            variety.fix(needed)
-            if not all(isinstance(leaves[x], BY_VALUE) for x in needed):
+        first, variety, needed = self.signature, self._variety, set[int]()
+        while self.refusal and (varying := variety.varying - needed):
+            used = zip(self.signature.unused, self._unused, strict=True)
+            needed |= likely_needed(first.leaves, varying, {x for x, y in used if y.was_used})
+            if not all(isinstance(first.leaves[x], BY_VALUE) for x in needed):
+                variety.fix(needed)
                 self.inconclusive = True  # the watch has not guarded what is in those
                 return
-            self.signature = Signature(*self._arguments, variety.varying)
+            self.signature = Signature(*self._arguments, variety.varying - needed)
             self.refusal, self.passing, self.inconclusive = None, False, False
             self._rehearse()
+        if self.refusal:  # so the values that vary were not the cause
+            self.signature = first
+        else:
+            variety.fix(needed)
 
     def _rehearse(self) -> None:
         recorder = self.recorder = Recorder(self._watch.watch_state)
@@ -104,7 +105,7 @@ class Recording:
             recorder.before.restore()
             self.wind_on()
             self._undo_stores()
-        if not self.refusal and not _agree((self.returned, written), rehearsed):
+        if not self.refusal and not agree((self.returned, written), rehearsed):
             self.refusal, self.inconclusive = "two runs from one start gave different results", True
         if not self.refusal and recorder.warnings:
             self._allow_for_warnings()
@@ -180,46 +181,10 @@ class Recording:
     def _undo_stores(self) -> None:
         """Storing the array that was there already went unseen, but now it was a stand-in."""
         for guard in self.guards:
-            if guard.undo is not None and first_broken([guard]):
-                if guard.place is None or _holds_a_stand_in(guard.place):
-                    guard.undo()
+            if guard.repair is not None and first_broken([guard]):
+                guard.repair()
                 self.refusal, self.passing = _changes_state(guard.subject), True
-
-
-def _holds_a_stand_in(place: tuple[Any, ...]) -> bool:
-    """If not, another thread has made the change, and that must stay."""
-    kind, holder, *key = place
-    held: Any
-    if kind == "contents":
-        held = list(holder.values() if isinstance(holder, dict) else holder)
-    else:
-        held = holder().get(*key) if kind == "item" else getattr(holder(), key[0], None)
-    return any(real(leaf) is not leaf for leaf in tree.flatten(held)[0])
 
 
 def _changes_state(subject: str) -> str:
     return f"it changes Python state (`{subject}`); keep state in Tensors, or set it outside"
-
-
-def _agree(expected: Any, rehearsed: Any) -> bool:
-    """The last net: whatever else made the two runs differ shows in what they gave."""
-    (wanted, structure), (got, other_structure) = tree.flatten(expected), tree.flatten(rehearsed)
-    return structure == other_structure and all(map(_agree_on_leaf, wanted, map(real, got)))
-
-
-def _agree_on_leaf(wanted: Any, got: Any) -> bool:
-    if wanted is got or isinstance(wanted, Tensor) != isinstance(got, Tensor):
-        return wanted is got
-    wanted, got = (x._data if isinstance(x, Tensor) else x for x in (wanted, got))
-    if type(wanted) is type(got) is float:
-        wanted, got = np.float64(wanted), np.float64(got)
-    if not all(isinstance(x, np.ndarray | np.generic) for x in (wanted, got)):
-        return not isinstance(wanted, BY_VALUE) or same(got, wanted)
-    if (wanted.shape, wanted.dtype) != (got.shape, got.dtype):
-        return False
-    if wanted.dtype.kind not in "fc" or np.array_equal(wanted, got):
-        return bool(np.array_equal(wanted, got))
-    with np.errstate(all="ignore"):
-        scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
-        tolerance = max(_AGREEMENT, 16 * np.finfo(wanted.dtype).eps) * float(scale)
-        return bool(np.allclose(got, wanted, rtol=0, atol=tolerance, equal_nan=True))

@@ -1,10 +1,8 @@
 """A call's arguments: which are arrays that may vary, and code that tests a later call's."""
 
-import enum
-import pathlib
 import types
 import weakref
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,8 +14,7 @@ from ..tracing.nesting import branches, flatten
 from .source import Source
 
 _PLAIN = frozenset({np.ndarray, np.memmap, np.float32, np.float64, np.complex64, np.complex128})
-_CARRIED = (float, int, str, bytes, np.integer, np.ndarray, pathlib.PurePath)
-_HELD_STRONGLY = (type, types.MethodType, types.FunctionType, types.ModuleType, np.ndarray)
+_NO_INSTANCES = (Tensor, type, types.MethodType, types.FunctionType, types.ModuleType, np.ndarray)
 
 
 class Test(NamedTuple):
@@ -27,26 +24,6 @@ class Test(NamedTuple):
 
 def is_array(leaf: Any) -> bool:
     return (type(leaf) in _PLAIN and leaf.dtype.kind in "fiubc") or isinstance(leaf, Tensor)
-
-
-class Variety:
-    """Which Python values among the arguments of one signature differ from call to call."""
-
-    def __init__(self) -> None:
-        self.varying: set[int] = set()
-        self._first: dict[int, Any] = {}
-        self._needed: set[int] = set()  # the function uses these as they are
-
-    def note(self, leaves: list[Any]) -> None:
-        for position, leaf in enumerate(leaves):
-            carried = isinstance(leaf, _CARRIED) and not isinstance(leaf, bool | enum.Enum)
-            free = carried and not is_array(leaf) and position not in self._needed
-            if free and not same(leaf, self._first.setdefault(position, leaf)):
-                self.varying.add(position)
-
-    def fix(self, positions: Iterable[int]) -> None:
-        self._needed.update(positions)
-        self.varying -= self._needed
 
 
 def flatten_arguments(arguments: tuple[Any, Any]) -> tuple[list[Any], tree.Structure]:
@@ -69,6 +46,11 @@ def _is_an_agent(value: object) -> bool:
     return jitted or any(
         callable(x) and not hasattr(x, "__name__") for x in tree.fields_of(value).values()
     )
+
+
+def is_instance(leaf: object) -> bool:
+    """Whether it is an object such as a model, which a version is for and holds weakly."""
+    return bool(type(leaf).__weakrefoffset__) and not isinstance(leaf, _NO_INSTANCES)
 
 
 def outline(leaves: list[Any], structure: tree.Structure) -> tuple[Any, ...]:
@@ -184,7 +166,7 @@ class Signature:
             self.require(f"type({variable}) is {name(type(leaf))}", f"the type of {path}")
             (self.arrays if type(leaf) is float else self.unused).append(position)
             return
-        weakly = bool(type(leaf).__weakrefoffset__) and not isinstance(leaf, _HELD_STRONGLY)
+        weakly = is_instance(leaf)
         self.roots.append((path, leaf, weakly))
         test = (
             f"{variable} is {name(weakref.ref(leaf))}() is not None"

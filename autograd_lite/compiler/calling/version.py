@@ -38,6 +38,7 @@ class Version:
         self._guards = [*recording.guards, *recording.tensor_guards, count]
         if self.refusal:  # if it is wrongly taken to apply, the function just runs uncompiled
             self._guards = [x for x in self._guards if x.place or x.reading]
+            self._guards += [recording.changed] if recording.changed else []
 
         tests: list[str | Test] = [*self._lines, *[Test(x, "") for x in self._guard_tests()]]
         lines = [

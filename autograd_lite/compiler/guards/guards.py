@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from ...core import tree
 from ..program.operations import frozen
 from ..tracing.effects import BY_VALUE
+from ..tracing.stand_in import real
 
 MISSING = object()
 Table = Callable[[], dict[Any, Any]]
@@ -39,7 +41,12 @@ class Guard:
     place: tuple[Any, ...] | None = None
     reading: tuple[Callable[..., Any], tuple[Any, ...], Any] | None = None
     exactly: Callable[[], bool] | None = None  # for a loose guard: whether nothing has changed
-    undo: Callable[[], object] | None = None  # makes it hold again
+    repair: Callable[[], object] | None = None  # takes out a stand-in that a rehearsal has stored
+
+
+def _holds_stand_ins(value: object) -> bool:
+    """If not, another thread has made the change, and that must stay."""
+    return any(real(leaf) is not leaf for leaf in tree.flatten(value)[0])
 
 
 def item(subject: str, table: Table, key: Any, value: Any) -> Guard:
@@ -48,7 +55,7 @@ def item(subject: str, table: Table, key: Any, value: Any) -> Guard:
         subject,
         lambda: same(table().get(key, MISSING), value),
         ("item", table, key),
-        undo=lambda: table().pop(key) if value is MISSING else table().update({key: value}),
+        repair=lambda: _holds_stand_ins(table().get(key)) and table().update({key: value}),
     )
 
 
@@ -78,7 +85,9 @@ def field(subject: str, owner: Callable[[], Any], name: str, value: Any) -> Guar
         subject,
         lambda: same(getattr(owner(), name, MISSING), value),
         ("field", owner, name),
-        undo=lambda: setattr(owner(), name, value),
+        repair=lambda: (
+            _holds_stand_ins(getattr(owner(), name, None)) and setattr(owner(), name, value)
+        ),
     )
 
 
@@ -102,7 +111,9 @@ def contents(subject: str, container: Any) -> Guard:
         now = listed()
         return all(map(operator.is_, now, then)) or all(map(same, now, then))
 
-    def undo() -> None:
+    def repair() -> None:
+        if not _holds_stand_ins(listed()):
+            return
         container.clear()
         if isinstance(container, Mapping):
             container.update(zip(then[:length], then[length:], strict=True))  # type: ignore[attr-defined]
@@ -111,7 +122,7 @@ def contents(subject: str, container: Any) -> Guard:
 
     then, length = listed(), len(container)
     place = ("contents", container) if type(container) in (list, dict) else None
-    return Guard(subject, holds, place, undo=undo)
+    return Guard(subject, holds, place, repair=repair)
 
 
 def elements(subject: str, array: np.ndarray[Any, Any]) -> Guard:

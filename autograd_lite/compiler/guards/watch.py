@@ -65,7 +65,7 @@ class Watch(LoopObserver):
         self._operations = self._probes = 0
         self._has_loops = False
         self._made: set[int] = set()  # no tensor that is older than the call has one of these ids
-        self._changed_variable: str | None = None
+        self._changed_variable: Guard | None = None
 
     def run(self, call: Callable[[], Any]) -> Any:
         self._attempt(self._add_roots)
@@ -77,17 +77,16 @@ class Watch(LoopObserver):
             now = contextvars.copy_context()
         self.saw_everything = self._probes == 2
         changed = [x.name for x in now if not guards.same(now[x], context.get(x, guards.MISSING))]
-        self._changed_variable = next(iter(changed), None)
+        self._changed_variable = Guard(changed[0], lambda: True) if changed else None
         if generator not in (None, _numpy_generator_state()):
             self.obstacle = "it draws from NumPy's global generator; ag.random compiles"
         ran = {*self._ignored, *[key for key, _ in self._noted]}
         self.guards = self.reach.guards(lambda code: id(code) in ran)
         return result
 
-    def changed_state(self) -> str | None:
+    def changed_state(self) -> Guard | None:
         """Something in Python that the call has changed, if there is any."""
-        broken = first_broken([*self.guards, *self.reach.memos])
-        return broken.subject if broken else self._changed_variable
+        return first_broken([*self.guards, *self.reach.memos]) or self._changed_variable
 
     def watch_state(self, function: Callable[..., Any]) -> Callable[[], str | None]:
         """A function that names what has changed, from now on, in the reach of `function`.

@@ -1,11 +1,13 @@
 """When a function is compiled: by counts of calls, so that changing shapes never cost much."""
 
+import functools
 import pickle
 
 import numpy as np
 import pytest
 
 import autograd_lite as ag
+import nn
 from tests.compiler.twins import CALLS, assert_same, compiled
 
 
@@ -87,3 +89,41 @@ def test_a_pickle_from_the_first_release():
     )
     assert_same([jitted(np.ones(2)) for _ in range(CALLS)], [np.tanh(np.ones(2))] * CALLS)
     assert compiled(jitted) == 1 and "Native code" not in jitted.explain()
+
+
+def test_each_model_of_an_ensemble_is_compiled():
+    models = [nn.Linear(2, 1) for _ in range(20)]
+    jitted = ag.jit(lambda model, x: model(x), "numpy")
+    for model in models * 3:
+        assert_same(jitted(model, np.ones(2)), model(np.ones(2)))
+    assert compiled(jitted) == 20
+
+
+def test_set_up_that_fills_a_cache_or_an_array():
+    table, cached = np.zeros(3), functools.cache(lambda n: np.arange(n))
+    for function in (lambda x: x * cached(3), lambda x: table.fill(2) or x * table):
+        jitted = ag.jit(function, "numpy", strict=True)
+        results = [jitted(np.ones(3)) for _ in range(CALLS)]
+        assert_same(results, [function(np.ones(3))] * CALLS)
+        assert compiled(jitted) == 1
+
+
+def test_a_step_of_few_shapes_and_an_annealed_float_resumes_bit_for_bit():
+    def run(restart):
+        ag.random.seed(0)
+        model = nn.MLP([4, 3])
+        optimizer = nn.optim.Adam(model.parameters())
+        x = np.random.default_rng(0).normal(size=(9, 4))
+
+        def step(x, weight):
+            model.train().zero_grad()
+            (weight * np.tanh(model(x)).mean()).backward()
+            optimizer.step()
+
+        for number in range(16):
+            if number in (0, restart):
+                jitted = ag.jit(step)
+            jitted(x[number % 3 :], 0.3 + number / 17)
+        return model.state_dict()
+
+    np.testing.assert_equal(run(7), run(0))

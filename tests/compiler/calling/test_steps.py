@@ -206,3 +206,11 @@ def test_a_compiled_module_has_its_modules_methods():
 
 def test_a_jitted_function_keeps_its_signature():
     assert inspect.signature(ag.jit(_annealed)) == inspect.signature(_annealed)
+
+
+def test_a_refusal_for_another_cause_leaves_a_float_free_to_vary():
+    jitted = ag.jit(lambda x, k: x * k if x[0] > 0 else x * float(x[0]), warn=False)
+    for call, k in enumerate(np.linspace(0.1, 2, 30).tolist()):
+        x = -X if call == 1 else X
+        assert_same(jitted(x, k), jitted.__wrapped__(x, k))
+    assert compiled(jitted) == 2
