@@ -9,7 +9,7 @@ _RUNS_ON = 250  # a loop that has lasted this far is taken to last so many times
 _TYPICAL_STEP, _TYPICAL_OPERATIONS = 5e7, 100
 _CALLS_PER_RECORDING = 32  # a recording takes about as long as so many eager calls
 
-_FIRST_SIGNATURES = 4  # are compiled on their first call, so that such a step resumes exactly
+_FIRST_SIGNATURES = 3  # are compiled on their first call, so that such a step resumes exactly
 _FEW_SIGNATURES = 8  # while there are no more, each is compiled when it comes back
 _ADVANCE = 16  # compiles that such a function gets before its calls have paid for them
 _STRICT_ADVANCE = 64
@@ -86,7 +86,7 @@ class Budget:
 
     def may_try_again(self, demand: Demand) -> bool:
         """Whether to record a call like a refused one, which a value may have led astray."""
-        return self._strict or demand.waited > 256 * 4**demand.in_vain
+        return self._strict or demand.waited > 16**demand.in_vain / 4
 
     def note_recording(self, demand: Demand) -> None:
         demand.in_vain, demand.waited, demand.just_compiled = demand.in_vain + 1, 0, False

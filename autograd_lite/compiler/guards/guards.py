@@ -81,14 +81,15 @@ def absent(
 
 def field(subject: str, owner: Callable[[], Any], name: str, value: Any) -> Guard:
     """For an attribute that is stored in the object itself, and not in a dict."""
-    return Guard(
-        subject,
-        lambda: same(getattr(owner(), name, MISSING), value),
-        ("field", owner, name),
-        repair=lambda: (
-            _holds_stand_ins(getattr(owner(), name, None)) and setattr(owner(), name, value)
-        ),
-    )
+
+    def holds() -> bool:
+        return same(getattr(owner(), name, MISSING), value)
+
+    def repair() -> None:
+        if _holds_stand_ins(getattr(owner(), name, None)):
+            setattr(owner(), name, value)
+
+    return Guard(subject, holds, ("field", owner, name), repair=repair)
 
 
 def in_class(kind: type, guard: Guard) -> Guard:

@@ -21,10 +21,10 @@ def total(x):
 
 def test_a_few_shapes_compile_promptly():
     jitted = ag.jit(total, "numpy")
-    for size in range(1, 5):
+    for size in range(1, 4):
         jitted(np.ones(size))
         assert compiled(jitted) == size
-    for size in [5, 6, 7, 8] * 3:
+    for size in [4, 5, 6, 7, 8] * 3:
         jitted(np.ones(size))
     assert compiled(jitted) == 8
 
@@ -33,11 +33,11 @@ def test_many_shapes_wait_until_each_has_earned_it():
     jitted = ag.jit(total, "numpy")
     for size in np.random.default_rng(0).integers(100, 132, 600):
         assert_same(jitted(np.ones(size)), total(np.ones(size)))
-    assert compiled(jitted) == 4
+    assert compiled(jitted) == 3
     assert "not having earned a compile" in jitted.explain()
     for _ in range(10_000):
         jitted(np.ones(7))
-    assert compiled(jitted) == 5
+    assert compiled(jitted) == 4
 
 
 def test_a_large_call_earns_it_sooner():
@@ -45,7 +45,7 @@ def test_a_large_call_earns_it_sooner():
     jitted = ag.jit(lambda x: x @ w, "numpy")
     for rows in [*range(500, 510), *[400] * 400]:
         jitted(np.ones((rows, 500), np.float32))
-    assert compiled(jitted) == 5
+    assert compiled(jitted) == 4
 
 
 def test_a_value_that_keeps_changing_and_then_settles():
