@@ -86,7 +86,7 @@ class Budget:
 
     def may_try_again(self, demand: Demand) -> bool:
         """Whether to record a call like a refused one, which a value may have led astray."""
-        return self._strict or demand.waited > 16**demand.in_vain / 4
+        return self._strict or demand.waited > 8**demand.in_vain / 4
 
     def note_recording(self, demand: Demand) -> None:
         demand.in_vain, demand.waited, demand.just_compiled = demand.in_vain + 1, 0, False

@@ -10,6 +10,7 @@ import numpy as np
 
 from ...core import tree
 from ..program.operations import frozen
+from ..tracing.disguise import is_disguise
 from ..tracing.effects import BY_VALUE
 from ..tracing.stand_in import real
 
@@ -49,11 +50,17 @@ def _holds_stand_ins(value: object) -> bool:
     return any(real(leaf) is not leaf for leaf in tree.flatten(value)[0])
 
 
+def found_in(table: dict[Any, Any], key: Any) -> Any:
+    """What another thread's rehearsal has put among a module's globals does not count."""
+    value = table.get(key, MISSING)
+    return MISSING if is_disguise(key, value) else value
+
+
 def item(subject: str, table: Table, key: Any, value: Any) -> Guard:
     """`table()[key]` is `value`, which may be MISSING."""
     return Guard(
         subject,
-        lambda: same(table().get(key, MISSING), value),
+        lambda: same(found_in(table(), key), value),
         ("item", table, key),
         repair=lambda: _holds_stand_ins(table().get(key)) and table().update({key: value}),
     )

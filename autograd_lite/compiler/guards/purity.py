@@ -26,7 +26,7 @@ The function does                           which is
   Python code of users and other libraries  followed: all that it reads and does is judged here
   Python code of the engine                 pure
   of NumPy, SciPy, pandas, `_HELPERS`       pure, but its calls into C are judged here
-  a call into C                             pure if `is_pure` says so; else uncompiled
+  a call into C                             pure if it is in `_PURE_C`; else uncompiled
   a change to anything that is guarded      that call is not compiled; it may be set-up
   printing, logging, warning, threads       uncompiled
   a floating-point warning                  a check in the program; the function then gives it

@@ -129,12 +129,13 @@ class Reach:
             self.add_guard(id(scope), guards.absent("the globals", lambda: scope, bool))
         for chain in sorted([*names.chains, *everything]):
             first = chain.names[0]
-            if first not in scope:
+            is_global = guards.found_in(scope, first) is not MISSING
+            if not is_global:
                 if origin is Origin.COMPANION:
                     self.add_names(chain.names[1:])
                     continue
                 self._item(scope, first, first)
-            self._chain(scope if first in scope else built_in, chain, access, origin)
+            self._chain(scope if is_global else built_in, chain, access, origin)
         for name, dots in names.imports:
             name = importlib.util.resolve_name("." * dots + name, scope.get("__package__"))
             for length in range(name.count(".") + 1):
@@ -189,7 +190,7 @@ class Reach:
         return weakref.ref(thing) if id(thing) in self._weak else lambda: thing
 
     def _item(self, table: dict[str, Any], key: str, path: str) -> Any:
-        value = table.get(key, MISSING)
+        value = guards.found_in(table, key)
         self.add_guard((id(table), key), guards.item(path, lambda: table, key, value))
         return value
 

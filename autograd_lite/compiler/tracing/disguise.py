@@ -32,6 +32,10 @@ _users: dict[tuple[int, str], int] = {}  # how many rehearsals need each of thos
 _lock = threading.Lock()
 
 
+def is_disguise(name: str, value: object) -> bool:
+    return name in _SEEING_THROUGH and value is _SEEING_THROUGH[name]
+
+
 @contextmanager
 def disguised(names: Iterable[tuple[dict[str, Any], str]]) -> Iterator[None]:
     """`names` has pairs of a module's globals and a name that its code uses."""

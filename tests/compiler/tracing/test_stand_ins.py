@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import autograd_lite as ag
+from autograd_lite.compiler.tracing.disguise import disguised
 from tests.compiler.twins import CALLS, assert_same
 
 X = np.array([1.0, 2.0, 3.0])
@@ -214,3 +215,13 @@ def test_recording_keeps_no_copy_of_a_temporary():
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 40 * 200 * 64 * 8
+
+
+def test_another_threads_rehearsal_breaks_no_guard():
+    jitted = ag.jit(lambda x: x * isinstance(x, np.ndarray), strict=True)
+    with disguised([(globals(), "isinstance")]):
+        jitted(X)
+    assert_same([jitted(X) for _ in range(CALLS)], [X] * CALLS)
+    with disguised([(globals(), "isinstance")]):
+        jitted(X)
+    assert "2 recordings, 1 compiled" in jitted.explain()
