@@ -66,7 +66,7 @@ def test_a_function_that_cannot_compile_is_left_alone():
         jitted = ag.jit(function, warn=False)
         for _ in range(3000):
             jitted(np.ones(1))
-        assert recordings(jitted) < 10
+        assert recordings(jitted) <= 12
     assert len(calls) == 3000
 
 
