@@ -23,6 +23,7 @@ WRAPPERS: dict[type, tuple[str, ...]] = {  # immutable, with the attributes that
     types.MethodWrapperType: ("__self__",),
     functools.partial: ("func", "args", "keywords"),
     property: ("fget", "fset"),
+    functools.cached_property: ("func",),
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
 }

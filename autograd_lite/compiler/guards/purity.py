@@ -36,6 +36,7 @@ The function does                           which is
 # ruff: noqa: SIM905 (lists of words read best as text)
 
 import enum
+import functools
 import types
 from typing import Any
 
@@ -76,6 +77,7 @@ _UNIMPORTANT = frozenset({"_thread.get_ident", "sys.intern", "sys.exc_info", "sy
 INTERNALS = frozenset(
     "__globals__ __builtins__ __closure__ f_back f_globals f_locals gi_frame writeable".split()
 )
+OWN_LOCK = functools.cached_property.__get__.__code__  # which it takes on Python 3.11
 SEARCHING = "nn.members"  # its reflection finds tensors, whatever numbers and text lie beside them
 
 _THREADS = "it works with another thread or process"

@@ -182,7 +182,7 @@ class Watch(LoopObserver):
                 if frame.f_code.co_name == purity.IMPORT and detail is None:
                     raise Refusal(f"it tries an import that fails ({calling_line()})")
         elif event == "c_call":
-            if contact := purity.contact_in_c(detail):
+            if frame.f_code is not purity.OWN_LOCK and (contact := purity.contact_in_c(detail)):
                 raise Refusal(f"{contact} ({calling_line()})")
             if type(variable := detail.__self__) is contextvars.ContextVar:
                 self._note_variable(variable)

@@ -164,7 +164,8 @@ class Recorder(LoopObserver):
     def operation(
         self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any], result: Any
     ) -> None:
-        if Float in map(type, args) and (narrow := self._narrowed(primitive, args)):
+        weak = Float in map(type, args) and type(result) is not tuple  # a loop's body casts its own
+        if weak and (narrow := self._narrowed(primitive, args)):
             return self._redo(primitive, narrow, params, result)
         operands = tuple(map(self.value_of, args))
         if type(result) is tuple:

@@ -29,6 +29,9 @@ class Float(StandIn):
     def __bool__(self) -> bool:
         return bool(self != 0)
 
+    def __round__(self, digits: int | None = None) -> Any:
+        refuse("Python's own rounding")
+
     def __neg__(self) -> Any:
         return make_plain(super().__neg__(), Float)
 

@@ -31,6 +31,7 @@ def _annealed(x, beta):
         lambda x, k: (np.where(x > k, x, k), np.maximum(k, x), np.clip(x, -k, k), abs(x) ** k),
         lambda x, k: x * k if type(k) is float and isinstance(k, float) and k else x,
         lambda x, k: ag.value_and_grad(lambda x: np.sum(np.abs(x) ** k / k + k * x))(x),
+        lambda x, k: ag.scan(lambda total, row: (total * k + row, total), x[0] * k, x),
         lambda x, k: ag.vmap(lambda row: row * k)(x),
     ],
 )
@@ -79,6 +80,7 @@ def test_pythons_own_arithmetic_raises_as_it_does():
     ("function", "values"),
     [
         (lambda x, k: x * math.exp(k), [0.5, 1.5, 2.5]),
+        (lambda x, k: x * round(k, 2), [0.5, 1.5, 2.675]),
         (lambda x, k: x[:k] * k, [1, 2, 3]),
         (lambda x, k: x.sum() if k == "sum" else x * len(k), ["sum", "a", "bc"]),
         (lambda x, k: x * {"a": 1, "b": 2}[k], ["a", "b"]),

@@ -437,3 +437,15 @@ def test_a_sparse_matrix_times_an_array():
 def test_scipys_compiled_functions_are_pure():
     result, _ = replayed(lambda x: x * scipy.fft.rfft(np.ones(4)).real[0], X)
     assert_same(result, X * 4)
+
+
+def test_a_cached_property_is_set_up():
+    class Settings:
+        @functools.cached_property
+        def k(self):
+            return 2.0
+
+    settings = Settings()
+    jitted = ag.jit(lambda x: x * settings.k, strict=True)
+    assert_same([jitted(X) for _ in range(CALLS)], [X * 2] * CALLS)
+    assert "1 compiled" in jitted.explain()
