@@ -77,6 +77,10 @@ def _public(module: str) -> str:
     return module.split("._")[0]
 
 
+def _is_exported(function: Any) -> bool:
+    return hasattr(sys.modules.get(_public(function.__module__)), function.__name__)
+
+
 def _in_numpy(module: str, name: str) -> _Call:
     label = f"{module}.{name}".replace("numpy", "np", 1)
     return _Call(label, _IMPORT_NUMPY if _is_ours(module, name) else _GIVE_A_RULE)
@@ -85,7 +89,7 @@ def _in_numpy(module: str, name: str) -> _Call:
 def _in_scipy(frame: FrameType, through_ours: bool) -> _Call:
     module, name = _public(frame.f_globals["__name__"]), frame.f_code.co_name
     for inside in map(frame.f_locals.get, frame.f_code.co_freevars):  # it may be a decorator's
-        if inspect.isfunction(inside) and inside.__module__.startswith("scipy."):
+        if inspect.isfunction(inside) and _is_exported(inside):
             module, name = _public(inside.__module__), inside.__name__
     owner = frame.f_locals.get("self")
     if module == "scipy.sparse":

@@ -168,6 +168,7 @@ def test_other_advice(call):
     [
         ("scipy.stats.gumbel_r.pdf", stats.gumbel_r.pdf),
         ("scipy.stats.norm.entropy", lambda t: stats.norm.entropy(0, t)),
+        ("scipy.special.spherical_jn", lambda t: special.spherical_jn(1, t)),
         ("np.unique has no derivative rule", np.unique),
         ("pandas's Series.__init__", pd.Series),
     ],

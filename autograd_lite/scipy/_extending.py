@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Tensor, tree
+from ..core import Tensor, is_grad_enabled, tree
 from ..core.interface import Function
 from ..namespaces import holds_tensors
 from ..ops.arguments import as_float
@@ -85,6 +85,11 @@ def real_double(x: Any) -> Any:
     if x.dtype.kind != "f":
         raise NoRule("of complex numbers", "Pass the real and imaginary parts as real numbers.")
     return x if x.dtype == np.float64 else x.astype(np.float64)
+
+
+def is_differentiated(*operands: Any) -> bool:
+    """In a rule: whether its own derivative may be asked for."""
+    return is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in operands)
 
 
 def require_finite(wanted: bool, *arrays: Any) -> None:

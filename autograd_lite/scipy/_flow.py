@@ -15,11 +15,12 @@ import numpy as np
 from scipy import integrate
 
 from ..compiler import jit
-from ..core import Primitive, Tensor, is_grad_enabled
+from ..core import Primitive, Tensor
 from ..core.modes import Mode, switched
 from ..transforms import jacobian, vjp
 from ..transforms.trace import array_of
 from ._callbacks import Callback, Witness, copies, varying, wanted_arrays
+from ._extending import is_differentiated
 
 
 class Field(NamedTuple):
@@ -136,7 +137,7 @@ def _adjoint_forward(
 def _flow_rule(g: Any, ys: Any, inputs: Any, wanted: list[bool], field: Any, solver: Solver) -> Any:
     y0, start, times, *arrays = inputs
     n, chosen = len(y0), wanted_arrays(arrays, wanted[3:])
-    if is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in (g, *inputs)):
+    if is_differentiated(g, *inputs):
         skipped = 0 if wanted[0] or wanted[1] else n
         slopes = np.eye(n + sum(arrays[i].size for i in chosen), n)[skipped:]
         state, wider = np.concatenate([y0, slopes.ravel()]), Sensitivities(field, n, chosen)

@@ -8,6 +8,7 @@ from scipy import integrate as _scipy
 from scipy.optimize import OptimizeResult as _Result
 
 from ..core import Tensor
+from ..core.interface import IMPLEMENTATIONS
 from ..namespaces import fall_through
 from ..ops.arguments import owned
 from ._callbacks import Witness, copies, reaches_tensors, split_args
@@ -106,3 +107,13 @@ def solve_ivp(
         success=True,
         message="The solver successfully reached the end of the integration interval.",
     )
+
+
+@extends(_scipy.trapezoid)
+def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
+    """As `np.trapezoid`.
+
+    >>> trapezoid(ag.tensor([1.0, 3.0]))
+    tensor(2.)
+    """
+    return IMPLEMENTATIONS[np.trapezoid](y, x, dx, axis)

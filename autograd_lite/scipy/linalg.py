@@ -13,8 +13,8 @@ from ..ops.arguments import as_dtype, as_float, owned
 from ..ops.elementwise import detach
 from ..ops.families import MATRICES
 from ..ops.indexing import take
-from ..ops.matrices import as_matrices, largest, triangle
-from ._extending import NoRule, extends, require_finite
+from ..ops.matrices import as_matrices, largest, lower_half, onto_triangle, triangle
+from ._extending import NoRule, extends, is_differentiated, require_finite
 
 __getattr__, __dir__ = fall_through(__name__)
 
@@ -33,6 +33,8 @@ def _each(function: Any) -> Any:
         stacks = tuple([np.broadcast_to(x, shape + x.shape[-2:]) for x in stacks])
         if not stacks[-1].size:
             return np.zeros(stacks[-1].shape, np.result_type(*stacks))
+        if not shape:
+            return function(*stacks, **params)
         results = [function(*[x[i] for x in stacks], **params) for i in np.ndindex(shape)]
         return np.reshape(results, stacks[-1].shape)
 
@@ -98,6 +100,39 @@ def _factored_rule(g: Any, x: Any, inputs: Any, wanted: list[bool]) -> list[Any]
     return [np.tril(left @ -(right.mT @ np.tril(inputs[0]))), g_b if wanted[1] else None]
 
 
+def _cholesky_share_forward(g: Any, factor: Any) -> Any:
+    """As the engine's rule, in a fifth of the work: go back through a factorisation by halves."""
+    n, half = len(factor), len(factor) // 2
+    (divide,) = _scipy.get_blas_funcs(["trsm"], [factor])
+
+    def over(x: Any, lower: Any) -> Any:
+        """x @ inv(lower), transposed on the way, since BLAS reads arrays by columns."""
+        return divide(1, lower.T, x.T).T
+
+    if n <= 2 * _SMALL:
+        return over(over(factor.T @ np.tril(g) * lower_half(g), factor).T, factor)
+    first, second = slice(half), slice(half, n)
+    share, below = np.zeros((n, n), factor.dtype), factor[second, first]
+    last = share[second, second] = _cholesky_share_forward(
+        g[second, second], factor[second, second]
+    )
+    side = share[second, first] = over(
+        g[second, first] - (last + last.T) @ below, factor[first, first]
+    )
+    share[first, first] = _cholesky_share_forward(
+        g[first, first] - side.T @ below, factor[first, first]
+    )
+    return share
+
+
+def _large_cholesky_rule(g: Any, factor: Any, a: Any) -> Any:
+    if is_differentiated(g, factor):
+        return _engine._cholesky_rule(g, factor, a)
+    return onto_triangle(_cholesky_share(g, factor), upper=False)
+
+
+_cholesky_share = Primitive("cholesky_rule", _each(_cholesky_share_forward), family=MATRICES)
+_large_cholesky = Primitive("cholesky", np.linalg.cholesky, _large_cholesky_rule, family=MATRICES)
 _factored: Primitive = Primitive(
     "cho_solve", _each(_factored_forward), joint=_factored_rule, family=MATRICES
 )
@@ -132,6 +167,16 @@ def _for_columns(name: str, a: Any, b: Any, check_finite: bool, solve: Any) -> A
     return solve(b) if b.ndim > 1 else owned(solve(b[:, None])[..., 0])
 
 
+def _is_for_lapack(a: Any) -> bool:
+    return bool(a.shape[-1] > _SMALL and a.dtype.char in "fd")
+
+
+def _factor(a: Any, lower: bool) -> Any:
+    if not _is_for_lapack(a):
+        return np.linalg.cholesky(a, upper=not lower)
+    return _large_cholesky(a) if lower else owned(_large_cholesky(a.mT).mT)
+
+
 def _as_lapack_gives(x: Any) -> Any:
     """In Fortran order, since that decides which reshapes are views."""
     return x.copy("F") if x.ndim == 2 else x
@@ -149,9 +194,7 @@ def cholesky(a: Any, lower: bool = False, check_finite: bool = True) -> Any:
     >>> cholesky(ag.tensor([[4.0, 2.0], [2.0, 10.0]]))[0]
     tensor([2., 1.])
     """
-    return _as_lapack_gives(
-        np.linalg.cholesky(_square("cholesky", a, check_finite), upper=not lower)
-    )
+    return _as_lapack_gives(_factor(_square("cholesky", a, check_finite), lower))
 
 
 @extends(_scipy.cho_factor)
@@ -163,7 +206,7 @@ def cho_factor(a: Any, lower: bool = False, check_finite: bool = True) -> tuple[
     """
     a = _square("cho_factor", a, check_finite)
     below = triangle(*a.shape[-2:])
-    factor = np.linalg.cholesky(a, upper=not lower)
+    factor = _factor(a, lower)
     return _as_lapack_gives(np.where(below if lower else below.T, factor, a)), lower
 
 
@@ -178,7 +221,7 @@ def cho_solve(c_and_lower: tuple[Any, bool], b: Any, check_finite: bool = True) 
     factor = c if np.all(c_and_lower[1]) else _adjoint(c)
 
     def both(b: Any) -> Any:
-        if c.shape[-1] > _SMALL and c.dtype.kind == "f":
+        if _is_for_lapack(c):
             return _factored(factor, b)
         half = _engine.solve_triangular(factor, b, lower=True)
         return _engine.solve_triangular(_adjoint(factor), half, lower=False)

@@ -90,3 +90,16 @@ def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> Any
     a, b = as_operand(in1), as_operand(in2)
     long = [i for i in as_axes(axes, a.ndim) if 1 not in (a.shape[i], *b.shape[i : i + 1])]
     return _convolve(a, b, mode, "fft", tuple(long))
+
+
+@extends(_scipy.convolve2d)
+def convolve2d(in1: Any, in2: Any, mode: str = "full") -> Any:
+    """The convolution of two matrices, with zeros beyond their edges.
+
+    >>> convolve2d(ag.tensor([[1.0, 2.0]]), [[1.0, 10.0]])
+    tensor([[ 1., 12., 20.]])
+    """
+    a, b = as_operand(in1), as_operand(in2)
+    if a.ndim != 2:
+        raise ValueError(f"convolve2d takes matrices, not shape {a.shape}.")
+    return _convolve(a, b, mode, "auto", None)

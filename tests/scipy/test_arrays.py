@@ -53,6 +53,24 @@ def test_cho_solve_with_a_large_factor(lower):
     same_as_scipy(solved, np.array([1.0, 0.5, 2.0]), order=2)
 
 
+@pytest.mark.parametrize(("lower", "dtype"), [(True, np.float64), (False, np.float32)])
+def test_large_cholesky_factors_have_numpys_derivatives(lower, dtype):
+    a, weights = rng.normal(size=(2, 2, 131, 131)).astype(dtype)
+    a += 60 * np.eye(131)
+
+    def derivatives(factor):
+        def loss(a):
+            return np.sum(factor(a) * weights)
+
+        return [ag.grad(loss)(a), ag.grad(loss)(a[0]), ag.hvp(loss, a, weights)]
+
+    expected = derivatives(lambda a: np.linalg.cholesky(a, upper=not lower))
+    for found, wanted in zip(
+        derivatives(lambda a: linalg.cholesky(a, lower)), expected, strict=True
+    ):
+        assert_allclose(found, wanted, 0, 50 * np.finfo(dtype).eps, strict=True)
+
+
 def test_check_finite_is_honoured():
     a = ag.tensor([[1, np.nan], [0, 1]])
     with pytest.raises(ValueError, match="infs or NaNs"):

@@ -90,7 +90,8 @@ def test_limits_at_zero_and_infinity():
     assert ag.grad(special.j1)(0.0) == ag.grad(special.i1e)(0.0) == 0.5
     assert ag.hessian(lambda x: np.log(special.i0e(x)) + abs(x))(0.0) == 0.5
     edges = np.array([-np.inf, 0.0, np.inf])
-    assert ag.grad(lambda scale: np.diff(special.ndtr(edges / scale))[0])(2.0) == 0
+    for cdf in (special.ndtr, special.expit):
+        assert ag.grad(lambda scale, cdf: np.diff(cdf(edges / scale))[0])(2.0, cdf) == 0
 
 
 def test_an_order_is_refused_and_not_taken_for_constant():

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ...core import Primitive, Tensor, UnsupportedError, implements
+from ...core import Primitive, Selected, Tensor, UnsupportedError, implements
 from ..arguments import as_dtype, as_real
 from ..families import ELEMENTWISE
+from ..matrices import possibly
 
 Formula = Callable[..., Any]
 
@@ -51,6 +52,12 @@ def _in_double(formula: Formula, inputs: Any, dtype: Any, name: str, **params: A
     inputs = [as_dtype(as_real(name, x), np.float64) for x in inputs]
     with np.errstate(all="ignore"):  # each branch is computed everywhere
         return as_dtype(formula(*inputs, **params), dtype)
+
+
+def unless_infinite(share: Any, x: Any) -> Any:
+    """An open end of an interval, as in ndtr((inf - mean) / scale), does not move."""
+    infinite = np.isinf(x)
+    return Selected(share, ~infinite) if possibly(infinite) else share
 
 
 def no_rule(name: str, parameter: str) -> Formula:

@@ -8,7 +8,7 @@ from scipy import special
 
 from ..activations import softplus
 from ..elementwise import clamp, logistic
-from .defining import no_rule, ufunc
+from .defining import no_rule, ufunc, unless_infinite
 
 
 def _over(x: Any, y: Any) -> Any:
@@ -43,8 +43,12 @@ def _pseudo_huber_width(g: Any, y: Any, delta: Any, r: Any) -> Any:
     return g * y * y / (delta * delta * np.hypot(delta, r))
 
 
-ufunc(special.expit, *logistic.rules, native=logistic)  # type: ignore[arg-type]
-ufunc(special.log_expit, lambda g, y, x: g * special.expit(-x), native=lambda x: -softplus(-x))
+ufunc(special.expit, lambda g, y, x: unless_infinite(g * y * special.expit(-x), x), native=logistic)
+ufunc(
+    special.log_expit,
+    lambda g, y, x: unless_infinite(g * special.expit(-x), x),
+    native=lambda x: -softplus(-x),
+)
 ufunc(special.logit, lambda g, y, p: g / (p * (1 - p)), native=_logit)
 ufunc(
     special.xlogy,

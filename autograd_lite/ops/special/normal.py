@@ -7,11 +7,11 @@ import numpy as np
 from numpy.polynomial import chebyshev
 from scipy import special
 
-from ...core import Selected, as_operand
+from ...core import as_operand
 from ..activations import erf, horner
 from ..elementwise import clamp
 from ..matrices import possibly
-from .defining import helper, ufunc
+from .defining import helper, ufunc, unless_infinite
 
 _ROOT_TWO, _ROOT_TWO_PI = math.sqrt(2), math.sqrt(2 * math.pi)
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
@@ -84,21 +84,15 @@ def _bell(x: Any, rate: float) -> Any:
     return np.exp(x * x * -rate)
 
 
-def _unless_infinite(share: Any, x: Any) -> Any:
-    """An open end of an interval, as in ndtr((inf - mean) / scale), does not move."""
-    infinite = np.isinf(x)
-    return Selected(share, ~infinite) if possibly(infinite) else share
-
-
 ufunc(
     special.erf,
-    lambda g, y, x: _unless_infinite(g * _ERF_SLOPE * _bell(x, 1), x),
+    lambda g, y, x: unless_infinite(g * _ERF_SLOPE * _bell(x, 1), x),
     native=erf,
     analytic=True,
 )
 ufunc(
     special.erfc,
-    lambda g, y, x: _unless_infinite(g * -_ERF_SLOPE * _bell(x, 1), x),
+    lambda g, y, x: unless_infinite(g * -_ERF_SLOPE * _bell(x, 1), x),
     native=_erfc,
     analytic=True,
 )
@@ -109,12 +103,12 @@ ufunc(
 )
 ufunc(
     special.ndtr,
-    lambda g, y, x: _unless_infinite(g * _bell(x, 0.5) / _ROOT_TWO_PI, x),
+    lambda g, y, x: unless_infinite(g * _bell(x, 0.5) / _ROOT_TWO_PI, x),
     native=lambda x: _erfc(x / -_ROOT_TWO) / 2,
 )
 ufunc(
     special.log_ndtr,
-    lambda g, y, x: _unless_infinite(g * _hazard(-x, order=0), x),
+    lambda g, y, x: unless_infinite(g * _hazard(-x, order=0), x),
     native=_log_ndtr,
 )
 ufunc(special.erfi, lambda g, y, x: g * _ERF_SLOPE * np.exp(x * x), analytic=True)

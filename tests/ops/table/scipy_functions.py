@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from autograd_lite.scipy import linalg, signal, special, stats
+from autograd_lite.scipy import integrate, linalg, signal, special, stats
 from autograd_lite.scipy.spatial import distance
 
 from .row import Row, integers, joined, positive, real
@@ -138,6 +138,8 @@ ROWS = [
         ]
         for mode in ("full", "same", "valid")
     ],
+    Row("signal.convolve2d", partial(signal.convolve2d, mode="same"), real(3, 2), real(2, 4)),
+    Row("integrate.trapezoid", integrate.trapezoid, real(3), real(3)),
     Row("signal.fftconvolve axes", partial(signal.fftconvolve, axes=1), real(2, 3), real(1, 2)),
     *[
         real_row(f"cdist {metric}", partial(distance.cdist, metric=metric), real(2, 3), real(2, 3))
