@@ -370,3 +370,37 @@ def test_a_result_that_uses_the_updated_parameter(backend):
         return results
 
     assert_same(run(ag.jit(backend=backend, strict=True)), run(lambda f: f))
+
+
+@BACKENDS
+@pytest.mark.parametrize("inside", [False, True])
+@pytest.mark.parametrize("passed", [False, True])
+def test_a_view_whose_base_is_updated(passed, inside, backend):
+    def run(decorate):
+        base, other, seen = ag.tensor(np.arange(6.0).reshape(2, 3)), ag.tensor(np.ones(6)), []
+        captured = base.T[1:]
+
+        @decorate
+        def function(view):
+            if inside:
+                base.assign(base + 1)
+            return (view if passed else captured) * 2
+
+        for view in [other.reshape(3, 2)[1:]] * 3 + [base.T[1:]] * CALLS:
+            seen.append(function(view))
+            base[0, 1] += 10
+        return seen, base, captured.copy()
+
+    assert_same(run(ag.jit(backend=backend, warn=False)), run(lambda f: f))
+
+
+@BACKENDS
+def test_an_update_through_a_view(backend):
+    def run(decorate):
+        base = ag.tensor(np.zeros((2, 3)))
+        row, add = base[0], decorate(lambda view, x: view.assign(view + x) is None)
+        for view in [row] * CALLS + [base[1]] * CALLS + [ag.tensor(np.zeros(3))] * CALLS + [row]:
+            add(view, np.arange(3.0))
+        return base, row.copy()
+
+    assert_same(run(ag.jit(backend=backend, warn=False)), run(lambda f: f))
