@@ -36,14 +36,13 @@ The function does                           which is
 # ruff: noqa: SIM905 (lists of words read best as text)
 
 import enum
-import functools
 import types
 from typing import Any
 
 import numpy as np
 
 from ..tracing.origins import Origin, origin_of, package_of
-from .kinds import is_binding_record
+from .kinds import LOCKS, is_binding_record
 
 
 class Treatment(enum.Enum):
@@ -77,7 +76,6 @@ _UNIMPORTANT = frozenset({"_thread.get_ident", "sys.intern", "sys.exc_info", "sy
 INTERNALS = frozenset(
     "__globals__ __builtins__ __closure__ f_back f_globals f_locals gi_frame writeable".split()
 )
-OWN_LOCK = functools.cached_property.__get__.__code__  # which it takes on Python 3.11
 SEARCHING = "nn.members"  # its reflection finds tensors, whatever numbers and text lie beside them
 
 _THREADS = "it works with another thread or process"
@@ -93,6 +91,7 @@ _CONTACTS = {
 # Functions that are judged as a whole, by module and name, whatever runs inside them.
 QUESTIONS = frozenset({("logging", "isEnabledFor"), ("logging", "getEffectiveLevel")})
 IMPORT = "_find_and_load"  # which runs a module only once
+SIGNATURE = ("inspect", "signature")  # when a library asks it of its own functions
 WARNING = ("warnings", "_showwarnmsg")
 _LOGGING = frozenset({"debug", "info", "warning", "error", "critical", "log", "exception"})
 HARMLESS = frozenset(
@@ -125,6 +124,11 @@ def contact_in_python(module: object, function: str) -> str | None:
     if package == "importlib" and function != "import_module":
         return None
     return _CONTACTS.get(package)
+
+
+def is_own_lock(module: object, function: Any) -> bool:
+    """Whether a library is only guarding a cache of its own, as `cached_property` does in 3.11."""
+    return isinstance(function.__self__, LOCKS) and treatment(module) is not Treatment.EVERYTHING
 
 
 def contact_in_c(function: Any) -> str | None:

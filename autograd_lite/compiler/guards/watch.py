@@ -14,7 +14,7 @@ from ...transforms.stepping import LoopObserver, Results, Stepper
 from ..tracing import recorder
 from ..tracing.floating import current_settings
 from ..tracing.loops.capturing import capture
-from ..tracing.origins import Origin, calling_line, origin_of, package_of
+from ..tracing.origins import Origin, calling_line, origin_of, origin_of_frame, package_of
 from ..tracing.recorder import Refusal
 from . import guards, purity
 from .guards import Guard, first_broken
@@ -182,7 +182,8 @@ class Watch(LoopObserver):
                 if frame.f_code.co_name == purity.IMPORT and detail is None:
                     raise Refusal(f"it tries an import that fails ({calling_line()})")
         elif event == "c_call":
-            if frame.f_code is not purity.OWN_LOCK and (contact := purity.contact_in_c(detail)):
+            contact = purity.contact_in_c(detail)
+            if contact and not purity.is_own_lock(frame.f_globals.get("__name__"), detail):
                 raise Refusal(f"{contact} ({calling_line()})")
             if type(variable := detail.__self__) is contextvars.ContextVar:
                 self._note_variable(variable)
@@ -262,6 +263,8 @@ class Watch(LoopObserver):
             subject = f"the level of the logger {getattr(logger, 'name', '')!r}"
             self.reach.add_guard((ask, *arguments), guards.reading(subject, ask, *arguments))
             return True
+        if function == purity.SIGNATURE and frame.f_back is not None:
+            return origin_of_frame(frame.f_back) in (Origin.ENGINE, Origin.NUMERICAL)
         if function == purity.WARNING:
             return purity.is_floating_point(frame.f_locals[code.co_varnames[0]].message)
         return function in purity.HARMLESS or code.co_name == purity.IMPORT

@@ -13,6 +13,7 @@ import math
 import os
 import pdb
 import random
+import subprocess
 import sys
 import threading
 import time
@@ -449,3 +450,14 @@ def test_a_cached_property_is_set_up():
     jitted = ag.jit(lambda x: x * settings.k, strict=True)
     assert_same([jitted(X) for _ in range(CALLS)], [X * 2] * CALLS)
     assert "1 compiled" in jitted.explain()
+
+
+def test_what_libraries_do_once_in_a_process_is_no_obstacle():
+    script = """
+import numpy as np, autograd_lite as ag
+for function in (ag.grad(np.linalg.det), lambda x: np.std(x, 0, None, None, 1), np.fft.rfft):
+    jitted = ag.jit(function, "numpy", strict=True)
+    jitted(np.eye(2))
+    assert "1 compiled" in jitted.explain(), jitted.explain()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
