@@ -4,10 +4,10 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from ..ops.arguments import owned
 from ..ops.linalg import solve_triangular
+from ..ops.special.defining import special
 from ..ops.values import check
 from ._extending import real_double, require_finite
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
 
+from ..ops.special.defining import special
 from ..ops.special.gamma import rise
 from ..ops.special.incomplete import student_log_density
 

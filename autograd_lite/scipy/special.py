@@ -12,10 +12,16 @@ from ..ops import activations
 from ..ops.arguments import as_axes, as_dtype, as_real, mutable
 from ..ops.elementwise import detach
 from ..ops.special import gamma as _gamma
+from ..ops.special.defining import special as _ufuncs
 from ..ops.values import check
 from ._extending import extends, real_double
 
-__getattr__, __dir__ = fall_through(__name__)
+_from_scipy, __dir__ = fall_through(__name__)
+
+
+def __getattr__(name: str) -> Any:
+    value = getattr(_ufuncs, name, None)
+    return value if isinstance(value, np.ufunc) else _from_scipy(name)
 
 
 @extends(_scipy.logsumexp)
@@ -77,8 +83,8 @@ def polygamma(n: Any, x: Any) -> Any:
     if isinstance(n, int | np.integer) and n >= 0:
         return mutable(_gamma.polygamma(x, int(n)))
     n = as_operand(n)
-    higher = (-1.0) ** (n + 1) * _scipy.gamma(n + 1.0) * _scipy.zeta(n + 1, x)
-    return np.where(n == 0, _scipy.psi(x), higher)
+    higher = (-1.0) ** (n + 1) * _ufuncs.gamma(n + 1.0) * _ufuncs.zeta(n + 1, x)
+    return np.where(n == 0, _ufuncs.psi(x), higher)
 
 
 @extends(_scipy.multigammaln)
@@ -93,4 +99,4 @@ def multigammaln(a: Any, d: float) -> Any:
         raise ValueError(f"multigammaln needs a whole number for d, not {d}.")
     check(~(a <= (d - 1) / 2), f"multigammaln needs a > {(d - 1) / 2}, not {{}}.", a)
     halves = np.arange(d) / 2
-    return _scipy.gammaln(a[..., None] - halves).sum(-1) + d * (d - 1) / 4 * np.log(np.pi)
+    return _ufuncs.gammaln(a[..., None] - halves).sum(-1) + d * (d - 1) / 4 * np.log(np.pi)

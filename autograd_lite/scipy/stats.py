@@ -18,6 +18,7 @@ from scipy import stats as _scipy
 
 from ..namespaces import fall_through, holds_tensors
 from ..ops.arguments import owned
+from ..ops.elementwise import detach
 from ..ops.matrices import possibly
 from . import _multivariate
 from ._extending import extends, real_double
@@ -89,7 +90,10 @@ def _tail(formulas: Formulas, discrete: bool, method: str, x: Any, shapes: list[
     if formula := getattr(formulas, method):
         value = formula(x, *shapes)
     else:
-        own, other = [f(x, *shapes) for f in (formulas.cdf, formulas.sf)][:: 1 if is_lower else -1]
+        tail, opposite = (formulas.cdf, formulas.sf)[:: 1 if is_lower else -1]
+        own = tail(x, *shapes)
+        # The two have opposite slopes, which can be costly, so take only a value from the other.
+        other = opposite(*map(detach, (x, *shapes))) - (own - detach(own))
         value = np.where(own > 0.5, np.log1p(-other), np.log(own))
     ends = ((-math.inf, 0.0) if is_log else (0.0, 1.0))[:: 1 if is_lower else -1]
     return _where(x < low if discrete else x <= low, ends[0], _where(x >= high, ends[1], value))

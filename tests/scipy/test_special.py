@@ -87,6 +87,7 @@ def test_limits_at_zero_and_infinity():
     assert ag.grad(ag.grad(special.xlogy, 1))(0.0, 4.0) == 0.25
     assert ag.grad(special.gammainc)(2.0, 0.0) == ag.grad(special.gammainc)(2.0, np.inf) == 0
     assert ag.grad(special.betainc, (0, 1))(2.0, 3.0, 1.0) == (0, 0)
+    assert ag.grad(special.stdtr, (0, 1))(3.0, np.inf) == (0, 0)
     assert ag.grad(special.j1)(0.0) == ag.grad(special.i1e)(0.0) == 0.5
     assert ag.hessian(lambda x: np.log(special.i0e(x)) + abs(x))(0.0) == 0.5
     edges = np.array([-np.inf, 0.0, np.inf])
@@ -104,6 +105,8 @@ def test_an_order_is_refused_and_not_taken_for_constant():
     [
         "import autograd_lite as ag; assert 'scipy' not in sys.modules; import scipy.special as s",
         "import scipy.special as s, autograd_lite as ag",
+        "import os; os.environ['SCIPY_ARRAY_API'] = '1'; "
+        "import autograd_lite as ag, autograd_lite.scipy.special as s",
     ],
 )
 def test_either_order_of_imports(imports):

@@ -80,6 +80,7 @@ def test_far_tails_keep_their_slopes():
     assert_allclose(ag.grad(stats.norm.logsf)(1e4), -1e4 - 1e-4, 1e-14)
     assert_allclose(ag.grad(stats.gamma.logsf)(600.0, 2), -600 / 601, 1e-12)
     assert_allclose(ag.hessian(stats.gamma.logsf)(600.0, 2), -1 / 601**2, 1e-6)
+    assert_allclose(ag.hessian(stats.gamma.logcdf)(100.0, 2), -99 * np.exp(-100), 1e-12)
     assert np.isnan(ag.grad(stats.norm.logpdf, 2)(0.0, 0.0, -1.0))
 
 

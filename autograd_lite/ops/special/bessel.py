@@ -4,9 +4,8 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy import special
 
-from .defining import Formula, helper, no_rule, ufunc
+from .defining import Formula, helper, no_rule, special, ufunc
 
 
 def _neighbours(function: np.ufunc, below: float, above: float) -> Formula:

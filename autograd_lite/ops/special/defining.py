@@ -1,9 +1,11 @@
 """How a special function becomes a primitive: SciPy's values, and our rules."""
 
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import scipy.special
 
 from ...core import Primitive, Selected, Tensor, UnsupportedError, implements
 from ..arguments import as_dtype, as_real
@@ -11,6 +13,12 @@ from ..families import ELEMENTWISE
 from ..matrices import possibly
 
 Formula = Callable[..., Any]
+
+# SciPy's functions. With SCIPY_ARRAY_API set, it wraps some ufuncs in code that converts a Tensor.
+special: Any = SimpleNamespace(**vars(scipy.special))
+for _name, _function in vars(scipy.special).items():
+    if isinstance(getattr(_function, "__wrapped__", None), np.ufunc):
+        setattr(special, _name, _function.__wrapped__)
 
 
 def ufunc(

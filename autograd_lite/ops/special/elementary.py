@@ -4,11 +4,10 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from ..activations import softplus
 from ..elementwise import clamp, logistic
-from .defining import no_rule, ufunc, unless_infinite
+from .defining import no_rule, special, ufunc, unless_infinite
 
 
 def _over(x: Any, y: Any) -> Any:

@@ -5,12 +5,11 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from ...core import Tensor
 from ..activations import horner
 from ..matrices import possibly
-from .defining import helper, no_rule, ufunc
+from .defining import helper, no_rule, special, ufunc
 
 _FAR = 10.0  # from here on, seven terms of Stirling's series are exact to rounding
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)

@@ -11,10 +11,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
 
 from ...core import Primitive, implements
-from .defining import Formula, helper, ufunc
+from .defining import Formula, helper, special, ufunc
 from .gamma import polygamma, rise
 
 Orders = tuple[int, ...]  # how often each shape parameter is differentiated
@@ -177,6 +176,7 @@ def student_log_density(df: Any, t: Any) -> Any:
     return constant - (df + 1) / 2 * np.log1p(t * t / df)
 
 
+@np.errstate(invalid="ignore")
 def _student_slope(position: int, df: Any, t: Any) -> Any:
     """The lower tail is betainc(df / 2, df / 2, z). Unlike the usual form, it is smooth at 0."""
     density = np.exp(student_log_density(df, t))
@@ -185,7 +185,7 @@ def _student_slope(position: int, df: Any, t: Any) -> Any:
     side, root = np.where(t > 0, -1.0, 1.0), np.sqrt(t * t + df)
     z = df / (2 * root * (root - side * t))
     shapes = sum(_derivative(df / 2, df / 2, z, orders=orders) for orders in ((1, 0), (0, 1)))
-    return side * shapes / 2 - density * t / (2 * df)
+    return np.where(np.isinf(t) | np.isinf(df), 0, side * shapes / 2 - density * t / (2 * df))
 
 
 _register(special.gammainc, special.gammaincinv, 1.0, _first_slope)

@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 from numpy.polynomial import chebyshev
-from scipy import special
 
 from ...core import as_operand
 from ..activations import erf, horner
 from ..elementwise import clamp
 from ..matrices import possibly
-from .defining import helper, ufunc, unless_infinite
+from .defining import helper, special, ufunc, unless_infinite
 
 _ROOT_TWO, _ROOT_TWO_PI = math.sqrt(2), math.sqrt(2 * math.pi)
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
