@@ -76,6 +76,11 @@ def copies(arrays: Sequence[Any]) -> list[Any]:
     return [x.copy() if x.ndim else x[()] for x in arrays]
 
 
+def values_of(*arrays: Any) -> list[Any]:
+    """For a call of SciPy's that only reports, such as the times of its steps."""
+    return copies([x.numpy() if isinstance(x, Tensor) else x for x in arrays])
+
+
 def varying(
     function: Callable[..., Any], arrays: Sequence[Any], chosen: Sequence[int]
 ) -> tuple[Callable[..., Any], list[Any]]:

@@ -11,7 +11,7 @@ from ..core import Tensor
 from ..core.interface import IMPLEMENTATIONS
 from ..namespaces import fall_through
 from ..ops.arguments import owned
-from ._callbacks import Witness, copies, reaches_tensors, split_args
+from ._callbacks import Witness, reaches_tensors, split_args, values_of
 from ._extending import extends, real_double, refuse_any
 from ._flow import Field, Solver, flow, succeeded
 
@@ -41,7 +41,7 @@ def odeint(func: Any, y0: Any, t: Any, args: Any = (), **options: Any) -> Any:
     >>> round(float(ag.grad(end)(0.0)), 6)
     2.0
     """
-    refuse_any(full_output=options.get("full_output"))
+    full_output = options.pop("full_output", False)
     if not isinstance(args, tuple):
         raise TypeError("odeint takes its args in a tuple, as in args=(rate,).")
 
@@ -52,7 +52,13 @@ def odeint(func: Any, y0: Any, t: Any, args: Any = (), **options: Any) -> Any:
     solver = _solver(run, "LSODA", tolerances[0], tolerances[1], options.get("hmax") or math.inf)
     (callback, arrays), times = split_args(func, args), _vector("t", t)
     field = Field(callback, bool(options.get("tfirst")))
-    return flow(field, solver, _vector("y0", y0), times[:1], times, arrays)
+    y0 = _vector("y0", y0)
+    states = flow(field, solver, y0, times[:1], times, arrays)
+    if not full_output:
+        return states
+    y0, times, *values = values_of(y0, times, *arrays)
+    func, args = callback.given(values)
+    return states, _scipy.odeint(func, y0, times, args, full_output=True, **options)[1]
 
 
 @extends(_scipy.solve_ivp, applies=reaches_tensors)
@@ -62,6 +68,7 @@ def solve_ivp(
     y0: Any,
     method: Any = "RK45",
     t_eval: Any = None,
+    dense_output: bool = False,
     args: Any = None,
     **options: Any,
 ) -> Any:
@@ -74,15 +81,15 @@ def solve_ivp(
     >>> ag.grad(end)(np.ones(1)).round(4)
     array([0.3679])
     """
-    refuse_any(**{key: options.get(key) for key in ("dense_output", "events", "vectorized")})
+    refuse_any(**{key: options.get(key) for key in ("events", "vectorized")})
     span, y0 = _vector("t_span", t_span), _vector("y0", y0)
     if span.size != 2:
         raise ValueError(f"t_span holds a start and an end, not {span.size} times.")
+    span, y0 = span.copy(), y0.copy()  # `sol` may be called after they have changed
     callback, arrays = split_args(fun, () if args is None else args)
+    arrays = [x.copy() for x in arrays] if dense_output else arrays
     if t_eval is None:
-        ends, first, *values = copies(
-            [x.numpy() if isinstance(x, Tensor) else x for x in (span, y0, *arrays)]
-        )
+        ends, first, *values = values_of(span, y0, *arrays)
         fun, args = callback.given(values)
         steps = succeeded(_scipy.solve_ivp(fun, ends, first, method, args=args, **options)).t
         t_eval = np.concatenate([span[:1], steps[1:-1], span[1:]])
@@ -97,12 +104,27 @@ def solve_ivp(
 
     limits = [options.get(*x) for x in (("rtol", 1e-3), ("atol", 1e-6), ("max_step", math.inf))]
     solver, times = _solver(run, method, *limits), _vector("t_eval", t_eval)
-    stops = np.concatenate([times, span[1:]])
-    states = flow(Field(callback, True), solver, y0, span[:1], stops, arrays)
+
+    def states_at(times: Any) -> Any:
+        stops = np.concatenate([times, span[1:]])
+        return owned(flow(Field(callback, True), solver, y0, span[:1], stops, arrays)[:-1].T)
+
+    def interpolated(t: Any) -> Any:
+        """Another solve takes the same steps, and so interpolates between the same states."""
+        t = real_double(t)
+        flat = t.reshape(-1)
+        order = values_of(flat * (span[1] - span[0]))[0]
+        _, firsts, places = np.unique(order, return_index=True, return_inverse=True)
+        if isinstance(t, Tensor) and t.requires_grad and len(firsts) < t.size:
+            raise ValueError("sol takes no repeats among times that are being differentiated.")
+        return states_at(flat[firsts])[:, places.reshape(t.shape)]
+
     return _Result(
         t=times.copy(),
-        y=owned(states[:-1].T),
-        **dict.fromkeys(("sol", "t_events", "y_events")),
+        y=states_at(times),
+        sol=interpolated if dense_output else None,
+        t_events=None,
+        y_events=None,
         status=0,
         success=True,
         message="The solver successfully reached the end of the integration interval.",

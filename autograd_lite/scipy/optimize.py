@@ -15,7 +15,7 @@ from ..namespaces import fall_through
 from ..transforms import jacobian, vjp
 from ..transforms.trace import array_of
 from . import _callbacks
-from ._extending import extends, real_double, refuse_any
+from ._extending import extends, real_double
 
 __getattr__, __dir__ = fall_through(__name__)
 
@@ -53,14 +53,18 @@ def _root_rule(g: Any, root: Any, inputs: Any, wanted: list[bool], search: _Sear
 _root = Primitive("root", _root_forward, joint=_root_rule)
 
 
-def _find_root(function: Any, args: Any, start: Any, run: Callable[..., Any]) -> Any:
+def _find_root(function: Any, args: Any, start: Any, solve: Any, options: dict[str, Any]) -> Any:
+    full_output, run = options.pop("full_output", False), functools.partial(solve, **options)
     callback, arrays = _callbacks.split_args(function, args if isinstance(args, tuple) else (args,))
     search, start = _Search(callback, run, _callbacks.Witness()), real_double(start)
     root = _root(start, *arrays, search=search)
     found = array_of(root)
     guess = array_of(start).reshape(-1)[: found.size].reshape(found.shape)
     search.witness.see(callback, [[found], [guess]], arrays)
-    return root
+    if not full_output:
+        return root
+    start, *values = _callbacks.values_of(start, *arrays)
+    return root, *run(*callback.given(values), start, full_output=True)[1:]
 
 
 @functools.wraps(_scipy.brentq)
@@ -77,8 +81,9 @@ def brentq(f: Any, a: Any, b: Any, args: Any = (), **options: Any) -> Any:
     >>> round(float(ag.grad(root)(4.0)), 9)
     0.25
     """
-    refuse_any(full_output=options.get("full_output"))
-    return _find_root(f, args, [a, b], lambda f, args, ends: _brentq(f, *ends, args, **options))
+    return _find_root(
+        f, args, [a, b], lambda f, args, ends, **rest: _brentq(f, *ends, args, **rest), options
+    )
 
 
 @extends(_scipy.fsolve, applies=_callbacks.reaches_tensors)
@@ -89,5 +94,6 @@ def fsolve(func: Any, x0: Any, args: Any = (), **options: Any) -> Any:
     >>> round(float(ag.grad(root)(4.0)), 9)
     0.25
     """
-    refuse_any(full_output=options.get("full_output"))
-    return _find_root(func, args, x0, lambda f, args, x0: _scipy.fsolve(f, x0, args, **options))
+    return _find_root(
+        func, args, x0, lambda f, args, x0, **rest: _scipy.fsolve(f, x0, args, **rest), options
+    )

@@ -146,7 +146,31 @@ def test_failures_and_options_with_no_rule():
         integrate.solve_ivp(lambda t, y: y * y, (0, 2), y0, t_eval=[2])
     with pytest.raises(ag.UnsupportedError, match="solve_ivp with events="):
         integrate.solve_ivp(lambda t, y: -y, (0, 2), y0, events=lambda t, y: y[0] - 0.5)
-    assert integrate.solve_ivp(lambda t, y: -y, (0, 2), y0.detach(), dense_output=True).sol
+    assert integrate.solve_ivp(lambda t, y: -y, (0, 2), y0.detach(), vectorized=True).nfev
+
+
+def test_dense_output():
+    times = np.array([0.5, 1.9, 0.1, 0.5])
+
+    def solution(k, solver=integrate.solve_ivp):
+        return solver(lambda t, y: -k * y, (2, 0), [1, 2], dense_output=True, **TIGHT).sol
+
+    expected = solution(0.3, scipy.integrate.solve_ivp)
+    for t in (times, 1.0):
+        assert_allclose(solution(ag.tensor(0.3))(t).numpy(), expected(t), 1e-13, strict=True)
+    slopes = ag.grad(lambda k, t: solution(k)(t)[0], (0, 1))(0.3, 0.5)
+    assert_allclose(slopes, np.exp(0.45) * np.array([1.5, -0.3]), 1e-7)
+
+
+def test_full_output_reports_beside_a_differentiable_result():
+    def total(c):
+        x, _, status, _ = optimize.fsolve(lambda x: x - c, 0.0, full_output=True)
+        root, report = optimize.brentq(lambda x: x - 2 * c, 0, 9, full_output=True)
+        ys, info = integrate.odeint(lambda y, t: c, 0, [0, 4], full_output=True)
+        assert status == 1 and report.converged and "successful" in info["message"]
+        return x[0] + root + ys[1, 0]
+
+    assert_allclose(ag.grad(total)(1.0), 7, 1e-7)
 
 
 def test_roots_to_the_third_order():
