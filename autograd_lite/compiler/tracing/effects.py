@@ -93,11 +93,12 @@ class Effects:
         tensors += [x.tensor for x in self.writes if x.set_by_user and x.tensor.size <= _SMALL]
         ends = {recorder.value_of(tensor): tensor._data for tensor in tensors}
         finite = {x for x, array in ends.items() if array.dtype.kind == "f" and is_finite(array)}
-        slopes = [x for x in recorder.operations[: recorder.end_of_backward] if has_poles(x)]
+        # Only of what is computed anyway: vmap's run of one sample, for one, is dropped later.
+        live = set(Program([], recorder.operations, []).needed_for(self._outputs).operations)
+        before_updates = recorder.operations[: recorder.end_of_backward]
+        learning = [x for x in before_updates if x in live and (x.flows or has_poles(x))]
         checked = (finite - recorder.silent) | recorder.fallible
-        return with_checks(
-            recorder.operations, [*ends, *filter(checked.__contains__, slopes)], checked
-        )
+        return with_checks(recorder.operations, [*ends, *learning], checked)
 
     def work(self) -> float:
         """About how many multiply-adds an eager call takes the time of, beside Python's part."""

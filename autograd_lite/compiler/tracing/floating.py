@@ -34,12 +34,12 @@ _IS_FINITE, _BOOL = Primitive("isfinite", np.isfinite), np.dtype(bool)
 def with_checks(
     operations: list[Value], results: Iterable[Value], checked: Container[Value]
 ) -> list[Value]:
-    """Check each value among `checked` that the `results` or a gradient depend on."""
+    """Check each value among `checked` that the `results` depend on."""
     needed = set(results)
     shown: set[Value] = set()  # where one that is not finite would fail a later check
     backwards = []
     for value in reversed(operations):
-        if value in needed or value.flows:
+        if value in needed:
             needed.update(value.args)
             if value in checked and value not in shown:
                 finite = Value(value.shape, _BOOL, _IS_FINITE, (value,))

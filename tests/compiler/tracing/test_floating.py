@@ -127,3 +127,8 @@ def test_errors_that_the_function_ignores_stay_quiet(backend):
     for _ in range(CALLS):
         assert_same(ag.grad(lambda x: jitted(x).sum())(X), np.array([0, 1, 0.5]))
     assert "2 recordings" in jitted.explain()
+
+
+def test_no_check_keeps_the_one_sample_of_vmap_in_the_program():
+    _, jitted = replayed(ag.vmap(ag.grad(lambda x: np.log(1 + np.exp(x)).sum())), np.ones((5, 3)))
+    assert jitted.explain().count("= exp(") == 1
