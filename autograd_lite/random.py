@@ -206,12 +206,21 @@ def seed(value: int | None = None) -> None:
 
 
 def get_state() -> np.ndarray[Any, Any]:
-    """The generator's state, as a uint64 array of shape (1,), for `set_state`."""
+    """The generator's state, as a uint64 array of shape (1,), for `set_state`.
+
+    >>> ag.random.get_state().shape
+    (1,)
+    """
     return _state.numpy()
 
 
 def set_state(state: Any) -> None:
-    """Go back to a state from `get_state`, so that the same draws follow."""
+    """Go back to a state from `get_state`, so that the same draws follow.
+
+    >>> state = ag.random.get_state(); first = ag.random.uniform()
+    >>> ag.random.set_state(state); bool(ag.random.uniform() == first)
+    True
+    """
     _state.assign(np.array(state, np.uint64) if isinstance(state, list) else state)
 
 

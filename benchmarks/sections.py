@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from . import functions
+from .likelihoods import likelihoods
 from .loops import loops, undecorated
 from .networks import networks
 from .runner import Case
@@ -153,6 +154,16 @@ SECTIONS = {
     section.__name__: section
     for section in (
         *(jit, fit, eager, shapes, losses, inference, compiling),
-        *(networks, loops, undecorated, estimators, imports, memory, growth, gradients),
+        *(
+            networks,
+            loops,
+            likelihoods,
+            undecorated,
+            estimators,
+            imports,
+            memory,
+            growth,
+            gradients,
+        ),
     )
 }

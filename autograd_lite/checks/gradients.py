@@ -18,7 +18,12 @@ DIRECTIONS = 3
 
 
 class GradientError(AssertionError):
-    """A derivative disagrees with finite differences. `.kink` tells a kink from a fault."""
+    """A derivative disagrees with finite differences. `.kink` tells a kink from a fault.
+
+    >>> ag.gradcheck(lambda x: x * x.item(), 2.0)  # doctest: +IGNORE_EXCEPTION_DETAIL
+    Traceback (most recent call last):
+    GradientError: ... a value leaves the graph, by .item().
+    """
 
     def __init__(self, message: str, kink: bool = False) -> None:
         super().__init__(message)

@@ -31,7 +31,12 @@ NO_RULE, INTO_AN_NDARRAY, CONVERSION = "has no derivative rule", "into an ndarra
 
 
 class UnsupportedError(TypeError):
-    """A call would lose a gradient, because there is no rule for it."""
+    """A call would lose a gradient, because there is no rule for it.
+
+    >>> ag.grad(np.i0)(1.0)  # doctest: +IGNORE_EXCEPTION_DETAIL
+    Traceback (most recent call last):
+    UnsupportedError: np.i0 has no derivative rule
+    """
 
 
 class UnsupportedOptionError(ValueError):

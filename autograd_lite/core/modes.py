@@ -69,7 +69,12 @@ def switched(mode: Mode) -> Iterator[None]:
 
 
 class enable_grad(ContextDecorator):
-    """Build graphs again inside `no_grad`. A context manager and a decorator."""
+    """Build graphs again inside `no_grad`. A context manager and a decorator.
+
+    >>> with ag.no_grad(), ag.enable_grad():
+    ...     ag.is_grad_enabled()
+    True
+    """
 
     def __init__(self, enabled: bool = True) -> None:
         self._enabled = enabled
@@ -99,7 +104,11 @@ def no_grad() -> enable_grad:
 
 
 def is_grad_enabled() -> bool:
-    """False inside `no_grad`."""
+    """False inside `no_grad`.
+
+    >>> ag.no_grad()(ag.is_grad_enabled)()
+    False
+    """
     return current_mode().grad_enabled
 
 

@@ -64,6 +64,24 @@ def _fitting(source, shape):
     return 1.5 + np.sin(source) / 2
 
 
+def _scan(body, carry, rows, reverse):
+    if isinstance(rows, ag.Tensor):
+        return ag.scan(body, carry, rows, reverse=reverse)
+    results = []
+    for row in rows[::-1] if reverse else rows:
+        carry, result = body(carry, row)
+        results.append(result)
+    return carry, np.stack(results[::-1] if reverse else results)
+
+
+def _while(condition, body, state):
+    if isinstance(state[0], ag.Tensor):
+        return ag.while_loop(condition, body, state, 10)
+    while condition(state):
+        state = body(state)
+    return state
+
+
 def run(statements, array, number):
     """Every variable's final values, with those that were noted on the way."""
     variables, noted = [array, number], []
@@ -78,6 +96,7 @@ class Programs(RuleBasedStateMachine):
         self.random = np.random.default_rng(seed)
         self.shape, self.order = shape, "F" if fortran else "C"
         self.variables, self.statements = self.arguments(), []
+        self.branches = False
         self.view(seed, sorted(VIEWS)[seed % len(VIEWS)])
 
     def arguments(self):
@@ -174,6 +193,46 @@ class Programs(RuleBasedStateMachine):
         a, b = self.name(first), self.name(second)
         self.add(lambda v, _: _decay(v[a], v[b].mean()))
 
+    @rule(first=CHOICE, second=CHOICE, reverse=st.booleans())
+    def loop(self, first, second, reverse):
+        """Over the rows of one variable, with a body that closes over another."""
+        a, b = self.name(first), self.name(second)
+
+        def statement(v, _):
+            def body(carry, row):
+                carry = carry * np.cos(v[b].mean())
+                carry[:1] += np.sin(row).mean()
+                return carry, carry[::-1] * row.mean()
+
+            start = np.ones_like(v[a], shape=2) * v[b].mean()
+            v += _scan(body, start, v[a], reverse) if len(v[a]) else ()
+
+        self.add(statement)
+
+    @rule(first=CHOICE, second=CHOICE)
+    def iterate(self, first, second):
+        a, b = self.name(first), self.name(second)
+
+        def statement(v, _):
+            def halve(state):
+                return state[0] / 2, state[1] * np.cos(state[0])
+
+            start = 2 + np.sin(v[b].mean()), v[a] * 1
+            v += _while(lambda state: state[0] > 0.3123, halve, start)
+
+        self.add(statement)
+
+    @rule(first=CHOICE, second=CHOICE)
+    def branch(self, first, second):
+        a, b = self.name(first), self.name(second)
+
+        def statement(v, _):
+            if v[b].mean() > 0.123:
+                v[a] *= 0.5
+
+        self.branches = True
+        self.add(statement)
+
     @rule(choice=CHOICE, computed=st.booleans())
     def note(self, choice, computed):
         name = self.name(choice)
@@ -214,6 +273,11 @@ class Programs(RuleBasedStateMachine):
             _close(compiled(array, number), expected[-1], 1e-10)
             np.testing.assert_array_equal(array, before)
 
+        saving = ag.grad(ag.checkpoint(loss), (0, 1), has_aux=True)
+        _close(saving(*samples[0]), expected[0], 1e-12)
+        if self.branches:  # which vmap refuses
+            return
+
         def with_layout(array, number):
             return gradient(array.copy(self.order), number)
 
@@ -223,8 +287,6 @@ class Programs(RuleBasedStateMachine):
             _close([leaf[row] for leaf in mapped], wanted, 1e-10)
         total = ag.grad(lambda *b: ag.vmap(lambda a, n: loss(a.copy(self.order), n)[0])(*b).sum())
         _close(total(*batch), np.stack([wanted[0][0] for wanted in expected]), 1e-10)
-        saving = ag.grad(ag.checkpoint(loss), (0, 1), has_aux=True)
-        _close(saving(*samples[0]), expected[0], 1e-12)
 
 
 def _close(found, expected, tolerance):

@@ -23,11 +23,22 @@ _FAILURES = 4  # in a row, after which a version whose reads have changed is dro
 
 
 class JitError(RuntimeError):
-    """With `strict=True`: the function cannot be compiled, for the reason given."""
+    """With `strict=True`: the function cannot be compiled, for the reason given.
+
+    >>> ag.jit(lambda x: x.item(), strict=True)(np.ones(1))  # doctest: +IGNORE_EXCEPTION_DETAIL
+    Traceback (most recent call last):
+    JitError: <lambda> cannot be compiled, because .item() takes values out ...
+    """
 
 
 class JitWarning(UserWarning):
-    """A jitted function is running uncompiled, for the reason given."""
+    """A jitted function is running uncompiled, for the reason given.
+
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="ignore", category=ag.JitWarning):
+    ...     ag.jit(lambda x: x.item())(np.ones(1))
+    1.0
+    """
 
 
 class Dispatcher(Cache):

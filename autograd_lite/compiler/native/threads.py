@@ -18,7 +18,11 @@ chosen: int | None = None
 
 
 def get_num_threads() -> int:
-    """The number set, or else the cores that this process may use, capped by OMP_NUM_THREADS."""
+    """The number set, or else the cores that this process may use, capped by OMP_NUM_THREADS.
+
+    >>> ag.get_num_threads() >= 1
+    True
+    """
     return chosen or _default()
 
 
