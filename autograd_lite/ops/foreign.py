@@ -12,7 +12,8 @@ from . import shapes  # noqa: F401 (for its atleast_1d and atleast_2d)
 
 def _load_rules(ufunc: np.ufunc) -> None:
     if "scipy.special" in sys.modules and getattr(np, ufunc.__name__, None) is not ufunc:
-        from . import special  # noqa: F401 (for its effect)
+        # For its effect. `from . import special` would call __import__, which stops a `jit`.
+        from .special import gamma  # noqa: F401
 
 
 def _is_sparse_product() -> bool:

@@ -110,5 +110,6 @@ def test_an_order_is_refused_and_not_taken_for_constant():
     ],
 )
 def test_either_order_of_imports(imports):
-    code = f"import sys; {imports}; assert ag.grad(s.gammaln)(3.0) == s.digamma(3.0)"
+    slope = "ag.jit(ag.grad(lambda x: s.gammaln(x)), strict=True)"  # which loads the rules
+    code = f"import sys; {imports}; assert abs({slope}(3.0) - s.digamma(3.0)) < 1e-15"
     subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[2])
