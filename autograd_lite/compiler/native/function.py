@@ -19,7 +19,7 @@ from .arrays import ALIGNMENT, aligned_copy, aligned_empty
 from .emit.plans import emit
 from .emit.ufuncs import EMITTERS
 from .passes.decompose import decompose
-from .passes.planning import planned
+from .passes.planning import cycles, planned
 from .passes.routines import has_routine
 from .passes.zeros import mark_zeros
 from .runtime import door
@@ -62,6 +62,7 @@ class ObjectCode(NamedTuple):
     code: bytes
     arena_bytes: int
     threaded: bool
+    cycles: float
     description: str
 
 
@@ -76,7 +77,7 @@ def translate(
     plan = planned(program, overwrites, state, target, threads)
     text, arena_bytes = emit(plan, target)
     code = machine.compile_object(text, target)
-    return ObjectCode(code, arena_bytes, plan.threads > 1, str(plan))
+    return ObjectCode(code, arena_bytes, plan.threads > 1, cycles(plan, target), str(plan))
 
 
 _translations: OrderedDict[Hashable, ObjectCode] = OrderedDict()
@@ -84,7 +85,7 @@ _arenas: weakref.WeakValueDictionary[int, np.ndarray[Any, Any]] = weakref.WeakVa
 
 
 def _arena(size: int) -> np.ndarray[Any, Any]:
-    """Only one program runs at a time, so those of about one size use the same working memory."""
+    """Programs of about one size use the same working memory. The door keeps their calls apart."""
     rounded = 1 << size.bit_length() if size < 2**28 else size
     arena = _arenas.get(rounded)
     if arena is None:
@@ -145,7 +146,8 @@ class NativeFunction:
                     misalignment=ALIGNMENT - 1 if overwritten else 0,
                 )
             )
-        function = door.bind(self._library, self._arena, arguments)
+        duration = None if self._overwritten else self._code.cycles
+        function = door.bind(self._library, self._arena, arguments, duration)
         return function if ownership.COUNTS_ARE_RELIABLE else partial(self._on_copies, function)
 
     def _on_copies(self, function: Callable[..., Any], count: int, *arrays: Any) -> int | None:

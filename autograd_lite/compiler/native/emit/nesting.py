@@ -11,14 +11,22 @@ from ..passes.kernels import TINY, Nesting
 from ..passes.nesting import LONGEST_UNINTERRUPTED, OFFSET_BITS, Table
 from .builder import ADDRESS, BOOL, BYTE, INDEX, INT, Function, Pointer, Variable, Vector
 
+_CYCLES_BETWEEN_LOOKS = 2**25
+
 
 def emit_nesting(
-    code: Function, kernel: Nesting, arena: Vector, pointers: list[Pointer], functions: list[str]
+    code: Function,
+    kernel: Nesting,
+    arena: Vector,
+    pointers: list[Pointer],
+    functions: list[str],
+    cycles: float,
 ) -> None:
+    """`cycles` is about how long a step of a loop takes."""
     *arrays, passed = pointers
     passed.store(code.constant(False, BOOL))
     if isinstance(kernel.nested, Loop):
-        _emit_loop(code, kernel, kernel.nested, arena, arrays, functions[0])
+        _emit_loop(code, kernel, kernel.nested, arena, arrays, functions[0], cycles)
     else:
         assert isinstance(kernel.nested, Table)
         _emit_table(code, kernel, kernel.nested, arena, arrays, functions)
@@ -33,7 +41,13 @@ def _array_of(code: Function, addresses: Sequence[Vector]) -> Pointer:
 
 
 def _emit_loop(
-    code: Function, kernel: Nesting, loop: Loop, arena: Vector, arrays: list[Pointer], body: str
+    code: Function,
+    kernel: Nesting,
+    loop: Loop,
+    arena: Vector,
+    arrays: list[Pointer],
+    body: str,
+    cycles: float,
 ) -> None:
     """The carries are updated where the results are to be, or in registers if they are tiny."""
     first, last = len(kernel.reads), len(kernel.reads) + loop.carries
@@ -52,7 +66,7 @@ def _emit_loop(
                 going.set(going.get() | (carries[0] + position).load())
             leave(~going.get())
         if loop.length > LONGEST_UNINTERRUPTED:
-            _return_if_interrupted(code, done)
+            _return_if_interrupted(code, done, cycles)
         step = code.index(loop.length - 1) - code.index(done) if loop.reverse else done
         rows = [p + step * x.strides[0] for p, x in zip(arrays, kernel.accesses, strict=False)]
         arguments = [pointer.address for pointer in (*carries, *rows[:first], *rows[last:])]
@@ -66,14 +80,22 @@ def _emit_loop(
             result.store(carry.load(size))
 
 
-def _return_if_interrupted(code: Function, step: Vector) -> None:
-    """Asking clears the signal and runs no handler. So set it again, for Python to handle."""
-    with (
-        code.when((step & 63).equal(63)),
-        code.when(code.call("PyOS_InterruptOccurred", [], INT).not_equal(0)),
-    ):
-        code.call("PyErr_SetInterrupt", [])
-        code.ret()
+def _return_if_interrupted(code: Function, step: Vector, cycles: float) -> None:
+    """Asking needs the interpreter lock, which may take milliseconds to get, so it is done seldom.
+
+    It clears the signal and runs no handler. So set it again, for Python to handle.
+    """
+    code.module.symbols["work"] = "@work = internal global i64 0"  # the cycles of all loops so far
+    with code.when((step & 63).equal(63)):
+        more = min(int(64 * cycles), _CYCLES_BETWEEN_LOOKS)
+        before = code.value(f"atomicrmw add ptr @work, i64 {more} monotonic", INDEX)
+        with code.when((before & _CYCLES_BETWEEN_LOOKS - 1) + more >= _CYCLES_BETWEEN_LOOKS):
+            state = code.call("PyGILState_Ensure", [], INT)
+            interrupted = code.call("PyOS_InterruptOccurred", [], INT).not_equal(0)
+            code.call("PyGILState_Release", [state])
+            with code.when(interrupted):
+                code.call("PyErr_SetInterrupt", [])
+                code.ret()
 
 
 def _emit_table(

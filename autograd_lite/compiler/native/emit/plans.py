@@ -14,6 +14,7 @@ from ..arrays import ALIGNMENT
 from ..machine import Target
 from ..passes.kernels import TINY, Buffer, Kernel, Nest, Nesting, Product, Routine
 from ..passes.memory import Plan
+from ..passes.planning import cycles
 from ..passes.stages import THREAD_GAP, Stage
 from .builder import ADDRESS, BOOL, BYTE, INDEX, INT, Function, Module, Pointer, Vector
 from .nesting import emit_nesting
@@ -122,7 +123,8 @@ class _Emitter:
         code = self.unit.function(*[ADDRESS] * (len(addresses) + 1))
         arena, *given = code.parameters
         pointers = [Pointer(x, old.dtype) for x, old in zip(given, addresses, strict=True)]
-        emit_nesting(code, kernel, arena, pointers, inner)
+        step = cycles(self.plan.inner[kernel][0], self.unit.target)
+        emit_nesting(code, kernel, arena, pointers, inner, step)
         caller.call(code.define(), [x.address for x in (self._arena(caller), *addresses)])
 
     def _job(self, stage: Stage) -> str:

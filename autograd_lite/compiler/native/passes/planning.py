@@ -10,6 +10,9 @@ from .kernels import Nesting
 from .memory import Plan, plan_memory
 from .nesting import Table
 from .schedule import schedule
+from .stages import cost
+
+_LEAST_CYCLES = 4  # of a kernel
 
 
 def planned(
@@ -31,6 +34,20 @@ def planned(
                 for inner, reused in _blocks(kernel)
             ]
     return plan
+
+
+def cycles(plan: Plan, target: Target) -> float:
+    """Roughly how long it takes on one thread, if no loop stops early."""
+    total = 1.0
+    for kernel in (kernel for stage in plan.stages for kernel in stage.axes):
+        if isinstance(kernel, Nesting):
+            nested, inner = kernel.nested, plan.inner[kernel]
+            assert isinstance(nested, Loop | Table)
+            count = nested.length if isinstance(nested, Loop) else nested.count
+            total += count * sum(cycles(block, target) for block in inner) / len(inner)
+        else:
+            total += max(cost(kernel, target), _LEAST_CYCLES)
+    return total
 
 
 def _blocks(kernel: Nesting) -> list[Block]:

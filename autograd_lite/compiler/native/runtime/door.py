@@ -2,14 +2,17 @@
 
 `function(count, *arrays)` runs a program `count` times and returns None. If an array is not just
 what the program needs, it returns that array's position, having done nothing. If a check fails
-in step i, it returns -1 - i. It keeps the interpreter lock, so to other threads a call is atomic.
+in step i, it returns -1 - i. A call that overwrites arrays keeps the interpreter lock, so to other
+threads it is atomic. A long one that only reads gives the lock up. It holds references to what it
+reads, so no update can be made there in place.
 """
 
 import ctypes
 import functools
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
@@ -17,6 +20,7 @@ import numpy as np
 
 from ....core import ownership
 from .. import machine
+from ..arrays import ALIGNMENT
 from ..emit.builder import (
     ADDRESS,
     BOOL,
@@ -38,7 +42,9 @@ _KIND, _BYTE_ORDER, _ITEMSIZE = 24, 26, 40  # in PyArray_Descr
 _SWAPPED = ord(">" if sys.byteorder == "little" else "<")
 _CONTIGUOUS, _OWNS_DATA, _ALIGNED = 0x1, 0x4, 0x100
 _FASTCALL = 0x80
-_RUN, _ARENA, _COUNT, _NDARRAY, _NONE, _ARGUMENTS = range(6)  # the words of a table
+_RUN, _ARENA, _ARENA_BYTES, _LONG, _COUNT, _NDARRAY, _NONE, _ARGUMENTS = range(8)  # of a table
+_LONG_CYCLES = 1e6  # a shorter call would spend too much of its time getting the lock back
+_NEVER = 2**62
 
 
 _new_built_in = ctypes.PYFUNCTYPE(
@@ -71,9 +77,15 @@ class _MethodDefinition(ctypes.Structure):
 
 
 def bind(
-    library: machine.Library, arena: np.ndarray[Any, Any], arguments: Sequence[Argument]
+    library: machine.Library,
+    arena: np.ndarray[Any, Any],
+    arguments: Sequence[Argument],
+    cycles: float | None,
 ) -> Callable[..., int | None]:
-    header = [library.address("run"), arena.ctypes.data, len(arguments), id(np.ndarray), id(None)]
+    """`cycles` is about how long one step takes, or None if every call must keep the lock."""
+    long = _NEVER if cycles is None else int(_LONG_CYCLES / cycles)
+    header = [library.address("run"), arena.ctypes.data, arena.nbytes, long]
+    header += [len(arguments), id(np.ndarray), id(None)]
     return _built_in("enter", [header, *arguments], (library, arena))
 
 
@@ -154,7 +166,6 @@ def _emit_enter(module: Module, _: machine.Target) -> None:
     objects, count = Pointer(code.parameters[1], ADDRESS), (table + _COUNT).load()
     steps = code.call("PyLong_AsSsize_t", [objects.load()], INDEX)
     frame = Pointer(code.value(f"alloca ptr, {count + 1}", ADDRESS), ADDRESS)
-    frame.store((table + _ARENA).to(ADDRESS).load())
 
     def argument(position: Vector) -> Any:
         row = table + _ARGUMENTS + position * len(Argument._fields)
@@ -173,16 +184,56 @@ def _emit_enter(module: Module, _: machine.Target) -> None:
         ):
             give(position)
         (frame + 1 + position).store(_field(array, _DATA, ADDRESS))
-    with code.when(steps > 0), code.loop(steps) as step:
-        with code.when(code.call((table + _RUN).to(ADDRESS).load(), [frame.address], INT).equal(0)):
-            give(~step)
+    failure = Variable(code.index(0))
+    with (
+        _arena(table, steps > (table + _LONG).load()) as arena,
+        code.exit() as leave,
+        code.when(steps > 0),
+        code.loop(steps) as step,
+    ):
+        frame.store(arena)
+        failed = code.call((table + _RUN).to(ADDRESS).load(), [frame.address], INT).equal(0)
+        failure.set(failed.select(~step, 0))
+        leave(failed)
         with code.when((count > 0) & (step + 1 < steps)), code.loop(count) as position:
             slot = frame + 1 + position
             slot.store((Pointer(slot.load(), BYTE) + argument(position).step).address)
+    with code.when(failure.get() < 0):
+        give(failure.get())
     none = (table + _NONE).to(ADDRESS).load()
     code.call("Py_IncRef", [none])
     code.ret(none)
     code.define("enter")
+
+
+@contextmanager
+def _arena(table: Pointer, is_long: Vector) -> Iterator[Vector]:
+    """Working memory for a call, which runs without the interpreter lock if it is long.
+
+    Programs share their arenas. While a long call is using one, other calls get their own.
+    """
+    code = table.address.code
+    code.module.symbols["in_use"] = "@in_use = internal global i8 0"  # the lock protects it
+    in_use = Pointer(code.symbol("in_use"), BOOL)
+    was_in_use, arena = in_use.load(), Variable((table + _ARENA).to(ADDRESS).load())
+    own, thread = (Variable(code.constant(0, ADDRESS)) for _ in range(2))
+    with code.when(was_in_use):
+        size = (table + _ARENA_BYTES).load() + ALIGNMENT
+        own.set(code.call("PyMem_RawMalloc", [size], ADDRESS))
+        with code.when(own.get().equal(0)):
+            code.ret(code.call("PyErr_NoMemory", [], ADDRESS))
+        gap = -code.value(f"ptrtoint {own.get()} to i64", INDEX) & ALIGNMENT - 1
+        arena.set((Pointer(own.get(), BYTE) + gap).address)
+    with code.when(is_long):
+        in_use.store(is_long)
+        thread.set(code.call("PyEval_SaveThread", [], ADDRESS))
+    yield arena.get()
+    with code.when(is_long):
+        code.call("PyEval_RestoreThread", [thread.get()])
+        with code.when(~was_in_use):
+            in_use.store(was_in_use)
+    with code.when(was_in_use):
+        code.call("PyMem_RawFree", [own.get()])
 
 
 def _field(thing: Vector, offset: int, dtype: np.dtype[Any]) -> Vector:

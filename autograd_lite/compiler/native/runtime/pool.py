@@ -2,7 +2,8 @@
 
 A job has a fixed number of parts, so results do not depend on timing. Each worker is offered
 one, and the caller takes back any that is still unclaimed when it has done its own. So a worker
-that is asleep, waiting for a core or lost in a fork delays nothing.
+that is asleep, waiting for a core or lost in a fork delays nothing. A caller that finds the pool
+taken by another does all the parts itself.
 """
 
 import os
@@ -38,6 +39,11 @@ def emit_pool(module: Module, target: Target) -> None:
     worker = _emit_worker(module, target)
     code = module.function(ADDRESS, ADDRESS, INDEX)
     job, frame, parts = code.parameters
+    owner = Pointer(code.symbol(SLOTS), ADDRESS) + _STATE  # the first slot has no worker
+    with code.when(_exchange(owner, _CLAIMED).equal(_CLAIMED)):
+        with code.loop(parts) as part:
+            code.call(job, [frame, part])
+        code.ret()
     with code.loop(parts, 1) as part:
         slot = Pointer(code.symbol(SLOTS), ADDRESS) + part * _WORDS
         with code.when((slot + _BELL).load().equal(0)):
@@ -57,6 +63,7 @@ def emit_pool(module: Module, target: Target) -> None:
         with code.when(_claim(slot + _STATE, _IDLE)):
             code.call(job, [frame, part])
         code.call(wait, [slot.address])
+    _exchange(owner, _IDLE)
     code.define(RUN_ON_THREADS)
 
 
