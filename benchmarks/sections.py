@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from . import functions
+from .fields import fields
 from .likelihoods import likelihoods
 from .loops import loops, undecorated
 from .networks import networks
@@ -10,7 +11,7 @@ from .runner import Case
 from .workloads import WORKLOADS, random_workloads
 
 # Sections whose ratios also have a target for their geometric mean.
-MEAN_TARGETS = {"shapes": 4, "losses": 2}
+MEAN_TARGETS = {"shapes": 4, "fields": 4, "losses": 2}
 
 
 def _between(labels, function, *arguments):
@@ -153,17 +154,7 @@ def gradients(options):
 SECTIONS = {
     section.__name__: section
     for section in (
-        *(jit, fit, eager, shapes, losses, inference, compiling),
-        *(
-            networks,
-            loops,
-            likelihoods,
-            undecorated,
-            estimators,
-            imports,
-            memory,
-            growth,
-            gradients,
-        ),
+        *(jit, fit, eager, shapes, losses, fields, likelihoods, inference, compiling),
+        *(networks, loops, undecorated, estimators, imports, memory, growth, gradients),
     )
 }

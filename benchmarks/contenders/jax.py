@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .. import functions
+from .. import fields, functions
 from ..trial import timed, timed_once
 from ..workloads import CHECKED_CALLS, RATES, burgers, burgers_residual, own_loss
 
@@ -166,3 +166,10 @@ def value_and_gradient(loss):
     function = jax.jit(jax.value_and_grad(partial(loss, jnp)))
     arguments = jax.device_put(functions.arguments(loss))
     return timed(lambda: function(*arguments)[1].block_until_ready(), function(*arguments))
+
+
+def field(name, n, way):
+    jax.config.update("jax_enable_x64", False)
+    function = jax.jit(fields.transformed(jax, jnp, name, way))
+    arguments = jax.device_put(fields.arguments(name, n, way))
+    return timed(lambda: function(*arguments)[-1].block_until_ready(), function(*arguments))

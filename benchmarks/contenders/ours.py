@@ -14,7 +14,7 @@ import numpy as np
 import autograd_lite as ag
 import nn
 
-from .. import functions
+from .. import fields, functions
 from ..trial import Trial, peak_memory, timed, timed_once
 from ..workloads import CHECKED_CALLS, RATES, WORKLOADS, burgers, own_loss
 
@@ -113,6 +113,11 @@ def inference(workload, rows):
 
 def value_and_gradient(loss):
     call = partial(_jit(ag.value_and_grad(partial(loss, np))), *functions.arguments(loss))
+    return timed(call, _settled(call))
+
+
+def field(name, n, way):
+    call = partial(_jit(fields.transformed(ag, np, name, way)), *fields.arguments(name, n, way))
     return timed(call, _settled(call))
 
 
