@@ -12,6 +12,7 @@ from typing import Any
 from ...ops.elementwise import cast
 from ...ops.shapes import broadcast
 from .complex_parts import in_parts
+from .conditions import simpler_condition
 from .nested import Loop, nested_in
 from .operations import Program, Value
 from .rewriting import Rewriter, uniform_value
@@ -38,7 +39,7 @@ class _Simplifier(Rewriter):
         return super().add(value)
 
     def lowered(self, value: Value) -> Value | None:
-        return in_parts(self, value)
+        return in_parts(self, value) or simpler_condition(self, value)
 
     def constant(self, data: Any) -> Value:
         return self._outer.constant(data) if self._outer else super().constant(data)

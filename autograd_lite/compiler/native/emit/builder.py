@@ -166,6 +166,8 @@ class Pointer:
 
     def gather(self, offsets: Sequence[int]) -> Vector:
         """A lane from each offset. Nothing is read beyond the least and the greatest of them."""
+        if self.dtype == BOOL:  # bytes are far quicker to shuffle
+            return self.to(BYTE).gather(offsets).astype(BOOL)
         low, distinct = min(offsets), list(dict.fromkeys(offsets))
         span = max(offsets) - low + 1
         if span <= 2 * len(distinct):
@@ -176,6 +178,7 @@ class Pointer:
         return vector.shuffle([distinct.index(offset) for offset in offsets])
 
     def scatter(self, offsets: Sequence[int], value: Vector) -> None:
+        value = value.astype(BYTE) if value.dtype == BOOL else value
         if max(offsets) - min(offsets) + 1 == len(offsets):
             order = sorted(range(len(offsets)), key=offsets.__getitem__)
             (self + min(offsets)).store(value.shuffle(order))

@@ -24,6 +24,11 @@ def _bits(x: Vector) -> Vector:
     return x.view(f"i{x.dtype.itemsize}")
 
 
+def _bias(x: Vector) -> int:
+    """What the exponent's bits hold for 2**0."""
+    return np.finfo(x.dtype).maxexp - 1
+
+
 def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
     """Horner's rule on pairs of terms, which halves the chain of steps that wait for each other."""
     pairs = [
@@ -59,10 +64,9 @@ def _power_of_two(biased_exponent: Vector, like: Vector) -> Vector:
     return (biased_exponent << np.finfo(like.dtype).nmant).view(like.dtype)
 
 
-def _split_exp(x: Vector, parts: int = 2, factors: int = 1) -> tuple[Vector, Vector]:
-    """For exp(x) = 2**k * (1 + e): k with the exponent's bias for each of `factors`, and e."""
-    bias = factors * (np.finfo(x.dtype).maxexp - 1)
-    k, r = _reduced(x, _LN2, parts, 15 if _is_single(x) else 40, bias)
+def _split_exp(x: Vector, bias: int) -> tuple[Vector, Vector]:
+    """For exp(x) = 2**k * (1 + e): k + bias, and e."""
+    k, r = _reduced(x, _LN2, 2, 15 if _is_single(x) else 40, bias)
     series = [1 / math.factorial(n) for n in range(2, 8 if _is_single(x) else 14)]
     return k, _polynomial(r, series).times_plus(r * r, r)
 
@@ -78,24 +82,38 @@ def _at_least(x: Vector, limit: float) -> Vector:
 def exp(x: Vector) -> Vector:
     limit = 105.0 if _is_single(x) else 746.0
     vanishes = x < -limit  # multiplying down to zero would be slow on some processors
-    k, e = _split_exp(vanishes.select(0, _at_most(x, limit)), factors=2)
+    k, e = _split_exp(vanishes.select(0, _at_most(x, limit)), 2 * _bias(x))
     half = k >> 1  # in two factors, 2**k reaches from the subnormals to overflow
     scale = _power_of_two(half, x)
     return vanishes.select(0, e.times_plus(scale, scale) * _power_of_two(k - half, x))
 
 
 def expm1(x: Vector) -> Vector:
-    k, e = _split_exp(_at_least(_at_most(x, math.log(np.finfo(x.dtype).max) + 0.2), -40))
-    half = _power_of_two(k - 1, x)  # which, unlike 2**k, is finite whenever the result is
+    k, e = _split_exp(
+        _at_least(_at_most(x, math.log(np.finfo(x.dtype).max) + 0.2), -40), _bias(x) - 1
+    )
+    half = _power_of_two(k, x)  # which, unlike 2**k, is finite whenever the result is
     return (e.times_plus(half, half - 0.5) * 2).intrinsic("copysign", x)
 
 
+def _decay(x: Vector) -> tuple[Vector, Vector]:
+    """For 4 exp(-2|x|) = scale * (1 + e): the scale, which is 0 below the normal range, and e."""
+    bias = _bias(x) + 2
+    k, e = _split_exp(_at_least(x.intrinsic("fabs") * -2, -bias * float(_LN2)), bias)
+    return _power_of_two(k, x), e
+
+
 def tanh(x: Vector) -> Vector:
-    # Where one part of log(2) is too few for exp, tanh is already too flat to show it.
-    k, e = _split_exp(_at_most((x + x).intrinsic("fabs"), 40), parts=1)
-    scale = _power_of_two(k, x)
-    grown = e.times_plus(scale, scale - 1)
-    return (grown / (grown + 2)).intrinsic("copysign", x)
+    scale, e = _decay(x)
+    drop = e.times_plus(scale, scale - 4)
+    return (drop / (drop + 8)).intrinsic("copysign", x)
+
+
+def tanh_slope(x: Vector, y: Vector) -> Vector:
+    """1 - y * y would lose the tails. Beside y = tanh(x), LLVM computes their common part once."""
+    scale, e = _decay(x)
+    mean = y.intrinsic("fabs").times_plus(0.5, 0.5)
+    return e.times_plus(scale, scale) * (mean * mean)
 
 
 def _split_log(x: Vector) -> tuple[Vector, Vector]:

@@ -9,7 +9,7 @@ import numpy as np
 from ..machine import Target
 from ..passes.kernels import Nest, Step, Store
 from ..passes.stages import LONGEST_SUM
-from .builder import BOOL, Function, Pointer, Variable, Vector
+from .builder import BOOL, INT, Function, Pointer, Variable, Vector
 from .ufuncs import apply, cycles, identity
 
 
@@ -68,13 +68,17 @@ class _NestEmitter:
                 s[-1] == 0 for s, x in zip(self.strides, kernel.accesses, strict=True) if x.indirect
             ]
             return last, 1 if any(moving + stuck) else lanes
-        if last and inner < 2 * lanes:
-            return last - 1, max(1, min(lanes // inner, self.shape[-2]))
         # Several vectors side by side hide the wait for a running total, or inside a polynomial.
         work = sum(map(cycles, kernel.steps))
+        is_polynomial = 12 <= work <= 24
+        if last and (inner < 2 * lanes or inner in (2 * lanes, 3 * lanes, 4 * lanes)):
+            rows = (4 if is_polynomial else 1) * lanes // inner
+            if inner <= lanes and work < 6 and any(s[-2] and not s[-1] for s in self.written):
+                rows = max(rows, min(lanes, 8))  # short rows share the shuffles that sum them
+            return last - 1, max(1, min(rows, self.shape[-2]))
         if any(strides[-1] == 0 for strides in self.written) and inner >= 8 * lanes and work < 6:
             lanes *= 4 if work < 3 else 2
-        elif 12 <= work <= 24:
+        elif is_polynomial:
             lanes *= min(4, inner // lanes) or 1
         return last, min(lanes, inner)
 
@@ -122,6 +126,7 @@ class _NestEmitter:
                 and run > LONGEST_SUM
             ):
                 dtype = np.dtype(np.float64)
+            dtype = INT if dtype == BOOL else dtype  # booleans are slow to shuffle
             lanes = self.step * math.prod(self.shape[self.last + 1 :])
             self.totals[write] = Variable(self.code.constant(self._identity(write), dtype, lanes))
         for start, size in self.code.blocks(
@@ -171,6 +176,7 @@ class _NestEmitter:
         )
         offsets = self._offsets(self.written[write], step)
         if combine:
+            value = value.astype(INT) if value.dtype == BOOL else value
             value, offsets = _fold(value, offsets, combine, self._identity(write))
             value = value.astype(pointer.dtype)
             if write in self.joining:
@@ -187,6 +193,12 @@ def _fold(
         groups.setdefault(offset, []).append(lane)
     rounds = (len(offsets) // len(groups) - 1).bit_length()
     members = [[*lanes, *[value.lanes] * 2**rounds] for lanes in groups.values()]
+    if len(groups) > 1 and offsets == sorted(offsets):  # neighbours, which need no transposing
+        value = value.shuffle([lane for lanes in members for lane in lanes[: 2**rounds]], neutral)
+        for _ in range(rounds):
+            halves = [value.shuffle(range(first, value.lanes, 2)) for first in (0, 1)]
+            value = apply(combine, halves, value.dtype)
+        return value, list(groups)
     value = value.shuffle([lanes[i] for i in range(2**rounds) for lanes in members], neutral)
     for _ in range(rounds):
         half = value.lanes // 2

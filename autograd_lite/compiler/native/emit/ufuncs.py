@@ -10,7 +10,7 @@ import numpy as np
 
 from ..passes.kernels import Step
 from .builder import DType, Function, Vector
-from .elementary import VECTORISED, exp, libm, log1p
+from .elementary import VECTORISED, exp, libm, log1p, tanh_slope
 
 Emitter = Callable[..., Vector]
 _MOST_INLINED = 48  # copies of long functions in one module; more would make compiling slow
@@ -130,6 +130,9 @@ _LONG: dict[str, Emitter] = {
     **{name: functools.partial(libm, c_name) for name, c_name in _C_NAMES.items()},
     "logaddexp": _logaddexp,
 }
+_CALLED = {**_LONG, "tanh_slope": tanh_slope}
+# They also take a total of booleans, which is kept in integers.
+_TRUTHS: dict[str, Emitter] = {"logical_and": operator.and_, "logical_or": operator.or_}
 _INTEGER = _ANY_KIND | _NUMBER | _BITS | _SHIFTS
 EMITTERS = {
     "f": _ANY_KIND | _NUMBER | _FLOAT | _LONG,
@@ -144,7 +147,9 @@ def apply(name: str, args: list[Vector], dtype: DType) -> Vector:
         return args[0].astype(dtype)
     if name == "where":
         return args[0].select(args[1], args[2])
-    if name not in _LONG:
+    if name in _TRUTHS:
+        return _TRUTHS[name](*args)
+    if name not in _CALLED:
         return EMITTERS[args[0].dtype.kind][name](*args)
 
     code, lanes = args[0].code, args[0].lanes
@@ -152,7 +157,7 @@ def apply(name: str, args: list[Vector], dtype: DType) -> Vector:
     key = name, dtype, lanes, code.module.inlined_calls <= _MOST_INLINED
     if key not in code.module.twins:
         function = Function(code.module, [(dtype, lanes)] * len(args))
-        function.ret(_LONG[name](*function.parameters))
+        function.ret(_CALLED[name](*function.parameters))
         code.module.twins[key] = function.define(inline=key[-1])
     return code.call(code.module.twins[key], args, dtype, lanes)
 
@@ -175,4 +180,6 @@ def cycles(step: Step) -> float:
         return 200
     if step.name in ("power", "float_power"):
         return 50
+    if step.name == "tanh_slope":  # beside its tanh
+        return 2
     return 12 if step.name in _LONG else 4 if step.name in ("divide", "sqrt") else 0.5

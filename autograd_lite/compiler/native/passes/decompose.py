@@ -14,6 +14,7 @@ from ....ops.products import matmul
 from ....ops.reductions import reduce_min, reduce_sum
 from ....ops.shapes import concatenate
 from ....ops.values import verify
+from ...program.conditions import one_in_each_row
 from ...program.nested import Calls, Loop, nested_in
 from ...program.operations import Program, Value
 from ...program.vocabulary import (
@@ -23,7 +24,6 @@ from ...program.vocabulary import (
     copy,
     is_elementwise,
     tanh_slope,
-    ufunc_of,
 )
 from ...program.windows import read_window, write_window
 from .layouts import Layouts, indexed_axes
@@ -34,7 +34,7 @@ from .routines import LOWERINGS, lower_slogdet
 
 def decompose(program: Program) -> tuple[Program, list[Any]]:
     """Each output gets memory of its own. Constant arrays become further inputs, returned too."""
-    program = _Decomposer(program).run(program)
+    program = _Decomposer().run(program)
     layouts, taken, outputs = Layouts(), set(), []
     for output in program.outputs:
         base = layouts[output].base
@@ -61,14 +61,11 @@ def decompose(program: Program) -> tuple[Program, list[Any]]:
 
 
 class _Decomposer(Lowering):
-    def __init__(self, program: Program) -> None:
-        super().__init__()
-        self._has_slopes = any(value.primitive is tanh_slope for value in program.operations)
-
     def rewrite(self, value: Value) -> Value:
         kind, args = value.primitive, value.args
-        if kind is tanh_slope or (self._has_slopes and ufunc_of(value) is np.tanh):
-            return self._tanh_and_slope(self.cast(args[0], value.dtype))[kind is tanh_slope]
+        if kind is tanh_slope:
+            x = self.cast(args[0], value.dtype)
+            return self.add(replace(value, args=(x, self.apply(np.tanh, x))))
         if kind is verify:
             self.check(args[0])
             return args[0]
@@ -92,21 +89,27 @@ class _Decomposer(Lowering):
             return self._indexed(value)
         if kind in REDUCTIONS or kind is concatenate or kind is matmul:
             value = replace(value, args=tuple([self.cast(arg, value.dtype) for arg in args]))
+        if kind is matmul and (merged := self._stack_as_rows(value)):
+            return merged
         if kind is matmul and (
             value.dtype.kind != "f" or 1 in (*args[0].shape[-2:], value.shape[-1])
         ):
             return self._product_as_sum(value)
         return self.add(value)
 
-    def _tanh_and_slope(self, x: Value) -> tuple[Value, Value]:
-        """Both from one exponential. 1 - tanh(x)**2 would lose the slope's tails."""
-        apply, (half, one, two) = self.apply, (self.number(n, x.dtype) for n in (0.5, 1, 2))
-        growth = apply(np.expm1, apply(np.multiply, apply(np.absolute, x), two))
-        gap = apply(np.divide, two, apply(np.add, growth, two))  # 1 - |tanh(x)|
-        near_zero = apply(np.multiply, apply(np.multiply, growth, half), gap)
-        choices = [apply(np.less, growth, two), near_zero, apply(np.subtract, one, gap)]
-        size = self.make(where, choices, x.shape, x.dtype)
-        return apply(np.copysign, size, x), apply(np.multiply, gap, apply(np.subtract, two, gap))
+    def _stack_as_rows(self, value: Value) -> Value | None:
+        """One matrix times each of a stack of vectors, as under vmap, is one product."""
+        (a, b), count = value.args, math.prod(value.shape[:-2])
+        if value.shape[-1] == 1 and math.prod(a.shape[:-2]) == 1:
+            a, b = b, self.swap_axes(a)
+        elif value.shape[-2] != 1 or math.prod(b.shape[:-2]) != 1:
+            return None
+        if count == 1:
+            return None
+        depth, columns = b.shape[-2:]
+        operands = self.reshape(a, (count, depth)), self.reshape(b, (depth, columns))
+        product = self.rewrite(Value((count, columns), value.dtype, matmul, operands))
+        return self.reshape(product, value.shape)
 
     def _product_as_sum(self, value: Value) -> Value:
         """With a vector for an operand there is nothing to reuse, and a plain loop can fuse."""
@@ -145,4 +148,20 @@ class _Decomposer(Lowering):
             below = self.apply(np.less, array, self.number(shape[axis], np.int64))
             self.check(self.apply(np.logical_and, above, below))
         values = [self.cast(arg, value.dtype) for arg in value.args[:count]]
-        return self.add(replace(value, args=(*values, *arrays)))
+        value = replace(value, args=(*values, *arrays))
+        picked = one_in_each_row(self, value)
+        return self._scatter_as_choice(value, *picked) if picked else self.add(value)
+
+    def _scatter_as_choice(self, value: Value, values: Value, columns: Value) -> Value:
+        """Comparing with each column can fuse, and go a slice of rows at a time."""
+        count, zero = value.shape[-1], self.number(0, value.dtype)
+        forwards, backwards = (
+            self.apply(np.equal, columns, self.constant(np.arange(count) - shift))
+            for shift in (0, count)
+        )
+        choices = [
+            self.apply(np.logical_or, forwards, backwards),
+            self.apply(np.add, values, zero),
+            zero,
+        ]
+        return self.make(where, choices, value.shape, value.dtype)

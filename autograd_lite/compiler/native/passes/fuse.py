@@ -14,7 +14,15 @@ from ....ops.shapes import concatenate, reshape
 from ...program.nested import Loop, Nested, nested_in
 from ...program.operations import Program, Value, pick
 from ...program.rewriting import squeezed
-from ...program.vocabulary import REDUCTIONS, VIEWS, WRITES, copy, is_elementwise, scatter_onto
+from ...program.vocabulary import (
+    REDUCTIONS,
+    VIEWS,
+    WRITES,
+    copy,
+    is_elementwise,
+    scatter_onto,
+    tanh_slope,
+)
 from ...program.windows import contiguous_strides, read_window, write_window
 from ...program.writes import in_place_writes
 from .kernels import (
@@ -44,7 +52,7 @@ def fuse(program: Program) -> Dataflow:
 
 
 def _is_map(value: Value) -> bool:
-    return value.primitive is copy or is_elementwise(value)
+    return value.primitive in (copy, tanh_slope) or is_elementwise(value)
 
 
 def _nest_shape(value: Value) -> tuple[int, ...] | None:
@@ -114,13 +122,16 @@ class _Fuser:
                     phases[value] = min(phases[value], phases[write] - 1)
             for arg in value.args:
                 base = self.layouts[arg].base
-                fusable = _is_map(base) and _aligned_source(arg, value) is base
-                phases[base] = min(phases[base], phases[value] - (not fusable))
-        for value in self.operations:  # a reduction is best done while its input is at hand
-            if value.primitive in _REDUCTIONS:
-                source = _aligned_source(value.args[0], value)
-                if source is not None and _is_map(source):
-                    phases[value] = phases[source]
+                phases[base] = min(phases[base], phases[value] - (not self._can_fuse(arg, value)))
+        for value in self._done_early():
+            needs = [
+                phases[base] + (not self._can_fuse(arg, value))
+                for arg in value.args
+                if (base := self.layouts[arg].base).primitive is not None
+            ]
+            sources = [_aligned_source(arg, value) for arg in value.args]
+            if any(x is not None and _is_map(x) and phases[x] == max(needs) for x in sources):
+                phases[value] = max(needs)
 
         leaders: dict[object, object] = {}
 
@@ -143,6 +154,24 @@ class _Fuser:
             for group in groups.values()
             for start in range(0, len(group), _LARGEST_GROUP)
         ]
+
+    def _can_fuse(self, arg: Value, user: Value) -> bool:
+        base = self.layouts[arg].base
+        return _is_map(base) and _aligned_source(arg, user) is base
+
+    def _done_early(self) -> list[Value]:
+        """What is best done while its input is at hand: reductions, what only they use, slopes."""
+        early, kept = [], {self.layouts[output].base for output in self.program.outputs}
+        for value in reversed(self.operations):
+            if value.primitive in _REDUCTIONS or (_is_map(value) and value not in kept):
+                early.append(value)
+                kept.update(
+                    self.layouts[x].base for x in value.args if not self._can_fuse(x, value)
+                )
+            else:
+                early += [value] * (value.primitive is tanh_slope)
+                kept.update(self.layouts[arg].base for arg in value.args)
+        return early[::-1]
 
     def _access(self, layout: Layout, shape: tuple[int, ...]) -> Access:
         return Access(self.buffers[layout.base], layout.offset, layout.strides_over(shape))

@@ -18,7 +18,7 @@ from ...program.operations import Value
 from ..runtime.sorting import is_available
 from .lowering import Lowering
 
-_LARGEST_MATRIX = 64  # rows; on a larger one, LAPACK gains more than leaving native code loses
+_LARGEST_MATRIX = 128  # rows; on a larger one, LAPACK gains more than leaving native code loses
 _DOUBLE = np.dtype(np.float64)  # in which NumPy factorises, whatever the dtype
 _ROUNDING = 4 * np.finfo(_DOUBLE).eps
 

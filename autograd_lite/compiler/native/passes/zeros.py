@@ -13,6 +13,7 @@ import numpy as np
 from ....ops.elementwise import cast, where
 from ....ops.indexing import gather
 from ....ops.products import matmul
+from ....ops.reductions import reduce_any
 from ....ops.shapes import concatenate
 from ...program.nested import Loop, nested_in
 from ...program.operations import Program, Value
@@ -23,6 +24,7 @@ from ...program.windows import read_window
 _PLACES = np.arange(512) * (math.sqrt(5) - 1) / 2 % 1
 _LEVELS = (0.0, 0.5, 0.75, 0.95)  # few, so that similar data finds the same code in the cache
 _UNKNOWN_CONDITION = 0.5
+_OUTCOMES: dict[np.ufunc | None, float] = {np.isfinite: 0, np.isnan: 1, np.isinf: 1}
 _MOVES = frozenset({*VIEWS, copy, cast, gather, read_window})
 _KEEP_ZERO = frozenset(
     {np.divide, np.negative, np.absolute, np.sqrt, np.sign, np.tanh, np.log1p, np.expm1}
@@ -63,14 +65,18 @@ def _expected(value: Value, args: list[float]) -> float:
     kind, ufunc = value.primitive, ufunc_of(value)
     if kind in _MOVES or ufunc in _KEEP_ZERO:
         return args[0]
-    if value.dtype == bool:
-        return _UNKNOWN_CONDITION
     if kind is where:
-        return (args[1] + args[2]) / 2
-    if ufunc in (np.maximum, np.minimum, np.fmax, np.fmin):
-        return min(max(args), _UNKNOWN_CONDITION)
-    if ufunc is np.multiply:
-        return max(args)
+        return (1 - args[0]) * args[1] + args[0] * args[2]
     if kind is concatenate:
         return sum(z * arg.size for z, arg in zip(args, value.args, strict=True)) / value.size
-    return 0.0
+    if kind is reduce_any:
+        return float(args[0] ** (value.args[0].size / value.size))
+    if ufunc in (np.maximum, np.minimum, np.fmax, np.fmin):
+        return min(max(args), _UNKNOWN_CONDITION)
+    if ufunc in (np.multiply, np.logical_and, np.bitwise_and):
+        return max(args)
+    if ufunc in (np.logical_or, np.bitwise_or):
+        return min(args)
+    if ufunc in (np.logical_not, np.invert):
+        return 1 - args[0]
+    return _OUTCOMES.get(ufunc, _UNKNOWN_CONDITION if value.dtype == bool else 0)
