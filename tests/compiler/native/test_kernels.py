@@ -368,6 +368,26 @@ def test_random_draws_are_the_eager_ones(dtype, target):
     assert_native(jitted)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_slope_of_tanh_keeps_its_tails(target, dtype):
+    limits = np.finfo(dtype)
+    end = -np.log(limits.tiny / 4) / 2  # of the normal numbers
+    x = np.array([*np.linspace(-end, end, 999), 1e-30, 2 * end, -np.inf, np.nan], dtype)
+    slope = natively(ag.grad(lambda x: np.tanh(x).sum()), x)
+    with np.errstate(all="ignore"):
+        expected = (1 / np.cosh(x.astype(np.longdouble))) ** 2
+    np.testing.assert_allclose(slope, expected.astype(dtype), rtol=5 * limits.eps)
+
+
+@pytest.mark.parametrize("length", [2, 3, 4, 7, 12, 16, 32, 48])
+def test_totals_of_short_rows(target, length):
+    def totals(x):
+        return x.sum(1), (-x).max(1), (x > 1).any(1), (x < 2).all(0), np.exp(x).sum(0)
+
+    x = np.random.default_rng(length).standard_normal((27, length), np.float32)
+    assert_same(natively(totals, x), totals(x))
+
+
 @pytest.mark.parametrize(
     ("foreign", "machine_number"),
     [

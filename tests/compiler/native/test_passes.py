@@ -34,7 +34,9 @@ def _kernels(function, *arrays):
         (lambda x: x.argmax(1), "argmax", "min"),
         (lambda x: x[(x[:, 0] > 0).astype(int)], "check", "require"),
         (lambda x: x.T.ravel(), "check", "copy"),
-        (ag.grad(lambda x: np.tanh(x).sum()), "tanh", "expm1"),
+        (lambda x: x @ x[:, :, None], "sum", "matmul"),
+        (lambda x: x[:, None] @ x.T[None], "sum", "matmul"),
+        (ag.grad(lambda x: x[np.arange(3), x.argmin(1) - 2].sum()), "scatter_add", "where"),
     ],
 )
 def test_decompose_keeps_the_values(function, gone, made):
@@ -58,6 +60,14 @@ def test_fuse_joins_maps_with_their_reductions_and_reads_views_in_place():
     assert _kernels(lambda x: np.exp(x.T[1:] * 2).sum(0), X) == [
         "loop [3, 3]: multiply, exp, add.reduce"
     ]
+
+
+def test_fuse_does_totals_and_slopes_while_their_input_is_at_hand():
+    def function(x):
+        value, gradient = ag.value_and_grad(lambda x: np.sum((np.tanh(x) @ x.T) ** 2))(x)
+        return gradient, value, np.abs(np.tanh(x)).max()
+
+    assert _kernels(function, X)[0] == "loop [3, 4]: tanh, absolute, tanh_slope, maximum.reduce"
 
 
 def test_fuse_ends_a_kernel_where_a_total_is_needed():
