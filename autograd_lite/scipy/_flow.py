@@ -21,6 +21,7 @@ from ..transforms import jacobian, vjp
 from ..transforms.trace import array_of
 from ._callbacks import Callback, Witness, copies, varying, wanted_arrays
 from ._extending import is_differentiated
+from ._jumps import refuse_jumps
 
 
 class Field(NamedTuple):
@@ -106,7 +107,9 @@ def _flow_forward(y0: Any, start: Any, times: Any, *arrays: Any, field: Any, sol
     if times[-1] == start:
         return np.tile(y0, (len(times), 1))
     with switched(Mode(True, ())):  # the user's own call has shown that nothing else is traced
-        return _path(field, solver, y0, start[()], times[-1], copies(arrays))(times).T
+        path = _path(field, solver, y0, start[()], times[-1], copies(arrays))
+        refuse_jumps(field.inner, path.ts, lambda t: path(t)[: field.size], arrays, field.chosen)
+        return path(times).T
 
 
 def _adjoint_forward(
@@ -124,6 +127,8 @@ def _adjoint_forward(
     with switched(Mode(True, ())):
         moves = times[-1] != start
         path: Any = moves and _path(field, solver, y0, start[()], times[-1], values)
+        if moves:
+            refuse_jumps(field, path.ts, path, arrays, chosen)
         for i in reversed(range(len(times))):
             total[:n] += g[i] / scale
             if stops[i] != stops[i + 1] and total[:n].any():

@@ -180,3 +180,36 @@ def test_roots_to_the_third_order():
     assert_allclose(ag.grad(ag.grad(ag.grad(root)))(4.0), 3 / 8 * 4**-2.5, 1e-9)
     solved = ag.jacobian(lambda b: optimize.fsolve(lambda x, b: MATRIX @ x - b, b, b))
     assert_allclose(solved(np.ones(2)), np.linalg.inv(MATRIX))
+
+
+SWITCHES = {
+    "at a time": lambda y, t, p: -y if t < p else -3 * y,
+    "at a level": lambda y, t, p: np.where(y > p / 2, -y, -3 * y),
+    "step": lambda y, t, p: -y * (1 + np.heaviside(t - p, 0)),
+    "sawtooth": lambda y, t, p: -y * (t % p),
+    "table": lambda y, t, p: -y * [1, 3, 2][int(t / p)],
+}
+
+
+def end_of(rate):
+    return lambda p: integrate.odeint(rate, [1.0], [0.0, 2.0], (p,), **TIGHT)[-1, 0]
+
+
+@pytest.mark.parametrize("rate", SWITCHES.values(), ids=SWITCHES)
+@pytest.mark.parametrize("derive", [ag.grad, ag.hessian, lambda f: ag.jit(ag.grad(f), warn=False)])
+def test_a_jump_whose_time_moves_is_refused(rate, derive):
+    with pytest.raises(RuntimeError, match="jumps at t = 0.9"):
+        derive(end_of(rate))(0.8 if rate is SWITCHES["at a level"] else 0.9)
+
+
+def test_fixed_jumps_kinks_and_solving_each_piece_are_right():
+    fixed = end_of(lambda y, t, p: -p * y if t < 0.5 else -y)
+    assert_allclose(ag.grad(fixed)(0.9), -0.5 * np.exp(-0.45 - 1.5), rtol=1e-6)
+    kink = end_of(lambda y, t, p: -y * (t - p if t > p else 0 * p))
+    assert_allclose(ag.grad(kink)(0.9), 1.1 * np.exp(-(1.1**2) / 2), rtol=1e-6)
+
+    def in_pieces(p):
+        middle = integrate.odeint(lambda y, t: -y, [1.0], np.stack([0 * p, p]), **TIGHT)[-1]
+        return integrate.odeint(lambda y, t: -3 * y, middle, np.stack([p, 2 + 0 * p]))[-1, 0]
+
+    assert_allclose(ag.grad(in_pieces)(0.9), 2 * np.exp(-0.9 - 3.3), rtol=1e-4)
