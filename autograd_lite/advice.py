@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .core.interface import CONVERSION, IMPLEMENTATIONS, INTO_AN_NDARRAY, NO_RULE, Hooks
+from .core.operands import LEAVE_OUT_MASKED
 from .namespaces import is_our_module
 
 _ENGINE = str(__package__)
@@ -82,6 +83,8 @@ def _is_exported(function: Any) -> bool:
 
 
 def _in_numpy(module: str, name: str) -> _Call:
+    if module.startswith("numpy.ma."):
+        return _Call("A masked array, or np.ma", LEAVE_OUT_MASKED)
     label = f"{module}.{name}".replace("numpy", "np", 1)
     return _Call(label, _IMPORT_NUMPY if _is_ours(module, name) else _GIVE_A_RULE)
 

@@ -29,7 +29,7 @@ def draw(tensor: Tensor, names: Any = ()) -> Any:
         raise RuntimeError("backward has freed this graph. Use backward(retain_graph=True).")
     labels = {named._node: str(name) for name, named in dict(names).items()}
     keys = {node: f"n{number}" for number, node in enumerate(order)}
-    values: dict[Node | None, Any] = {tensor._node: tensor._data}
+    values: dict[Node | None, Any] = {tensor._node: tensor._array}
     style = {"shape": "box", "style": "rounded,filled", "fontname": "Helvetica", "fontsize": "10"}
     graph = graphviz.Digraph(graph_attr={"rankdir": "LR"}, node_attr=style)
 
@@ -50,7 +50,7 @@ def draw(tensor: Tensor, names: Any = ()) -> Any:
         lines += _describe(values.get(node))
         holder = node.holder and node.holder()
         if holder is not None and holder._grad is not None:
-            lines.append(f"grad {_summary(holder._grad._data)}")
+            lines.append(f"grad {_summary(holder._grad._array)}")
         box(keys[node], lines, "white" if operation else "lightblue")
     return graph
 

@@ -66,7 +66,7 @@ def test_the_engine_imports_downwards():
 def test_nn_uses_only_public_names(path):
     imported = {name for name in imports_of(path) if name.startswith("autograd_lite.")}
     assert imported <= {f"autograd_lite.{name}" for name in ag.__all__}
-    private = {"_data", "_node", "_grad", "_view", "_hold", "_read", "_is_plain", "_is_scalar"}
+    private = {"_array", "_node", "_grad", "_view", "_hold", "_read", "_is_plain", "_is_scalar"}
     for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
         if isinstance(node, ast.Attribute):
             owner = getattr(node.value, "id", None)

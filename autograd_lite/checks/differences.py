@@ -122,7 +122,7 @@ class Probe:
 
 
 def _flat(trace: Trace) -> Array:
-    return np.concatenate([np.zeros(0), *[output._data.ravel() for output in trace.outputs]])
+    return np.concatenate([np.zeros(0), *[output._array.ravel() for output in trace.outputs]])
 
 
 def narrow(vector: Array, fails: Callable[[Array], Any]) -> Array:

@@ -40,7 +40,7 @@ class Sandbox(Observer):
             for mine, again in zip(
                 results, tree.flatten(primitive(*args, **params))[0], strict=True
             ):
-                mine._hold(again._data, again._node)
+                mine._hold(again._array, again._node)
         nodes = [y._node for y in results if y._node is not None]
         positions = [i for i, arg in enumerate(args) if getattr(arg, "requires_grad", False)]
         if positions and not nodes and any(y.dtype.kind in "fc" for y in results):
@@ -61,7 +61,7 @@ class Sandbox(Observer):
         if base_of(tensor) is not tensor:
             raise TypeError("parameters= takes whole Tensors. Pass the base of a view instead.")
         self._before.add(tensor)
-        tensor._hold(replacement._data, replacement._node)
+        tensor._hold(replacement._array, replacement._node)
 
     def restore(self) -> None:
         self._before.restore()

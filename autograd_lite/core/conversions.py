@@ -8,7 +8,6 @@ import numpy as np
 from .graph import Node, leads_to_leaf
 from .interface import CONVERSION, ArrayInterface, Hooks, UnsupportedError
 from .modes import current_mode, notify
-from .operands import LEAVE_OUT_MASKED
 
 Array = np.ndarray[Any, Any]
 TEXT = "Text made from a tensor"
@@ -37,7 +36,7 @@ class Convertible(ArrayInterface):
     def _read(self, how: str) -> Array:
         if current_mode().observers:
             notify("read", self, how)
-        return self._data
+        return self._array
 
     def _is_being_differentiated(self) -> bool:
         node = self._node
@@ -49,12 +48,6 @@ class Convertible(ArrayInterface):
         values = self._read(how).view()
         values.flags.writeable = False
         return values
-
-    @property
-    def _mask(self) -> Any:
-        """`np.ma` asks each operand for this, and then works on its bare values."""
-        self._export("A masked array, or np.ma", LEAVE_OUT_MASKED)
-        return np.ma.nomask
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         """Unless it is a copy it is read-only, since a write would not reach the tensor."""
@@ -72,7 +65,7 @@ class Convertible(ArrayInterface):
         return int(self._read("int()").item())
 
     def __index__(self) -> int:
-        operator.index(self._data)  # NumPy tries this on any index: refuse before reading
+        operator.index(self._array)  # NumPy tries this on any index: refuse before reading
         return operator.index(self._read("Use as an index"))
 
     def __bool__(self) -> bool:

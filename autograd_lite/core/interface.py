@@ -73,7 +73,7 @@ _property: Any = property
 
 
 def _attribute(name: str) -> Any:
-    return property(operator.attrgetter(f"_data.{name}"), doc=f"As `ndarray.{name}`.")
+    return property(operator.attrgetter(f"_array.{name}"), doc=f"As `ndarray.{name}`.")
 
 
 def _method(function: Any) -> Callable[..., "Tensor"]:
@@ -208,8 +208,8 @@ def _beyond_defaults(function: Any, args: Any, kwargs: dict[str, Any]) -> dict[s
 class ArrayInterface:
     """The part of `Tensor` that follows ndarray."""
 
-    __slots__ = ("_data",)
-    _data: np.ndarray[Any, Any]
+    __slots__ = ("_array",)
+    _array: np.ndarray[Any, Any]
     __pandas_priority__ = 5000  # so that `series * tensor` comes to us
 
     def _export(self, how: str, instead: str = "") -> np.ndarray[Any, Any]:
@@ -290,7 +290,7 @@ class ArrayInterface:
     nbytes: int = _attribute("nbytes")
 
     def __len__(self) -> int:
-        return len(self._data)
+        return len(self._array)
 
     def __iter__(self) -> Iterator["Tensor"]:
         return (self[row] for row in range(len(self)))

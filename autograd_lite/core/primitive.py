@@ -70,7 +70,7 @@ class Primitive:
                 inputs.append(arg)
                 parents.append(None)
             elif isinstance(arg, Tensor):
-                inputs.append(arg._data)
+                inputs.append(arg._array)
                 parents.append(parent := arg._node)
                 any_tensor, any_parent = True, any_parent or parent is not None
             else:

@@ -50,9 +50,9 @@ class Tensor(Updatable):
                     "This data already requires grad, and a new leaf would cut its graph. Use it "
                     "as it is, with .retain_grad() to see its gradient, or pass data.detach()."
                 )
-            self._data, self._node = source._data, None if requires_grad else source._node
+            self._array, self._node = source._array, None if requires_grad else source._node
         else:
-            self._data, self._node = require_numbers(np.array(source, dtype, order="C")), None
+            self._array, self._node = require_numbers(np.array(source, dtype, order="C")), None
         if current_mode().observers:
             notify("copied" if isinstance(source, Tensor) else "created", self)
         if requires_grad:
@@ -90,7 +90,7 @@ class Tensor(Updatable):
                 seed: Any = np.array(1, self.dtype, ndmin=self.ndim)
             else:
                 seed = conjugated(self._like_self(gradient, "backward's gradient"))
-                seed = seed if on_tensors else seed._data
+                seed = seed if on_tensors else seed._array
             found = backpropagate(
                 Graph([self._node]),
                 [(self._node, seed)],
@@ -101,7 +101,7 @@ class Tensor(Updatable):
                 if (holder := node.holder()) is not None:
                     earlier, total = holder.grad, conjugated(cleared(cotangent))
                     if earlier is not None:
-                        total = (earlier if on_tensors else earlier._data) + total
+                        total = (earlier if on_tensors else earlier._array) + total
                     holder._set_grad(Tensor(total) if on_tensors else wrap(np.asarray(total)))
 
     @property
@@ -136,7 +136,7 @@ class Tensor(Updatable):
             raise TypeError(f"A tensor of {self.dtype} has no gradient. Use .astype(float) first.")
         notify("accessed", self, "set value")
         self._view, self._is_scalar = None, False  # a leaf is an array of its own
-        self._move_to(self._data, Node() if wanted else None)
+        self._move_to(self._array, Node() if wanted else None)
         if wanted:
             self.retain_grad()
 
@@ -164,7 +164,7 @@ class Tensor(Updatable):
     def detach(self) -> "Tensor":
         """The same values, as a constant. Later updates of either do not reach the other."""
         if not current_mode().observers:
-            return wrap(self._data, None, self._is_scalar)
+            return wrap(self._array, None, self._is_scalar)
         with no_grad():
             return self.astype(self.dtype)
 
@@ -211,7 +211,7 @@ def _restore(kind: type[Tensor], values: Any, requires_grad: bool) -> Tensor:
 def wrap(data: Array, node: Node | None = None, is_scalar: bool = False) -> Tensor:
     """A Tensor around an array that nobody will change, with no copy and no checks."""
     result = _new(Tensor)
-    result._data = data
+    result._array = data
     result._node = node
     result._is_scalar = is_scalar
     result._grad = result._view = result._aliases = None
@@ -252,7 +252,7 @@ def astensor(data: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
     >>> ag.astensor(t) is t
     True
     """
-    if isinstance(data, Tensor) and (dtype is None or data._data.dtype == dtype):
+    if isinstance(data, Tensor) and (dtype is None or data._array.dtype == dtype):
         return Tensor(data) if data._is_plain else data
     return Tensor(data, dtype=dtype)
 
@@ -263,4 +263,4 @@ def to_plain(value: Tensor) -> Any:
         stand_in = observer.plain(value)
         if stand_in is not None:
             return stand_in
-    return value._data.copy() if value.ndim else value._data[()]
+    return value._array.copy() if value.ndim else value._array[()]

@@ -31,7 +31,7 @@ class Updatable(Convertible):
         if current_mode().observers:
             notify("assigning", self)
         elif isinstance(value, Updatable) and not value._is_plain and self._view is None:
-            new, old = value._data, self._data
+            new, old = value._array, self._array
             if new.shape == old.shape and new.dtype is old.dtype:
                 return self._take(new, None)
         with no_grad():
@@ -47,7 +47,7 @@ class Updatable(Convertible):
             return result
         if (result.shape, result.dtype) != (self.shape, self.dtype):
             result = self._like_self(result, f"The result of the in-place {ufunc.__name__}")
-        if result._data.strides != self._data.strides and result.ndim > 1:
+        if result._array.strides != self._array.strides and result.ndim > 1:
             self[...] = result  # the layout stays, since it decides which reshapes are views
             return self
         return self._replace(result)
@@ -57,7 +57,7 @@ class Updatable(Convertible):
             self[...] = new
             return self
         self._begin_update()
-        return self._take(new._data, new._node)
+        return self._take(new._array, new._node)
 
     def _begin_update(self) -> None:
         grad_enabled, observers = current_mode()
@@ -91,6 +91,6 @@ class Updatable(Convertible):
 
     def _hold(self, data: Array, node: Node | None) -> None:
         """Every change of a tensor's array or node ends here."""
-        self._data, self._node = data, node
+        self._array, self._node = data, node
         if self._aliases is not None:
             expire_views(self._aliases)

@@ -69,7 +69,7 @@ def aliases_of(base: "Tensor") -> Aliases:
 
 
 def _register(tensor: "Tensor", view: View) -> None:
-    view.seen, aliases = view.base._data, view.base._aliases or aliases_of(view.base)
+    view.seen, aliases = view.base._array, view.base._aliases or aliases_of(view.base)
     aliases.views.append(weakref.ref(tensor))
     if len(aliases.views) > aliases.limit:
         aliases.views = [reference for reference in aliases.views if reference() is not None]
@@ -105,7 +105,7 @@ def drop_values(tensor: "Tensor") -> None:
     kind: Any = type(tensor)
     if not hasattr(kind, "__getattr__"):
         _set_class(tensor, _without_values(kind))
-    del tensor._data, tensor._node
+    del tensor._array, tensor._node
 
 
 @functools.cache
@@ -113,7 +113,7 @@ def _without_values(kind: Any) -> type:
     """On `Tensor` itself, a `__getattr__` would slow down the reading of every attribute."""
 
     def __getattr__(self: "Tensor", name: str) -> Any:
-        if name in ("_data", "_node"):
+        if name in ("_array", "_node"):
             derive_again(self)
             _set_class(self, kind)
         return object.__getattribute__(self, name)
@@ -132,7 +132,7 @@ def derive_again(tensor: "Tensor") -> None:
         )
     with switched(Mode(view.grad_enabled, current_mode().observers[: view.observers])):
         fresh = follow(view.steps, view.base)
-    tensor._data, tensor._node = fresh._data, fresh._node
+    tensor._array, tensor._node = fresh._array, fresh._node
     _register(tensor, view)
 
 

@@ -56,7 +56,7 @@ def _converted(
     is_new = result is not data
     stays = dtype is None or result.dtype == dtype
     if order in ("C", "F") and result.ndim > 1:
-        stays = stays and result._data.flags[order]
+        stays = stays and result._array.flags[order]
     if copy is False and (is_new or not stays):
         raise ValueError("Unable to avoid a copy while creating an array as requested.")
     if not stays or result._is_scalar or (copy and not is_new):

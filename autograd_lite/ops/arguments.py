@@ -113,11 +113,11 @@ def mutable(result: Any) -> Any:
 
 
 def in_c_order(result: Any) -> Any:
-    is_other = isinstance(result, Tensor) and not result._data.flags.c_contiguous
+    is_other = isinstance(result, Tensor) and not result._array.flags.c_contiguous
     return result.copy() if is_other else owned(result)
 
 
 def in_order_of(source: Any, result: Any) -> Any:
     """Fortran order if `source` has that, and else C's."""
-    array = source._data if isinstance(source, Tensor) else np.asarray(source)
+    array = source._array if isinstance(source, Tensor) else np.asarray(source)
     return result.copy("F") if array.flags.fnc else in_c_order(result)

@@ -133,7 +133,7 @@ def _read_diagonal(a: Any, offset: int, axis1: int, axis2: int) -> Any:
     ]
     if not stack:
         return result
-    return in_order_of(np.empty_like(a._data.diagonal(offset, axis1, axis2)), result)
+    return in_order_of(np.empty_like(a._array.diagonal(offset, axis1, axis2)), result)
 
 
 @covers(np.trace)

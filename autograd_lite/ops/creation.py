@@ -20,7 +20,7 @@ def _as_tensor(array: Any, plain: bool = False) -> Any:
 def _register_like(function: Callable[..., Any], values_from: Callable[..., Any]) -> None:
     @implements(function)
     def create(a: Tensor, *args: Any, **kwargs: Any) -> Any:
-        return _as_tensor(values_from(a._data, *args, **kwargs), a._is_plain)
+        return _as_tensor(values_from(a._array, *args, **kwargs), a._is_plain)
 
 
 _register_like(np.zeros_like, np.zeros_like)

@@ -181,7 +181,7 @@ def _einsum(*operands: Any, optimize: Any = False, dtype: Any = None, casting: s
         return viewing(array, lambda x: _reduced(_Term(x, labels), output))
     result = owned(_reduced(terms[0], output) if labels or len(arrays) > 1 else array.copy())
     if result.ndim > 1:
-        fortran = [(x._data if isinstance(x, Tensor) else x).flags.fnc for x in arrays]
+        fortran = [(x._array if isinstance(x, Tensor) else x).flags.fnc for x in arrays]
         in_rows = _comes_in_c_order(tuple(inputs), output, tuple(fortran))
         result = in_c_order(result) if in_rows else result.copy("F")
     return mutable(result) if method and len(arrays) > 1 else result

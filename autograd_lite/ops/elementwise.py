@@ -250,7 +250,7 @@ def astype(
         return np.array(x, dtype)
     if not copy and x.dtype == dtype:
         return x
-    kept = order in ("K", None) or x.ndim < 2 or (order == "C" and x._data.flags.c_contiguous)
+    kept = order in ("K", None) or x.ndim < 2 or (order == "C" and x._array.flags.c_contiguous)
     result = cast(x, dtype=np.dtype(dtype), **({} if kept else {"order": order}))
     result._is_scalar = x._is_scalar
     return result

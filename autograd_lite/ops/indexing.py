@@ -76,7 +76,7 @@ class Place:
     def _set(self, box: list[Any], values: Any) -> Any:
         if isinstance(box[-1], Tensor):
             unseen = is_held_only_by(box) and box[-1]._aliases is None
-            spare = unseen and self.may_overwrite(box[-1]) and box[-1]._data
+            spare = unseen and self.may_overwrite(box[-1]) and box[-1]._array
         else:
             spare = is_private(box) and not self._has_tensors(values) and box[-1]
         with surrendering(spare):
@@ -86,7 +86,7 @@ class Place:
         """Under `vmap`, other samples may have other indices, and need the old values."""
         batched = any(observer.has_samples for observer in current_mode().observers)
         computed = batched and self._has_tensors(None)
-        return not computed and is_private([x._data], others=1)
+        return not computed and is_private([x._array], others=1)
 
 
 def _scatter_add(*inputs: Any, templates: tuple[Template, ...], shape: tuple[int, ...]) -> Any:

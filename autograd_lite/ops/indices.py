@@ -50,7 +50,7 @@ def split_index(index: Any, shape: tuple[int, ...]) -> tuple[Template, list[Any]
 def _positions(mask: Any) -> Any:
     """`mask.nonzero()`. Only the count is read, so `jit` need check no more than that."""
     if not isinstance(mask, Tensor) or not is_observed():
-        return (mask._data if isinstance(mask, Tensor) else mask).nonzero()
+        return (mask._array if isinstance(mask, Tensor) else mask).nonzero()
     flat = mask.ravel()
     count = int(flat.sum()._read("A boolean index, whose result has no fixed shape (np.where has)"))
     found = np.zeros_like(flat, np.intp, shape=count + 1)  # the last slot takes all the rest
@@ -108,7 +108,7 @@ def _with_computed_start(index: Any, shape: tuple[int, ...]) -> Any:
     (position,), entry = moving, entries[moving[0]]
     length = shape[position - len(entries) if ... in entries[:position] else position]
     start, stop = (np.clip(x + length * (x < 0), 0, length) for x in (entry.start, entry.stop))
-    count = max(int(stop._data - start._data), 0)
+    count = max(int(stop._array - start._array), 0)
     message = f"A slice at a computed start must keep its length of {count}, but is {{}} long."
     check(np.maximum(stop - start, 0) == count, message, stop - start)
     return (*entries[:position], start + np.arange(count), *entries[position + 1 :])

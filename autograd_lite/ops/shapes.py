@@ -69,9 +69,9 @@ concatenate = Primitive(
 def _layout(a: Any) -> Any:
     """An ndarray with the strides that NumPy's own `a` would have."""
     view = a._view
-    if view is None or np.may_share_memory(a._data, view.base._data):
-        return a._data
-    return follow(view.steps, view.base._data)
+    if view is None or np.may_share_memory(a._array, view.base._array):
+        return a._array
+    return follow(view.steps, view.base._array)
 
 
 @covers(np.reshape)

@@ -48,7 +48,7 @@ def place_in_base(view: View, index: Any) -> Place:
     base, aliases = view.base, aliases_of(view.base)
     if aliases.positions is None:
         # In the base's layout, so that each reshape among the steps is a view of these too.
-        aliases.positions = np.empty_like(base._data, np.intp)
+        aliases.positions = np.empty_like(base._array, np.intp)
         aliases.positions[...] = np.arange(base.size).reshape(base.shape)
     positions, coordinates = getitem(follow(view.steps, aliases.positions), index), []
     for length in reversed(base.shape):

@@ -99,9 +99,9 @@ def _write(base: Tensor, place: Place, values: Any) -> None:
     if not base.ndim and np.size(values) == 1:
         values = values.reshape(())
     expire_views(aliases)
-    with surrendering(base._data if place.may_overwrite(base) else None):
+    with surrendering(base._array if place.may_overwrite(base) else None):
         result = scatter_set(base, values, *arrays, template=place.template)
-    base._take(result._data, result._node)
+    base._take(result._array, result._node)
     aliases.written = True
 
 

@@ -53,7 +53,7 @@ class Witness:
         self._seen: tuple[Callable[[], Any], Any] | None = None
 
     def see(self, callback: Callback, points: list[Any], arrays: Sequence[Any]) -> None:
-        values = copies([x._data if isinstance(x, Tensor) else x for x in arrays])
+        values = copies([x._array if isinstance(x, Tensor) else x for x in arrays])
 
         def results() -> list[Any]:
             with switched(Mode(False, ())), np.errstate(all="ignore"):

@@ -35,15 +35,15 @@ class Batcher(Observer):
 
     def pair(self, sample: Tensor, twin: Tensor) -> None:
         # The array stands for the value, since it is what a graph saves for backward.
-        key = id(sample._data)
-        self.twins[key] = weakref.ref(sample._data, functools.partial(self.twins.pop, key)), twin
+        key = id(sample._array)
+        self.twins[key] = weakref.ref(sample._array, functools.partial(self.twins.pop, key)), twin
 
     def varies(self, value: Any) -> bool:
-        return isinstance(value, Tensor) and id(value._data) in self.twins
+        return isinstance(value, Tensor) and id(value._array) in self.twins
 
     def twin(self, sample: Tensor) -> Tensor:
-        twin = self.twins[id(sample._data)][1]
-        return twin if sample._node or not twin._node else wrap(twin._data)
+        twin = self.twins[id(sample._array)][1]
+        return twin if sample._node or not twin._node else wrap(twin._array)
 
     def operation(
         self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any], result: Any
@@ -55,9 +55,9 @@ class Batcher(Observer):
             return
         batch = [Batch(self.twin(arg)) if self.varies(arg) else arg for arg in args]
         # A sample that was overwritten is gone, so its twin can be overwritten too.
-        gone = primitive is scatter_set and np.may_share_memory(result._data, array_of(args[0]))
+        gone = primitive is scatter_set and np.may_share_memory(result._array, array_of(args[0]))
         gone = gone and type(batch[0]) is Batch
-        spare = gone and is_private([batch[0].values._data], 1) and batch[0].values._data
+        spare = gone and is_private([batch[0].values._array], 1) and batch[0].values._array
         with enable_grad(any(sample.requires_grad for sample in results)), surrendering(spare):
             rule = primitive.family.batch
             twins = rule and rule(primitive, batch, self.size, **params)
@@ -105,7 +105,7 @@ class Batcher(Observer):
     def _varies_as_it_stands(self, tensor: Tensor) -> bool:
         """A view that is out of date has no array, nor has a sample of an inner vmap."""
         try:
-            return id(object.__getattribute__(tensor, "_data")) in self.twins
+            return id(object.__getattribute__(tensor, "_array")) in self.twins
         except AttributeError:
             return False
 
@@ -178,7 +178,7 @@ def _in_general(
         if primitive.composite and not several:
             try:
                 with switched(Mode(False, ())):
-                    return run_batched(alone, marked(inputs), size)._data.astype(kinds[0][1])
+                    return run_batched(alone, marked(inputs), size)._array.astype(kinds[0][1])
             except Exception:  # it needs plain arrays; a real error will come again below
                 pass
         results = [np.empty((size, *shape), dtype) for shape, dtype in kinds]

@@ -133,5 +133,5 @@ class _Recomputing(Primitive):
         on_tensors = isinstance(first, Tensor)
         values = tape.values(step, on_tensors and first.requires_grad)
         if not on_tensors:
-            values = tree.map_leaves(lambda x: x._data if isinstance(x, Tensor) else x, values)
+            values = tree.map_leaves(lambda x: x._array if isinstance(x, Tensor) else x, values)
         return self._original.pull_back(g, values[0], values[1], wanted, tape._steps[step][2])

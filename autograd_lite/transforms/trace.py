@@ -143,7 +143,7 @@ def _variable(value: Any) -> Tensor:
 
 
 def array_of(value: Any) -> Any:
-    return value._data if isinstance(value, Tensor) else value
+    return value._array if isinstance(value, Tensor) else value
 
 
 def _pair(result: Any) -> Sequence[Any]:

@@ -178,7 +178,7 @@ def test_the_work_of_a_loop_of_writes_grows_with_its_length(loss):
         elements = 0
 
         def operation(self, primitive, args, params, result):
-            shares_memory = np.may_share_memory(result._data, getattr(args[0], "_data", args[0]))
+            shares_memory = np.may_share_memory(result._array, getattr(args[0], "_array", args[0]))
             self.elements += 1 if shares_memory else result.size
 
     def work(length):
@@ -305,6 +305,7 @@ MASKED = np.ma.masked_equal([1.0, -999, 3], -999)
         lambda m: np.subtract(MASKED, m),
         lambda m: MASKED.copy().__imul__(m),
         np.ma.exp,
+        np.ma.getdata,
         lambda m: np.stack([MASKED, m]),
         lambda m: m * [MASKED, MASKED],
         lambda m: ag.vmap(np.subtract)(m, MASKED),

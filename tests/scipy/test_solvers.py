@@ -198,7 +198,7 @@ def end_of(rate):
 @pytest.mark.parametrize("rate", SWITCHES.values(), ids=SWITCHES)
 @pytest.mark.parametrize("derive", [ag.grad, ag.hessian, lambda f: ag.jit(ag.grad(f), warn=False)])
 def test_a_jump_whose_time_moves_is_refused(rate, derive):
-    with pytest.raises(RuntimeError, match="jumps at t = 0.9"):
+    with pytest.raises(RuntimeError, match=r"jumps at t = 0\.9"):
         derive(end_of(rate))(0.8 if rate is SWITCHES["at a level"] else 0.9)
 
 

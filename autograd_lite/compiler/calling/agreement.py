@@ -21,7 +21,7 @@ def agree(expected: Any, rehearsed: Any) -> bool:
 def _agree_on_leaf(wanted: Any, got: Any) -> bool:
     if wanted is got or isinstance(wanted, Tensor) != isinstance(got, Tensor):
         return wanted is got
-    wanted, got = (x._data if isinstance(x, Tensor) else x for x in (wanted, got))
+    wanted, got = (x._array if isinstance(x, Tensor) else x for x in (wanted, got))
     if type(wanted) is type(got) is float:
         wanted, got = np.float64(wanted), np.float64(got)
     if not all(isinstance(x, np.ndarray | np.generic) for x in (wanted, got)):

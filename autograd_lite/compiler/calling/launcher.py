@@ -38,7 +38,7 @@ class Launcher:
         self._parameters = [f"a{position}" for position in signature.arrays]
         self._outputs, self._overwrites = effects.program.outputs, effects.overwrites
         self._inputs = [
-            f"g{effects.grads[x.grad_of]}._data"
+            f"g{effects.grads[x.grad_of]}._array"
             if x.grad_of in effects.grads
             else variables.array(x)
             for x in effects.inputs
@@ -111,7 +111,7 @@ class Launcher:
                 # Reuse the Tensor if only its owner and this variable hold it.
                 held = f"references({self._owners[output]}._grad) > {COUNT_OF_ONE_HOLDER + 1}"
                 fresh = (
-                    f"{grad}._data"
+                    f"{grad}._array"
                     if output in self._overwrites
                     else f"aligned_empty({shape}, {dtype})"
                 )
@@ -119,8 +119,8 @@ class Launcher:
             if output in self._overwrites:
                 continue
             if output in self._owners:
-                replaceable[len(arrays)] = f"{grad}._data"
-                arrays.append(f"{grad}._data")
+                replaceable[len(arrays)] = f"{grad}._array"
+                arrays.append(f"{grad}._array")
             else:
                 stacked.add(len(arrays))
                 arrays.append(f"o{output}")
@@ -153,5 +153,5 @@ class Launcher:
 
 def _stored(place: str, array: str) -> str:
     """An assignment. A Tensor takes its array by a method, which tells its views."""
-    tensor = place.removesuffix("._data")
+    tensor = place.removesuffix("._array")
     return f"{place} = {array}" if tensor == place else f"{tensor}._hold({array}, {tensor}._node)"

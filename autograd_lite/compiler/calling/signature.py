@@ -101,7 +101,7 @@ class Signature:
         for position in self.arrays:
             leaf, variable = self.leaves[position], f"a{position}"
             if isinstance(leaf, Tensor):
-                leaf, variable = leaf._data, f"{variable}._data"
+                leaf, variable = leaf._array, f"{variable}._array"
             if np.ndim(leaf) > 1:
                 same_strides = f"{variable}.strides == {leaf.strides}"
                 same_order = f"{variable}.flags.fnc is {leaf.flags.fnc}"
@@ -153,7 +153,7 @@ class Signature:
         self._count += 1
         if is_array(leaf):
             self.arrays.append(position)
-            array = f"{variable}._data" if isinstance(leaf, Tensor) else variable
+            array = f"{variable}._array" if isinstance(leaf, Tensor) else variable
             self.require(
                 f"type({variable}) is {name(type(leaf))} and {array}.shape == {leaf.shape} and "
                 f"({array}.dtype is {name(leaf.dtype)} or {array}.dtype == {name(leaf.dtype)})",

@@ -116,7 +116,7 @@ class Variables(dict[External, str]):
     def array(self, external: External) -> str:
         if external.transposed:
             return f"{self[external]}_T"
-        return self[external] if external.tensor._is_plain else f"{self[external]}._data"
+        return self[external] if external.tensor._is_plain else f"{self[external]}._array"
 
 
 def _keeps_kind(tensor: Tensor, kind: str, path: str) -> Guard:

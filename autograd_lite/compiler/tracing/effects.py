@@ -91,7 +91,7 @@ class Effects:
         recorder = self._recorder
         tensors = [x for x in leaves if isinstance(x, Tensor)]
         tensors += [x.tensor for x in self.writes if x.set_by_user and x.tensor.size <= _SMALL]
-        ends = {recorder.value_of(tensor): tensor._data for tensor in tensors}
+        ends = {recorder.value_of(tensor): tensor._array for tensor in tensors}
         finite = {x for x, array in ends.items() if array.dtype.kind == "f" and is_finite(array)}
         # Only of what is computed anyway: vmap's run of one sample, for one, is dropped later.
         live = set(Program([], recorder.operations, []).needed_for(self._outputs).operations)
@@ -121,7 +121,7 @@ class Effects:
             )
         if node_kind(tensor._node) != node_kind(external.node):
             self.flags[external] = tensor.requires_grad
-        if tensor._data is not external.data:
+        if tensor._array is not external.data:
             if owner and owner.tensor._grad not in {None, tensor}:
                 raise Refusal("it updates a .grad in place and then replaces it")
             self.writes[external] = self._output(tensor)
@@ -158,7 +158,7 @@ class Effects:
 
     def _in_its_layout(self, kind: Any, tensor: Tensor) -> Result:
         """Outputs are in C's order. The caller's `ravel` is a view only if it was one in NumPy."""
-        array, output = tensor._data, self._output(tensor)
+        array, output = tensor._array, self._output(tensor)
         order = tuple(sorted(range(array.ndim), key=lambda axis: -array.strides[axis]))
         if array.flags.c_contiguous or not array.transpose(order).flags.c_contiguous:
             return Result(kind, output, tensor._is_scalar)

@@ -112,7 +112,7 @@ class Recorder(LoopObserver):
 
     def value_of(self, operand: Any) -> Value:
         if isinstance(operand, Tensor):
-            return self._known(operand._data) or self.external(operand).value
+            return self._known(operand._array) or self.external(operand).value
         if isinstance(operand, (np.ndarray, np.generic)):
             return self._known(operand) or self._constant_array(np.asarray(operand))
         key = frozen(operand)
@@ -125,7 +125,7 @@ class Recorder(LoopObserver):
             if tensor._node is not None:
                 self._node_times[value] = tensor._node.time
             self.externals[id(tensor)] = External(
-                tensor, tensor._data, tensor._node, tensor._grad, value
+                tensor, tensor._array, tensor._node, tensor._grad, value
             )
         return self.externals[id(tensor)]
 
@@ -138,7 +138,7 @@ class Recorder(LoopObserver):
         self._name(external.data, given)
 
     def is_external(self, tensor: Tensor) -> bool:
-        return id(tensor) in self.externals or self._known(tensor._data) is None
+        return id(tensor) in self.externals or self._known(tensor._array) is None
 
     def _known(self, array: Any) -> Value | None:
         found = self._arrays.get(id(array))
@@ -172,7 +172,7 @@ class Recorder(LoopObserver):
             results, made = result, several(primitive, operands, params, result)
             node = next((y._node.parents[0] for y in results if y._node), None)
             for y, picked in zip(results, made[1:], strict=True):
-                self._name(y._data, picked)
+                self._name(y._array, picked)
                 if y._node is not None:
                     self._node_times[picked], picked.flows = y._node.time, (True,)
         else:
@@ -180,7 +180,7 @@ class Recorder(LoopObserver):
             made = [Value(result.shape, result.dtype, primitive, operands, params)]
             if primitive.composite:
                 made[0].expansion = self._look_inside(made[0], args)
-            self._name(result._data, made[0])
+            self._name(result._array, made[0])
         self.operations += made
         if len(self.operations) > MOST_OPERATIONS:
             self.refuse(too_many_operations())
@@ -191,7 +191,7 @@ class Recorder(LoopObserver):
                 self._note_settings()
             if self._ignoring:
                 self.silent.update(made)
-            elif primitive.forward in FALLIBLE and is_finite(result._data):
+            elif primitive.forward in FALLIBLE and is_finite(result._array):
                 self.fallible.add(value)
 
         if node is not None:
@@ -218,7 +218,7 @@ class Recorder(LoopObserver):
         """A Float has made `result` a float64, which the Python float would not have."""
         with observing(self):
             again = primitive(*args, **params)
-        result._hold(again._data, again._node)
+        result._hold(again._array, again._node)
         if again._is_plain:
             make_plain(result)
 
@@ -234,7 +234,7 @@ class Recorder(LoopObserver):
         assert value.primitive is not None
         inputs = []
         for arg, operand in zip(args, value.args, strict=True):
-            array = arg._data if isinstance(arg, Tensor) else arg
+            array = arg._array if isinstance(arg, Tensor) else arg
             if isinstance(array, np.ndarray):
                 arg = make_plain(wrap(self._name(array.view(), operand)))
             inputs.append(arg)
@@ -269,7 +269,7 @@ class Recorder(LoopObserver):
         return capture(stepper, self.watch_state, mark)
 
     def created(self, tensor: Tensor) -> None:
-        self._name(tensor._data, self._constant_array(tensor._data))
+        self._name(tensor._array, self._constant_array(tensor._array))
 
     def pulled_back(self, node: Node, shares: Sequence[Any]) -> None:
         self.end_of_backward = len(self.operations)
@@ -286,7 +286,7 @@ class Recorder(LoopObserver):
         discrete = kind == "b" or (kind in "iu" and tensor.size == 1)
         if self._inside_composite or not (discrete or (is_setting and not tensor.requires_grad)):
             self.refuse(f"{how} takes values out of the recording ({calling_line()})")
-        then = self._constant_array(tensor._data)
+        then = self._constant_array(tensor._array)
         unchanged = Value(value.shape, np.dtype(bool), _EQUAL, (value, then))
         self.operations += [unchanged, required(unchanged)]
         self.reads.append(place)
@@ -319,5 +319,5 @@ class Recorder(LoopObserver):
             self.refuse(f"it goes on after an error in {primitive.name} ({calling_line()})")
 
     def plain(self, tensor: Tensor) -> Tensor:
-        array = self._name(tensor._data.copy("K"), self.value_of(tensor))
+        array = self._name(tensor._array.copy("K"), self.value_of(tensor))
         return make_plain(wrap(array, None, not array.ndim))

@@ -80,7 +80,7 @@ class StandIn(Tensor):
         return type(self) if Hooks.should_defer() else type(real(self))
 
     def _stands_for(self) -> Any:
-        return self._data[()] if self._is_scalar else self._data
+        return self._array[()] if self._is_scalar else self._array
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         if Hooks.should_defer():
@@ -89,7 +89,7 @@ class StandIn(Tensor):
         return np.array(self._export(how, ""), dtype, copy=copy)
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("_data", "_node"):
+        if name in ("_array", "_node"):
             derive_again(self)
             return object.__getattribute__(self, name)
         if name.startswith("_") or not hasattr(type(real(self)), name):

@@ -21,7 +21,7 @@ class Float(StandIn):
     _is_weak = True
 
     def _stands_for(self) -> float:
-        return float(self._data)
+        return float(self._array)
 
     def _update(self, ufunc: np.ufunc, other: Any) -> Any:
         return NotImplemented  # so Python computes `w = w + other`

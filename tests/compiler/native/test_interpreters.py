@@ -24,9 +24,9 @@ def test_state_is_overwritten_only_if_counts_show_that_nobody_holds_it(reliable,
     step = ag.jit(lambda: total.assign(total + 1) is None, strict=True)
     for _ in range(4):
         step()
-    before = total._data.ctypes.data
+    before = total._array.ctypes.data
     step()
-    assert (total._data.ctypes.data == before) == reliable
+    assert (total._array.ctypes.data == before) == reliable
     held = total.detach()
     step()
     assert (held[0].item(), total[0].item()) == (5, 6)

@@ -70,7 +70,7 @@ def record_body(
         recorder = Recorder(watch_state)
         for tensor in flowing_state:
             recorder.before.add(tensor)
-            tensor._hold(tensor._data, Node())
+            tensor._hold(tensor._array, Node())
         try:
             with switched(Mode(is_grad_enabled(), (recorder,))), recorder.muting_warnings():
                 body, carry = _one_step(stepper, recorder, inputs, given)
