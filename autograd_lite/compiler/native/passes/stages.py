@@ -92,7 +92,8 @@ def divided(stage: Stage, target: Target, threads: int) -> list[Stage]:
     threads = max(1, min(threads, int(work / _CYCLES_PER_THREAD), most))
 
     # A short last slice needs code of its own, so prefer a number of rounds that comes out even.
-    ideal = max(fewest, shortest, _SLICE_BYTES / max(1, sum(row_bytes.values())))
+    room = _SLICE_BYTES * (3 if target.vector_bytes == 64 else 1)  # with AVX-512 it has 1 MiB
+    ideal = max(fewest, shortest, room / max(1, sum(row_bytes.values())))
     rounds = max(1, round(stage.rows / threads / ideal))
     near = range(math.ceil(rounds / 1.5), 2 * rounds + 1)
     even = [count for count in near if stage.rows % (count * threads) == 0]
