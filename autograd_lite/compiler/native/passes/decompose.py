@@ -30,6 +30,7 @@ from .layouts import Layouts, indexed_axes
 from .lowering import Lowering
 from .nesting import lower_calls, lower_loop
 from .routines import LOWERINGS, lower_slogdet
+from .stencils import as_stencil, large_boxes
 
 
 def decompose(program: Program) -> tuple[Program, list[Any]]:
@@ -149,6 +150,8 @@ class _Decomposer(Lowering):
             self.check(self.apply(np.logical_and, above, below))
         values = [self.cast(arg, value.dtype) for arg in value.args[:count]]
         value = replace(value, args=(*values, *arrays))
+        if value.primitive is scatter_add and count > 1 and (boxes := large_boxes(value)):
+            return as_stencil(self, value, boxes)
         picked = one_in_each_row(self, value)
         return self._scatter_as_choice(value, *picked) if picked else self.add(value)
 

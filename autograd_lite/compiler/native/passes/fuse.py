@@ -42,6 +42,7 @@ from .kernels import (
 from .layouts import Indices, Layout, Layouts, indexed
 from .lowering import require
 from .routines import routine
+from .stencils import border, large_boxes
 
 _LARGEST_GROUP = 96  # operations; more would spill registers and be slow to compile
 _REDUCTIONS = {**REDUCTIONS, require: "logical_and"}
@@ -260,9 +261,15 @@ class _Fuser:
         else:
             assert kind is scatter_add
             templates, adds = value.params["templates"], not _covers_once(value)
-            if adds:
+            blanks = [result] * adds
+            if len(templates) == 1 and (boxes := large_boxes(value)):
+                adds, blanks = (
+                    False,
+                    [indexed(result, x, [])[0] for x in border(boxes[0], value.shape)],
+                )
+            for blank in blanks:
                 zero = Step("number", (0,), value.dtype)
-                yield Nest(value.shape, [], [self._access(result, value.shape)], [zero], [Store(0)])
+                yield Nest(blank.shape, [], [self._access(blank, blank.shape)], [zero], [Store(0)])
             arrays = iter(args[len(templates) :])
             for part, template in zip(args, templates, strict=False):
                 own = list(itertools.islice(arrays, template.count(ARRAY)))

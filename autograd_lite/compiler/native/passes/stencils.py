@@ -1,0 +1,71 @@
+"""Part of `decompose`: turns the gradient of a stencil into a stencil.
+
+Adding each of several overlapping boxes onto zeros takes a pass over memory for each. With a
+border of zeros round each box, the sum is one map of shifted views, which also fuses onwards.
+"""
+
+import functools
+from collections import defaultdict
+
+import numpy as np
+
+from ....ops.indexing import scatter_add
+from ....ops.indices import Template
+from ...program.operations import Value
+from .lowering import Lowering
+
+_FEWEST_ELEMENTS = 4096  # fewer stay in the nearest cache, where passes are cheap
+
+Box = list[range]
+
+
+def large_boxes(value: Value) -> list[Box] | None:
+    """Where a scatter_add puts its parts, if each is a box that covers most of a large result."""
+    if value.size < _FEWEST_ELEMENTS:
+        return None
+    boxes = [_box(template, value.shape) for template in value.params["templates"]]
+    for box, part in zip(boxes, value.args, strict=False):
+        if tuple(map(len, box)) != part.shape or 4 * part.size < 3 * value.size:
+            return None
+    return boxes
+
+
+def _box(template: Template, shape: tuple[int, ...]) -> Box:
+    """Empty, unless the template has only slices that go one by one."""
+    entries = list(template) if ... in template else [*template, ...]
+    at = entries.index(...)
+    entries[at : at + 1] = [slice(None)] * (len(shape) - len(entries) + 1)
+    if not all(isinstance(entry, slice) and entry.step in (None, 1) for entry in entries):
+        return []
+    return [range(length)[entry] for length, entry in zip(shape, entries, strict=True)]
+
+
+def border(box: Box, shape: tuple[int, ...]) -> list[Template]:
+    """Slabs that together cover all that lies outside the box."""
+    return [
+        (*[slice(None)] * axis, side)
+        for axis, span in enumerate(box)
+        for side in (slice(0, span.start), slice(span.stop, shape[axis]))
+    ]
+
+
+def as_stencil(build: Lowering, value: Value, boxes: list[Box]) -> Value:
+    corners: defaultdict[Value, list[list[int]]] = defaultdict(list)
+    for part, box in zip(value.args, boxes, strict=True):
+        corners[part].append([span.start for span in box])
+    terms = []
+    for part, starts in corners.items():
+        before = np.max(starts, axis=0)
+        shape = tuple((np.add(value.shape, before) - np.min(starts, axis=0)).tolist())
+        place = _slices(before.tolist(), part.shape)
+        padded = build.make(
+            scatter_add, [part], shape, value.dtype, templates=(place,), shape=shape
+        )
+        terms += [
+            build.subscript(padded, _slices((before - x).tolist(), value.shape)) for x in starts
+        ]
+    return functools.reduce(functools.partial(build.apply, np.add), terms)
+
+
+def _slices(corner: list[int], shape: tuple[int, ...]) -> Template:
+    return tuple([slice(start, start + n) for start, n in zip(corner, shape, strict=True)])
