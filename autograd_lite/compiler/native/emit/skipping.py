@@ -14,19 +14,17 @@ from .builder import BOOL, INDEX, Pointer, Variable, Vector
 from .packing import pack, prefetch, transposed
 from .tiles import Block
 
-_SAMPLES = 128
-
 
 def likely_cost(a: Pointer, tiling: Skipping) -> Vector:
     """In cycles, from a sample. A wrong answer costs only time, since the result is the same."""
     code = a.address.code
-    count = Variable(code.index(0))
-    with code.loop(_SAMPLES) as sample:
-        row = sample * tiling.rows / _SAMPLES
+    count, samples = Variable(code.index(0)), int(min(max(tiling.all_terms / 500, 32), 512))
+    with code.loop(samples) as sample:
+        row = sample * tiling.rows / samples
         step = (sample * 40503 & 0xFFFF) * tiling.depth >> 16  # by the golden ratio, so evenly
         element = (a + row * tiling.a.across + step * tiling.a.down).load()
         count.set(count.get() + element.not_equal(0).astype(INDEX))
-    return count.get() * int(tiling.all_terms / _SAMPLES) + int(tiling.fixed)
+    return count.get() * int(tiling.all_terms / samples) + int(tiling.fixed)
 
 
 class SkippingBlock(Block):

@@ -35,9 +35,10 @@ def _box(template: Template, shape: tuple[int, ...]) -> Box:
     entries = list(template) if ... in template else [*template, ...]
     at = entries.index(...)
     entries[at : at + 1] = [slice(None)] * (len(shape) - len(entries) + 1)
-    if not all(isinstance(entry, slice) and entry.step in (None, 1) for entry in entries):
+    slices = [entry for entry in entries if isinstance(entry, slice) and entry.step in (None, 1)]
+    if len(slices) < len(entries):
         return []
-    return [range(length)[entry] for length, entry in zip(shape, entries, strict=True)]
+    return [range(length)[entry] for length, entry in zip(shape, slices, strict=True)]
 
 
 def border(box: Box, shape: tuple[int, ...]) -> list[Template]:
