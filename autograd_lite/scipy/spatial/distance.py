@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from scipy.spatial import distance as _scipy
 
-from ...core import Primitive, as_operand
+from ...core import Primitive, Selected, as_operand
 from ...namespaces import fall_through
-from ...ops.elementwise import detach
+from ...ops.elementwise import detach, fused
 from ...ops.families import COMPOSED
 from ...ops.indexing import take
 from ...ops.values import check
@@ -56,11 +56,18 @@ _squares = Primitive(
 )
 
 
+def _root_rule(g: Any, y: Any, total: Any) -> Selected:
+    return Selected(g / np.where(y == 0, np.inf, 2.0 * y), y != 0)
+
+
+_safe_root = fused("safe_root", np.sqrt, _root_rule)
+
+
 @np.errstate(invalid="ignore")
 def _root(total: Any, p: Any = 2) -> Any:
-    return np.where(
-        total == 0, 0.0, np.sqrt(total) if type(p) is int and p == 2 else total ** (1 / p)
-    )
+    if type(p) is int and p == 2:
+        return _safe_root(total)
+    return np.where(total == 0, 0.0, total ** (1 / p))
 
 
 def _unit_rows(x: Any, w: Any, centred: bool) -> Any:

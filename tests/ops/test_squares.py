@@ -1,0 +1,53 @@
+"""The square of a length is smooth at 0, where the length itself has a kink."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import autograd_lite as ag
+from autograd_lite.scipy.spatial import distance
+
+
+def in_a_loop(x):
+    outside = abs(x)
+    return ag.scan(lambda total, k: (total + k * outside**2 + abs(x) ** 2, None), x, np.ones(2))[0]
+
+
+CASES = {  # each with the multiple of the identity that is its Hessian
+    "real": (lambda x: abs(x) ** 2, 2),
+    "square": (lambda x: np.square(np.fabs(x)), 2),
+    "spectrum": (lambda x: abs(np.fft.fft(x + 1)) ** 2.0, 8),
+    "norm": (lambda x: np.linalg.norm(x) ** 2, 2),
+    "complex norm": (lambda x: np.linalg.norm(x * (1 + 1j)) ** 2, 4),
+    "kept axes": (lambda x: np.linalg.norm(x.reshape(2, 2), axis=1, keepdims=True) ** 2, 2),
+    "hypot": (lambda x: np.hypot(x[:2], x[2:]) ** 2, 2),
+    "scaled": (lambda x: np.exp(-((3 * abs(x) / 2) ** 2)), -4.5),
+    "indexed": (lambda x: abs(x)[[3, 2, 1, 0]] ** 2, 2),
+    "distance": (lambda x: distance.cdist(x[None], np.zeros((1, 4))) ** 2, 2),
+    "loop": (in_a_loop, 8),
+}
+WAYS = {
+    "eager": lambda f: f,
+    "jit": lambda f: ag.jit(f, strict=True),
+    "vmap": lambda f: lambda x: ag.vmap(f)(np.stack([x + 1, x]))[1],
+}
+
+
+@pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
+@pytest.mark.parametrize(("function", "multiple"), CASES.values(), ids=CASES)
+def test_the_hessian_at_zero(function, multiple, way):
+    hessian = way(ag.hessian(lambda x: function(x).sum()))
+    for _ in range(3):
+        assert_allclose(hessian(np.zeros(4)), multiple * np.eye(4), atol=1e-14)
+
+
+@pytest.mark.parametrize("function", [case[0] for case in CASES.values()], ids=CASES)
+def test_values_and_gradients_beside_a_zero(function):
+    ag.gradcheck(lambda x: function(x).sum(), np.array([0.0, 0.3, 0.0, -1.2]))
+
+
+def test_a_scalar_stays_one_and_keeps_its_dtype():
+    square = abs(ag.tensor(np.float32(0), requires_grad=True)) ** 2
+    alias = square
+    square += 1
+    assert (alias.item(), square.dtype) == (0, np.float32)
