@@ -1,7 +1,7 @@
 """Where a model's random numbers come from: `ag.random`, and any generators that it holds."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,13 @@ from .members import walk
 from .module import Module
 
 
-def generators(model: Module) -> dict[str, Any]:
+def is_generator(item: Any) -> bool:
     kinds = np.random.Generator, np.random.RandomState, random.Random
-    found = [(name, item) for name, item in walk(model) if isinstance(item, kinds)]
-    return {name: item for name, item in found if not isinstance(item, random.SystemRandom)}
+    return isinstance(item, kinds) and not isinstance(item, random.SystemRandom)
+
+
+def generators(model: Module) -> dict[str, Any]:
+    return {name: item for name, item in walk(model) if is_generator(item)}
 
 
 def get_state(generator: Any) -> Any:
@@ -33,9 +36,9 @@ def set_state(generator: Any, state: Any) -> None:
         generator.set_state(state)
 
 
-def marked_draws(own: dict[str, Any]) -> Callable[[], None]:
+def marked_draws(own: Iterable[Any]) -> Callable[[], None]:
     """A function that takes `ag.random` and the `own` generators back to where they are now."""
-    states = [(generator, get_state(generator)) for generator in (ag.random, *own.values())]
+    states = [(generator, get_state(generator)) for generator in (ag.random, *own)]
 
     def go_back() -> None:
         for generator, state in states:

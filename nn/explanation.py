@@ -131,7 +131,7 @@ def explain(model: Module, loss: Loss, x: Any, y: Any) -> Explanation:
     # The parameters stay the model's own, since the loss may name them for a penalty.
     trained = set(map(id, model.parameters()))
     state = {id(t): ag.tensor(t) for _, t in model.named_tensors() if id(t) not in trained}
-    before, undo_draws = ag.Snapshot(model.parameters()), marked_draws(generators(model))
+    before, undo_draws = ag.Snapshot(model.parameters()), marked_draws(generators(model).values())
     try:
         model.zero_grad()
         with ag.enable_grad():

@@ -3,6 +3,7 @@
 import copy
 import dis
 import functools
+import itertools
 from collections import deque
 from collections.abc import Iterable, Mapping
 from types import CellType, CodeType, FunctionType, MethodType, SimpleNamespace
@@ -36,12 +37,19 @@ def items(value: Any) -> Iterable[tuple[Any, Any]]:
     return enumerate(value) if isinstance(value, _SEQUENCES) else ()
 
 
+def is_ours(value: Any) -> bool:
+    """Whether this function, or this object's class, is code of nn or of the engine."""
+    code = value if isinstance(value, FunctionType) else type(value)
+    home = code.__globals__.get("__name__") if code is value else code.__module__
+    return str(home).partition(".")[0] in ("nn", "autograd_lite")
+
+
 def is_record(value: Any) -> bool:
     known = isinstance(value, SimpleNamespace) or hasattr(type(value), "__dataclass_fields__")
     return known and hasattr(value, "__dict__")
 
 
-def _indirect_items(value: Any) -> list[tuple[Any, Any]]:
+def indirect_items(value: Any) -> list[tuple[Any, Any]]:
     """What a wrapper or a record holds. What is wrapped has no key: it takes the wrapper's name."""
     if isinstance(value, _DIRECT):
         return []
@@ -63,7 +71,7 @@ def walk(root: Holder) -> list[tuple[str, Any]]:
     direct: dict[int, tuple[str, Any]] = {}
     _walk(root, "", direct, None)
     found = direct
-    if any(not isinstance(item, _DIRECT) and _indirect_items(item) for _, item in direct.values()):
+    if any(not isinstance(item, _DIRECT) and indirect_items(item) for _, item in direct.values()):
         _walk(root, "", found := {}, direct)
     return list(found.values())
 
@@ -74,7 +82,7 @@ def _walk(
     found[id(value)] = name, value
     if isinstance(value, ag.Tensor):
         return
-    indirect = [] if direct is None else _indirect_items(value)
+    indirect = [] if direct is None else indirect_items(value)
     inside = inside or bool(indirect)
     for key, item in indirect or items(value):
         if type(item) in _ATOMS or id(item) in found or (inside and id(item) in direct):
@@ -130,7 +138,7 @@ def _rebuilt(value: Any, known: Replacements) -> Any:
     if isinstance(value, _JITTED):  # its programs are for the objects that are being replaced
         function = replaced(_uncompiled(value), known)
         return value if function is _uncompiled(value) else function
-    if _indirect_items(value) and (changed := _changed(vars(value).items(), known)):
+    if indirect_items(value) and (changed := _changed(vars(value).items(), known)):
         value = copy.copy(value)
         vars(value).update(changed)
     return value
@@ -148,11 +156,9 @@ def bound(function: Any, owner: Any, known: Replacements) -> MethodType:
 def _rebuilt_function(function: FunctionType, known: Replacements) -> FunctionType:
     """A lambda, or what `ag.checkpoint` returns, reaches a layer through its variables."""
     scope, cells = function.__globals__, list(function.__closure__ or ())
-    named = [(name, scope[name]) for name in _global_names(function) if name in scope]
+    named, filled, fields = variables(function)
     # Any other global may be big, or lead into a library.
     near = [(k, v) for k, v in named if id(v) in known or getattr(v, "__globals__", 0) is scope]
-    filled = [(i, cell.cell_contents) for i, cell in enumerate(cells) if cell != CellType()]
-    fields = [("__defaults__", function.__defaults__), ("__kwdefaults__", function.__kwdefaults__)]
     outer, inner, defaults = (_changed(pairs, known) for pairs in (near, filled, fields))
     if not (outer or inner or defaults):
         return function
@@ -164,13 +170,19 @@ def _rebuilt_function(function: FunctionType, known: Replacements) -> FunctionTy
     return result
 
 
-def _global_names(function: FunctionType) -> Iterable[str]:
-    ours = str(function.__globals__.get("__name__")).partition(".")[0] in ("nn", "autograd_lite")
-    return () if ours else _names_loaded(function.__code__)
+def variables(function: FunctionType) -> list[list[tuple[Any, Any]]]:
+    """The globals that a function names, its closure's values, and its defaults, with keys."""
+    scope, cells = function.__globals__, function.__closure__ or ()
+    names = () if is_ours(function) else _names_loaded(function.__code__)
+    return [
+        [(name, scope[name]) for name in names if name in scope],
+        [(i, cell.cell_contents) for i, cell in enumerate(cells) if cell != CellType()],
+        [("__defaults__", function.__defaults__), ("__kwdefaults__", function.__kwdefaults__)],
+    ]
 
 
 @functools.lru_cache(maxsize=1024)
-def _names_loaded(code: CodeType) -> frozenset[str]:
-    names = {op.argval for op in dis.get_instructions(code) if op.opname == "LOAD_GLOBAL"}
+def _names_loaded(code: CodeType) -> tuple[str, ...]:
+    names = [op.argval for op in dis.get_instructions(code) if op.opname == "LOAD_GLOBAL"]
     nested = [_names_loaded(inner) for inner in code.co_consts if isinstance(inner, CodeType)]
-    return frozenset(names.union(*nested))
+    return tuple(dict.fromkeys(itertools.chain(names, *nested)))

@@ -49,6 +49,7 @@ class Module(Holder):
     """
 
     _training = True
+    _columns: Mapping[str, tuple[str, ...]] = {}  # of each DataFrame that `fit` was given
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -218,17 +219,17 @@ def _is_stored(item: Any) -> bool:
     return type(item) is np.ndarray and item.dtype.kind in "fiub" and item.itemsize <= 8
 
 
-def _children(value: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def children(value: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, item in items(value):
         if isinstance(item, Module) or (callable(item) and str(key).isdigit()):
             yield f"{prefix}{key}", item
         else:
-            yield from _children(item, f"{prefix}{key}.")
+            yield from children(item, f"{prefix}{key}.")
 
 
 def _outline(module: Module, outer: dict[int, Module]) -> str:
     lines = ""
-    for name, child in _children(module):
+    for name, child in children(module):
         if isinstance(child, Module) and id(child) not in outer:
             lines += f"{name}: {_outline(child, {**outer, id(child): child})}\n"
         else:

@@ -11,7 +11,6 @@ import autograd_lite as ag
 from .data import Source, SparseSource
 from .module import Module
 from .sparse import is_sparse
-from .state import as_array
 
 
 class Samples:
@@ -20,13 +19,27 @@ class Samples:
     def __init__(self, data: Any, name: str, float_dtype: Any) -> None:
         self.name = name
         self.tree = _as_sources(data, name, float_dtype)
-        self.sources: list[Source] = [x for x in ag.tree.flatten(self.tree)[0] if x is not None]
+        self.sources: list[Source] = arrays_in(self.tree)
         if not self.sources:
             raise TypeError(f"{name} must have one row per sample, but holds no array.")
         self.length = common_length(self.sources)
 
     def read(self, rows: Any) -> Any:
         return map_arrays(lambda source: source.read(rows), self.tree)
+
+    def columns(self) -> dict[str, tuple[str, ...]]:
+        """The labels of each part that has some, by its place in the data."""
+        labelled = [source for source in self.sources if source.labels is not None]
+        return {x.name.removeprefix(self.name): tuple(map(str, x.labels)) for x in labelled}
+
+    def require_columns(self, fitted: Mapping[str, tuple[str, ...]]) -> None:
+        for place, ours in self.columns().items():
+            theirs = fitted.get(place, ours)
+            if theirs != ours and not set(theirs).isdisjoint(ours):  # or all were renamed
+                raise ValueError(
+                    f"{self.name}{place} has the columns {list(ours)}, but the model was trained "
+                    f"on {list(theirs)}. Select the same columns, in the same order."
+                )
 
 
 def common_length(sources: list[Source]) -> int:
@@ -45,7 +58,8 @@ def has_parts(data: Any) -> bool:
     """Whether this is a container of arrays. A tuple of numbers, however nested, is an array."""
     if isinstance(data, tuple) and not hasattr(data, "_fields"):
         return any(has_parts(x) if isinstance(x, tuple) else not np.isscalar(x) for x in data)
-    return isinstance(data, tuple | Mapping) or ag.tree.is_record(type(data))
+    record = isinstance(data, tuple | Mapping) or ag.tree.is_record(type(data))
+    return record and not hasattr(data, "tocsr")  # a dok_matrix is a dict
 
 
 def _as_sources(data: Any, name: str, float_dtype: Any) -> Any:
@@ -67,11 +81,16 @@ def map_arrays(function: Callable[[Any], Any], tree: Any) -> Any:
     return ag.tree.map_leaves(lambda leaf: None if leaf is None else function(leaf), tree)
 
 
+def arrays_in(tree: Any) -> list[Any]:
+    return [leaf for leaf in ag.tree.flatten(tree)[0] if leaf is not None]
+
+
 def joined(batches: list[Any]) -> Any:
     """Trees of one structure as one tree, with each one's rows after those of the one before."""
-    columns = zip(*[ag.tree.flatten(batch)[0] for batch in batches], strict=True)
-    arrays = [None if x[0] is None else np.concatenate([*map(as_array, x)]) for x in columns]
-    return ag.tree.unflatten(ag.tree.flatten(batches[0])[1], arrays)
+    if len(batches) == 1:
+        return batches[0]
+    columns = zip(*map(arrays_in, batches), strict=True)
+    return map_arrays(lambda _: np.concatenate([*map(np.atleast_1d, next(columns))]), batches[0])
 
 
 class Arguments(NamedTuple):

@@ -10,8 +10,8 @@ import autograd_lite as ag
 from .. import init, layers
 from ..layers import MLP, Concatenate, Sequential
 from ..members import walk
-from ..module import Module
-from ..state import State
+from ..module import Module, children
+from ..state import Problems, State
 
 Node = dict[str, Any]
 Supply = Callable[[str, type[ag.Tensor]], ag.Tensor]  # the tensor of a key, and of this class
@@ -22,6 +22,7 @@ _OUR_FUNCTIONS = "relu sigmoid softplus erf softmax log_softmax"
 _FUNCTIONS = {f"ag.{name}": getattr(ag, name) for name in _OUR_FUNCTIONS.split()} | {
     f"np.{f.__name__}": f for f in vars(np).values() if isinstance(f, np.ufunc) and f.nin == 1
 }
+_TRAINING_ONLY = ("dropout", "momentum", "padding_idx")
 
 
 class _Foreign(Exception):
@@ -66,6 +67,39 @@ def _described(part: Any, keys: dict[int, str], numbers: dict[int, int]) -> Node
         raise _Foreign(f"the {what} {getattr(part, '__qualname__', name)}")
     numbers[id(part)] = len(numbers)
     return node
+
+
+def layers_of(model: Module) -> dict[str, str | None]:
+    """Each layer as far as it decides a prediction, or None for one of the user's own."""
+    parts: dict[str, Any] = {"": model}
+    for prefix, module in model.named_modules():
+        parts |= children(module, f"{prefix}." if prefix else "")
+    return {name: _label(part) for name, part in parts.items()}
+
+
+def _label(part: Any) -> str | None:
+    """`np.tanh` and `nn.Tanh()` are the same layer."""
+    name = next((k for k, function in _FUNCTIONS.items() if part is function), "")[3:]
+    if name:
+        return name
+    kind = next((kind for kind in type(part).__mro__ if kind in _LAYERS.values()), None)
+    if kind is None:
+        return None
+    if kind in (layers.Dropout, layers.Identity):
+        return "identity"
+    settings = [f"{k}={v!r}" for k, v in part._layer_arguments().items() if k not in _TRAINING_ONLY]
+    return kind.__name__.lower() + (f"({', '.join(settings)})" if settings else "")
+
+
+def differences(model: Module, saved: dict[str, str | None]) -> Problems:
+    """In a chain, a layer that only one side has counts too."""
+    present, problems = layers_of(model), {}
+    for name in saved | present:
+        absent = "identity" if name.rpartition(".")[2].isdigit() else None
+        now, then = present.get(name, absent), saved.get(name, absent)
+        if now and then and now != then:
+            problems[name or "the model"] = f"is {now}, but was saved as {then}"
+    return problems
 
 
 def build(nodes: dict[str, Node], arrays: State) -> dict[str, Module]:

@@ -18,6 +18,7 @@ Record = dict[str, Any]  # all that the file says of one model or optimizer, bes
 Part = TypeVar("Part")
 
 CONTENTS, GENERATOR = "autograd_lite_contents", "random/state"
+EXTRAS = "extras/"  # the prefix of the arrays that a subclass of an optimizer has as attributes
 
 
 def by_name(path: object, given: Any, kind: type[Part], unnamed: bool = False) -> dict[str, Part]:
@@ -69,12 +70,7 @@ def holders(model: Module) -> dict[str, Any]:
     """The modules, and the dicts and records in them that are not saved whole, as plain data."""
     found: dict[str, Any] = {}
     for name, item in walk(model):
-        mixed = type(item) is dict and not values.attributes_of({"whole": item})
+        mixed = isinstance(item, dict) and not values.attributes_of({"whole": item})
         if isinstance(item, Module) or is_record(item) or mixed:
             found[name] = item
     return found
-
-
-def fingerprints(model: Module) -> dict[str, int]:
-    found = {name: values.fingerprint(item) for name, item in walk(model)}
-    return {name: number for name, number in found.items() if number is not None}

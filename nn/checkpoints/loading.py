@@ -4,7 +4,6 @@ import contextlib
 import copy
 import functools
 import json
-import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Literal, overload
@@ -19,19 +18,26 @@ from ..state import MISSING, Problems, Skipped, State, mismatches, refuse
 from . import architecture, files, values
 from .layout import (
     CONTENTS,
+    EXTRAS,
     GENERATOR,
     Models,
     Optimizers,
     PathLike,
     Record,
     by_name,
-    fingerprints,
     holders,
     keys_of,
     model_prefix,
     optimizer_prefix,
     outside_of,
     prefixed,
+)
+from .remainder import Remainder
+
+_UNFIT = "was saved as data of another kind. Start it from a value of the saved one's class"
+_UNSAVED = (
+    "had other values in the saved one, and a checkpoint cannot hold them. Build it with the "
+    "same ones, or keep them in attributes of the module, as arrays and numbers"
 )
 
 
@@ -151,31 +157,43 @@ class _Plan:
         if name not in records:
             self.problems[f"the model {name}".strip()] = _not_among(records, "model")
             return
-        record, modules = records[name], dict(model.named_modules())
-        state = self._under(model_prefix(name))
+        prefix = model_prefix(name)
+        problems = self._add(model, self._under(prefix), records[name], resuming)
+        self.problems |= prefixed(prefix, problems)
+
+    def _add(self, model: Module, state: State, record: Record, resuming: bool) -> Problems:
+        modules, remainder = dict(model.named_modules()), Remainder(model)
         for key in record.get("arrays", ()):  # one that was set after __init__, such as a mean
             owner, _, attribute = key.rpartition(".")
-            if owner in modules and values.is_free(modules[owner], attribute):
+            if owner in modules and (
+                values.is_free(modules[owner], attribute)
+                or attribute in values.attributes_of(modules[owner])
+            ):
                 self._later(vars(modules[owner]).update, {attribute: state.pop(key)})
+        hidden = {key: state.pop(key) for key in list(state) if key.startswith("hidden/")}
         problems = model._state_mismatches(state, lenient=self._strict and not record)
-        self.problems |= prefixed(model_prefix(name), problems)
-        self.steps.insert(
-            0, lambda: model._take_state({k: state[k] for k in state.keys() - problems})
-        )
+        for owner, saved in record.get("attributes", {}).items():  # not missing, but plain data
+            for name in saved:
+                problems.pop(f"{owner}.{name}".removeprefix("."), None)
+        fitting = {key: state[key] for key in state.keys() - problems}
+        self.steps.insert(0, lambda: model._take_state(fitting))
         if problems or not record:  # with other shapes, a number such as a width would be wrong
-            return
+            return problems
+        problems = mismatches(remainder.tensors, hidden)
+        for key in hidden.keys() - problems:
+            self._later(remainder.tensors[key].assign, hidden[key])
+        problems |= architecture.differences(model, record["layers"])
         for owner, holder in holders(model).items():
-            if changes := values.changes_to(holder, record["attributes"].get(owner, {})):
+            changes, unfit = values.changes_to(holder, record["attributes"].get(owner, {}))
+            problems |= {f"{owner}.{key}".removeprefix("."): _UNFIT for key in unfit}
+            if changes:
                 self._later(_update, model, owner, changes)
-        now = fingerprints(model)
-        if others := [key for key, then in record["unsaved"].items() if now.get(key) != then]:
-            warnings.warn(
-                f"The saved model had other values in {', '.join(others)}, which a checkpoint "
-                "does not hold. Build the model with the same ones, or keep them in ndarrays.",
-                stacklevel=3,
-            )
+        for key, digest in record["unsaved"].items():
+            if remainder.digests.get(key) != digest:
+                problems[key] = _UNSAVED
         if resuming:
             self._resume(model, record)
+        return problems
 
     def _resume(self, model: Module, record: Record) -> None:
         trained, in_eval = set(record["trained"]), set(record["eval"])
@@ -204,6 +222,7 @@ class _Plan:
         prefix = optimizer_prefix(name)
         state = self._under(prefix)
         saved = {key: state.pop(key) for key in list(state) if key.startswith("parameters.")}
+        extras = {k.removeprefix(EXTRAS): state.pop(k) for k in list(state) if k.startswith(EXTRAS)}
         outside = {k: v for k, v in outside_of(optimizer, keys).items() if k in saved}
         saved = {key: saved[key] for key in outside}
         problems = prefixed(prefix, optimizer.mismatches(state) | mismatches(outside, saved))
@@ -217,8 +236,10 @@ class _Plan:
         self.problems |= problems
         if not problems:
             self._later(optimizer.load_state_dict, state)
-            changes = values.changes_to(optimizer, record.get("attributes", {}))
-            self._later(vars(optimizer).update, changes)
+            if "extras" in record:
+                own = optimizer._extras()
+                self.problems |= prefixed(prefix, self._add(own, extras, record["extras"], True))
+                self._later(optimizer._take_extras, own)
             self._later(ag.random.set_state, generator[GENERATOR])
             for key, parameter in outside.items():
                 self._later(parameter.assign, saved[key])

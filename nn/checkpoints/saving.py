@@ -13,13 +13,13 @@ from ..state import State, values_of
 from . import architecture, files, values
 from .layout import (
     CONTENTS,
+    EXTRAS,
     GENERATOR,
     Models,
     Optimizers,
     PathLike,
     Record,
     by_name,
-    fingerprints,
     holders,
     keys_of,
     model_prefix,
@@ -27,6 +27,7 @@ from .layout import (
     outside_of,
     prefixed,
 )
+from .remainder import Remainder
 
 
 def save(
@@ -47,37 +48,42 @@ def save(
         raise TypeError("The arguments are (path, model), but there is no model to save.")
     try:
         contents = {"models": {}, "optimizers": {}, "metadata": values.encoded(metadata)}
+        values.decoded(contents["metadata"])
+    except values.NoExample as error:
+        raise TypeError(f"metadata must be plain data, but a {error} needs its class.") from None
     except TypeError as error:
         raise TypeError(f"metadata must be plain data, but {error}.") from None
     arrays: State = {}
     keys = keys_of(models)
     for name, module in models.items():
-        arrays |= prefixed(model_prefix(name), module.state_dict())
-        contents["models"][name] = _model_record(module, keys)
+        state, record = _saved(module)
+        arrays |= prefixed(model_prefix(name), state)
+        contents["models"][name] = record | {"architecture": architecture.describe(module, keys)}
     for name, each in optimizers.items():
-        state = each.state_dict() | values_of(outside_of(each, keys))
+        extras, record = _saved(each._extras())
+        state = each.state_dict() | values_of(outside_of(each, keys)) | prefixed(EXTRAS, extras)
         arrays |= prefixed(optimizer_prefix(name), state)
         arrays[GENERATOR] = ag.random.get_state()
         contents["optimizers"][name] = {
             "class": type(each).__name__,
             "parameters": [keys.get(id(parameter)) for parameter in each.parameters],
-            "attributes": values.attributes_of(each, ["nonzero"]),
+            "extras": record,
         }
     files.write(Path(path).resolve(), arrays, {CONTENTS: json.dumps(contents)})
 
 
-def _model_record(model: Module, keys: dict[int, str]) -> Record:
+def _saved(model: Module) -> tuple[State, Record]:
     modules, stored = model.named_modules(), model._stored_values()
     own = {}
     for name, holder in holders(model).items():
         ours = [*holder._layer_arguments(), "_training"] if isinstance(holder, Module) else []
         own[name] = values.attributes_of(holder, ours)
-    generators = draws.generators(model)
-    return {
-        "architecture": architecture.describe(model, keys),
+    generators, remainder = draws.generators(model), Remainder(model)
+    return model.state_dict() | values_of(remainder.tensors), {
+        "layers": architecture.layers_of(model),
         "arrays": [name for name, item in stored.items() if not isinstance(item, ag.Tensor)],
         "attributes": {name: found for name, found in own.items() if found},
-        "unsaved": fingerprints(model),
+        "unsaved": remainder.digests,
         "trained": [name for name, tensor in model.named_tensors() if tensor.requires_grad],
         "eval": [name for name, module in modules if not module._training],
         "generators": {k: values.encoded(draws.get_state(v)) for k, v in generators.items()},

@@ -1,88 +1,162 @@
 """Python's and NumPy's plain values as JSON, so that they come back with the same types."""
 
 import contextlib
-import zlib
-from collections.abc import Collection
+import copy
+import enum
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 
 from ..state import Array
 
+Examples = dict[str, Any]
+"""A file can only name a class. An instance that the program holds supplies it, by that name."""
 
-def encoded(value: Any, arrays: str = "fiubcUO") -> Any:
+_BUILDERS: dict[str, Callable[[Any], Any]] = {
+    "tuple": tuple,
+    "dict": dict,
+    "set": set,
+    "frozenset": frozenset,
+    "deque": lambda parts: deque(*parts),
+    "complex": lambda parts: complex(*parts),
+    "range": lambda parts: range(*parts),
+    "slice": lambda parts: slice(*parts),
+    "bytes": bytes.fromhex,
+}
+
+
+def _class_name(value: Any) -> str:
+    factory = getattr(value, "default_factory", None) if isinstance(value, dict) else None
+    return type(value).__name__ + (f"({getattr(factory, '__name__', '')})" if factory else "")
+
+
+_STOCK: Examples = {
+    _class_name(example): example
+    for example in [
+        OrderedDict(),
+        Counter(),
+        *map(defaultdict, (None, int, float, list, set, dict)),
+    ]
+}
+
+
+def encoded(value: Any, arrays: str = "fiubcUO", examples: Examples | None = None) -> Any:
     """Raises TypeError for anything but plain data. `arrays` lists the dtype kinds to accept."""
+
+    def each(items: Any) -> list[Any]:
+        return [encoded(item, arrays, examples) for item in items]
+
+    def instance(parts: Any) -> Any:
+        if examples is not None:
+            examples[_class_name(value)] = value
+        return {"instance": [_class_name(value), parts]}
+
     kind = type(value)
     if value is None or kind in (bool, int, float, str):
         return value
     if kind is list:
-        return [encoded(item, arrays) for item in value]
+        return each(value)
     if kind is tuple:
-        return {"tuple": encoded(list(value), arrays)}
-    if kind is dict:
-        return {"dict": [encoded(list(pair), arrays) for pair in value.items()]}
+        return {"tuple": each(value)}
+    if kind in (set, frozenset):
+        return {kind.__name__: sorted(each(value), key=repr)}
+    if kind in (dict, OrderedDict, Counter, defaultdict):
+        pairs = {"dict": [each(pair) for pair in value.items()]}
+        return pairs if kind is dict else instance(pairs)
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return instance({"dict": [each(pair) for pair in zip(value._fields, value, strict=True)]})
+    if isinstance(value, enum.Enum) and value.name in kind.__members__:
+        return instance(value.name)
+    if kind is deque:
+        return {"deque": [each(value), value.maxlen]}
+    if kind in (range, slice):
+        return {kind.__name__: each([value.start, value.stop, value.step])}
     if kind is complex:
         return {"complex": [value.real, value.imag]}
+    if kind is bytes:
+        return {"bytes": value.hex()}
     if isinstance(value, np.generic) and value.dtype.char in "?bhilqBHILQefdFDU":
         return {"scalar": [encoded(value.item()), _dtype_name(value)]}
     if kind is np.ndarray and value.dtype.kind in arrays and value.dtype.char not in "gG":
-        return {"array": [encoded(value.tolist()), _dtype_name(value)]}
-    raise TypeError(f"a {kind.__name__} is not a number, text, or a list, tuple or dict of those")
+        items = [encoded(item, examples=examples) for item in value.ravel().tolist()]
+        return {"array": [items, _dtype_name(value), list(value.shape)]}
+    raise TypeError(f"a {kind.__name__} is not a number, text, or a container of those")
 
 
 def _dtype_name(value: Array | np.generic) -> str:
     return "str" if value.dtype.kind == "U" else str(value.dtype.name)
 
 
-def decoded(data: Any) -> Any:
+class NoExample(LookupError):
+    """The value is of a class of which the program has shown no instance."""
+
+
+def decoded(data: Any, examples: Examples = _STOCK) -> Any:
     if isinstance(data, list):
-        return [decoded(item) for item in data]
+        return [decoded(item, examples) for item in data]
     if not isinstance(data, dict):
         return data
     ((tag, parts),) = data.items()
-    parts = decoded(parts)
-    if tag in ("scalar", "array"):
-        values, dtype = parts
-        if np.dtype(dtype).itemsize > 16:
-            raise ValueError(f"{dtype} is no dtype of a checkpoint")
-        return np.array(values, dtype)[() if tag == "scalar" else ...]
-    return complex(*parts) if tag == "complex" else {"tuple": tuple, "dict": dict}[tag](parts)
+    parts = decoded(parts, examples)
+    if tag == "instance":
+        return _instance(parts[0], parts[1], examples)
+    if tag not in ("scalar", "array"):
+        return _BUILDERS[tag](parts)
+    items, dtype = parts[0], np.dtype(parts[1])
+    if dtype.itemsize > 16:
+        raise ValueError(f"{dtype} is no dtype of a checkpoint")
+    if tag == "scalar":
+        return np.array(items, dtype)[()]
+    flat = np.fromiter(items, dtype) if dtype.kind == "O" else np.array(items, dtype)
+    return flat.reshape(parts[2])
+
+
+def _instance(name: str, parts: Any, examples: Examples) -> Any:
+    example = examples.get(name)
+    if isinstance(example, dict):
+        result = copy.copy(example)
+        result.clear()
+        result.update(parts)
+        return result
+    if isinstance(example, enum.Enum) and parts in type(example).__members__:
+        return type(example)[parts]
+    if isinstance(example, tuple) and getattr(example, "_fields", None) == tuple(parts):
+        return tuple.__new__(type(example), parts.values())
+    raise NoExample(name)
 
 
 def entries_of(owner: Any) -> dict[Any, Any]:
     return owner if isinstance(owner, dict) else vars(owner)
 
 
-def attributes_of(owner: Any, left_out: Collection[str] = ()) -> dict[str, Any]:
+def attributes_of(
+    owner: Any, left_out: Collection[str] = (), examples: Examples | None = None
+) -> dict[str, Any]:
     """An object's or a dict's plain data, encoded. Arrays of real numbers are saved as arrays."""
     found = {}
     for name, value in entries_of(owner).items():
         if isinstance(name, str) and name not in left_out:
             with contextlib.suppress(TypeError, RecursionError):
-                found[name] = encoded(value, "cUO")
+                found[name] = encoded(value, "cUO", examples)
     return found
 
 
-def changes_to(owner: Any, saved: dict[str, Any]) -> dict[str, Any]:
-    """The entries to set, decoded. One that now holds anything but plain data is left alone."""
-    present = attributes_of(owner)
-    return {
-        name: decoded(data)
-        for name, data in saved.items()
-        if (present[name] != data if name in present else is_free(owner, name))
-    }
-
-
-def fingerprint(value: Any) -> int | None:
-    """A checksum of a sparse matrix or a table of numbers, which no checkpoint holds."""
-    if hasattr(type(value), "tocoo"):
-        entries = value.tocoo()
-        value = [entries.data, *entries.coords]
-    elif not (hasattr(type(value), "isna") or type(value).__name__ in ("matrix", "MaskedArray")):
-        return None
-    with contextlib.suppress(TypeError, ValueError):
-        return zlib.crc32(np.ascontiguousarray(value, np.float64).data)
-    return None
+def changes_to(owner: Any, saved: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """The entries to set, decoded, and the names of those that cannot be set."""
+    examples = dict(_STOCK)
+    present, changes, unfit = attributes_of(owner, (), examples), {}, []
+    for name, data in saved.items():
+        is_array = type(entries_of(owner).get(name)) is np.ndarray
+        if name not in present and not is_array and not is_free(owner, name):
+            unfit += [name] if name in entries_of(owner) else []  # or else it is a property now
+        elif name not in present or present[name] != data:
+            try:
+                changes[name] = decoded(data, examples)
+            except NoExample:
+                unfit.append(name)
+    return changes, unfit
 
 
 def is_free(owner: Any, name: str) -> bool:

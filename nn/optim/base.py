@@ -32,6 +32,8 @@ class Optimizer(Settings):
     array([ 0.75, -0.75])
     """
 
+    _STANDARD = frozenset({"tensors", "nonzero", "groups", "parameters", "_steps", "_step_cache"})
+
     def __init__(self, params: Params, lr: float, **hyperparameters: Any) -> None:
         super().__init__({"lr": lr, **hyperparameters})
         self._steps = ag.tensor(0)
@@ -143,6 +145,20 @@ class Optimizer(Settings):
                 own |= {f"{position}.{name}": tensor for name, tensor in state.items()}
             named |= {f"groups.{number}.{name}": tensor for name, tensor in own.items()}
         return named
+
+    def _extras(self) -> Module:
+        """The attributes that a subclass has added, as a module: they are saved as a model's."""
+        extras = Module()
+        for name, value in vars(self).items():
+            if name not in self._STANDARD:
+                inner = isinstance(value, Optimizer)
+                vars(extras)[name] = value._named_tensors() if inner else value
+        return extras
+
+    def _take_extras(self, extras: Module) -> None:
+        for name, value in vars(extras).items():
+            if name != "_training" and not isinstance(vars(self).get(name), Optimizer):
+                vars(self)[name] = value
 
     def _own_flags(self) -> dict[str, ag.Tensor]:
         """For each group, which of the hyperparameters it has set for itself."""

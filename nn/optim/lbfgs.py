@@ -35,6 +35,8 @@ class LBFGS(Optimizer):
     array([1., 2.])
     """
 
+    _STANDARD = Optimizer._STANDARD | {"_history"}
+
     def __init__(
         self,
         params: Params,

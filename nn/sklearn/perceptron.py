@@ -129,11 +129,6 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
             within(getattr(self, name), name, 0, 1)
         for name in ("max_iter", "max_fun", "n_iter_no_change"):
             within(getattr(self, name), name, 1)
-        if self.dropout and not self._is_stochastic():
-            raise ValueError(
-                f"dropout={self.dropout!r} means nothing to solver='lbfgs', which needs the same "
-                "loss each time. Leave it out, or use solver='adam' or 'sgd'."
-            )
         if incremental and self.early_stopping:
             raise ValueError("partial_fit runs one epoch, so it needs early_stopping=False.")
 
@@ -306,11 +301,9 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
         return score
 
     def _minimise(self, data: Data, held_out: Data | None) -> MLP:
-        (X, y, weights), network, loss = (
-            data,
-            self._network(is_sparse(data[0])),
-            self._loss_function(),
-        )
+        X, y, weights = data
+        # With no dropout, since a line search needs the same loss each time.
+        network, loss = self._network(is_sparse(X)).eval(), self._loss_function()
         self.n_iter_, self._descent = 0, None
 
         def report(value: float) -> None:

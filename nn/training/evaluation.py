@@ -1,8 +1,9 @@
 """The loss and the metrics on a whole data set."""
 
+import itertools
 import math
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,33 +12,120 @@ import autograd_lite as ag
 from ..modes import EVAL, in_modes
 from ..module import Module
 from ..objective import Loss
-from ..prediction import rows_at_once
-from ..samples import joined, map_arrays, run
-from ..state import Array, as_array
+from ..prediction import Runner
+from ..samples import arrays_in, joined, map_arrays, run
 from .tables import Table, is_excused
+
+MOST_BYTES = 2**28  # of predictions and targets that a loss is given at once
+
+
+class _Piece(NamedTuple):
+    rows: int
+    arguments: tuple[Any, ...]  # for the loss: the prediction, the targets and any weights
+    joins: bool  # whether it may be put end to end with others
 
 
 def evaluate(
     model: Module, loss: Loss, metrics: Mapping[str, Loss], tables: Iterable[Table]
 ) -> dict[str, float]:
-    """The mean loss and each metric, in eval mode."""
-    total, rows, pairs = 0.0, 0, []
+    """The loss and each metric of the whole prediction, in eval mode.
+
+    A mean of the batches' losses would be wrong for a loss that masks, weights or sums its rows.
+    Only what is too large or too unlike to be joined is averaged, by its rows.
+    """
+    values, rows, pairs = [], [], []
     with in_modes(EVAL), ag.no_grad(), np.errstate(all="ignore"):
-        for table in tables:
-            size = rows_at_once(table.x)
-            for start in range(0, table.length, size):
-                x, y, *weights = table.read(slice(start, start + size))
-                prediction, length = run(model, x), min(size, table.length - start)
-                value = loss(prediction, y, *weights).item()
-                if not (table.has_gaps and is_excused(value, y)):
-                    total, rows = total + value * length, rows + length
-                if metrics:  # copies, since an iterable may use its arrays again
-                    pairs.append(map_arrays(_copy, (prediction, y)))
+        for group in _groups(_pieces(model, loss, tables)):
+            prediction, *targets = joined([piece.arguments for piece in group])
+            value = loss(map_arrays(ag.astensor, prediction), *targets).item()
+            if not (math.isnan(value) and is_excused(value, targets[0])):
+                values.append(value)
+                rows.append(sum(piece.rows for piece in group))
+            pairs += [(prediction, targets[0])] if metrics else []
     whole = joined(pairs) if metrics else ()
     scores = {name: float(metric(*whole)) for name, metric in metrics.items()}
-    return {"loss": total / rows if rows else math.nan} | scores
+    return {"loss": float(np.dot(values, rows) / sum(rows)) if rows else math.nan} | scores
 
 
-def _copy(values: Any) -> Array:
-    """A penalty that the model returns beside its prediction has one value for each batch."""
-    return np.array(as_array(values), ndmin=1)
+def _pieces(model: Module, loss: Loss, tables: Iterable[Table]) -> Iterator[_Piece]:
+    pure = None
+    for table in tables:
+        runner, span = Runner(model, table.x), table.length
+        with runner.evaluating() as running:
+            size, axes = running.cut()
+        if pure is None and (size < table.length or table.is_batch):
+            pure = _reads_only_its_arguments(model, loss, table)
+        size = size if pure else table.length
+        if size < table.length:
+            with runner.evaluating() as running:
+                span = max(MOST_BYTES // _bytes((running.output([0]), table.targets([0]))), 1)
+        for start in range(0, table.length, span):
+            rows = slice(start, min(start + span, table.length))
+            with runner.evaluating() as running:
+                prediction = running.joined(rows, size, axes)
+            # Copies, since an iterable may use its arrays again.
+            targets, length = map_arrays(np.array, table.targets(rows)), rows.stop - start
+            rows_first = all(array.shape[:1] == (length,) for array in arrays_in(prediction))
+            yield _Piece(length, (prediction, *targets), bool(pure) and rows_first)
+
+
+def _groups(pieces: Iterable[_Piece]) -> Iterator[list[_Piece]]:
+    """One that joins no other is given at once, while the model is as its `forward` left it."""
+    waiting: dict[Any, list[_Piece]] = {}
+    held = 0
+    for piece in pieces:
+        if not piece.joins:
+            yield [piece]
+            continue
+        shapes = tuple(array.shape[1:] for array in arrays_in(piece.arguments))
+        waiting.setdefault(shapes, []).append(piece)
+        if (held := held + _bytes(piece.arguments)) > MOST_BYTES // 2:
+            yield from waiting.values()
+            waiting, held = {}, 0
+    yield from waiting.values()
+
+
+def _bytes(tree: Any) -> int:
+    return max(sum(array.nbytes for array in arrays_in(tree)), 1)
+
+
+def _reads_only_its_arguments(model: Module, loss: Loss, table: Table) -> bool:
+    """A loss may also read what `forward` has left in the model, such as a `self.penalty`."""
+    x, *targets = table.read([0, table.length - 1])
+    try:
+        prediction = run(model, x)
+        first = loss(prediction, *targets).item()
+        run(model, table.read([table.length // 2] * 3)[0])
+        return bool(np.array_equal(first, loss(prediction, *targets).item(), equal_nan=True))
+    except ValueError:
+        return False
+
+
+def is_uneven(model: Module, loss: Loss, table: Table) -> bool:
+    """Whether the loss sums its rows, or masks or weights them: then its batches do not average.
+
+    It is tried on pairs of rows, among them those with a NaN and with extreme targets.
+    """
+    rows = {*np.linspace(0, table.length - 1, 4).astype(int).tolist()}
+    for source in table.y.sources:
+        rows |= source.extreme_rows() | {place[0] for place in source.first_nans().values()}
+
+    def on(*chosen: int) -> float:
+        x, *targets = table.read(list(chosen))
+        return float(np.nan_to_num(loss(run(model, x), *targets).item()))
+
+    chosen = sorted(rows)[:12]
+    try:
+        alone = {row: on(row, row) for row in chosen}
+        largest = max(chosen, key=lambda row: abs(alone[row]))
+        slack, doubled = 1e-4 * abs(alone[largest]), on(*[largest] * 4)
+        if abs(doubled - alone[largest]) > slack:  # a sum, or else the rows act on each other
+            return abs(doubled - 2 * alone[largest]) <= slack
+        for a, b in itertools.pairwise(chosen):
+            # A weighted mean lies between the two, but not halfway.
+            off = abs(on(a, b) - (alone[a] + alone[b]) / 2)
+            if slack < off <= abs(alone[a] - alone[b]) / 2 + slack:
+                return True
+    except ValueError:  # it needs larger batches
+        pass
+    return False

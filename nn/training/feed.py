@@ -23,16 +23,20 @@ class Feed:
     """Training or validation data: one table, or batches that are checked as they arrive."""
 
     def __init__(
-        self, data: Any, batched: bool, model: Module, loss: Loss, passes: int, prefix: str
+        self, data: Any, batched: bool, model: Module, loss: Loss, passes: int, of: "Feed | None"
     ) -> None:
+        """Validation data is `of` some training data."""
+        prefix = "validation " if of else ""
+        self.columns: dict[str, Any] = of.columns if of else {"x": model._columns}
         self._data, self._model, self._loss, self._prefix = data, model, loss, prefix
         self._dtype, self.table = float_dtype(model), None
+        self._begun: tuple[Table, Iterator[Table]] | None = None
         self._masked_columns: set[tuple[int, int]] = set()
         # BatchNorm cannot train on a last batch of one row.
         self._pair_last = any(isinstance(module, BatchNorm) for module in model.modules())
         if not batched and len(data) in (2, 3):
             self.table = Table(data, model, self._dtype, prefix)
-            try_missing(model, loss, self.table, self._masked_columns)
+            self._check(self.table)
         elif not batched or hasattr(data, "shape") or not (callable(data) or np.iterable(data)):
             raise TypeError(f"The {prefix}data must be a pair (x, y), or batches of such pairs.")
         elif isinstance(data, Iterator) and passes > 1:
@@ -50,30 +54,41 @@ class Feed:
             return is_batch(first) and isinstance(first[0], tuple)
         return is_batch(first) and (isinstance(validation, list) or isinstance(first, tuple))
 
+    def first(self) -> Table:
+        """The first table, which `tables` will give all the same."""
+        if self._begun is None:
+            rest = self.tables()
+            self._begun = next(rest), rest
+        return self._begun[0]
+
     def tables(self) -> Iterator[Table]:
+        if self._begun:
+            (first, rest), self._begun = self._begun, None
+            yield first
+            yield from rest
+            return
         if self.table:
             yield self.table
             return
         for table in tables(self._data, self._model, self._dtype, self._prefix):
-            try_missing(self._model, self._loss, table, self._masked_columns)
+            self._check(table)
             yield table
 
-    def require_columns_of(self, other: "Feed") -> None:
-        """Where both have named columns, they must be the same and in the same order."""
-        if self.table and other.table:
-            by_name = {source.name: source for source in other.table.sources}
-            for ours in self.table.sources:
-                theirs = by_name.get(ours.name.removeprefix(self._prefix))
-                if theirs is None or ours.labels is None or theirs.labels is None:
-                    continue
-                if list(ours.labels) != list(theirs.labels):
-                    raise ValueError(
-                        f"{ours.name} has the columns {list(ours.labels)}, but {theirs.name} has "
-                        f"{list(theirs.labels)}. Select the same columns, in the same order."
-                    )
+    def _check(self, table: Table) -> None:
+        """The first DataFrame to train on sets the columns, for all later data."""
+        table.x.require_columns(self.columns.get("x", {}))
+        table.y.require_columns(self.columns.get("y", {}))
+        if not self._prefix:
+            for name, samples in ("x", table.x), ("y", table.y):
+                self.columns[name] = {**self.columns.get(name, {}), **samples.columns()}
+        try_missing(self._model, self._loss, table, self._masked_columns)
+
+    def at_hand(self) -> bool:
+        """Whether a further pass is free, which one over an iterator or a function's is not."""
+        return self.table is not None or isinstance(self._data, list | tuple)
 
     def try_out(self, size: int) -> None:
-        if self.table or isinstance(self._data, list | tuple):
+        if self.at_hand():
             for table in self.tables():
                 try_out(self._model, self._loss, table, size)
 

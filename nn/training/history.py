@@ -8,7 +8,8 @@ from typing import Any
 class History:
     """One value for each epoch. `history["val_accuracy"]` reads any of the series by name.
 
-    loss:       the mean training loss, each batch taken just before its step.
+    loss:       the mean training loss, each batch taken just before its step. A loss that
+                masks, weights or sums its rows is measured after the epoch, as `val_loss` is.
     val_loss:   the loss on the validation data, after the epoch.
     metrics:    each metric, as "val_name" on validation data, or else as "name" on training data.
     lr:         the rate of the epoch's last step.

@@ -1,6 +1,7 @@
 """`fit`: the training loop."""
 
 import contextlib
+import itertools
 import math
 import sys
 import warnings
@@ -9,16 +10,20 @@ from typing import Any, Literal
 
 import numpy as np
 
+import autograd_lite as ag
+
 from ..arguments import count, within
+from ..members import is_ours
 from ..metrics import accuracy
 from ..module import Module
 from ..objective import Loss, batch_loss
 from ..optim import LBFGS, Adam, Optimizer
 from ..schedules import Schedule
-from .evaluation import evaluate
+from .evaluation import evaluate, is_uneven
 from .feed import Feed
 from .history import History
 from .steps import Stepper
+from .trial import leaving_no_trace, parameters_of_loss
 
 
 def fit(
@@ -88,17 +93,20 @@ def fit(
     if y is None and (hasattr(x, "shape") or isinstance(x, Mapping) or sample_weight is not None):
         raise TypeError("fit needs the targets y beside x. For an autoencoder, pass x twice.")
     passes = epochs * (2 if metrics and validation is None else 1)
-    training = Feed(x if y is None else (x, y, sample_weight), y is None, model, loss, passes, "")
+    training = Feed(x if y is None else (x, y, sample_weight), y is None, model, loss, passes, None)
     memory = optimizer._step_cache if isinstance(optimizer, Optimizer) else {}
     trial = training.trial(size, memory, (id(model), given_loss))
     held_out = None
     if validation is not None:
         batched = training.is_batched(validation)
-        held_out = Feed(validation, batched, model, loss, epochs, "validation ")
-        held_out.require_columns_of(training)
+        held_out = Feed(validation, batched, model, loss, epochs, training)
         held_out.try_out(min(size, 32))
 
+    outside, uneven = _try_loss(model, given_loss, training, size) if epochs else ([], False)
+    if outside:
+        _name_outside(outside, given_loss, optimizer)
     optimizer = _optimizer_for(model, optimizer)  # now that a first call has made any late layers
+    named = _name_untrained(model, optimizer, set())
     stepper = Stepper(model, given_loss, optimizer, schedule, clip_norm)
     history, best, lowest, to_beat, waited = History(), None, math.inf, math.inf, 0
     with trial, _progress_bar(progress, epochs) as bar:
@@ -110,7 +118,14 @@ def fit(
                 rows += chunk.batches.size + len(chunk.last)
                 if bar is not None and training.table is not None:
                     bar.update(epoch + rows / training.table.length - bar.n)
-            history.loss.append(total / counted if counted else math.nan)
+            for parameter in outside:
+                parameter.grad = None
+            if training.columns["x"] != model._columns:
+                model._columns = training.columns["x"]
+            mean = total / counted if counted else math.nan
+            history.loss.append(
+                evaluate(model, loss, {}, training.tables())["loss"] if uneven else mean
+            )
             history.lr.append(optimizer.lr)
             if held_out is not None or metrics:
                 scores = evaluate(model, loss, metrics, (held_out or training).tables())
@@ -122,7 +137,7 @@ def fit(
             watched = sign * history[monitor][-1]
             if watched < lowest:
                 lowest, history.best_epoch = watched, epoch
-                best = stepper.marked_weights() if patience and restore_best else None
+                best = stepper.marked_model() if patience and restore_best else None
             to_beat, waited = (
                 (watched - min_delta, 0) if watched < to_beat else (to_beat, waited + 1)
             )
@@ -131,7 +146,8 @@ def fit(
                 bar.update(epoch + 1 - bar.n)
             if callback is not None:
                 answer = callback(history)
-                stepper.find_tensors()
+                stepper.find_state()
+                named = _name_untrained(model, optimizer, named)
                 if answer is True or answer is np.True_:
                     history.stopped = "callback"
             if history.loss[-1] < tolerance:
@@ -162,13 +178,50 @@ def _optimizer_for(model: Module, optimizer: Optimizer | None) -> Optimizer:
             "The optimizer holds none of this model's parameters, so nothing would be trained. "
             "Make it from model.parameters()."
         )
-    if left_out := [name for name, p in model.named_parameters() if id(p) in own - trained]:
+    return optimizer
+
+
+def _name_untrained(model: Module, optimizer: Optimizer, named: set[str]) -> set[str]:
+    """Warn of the parameters that are neither frozen nor trained, unless they were `named`."""
+    held = set(map(id, optimizer.parameters))
+    names = [k for k, p in model.named_parameters() if p.requires_grad and id(p) not in held]
+    if left_out := [name for name in names if name not in named]:
         warnings.warn(
             f"The optimizer does not hold {', '.join(left_out)}, which will not be trained. Make "
             "it from model.parameters(), and freeze() what should stay as it is.",
             stacklevel=3,
         )
-    return optimizer
+    return named.union(names)
+
+
+def _try_loss(
+    model: Module, given: Loss, training: Feed, size: int
+) -> tuple[list[ag.Tensor], bool]:
+    """The loss's own parameters, and whether an epoch's loss takes a pass of its own."""
+    if is_ours(given):  # with no options, each is a plain mean
+        return [], False
+    loss, table = batch_loss(given), training.first()
+    outside = parameters_of_loss(model, loss, table, min(size, 32))
+    if not training.at_hand() or (table.length <= size and not table.is_batch):
+        return outside, False
+    with leaving_no_trace(model), ag.no_grad():
+        tables = itertools.islice(training.tables(), 8)
+        return outside, any(is_uneven(model, loss, each) for each in tables)
+
+
+def _name_outside(outside: list[ag.Tensor], loss: Loss, optimizer: Optimizer | None) -> None:
+    """They may be meant to learn, or be a teacher's: only an optimizer of the user's can tell."""
+    held = set(map(id, getattr(optimizer, "parameters", ())))
+    names = {id(p): k for k, p in loss.named_parameters()} if isinstance(loss, Module) else {}
+    found = [names.get(id(p), f"one of shape {p.shape}") for p in outside if id(p) not in held]
+    message = (
+        f"The loss has parameters that would not be trained: {', '.join(found)}. Pass an "
+        "optimizer that holds them beside model.parameters(), or freeze them."
+    )
+    if optimizer is None:
+        raise ValueError(message)
+    if found:
+        warnings.warn(message, stacklevel=3)
 
 
 def _watched(

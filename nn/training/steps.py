@@ -8,7 +8,9 @@ import numpy as np
 
 import autograd_lite as ag
 
-from ..draws import generators, marked_draws
+from ..data import BLOCK_BYTES
+from ..draws import is_generator, marked_draws
+from ..members import walk
 from ..modes import Modes, in_modes
 from ..module import Module
 from ..objective import Loss, batch_loss
@@ -17,8 +19,9 @@ from ..optim.base import UPDATE_WORK
 from ..samples import map_arrays, run
 from ..schedules import Schedule
 from ..state import Array
+from .marks import Changeable
 from .tables import Chunk, is_excused
-from .trial import require_found
+from .trial import refuse_computed, require_found
 
 
 class DivergenceError(FloatingPointError, ValueError):
@@ -107,9 +110,7 @@ class _Mark(NamedTuple):
     """All that changes in training, as it was before `chunk`."""
 
     chunk: Chunk
-    weights: ag.Snapshot
-    restore_optimizer: Callable[[], None]
-    undo_draws: Callable[[], None]
+    undo: list[Callable[[], None]]
 
 
 class Stepper:
@@ -132,30 +133,38 @@ class Stepper:
             functions = _step_functions(model, loss, optimizer, clip_norm, scheduled)
             optimizer._step_cache.update(settings=settings, functions=functions)
         self._eager, self._compiled = optimizer._step_cache["functions"]
-        # A model in train mode may have parts that were set to eval on purpose.
-        self._switches_modes = not model.training
         self._model = model
-        self.find_tensors()
+        self._flags: Modes | None = None
+        self.find_state()
         self._size = max(sum(parameter.size for parameter in parameters), 1)
         self._previous: _Mark | None = None
 
-    def find_tensors(self) -> None:
-        """Note what training changes: the model's tensors, and any that the loss has of its own."""
-        held = [tensor for _, tensor in self._model.named_tensors()] + self._optimizer.parameters
-        self._tensors, self._generators = held, generators(self._model)
-        cache = self._optimizer._step_cache
-        modes = _training_modes(self._model, self._optimizer) if self._switches_modes else None
+    def find_state(self) -> None:
+        """Note all that training may change in the model and the optimizer, and in which modes."""
+        model, optimizer = self._model, self._optimizer
+        parts = [part for _, part in walk(model)]
+        extras = [part for _, part in walk(optimizer._extras())[1:]]
+        self._of_model = Changeable(parts + optimizer.parameters)
+        self._of_optimizer = Changeable([optimizer, *extras])
+        self._generators = [*filter(is_generator, parts + extras)]
+        # A model in train mode may have parts that were set to eval on purpose. Their flags also
+        # outlast a callback's `model.eval()`.
+        if model.training:
+            self._flags = {id(part): part.training for part in parts if isinstance(part, Module)}
+        modes = None if model.training else self._flags or _training_modes(model, optimizer)
+        cache = optimizer._step_cache
         if "modes" not in cache or cache["modes"] != modes:  # compiled steps know the object
             cache["modes"] = modes
         self._modes = cache["modes"]
 
-    def marked_weights(self) -> Callable[[], None]:
-        """A function that brings back the present weights. What is frozen by then stays so."""
-        tensors, saved = self._tensors, ag.Snapshot(self._tensors)
+    def marked_model(self) -> Callable[[], None]:
+        """A function that brings back the present weights and attributes. What is frozen by then
+        stays so."""
+        tensors, restore = self._of_model.tensors, self._of_model.marked()
 
         def go_back() -> None:
             flags = [tensor.requires_grad for tensor in tensors]
-            saved.restore()
+            restore()
             for tensor, flag in zip(tensors, flags, strict=True):
                 tensor.requires_grad = flag
 
@@ -179,8 +188,9 @@ class Stepper:
 
     def _run(self, chunk: Chunk) -> tuple[float, int]:
         self._optimizer.zero_grad()
-        weights, draws = ag.Snapshot(self._tensors), marked_draws(self._generators)
-        mark = _Mark(chunk, weights, self._optimizer.marked(), draws)
+        # A large array is taken for a constant, since a copy for each chunk would be felt.
+        undo = [each.marked(BLOCK_BYTES) for each in (self._of_model, self._of_optimizer)]
+        mark = _Mark(chunk, [*undo, self._optimizer.marked(), marked_draws(self._generators)])
         try:
             losses = self._take(chunk, chunk.steps)
             if not self._finite():  # no later loss may come to show it
@@ -188,6 +198,8 @@ class Stepper:
         except BaseException as error:
             steps = self._optimizer.steps
             self._go_back(mark)
+            if isinstance(error, RuntimeError) and "retain_graph" in str(error):
+                refuse_computed(self._model)
             if not isinstance(error, DivergenceError):
                 raise
             self._replay(mark, steps - self._optimizer.steps)
@@ -246,9 +258,8 @@ class Stepper:
 
     def _go_back(self, mark: _Mark) -> None:
         """This allocates nothing, since the cause may be a lack of memory."""
-        mark.weights.restore()
-        mark.restore_optimizer()
-        mark.undo_draws()
+        for undo in mark.undo:
+            undo()
 
     def _replay(self, mark: _Mark, completed: int) -> None:
         """Reach the weights that the last completed step started from, whose loss was finite.

@@ -5,12 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import autograd_lite as ag
-
 from .. import data
 from ..data import Source, SparseSource
 from ..module import Module
-from ..samples import Samples, common_length, for_model, map_arrays
+from ..samples import Samples, arrays_in, common_length, for_model, map_arrays
 from ..state import Array
 
 
@@ -53,6 +51,8 @@ class Table:
     A NaN among the targets is left for the loss to judge.
     """
 
+    is_batch = False  # whether it is one of several that an iterable gives
+
     def __init__(self, parts: Any, model: Module, float_dtype: Any, prefix: str = "") -> None:
         self.x = Samples(parts[0], f"{prefix}x", float_dtype)
         self.y = Samples(parts[1], f"{prefix}y", float_dtype)
@@ -81,6 +81,10 @@ class Table:
 
     def read(self, rows: Any) -> tuple[Any, ...]:
         return self.map(lambda source: source.read(rows))
+
+    def targets(self, rows: Any) -> tuple[Any, ...]:
+        """All that `read` gives but the model's input."""
+        return tuple(map_arrays(lambda source: source.read(rows), self._trees[1:]))
 
     def block_steps(self, size: int) -> int:
         """How many batches of `size` rows make a block."""
@@ -116,7 +120,7 @@ def _relative(weights: Source) -> Array:
 
 def is_excused(loss: Any, targets: Any) -> Any:
     """Whether a NaN loss may be a mean of nothing, because the batch lacks some target wholly."""
-    arrays = [array for array in ag.tree.flatten(targets)[0] if array is not None]
+    arrays = arrays_in(targets)
     return np.isnan(loss) & (sum(np.isnan(array).all(0).any() * 1 for array in arrays) > 0)
 
 
@@ -136,7 +140,9 @@ def tables(
                 f"With no y, {prefix}data is batches (x, y) or (x, y, sample_weight), but batch "
                 f"{number} is a {type(batch).__name__} of another form. For arrays, pass y too."
             )
-        yield Table(batch, model, dtype, f"{prefix}batch {number}: ")
+        table = Table(batch, model, dtype, f"{prefix}batch {number}: ")
+        table.is_batch = True
+        yield table
     if number < 0:
         raise ValueError(
             f"The {prefix}data gave no batches. An iterator runs out after one pass: give a list, "

@@ -10,10 +10,11 @@ import numpy as np
 import autograd_lite as ag
 
 from ..draws import generators, marked_draws
+from ..members import walk
 from ..modes import EVAL, in_modes
 from ..module import Module, Parameter
 from ..objective import Loss
-from ..samples import map_arrays, run
+from ..samples import arrays_in, map_arrays, run
 from ..state import Array
 from .tables import Table
 
@@ -26,7 +27,7 @@ def require_found(
     A leaf that is no Parameter may be a temporary of `forward`, unless it comes twice. `strays`
     has those of the last call.
     """
-    outputs = [x for x in ag.tree.flatten(prediction)[0] if isinstance(x, ag.Tensor)]
+    outputs = [x for x in arrays_in(prediction) if isinstance(x, ag.Tensor)]
     leaves = [leaf for output in outputs for leaf in output.leaves() if id(leaf) not in known]
     if not leaves:
         return
@@ -44,9 +45,20 @@ def require_found(
             )
 
 
+def refuse_computed(model: Module) -> None:
+    """Name the attributes whose graph an earlier step may have freed."""
+    found = [name for name, x in walk(model) if isinstance(x, ag.Tensor) and not x.is_leaf]
+    if found:
+        raise ValueError(
+            f"The model keeps {', '.join(found)}, which was computed from a parameter, from one "
+            "step to the next. To train it, compute inside the parentheses: "
+            "nn.Parameter(values * 0.1). To keep a constant, call .detach()."
+        )
+
+
 @contextlib.contextmanager
-def _leaving_no_trace(model: Module) -> Iterator[None]:
-    undo_draws = marked_draws(generators(model))
+def leaving_no_trace(model: Module) -> Iterator[None]:
+    undo_draws = marked_draws(generators(model).values())
     try:
         with in_modes(EVAL), np.errstate(all="ignore"):
             yield
@@ -70,7 +82,7 @@ def try_out(model: Module, loss: Loss, table: Table, size: int) -> None:
             _refuse_broadcasting(loss, prediction, np.nan_to_num(table.y.read(suspects)), y.shape)
         return None
 
-    with _leaving_no_trace(model):
+    with leaving_no_trace(model):
         # In batches of the real size, so that a message about shapes names the real ones.
         for start in range(0, len(suspects), size):
             rows = suspects[start : start + size]
@@ -85,6 +97,18 @@ def try_out(model: Module, loss: Loss, table: Table, size: int) -> None:
                 raise ValueError(f"In row {row} of {names}: {alone[row]}") from None
 
 
+def parameters_of_loss(model: Module, loss: Loss, table: Table, size: int) -> list[ag.Tensor]:
+    """The Parameters that get a gradient from the loss, other than through the prediction."""
+    x, *targets = table.read(slice(size))
+    with leaving_no_trace(model), ag.enable_grad():
+        prediction = run(model, x)
+        outputs = [x for x in arrays_in(prediction) if isinstance(x, ag.Tensor)]
+        known = {id(leaf) for output in outputs for leaf in output.leaves()}
+        known.update(map(id, model.parameters()))
+        leaves = loss(prediction, *targets).leaves()
+    return [leaf for leaf in leaves if isinstance(leaf, Parameter) and id(leaf) not in known]
+
+
 def try_missing(model: Module, loss: Loss, table: Table, accepted: set[tuple[int, int]]) -> None:
     """Refuse a NaN among the targets unless the loss masks it, which it may do column by column.
 
@@ -94,13 +118,12 @@ def try_missing(model: Module, loss: Loss, table: Table, accepted: set[tuple[int
         for column, place in source.first_nans().items():
             if (number, column) in accepted:
                 continue
-            with _leaving_no_trace(model):
+            with leaving_no_trace(model):
                 x, y, *weights = table.read([place[0]] * 2)
                 prediction, y = run(model, x), map_arrays(np.nan_to_num, y)
                 if _gives_a_number(loss, prediction, y, *weights):
                     # Only this NaN, and beside a whole row, since a mean of nothing is NaN too.
-                    arrays = [array for array in ag.tree.flatten(y)[0] if array is not None]
-                    arrays[number][(0, *place[1:])] = np.nan
+                    arrays_in(y)[number][(0, *place[1:])] = np.nan
                 else:  # zero is no target for this loss, so take the rows as they are
                     x, y, *weights = table.read([place[0], *range(min(table.length, 32))])
                     prediction = run(model, x)

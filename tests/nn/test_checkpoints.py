@@ -1,9 +1,13 @@
+import collections
 import dataclasses
+import enum
 import errno
+import logging
 import os
 import pickle
 import random
 import stat
+import threading
 
 import numpy as np
 import pandas as pd
@@ -11,6 +15,7 @@ import pytest
 import safetensors.numpy
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.preprocessing import StandardScaler
 
 import autograd_lite as ag
 import nn
@@ -212,15 +217,132 @@ def test_numbers_beside_layers_and_in_records_are_saved(path):
     assert given == Settings(3.0, {"shift": -3.0, "layer": layer})
 
 
-@pytest.mark.parametrize("kind", [scipy.sparse.csr_array, pd.DataFrame, np.ma.array])
-def test_a_difference_in_what_is_not_saved_is_named(kind, path):
+class Box:
+    def __init__(self, held):
+        self.held = held
+
+    def __call__(self, x):
+        return self.held(x)
+
+
+def holding(value):
     model = nn.Identity()
-    model.table = kind(X)
+    model.held = value
+    return model
+
+
+Point = collections.namedtuple("Point", "x y")
+Size = enum.Enum("Size", "SMALL LARGE")
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: collections.OrderedDict(a=n),
+        lambda n: collections.Counter("a" * n),
+        lambda n: collections.defaultdict(lambda: 7, {n: collections.defaultdict(list, a=[n])}),
+        lambda n: [Point(n, Size(n))] * n,
+        lambda n: {n, "a"},
+        lambda n: collections.deque([n], n),
+        lambda n: (range(n), slice(n), b"\xff" * n),
+        lambda n: 1.0 if n == 1 else np.ones(2),
+        lambda n: np.ones(2) if n == 1 else 1.0,
+    ],
+)
+def test_containers_and_named_values_come_back(make, path):
+    nn.save(path, holding(saved := make(2)))
+    nn.load(path, model := holding(make(1)))
+    assert type(model.held) is type(saved) and np.all(model.held == saved)
+    if isinstance(saved, collections.defaultdict):
+        assert model.held["new"] == 7 and model.held[2]["new"] == []
+
+
+def test_a_class_is_never_taken_from_the_file(path):
+    nn.save(path, holding(Point(1, 2)))
+    with pytest.raises(ValueError, match="held was saved as data of another kind"):
+        nn.load(path, holding(None))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        scipy.sparse.csr_array,
+        pd.DataFrame,
+        np.ma.array,
+        Box,
+        lambda x: StandardScaler().fit(x),
+        lambda x: lambda rows: rows - x,
+        lambda x: [np.tanh, x.item(0)],
+    ],
+)
+def test_a_difference_in_what_is_not_saved_is_refused(make, path):
+    nn.save(path, holding(make(X)))
+    nn.load(path, holding(make(X.copy())))
+    with pytest.raises(ValueError, match="held had other values"):
+        nn.load(path, holding(make(2 * X)))
+    assert nn.load(path, holding(make(2 * X)), strict=False).mismatched_keys == ["held"]
+
+
+def test_a_log_a_logger_and_a_lock_may_differ(path):
+    def build(name):
+        log = [name]
+        return holding([Box(threading.Lock()), logging.getLogger(name), lambda: log.append(0)])
+
+    nn.save(path, build("first"))
+    assert nn.load(path, build("second"), strict=False) == ([], [], [])
+
+
+@pytest.mark.parametrize("hide", [Box, lambda layer: lambda x: layer(x)])
+def test_a_hidden_layer_is_saved(hide, path):
+    def build():
+        trunk = nn.Sequential(nn.Linear(3, 3), nn.BatchNorm(3)).freeze()
+        return nn.Sequential(hide(trunk), nn.Linear(3, 3))
+
+    nn.fit(model := build(), X, X, loss=nn.losses.mse)
     nn.save(path, model)
-    nn.load(path, model)
-    model.table = kind(X[::-1])
-    with pytest.warns(UserWarning, match="other values in table"):
-        nn.load(path, model)
+    nn.load(path, other := build())
+    assert_array_equal(nn.predict(other, X), nn.predict(model, X))
+
+
+@pytest.mark.parametrize(
+    ("saved", "other"),
+    [
+        (lambda: nn.MLP([2, 2, 2], "tanh"), lambda: nn.MLP([2, 2, 2], "relu")),
+        (lambda: nn.MLP([2, 2], output_activation="sigmoid"), lambda: nn.MLP([2, 2])),
+        (lambda: nn.MultiheadAttention(4, 2), lambda: nn.MultiheadAttention(4, 1)),
+        (lambda: holding(nn.Conv1d(1, 1, 3, dilation=2)), lambda: holding(nn.Conv1d(1, 1, 3))),
+    ],
+)
+def test_another_architecture_is_refused(saved, other, path):
+    nn.save(path, saved())
+    with pytest.raises(ValueError, match="but was saved as"):
+        nn.load(path, other())
+
+
+def test_another_dropout_rate_or_spelling_is_the_same_architecture(path, assert_same_state):
+    nn.save(path, model := nn.MLP([2, 2, 2], "tanh", dropout=0.1))
+    nn.load(path, other := nn.MLP([2, 2, 2], np.tanh, dropout=0.5))
+    assert_same_state(other, model)
+
+
+def test_an_optimizers_own_attributes_resume(path, assert_same_state):
+    class Noisy(nn.optim.SGD):
+        def __init__(self, params):
+            super().__init__(params, 0.1)
+            self.rng, self.gain, self.scale = np.random.default_rng(), ag.tensor(1.0), np.ones(1)
+
+        def update(self, parameter, gradient, state):
+            noisy = gradient * self.gain * self.scale[0] + self.rng.normal()
+            return super().update(parameter, noisy, state)
+
+    optimizer = Noisy(model := setup()[0])
+    optimizer.gain, optimizer.scale = ag.tensor(0.5), np.full(1, 0.25)
+    nn.save(path, model, optimizer)
+    nn.fit(model, X, X, loss=nn.losses.mse, optimizer=optimizer)
+    optimizer = Noisy(other := setup(1)[0])
+    nn.load(path, other, optimizer)
+    nn.fit(other, X, X, loss=nn.losses.mse, optimizer=optimizer)
+    assert_same_state(other, model)
 
 
 def test_a_resumed_run_has_its_frozen_layers_modes_and_the_loss_its_parameter(

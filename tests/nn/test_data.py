@@ -135,5 +135,7 @@ def test_a_boolean_column_keeps_the_floats_dtype():
 
 def test_validation_columns_in_another_order():
     table, y = pd.DataFrame({"a": [1.0, 2.0], "b": [3.0, 4.0]}), [0.0, 1.0]
-    with pytest.raises(ValueError, match=r"\['b', 'a'\], but x has \['a', 'b'\]"):
+    with pytest.raises(
+        ValueError, match=r"\['b', 'a'\], but the model was trained on \['a', 'b'\]"
+    ):
         nn.fit(nn.Linear(2, 1), table, y, loss=nn.losses.mse, validation=(table[["b", "a"]], y))

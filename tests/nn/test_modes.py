@@ -115,3 +115,29 @@ def test_the_best_weights_come_back_without_thawing_a_layer():
     options = {"epochs": 3, "patience": 1, "min_delta": 100, "validation": (X, -X)}
     nn.fit(model, X, X, loss=mse, callback=lambda _: model[0].freeze(), **options)
     assert not model[0].weight.requires_grad
+
+
+def test_eval_mode_reaches_the_threads_that_forward_starts(assert_same_state):
+    class Ensemble(nn.Module):
+        def __init__(self):
+            self.members = [network(), network()]
+
+        def forward(self, x):
+            with ThreadPoolExecutor(2) as pool:
+                return sum(pool.map(lambda member: member(x), self.members))
+
+    model = Ensemble()
+    before, found = model.state_dict(), nn.predict(model, X)
+    assert_same_state(model, before)
+    assert_array_equal(found, model.eval()(X).numpy())
+
+
+def test_a_callback_that_calls_eval_does_not_switch_dropout_off(assert_same_state):
+    def train(callback):
+        ag.random.seed(0)
+        model = network()
+        model[1].eval()
+        nn.fit(model, X, X, loss=mse, epochs=3, callback=lambda _: callback(model))
+        return model
+
+    assert_same_state(train(nn.Module.eval), train(id))

@@ -366,3 +366,8 @@ def test_adam_in_float32_keeps_a_beta_near_one():
     w.grad = 3.0
     optim.Adam([w], lr=0.5, betas=(0.9, 1 - 1e-9)).step()
     assert w.item() == pytest.approx(-0.5, rel=1e-6)
+
+
+def test_a_complex_parameter_is_refused():
+    with pytest.raises(TypeError, match="takes real parameters"):
+        nn.optim.Adam([nn.Parameter([1j])])

@@ -100,6 +100,7 @@ def test_an_absurd_description_is_refused_with_nothing_allocated(change, path):
 
 def test_metadata_comes_back_with_its_types(path):
     metadata = {"classes": np.array(["ü", "b'\n"]), 3: (1.5, None), "best": np.float32("inf")}
+    metadata["none"] = np.zeros((0, 3))
     nn.save(path, nn.ReLU(), metadata=metadata)
     assert repr(nn.load_metadata(path)) == repr(metadata)
     with pytest.raises(TypeError, match="metadata must be plain data, but a function"):

@@ -264,6 +264,12 @@ def test_random_state_decides_everything_and_spares_the_global_generator():
     assert len({first, other, fit(1, dropout=0.0)}) == 3
 
 
+def test_lbfgs_passes_over_dropout_as_over_the_other_options_of_adam():
+    options = QUICK | {"solver": "lbfgs", "random_state": 0}
+    fits = [MLPClassifier(**options, dropout=share).fit(X, Y) for share in (0.0, 0.5)]
+    assert fits[0].loss_ == fits[1].loss_
+
+
 def test_class_weights_are_sample_weights():
     y = TARGETS["binary"]
     balanced = np.where(y == 7, 25 / np.sum(y == 7), 25 / np.sum(y != 7))
@@ -345,7 +351,6 @@ def test_a_pipeline_in_a_parallel_search():
     ("options", "message"),
     [
         ({"solver": "newton"}, "solver must be one of"),
-        ({"solver": "lbfgs", "dropout": 0.5}, "dropout=0.5 means nothing"),
         ({"hidden_layer_sizes": (3, 0)}, "hidden_layer_sizes.*not 0"),
         ({"activation": "step"}, "not 'step'"),
         ({"alpha": -1}, "alpha.*not -1"),

@@ -126,8 +126,10 @@ def test_a_bad_part_is_named(x, message):
 
 
 def test_predict_names_an_output_that_has_no_rows():
-    with pytest.raises(ValueError, match=r"output\[1\] of shape \(1, 5, 2\)"):
-        nn.predict(nn.GRU(1, 2), np.ones((5, 3, 1)))
+    model = nn.Sequential(lambda x: (x, x.sum()))
+    with pytest.raises(ValueError, match=r"shape \[\(2, 3\), \(\)\].*Leave out batch_size"):
+        nn.predict(model, np.ones((5, 3)), batch_size=2)
+    assert nn.predict(model, np.ones((2000, 3)))[1] == 6000
 
 
 def gappy():
@@ -164,7 +166,8 @@ def test_a_batch_with_no_target_at_all_is_no_divergence(compiled):
         history = nn.fit(
             model, NUMBERS[rows], y, loss=mean, epochs=7, validation=batches, **options
         )
-        return [*model.weight.numpy()[0], *history.loss, *history.val_loss]
+        assert np.isfinite(history.loss).all()
+        return [*model.weight.numpy()[0], *history.val_loss]
 
     def mean(prediction, target):
         return np.nanmean((prediction[:, 0] - target) ** 2)

@@ -287,3 +287,72 @@ def test_a_further_fit_records_nothing_and_a_copy_trains_itself():
     np.testing.assert_equal(model.state_dict(), before)
     shifted = train(model, optimizer, lambda logits, y: 1000 + cross_entropy(logits, y))
     assert min(shifted.loss) > 1000
+
+
+def test_the_best_epoch_has_its_attributes_too():
+    class Annealed(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) * self.heat * self.gains * self.more["scale"]
+
+    def anneal(history):
+        model.heat *= 3
+        model.gains *= 3
+        model.more["scale"] *= 3
+
+    Annealed.heat, model = 1.0, Annealed(4, 1)
+    model.gains, model.more = np.ones(1), {"scale": 1.0}
+    options = {"epochs": 5, "validation": (X, VALUES), "patience": 2, "callback": anneal}
+    history = nn.fit(model, X, VALUES, loss=mse, **options)
+    assert_allclose(mse(nn.predict(model, X), VALUES).item(), min(history.val_loss))
+
+
+def test_an_error_takes_attributes_back_with_the_weights():
+    class Counting(nn.Linear):
+        calls = 0
+
+        def forward(self, x):
+            self.calls += self.training
+            if self.calls == 6:
+                raise KeyError
+            return super().forward(x)
+
+    optimizer = nn.optim.SGD(model := Counting(4, 1))
+    with pytest.raises(KeyError):
+        nn.fit(model, X, VALUES, loss=mse, optimizer=optimizer, epochs=2)
+    assert model.calls == optimizer.steps == 4
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_parameter_of_the_loss_is_trained_or_named(streamed):
+    class Uncertain(nn.Module):
+        def __init__(self):
+            self.spread = nn.Parameter(0.0)
+
+        def forward(self, prediction, target):
+            return mse(prediction, target) * np.exp(-self.spread) + self.spread
+
+    model, loss = network(1), Uncertain()
+    data = [lambda: iter([(X, VALUES)])] if streamed else [X, VALUES]
+    with pytest.raises(ValueError, match="would not be trained: spread"):
+        nn.fit(model, *data, loss=loss)
+    with pytest.warns(UserWarning, match=r"would not be trained: one of shape \(\)"):
+        nn.fit(model, *data, loss=lambda p, t: loss(p, t), optimizer=nn.optim.SGD(model))
+    assert loss.spread.grad is None
+    nn.fit(model, *data, loss=loss, optimizer=nn.optim.SGD([*model.parameters(), loss.spread]))
+    assert loss.spread.item() > 0
+
+
+def test_a_thawed_layer_that_the_optimizer_lacks_is_named():
+    model = network(1)
+    model[0].freeze()
+    options = {"optimizer": nn.optim.SGD(model[2]), "callback": lambda _: model.freeze(False)}
+    with pytest.warns(UserWarning, match=r"does not hold 0\.weight") as caught:
+        nn.fit(model, X, VALUES, loss=mse, epochs=3, **options)
+    assert len(caught) == 1
+
+
+def test_an_attribute_computed_from_a_parameter_is_named():
+    model = nn.Sequential(nn.Linear(4, 1), lambda x: x * model.gain)
+    model.gain = nn.Parameter(1.0) * 0.1
+    with pytest.raises(ValueError, match="keeps gain, which was computed"):
+        nn.fit(model, X, VALUES, loss=mse)

@@ -1,0 +1,139 @@
+"""What a model reaches beyond its members and its plain data, in functions and other objects.
+
+Parameters there are saved by their position. The rest is summed up in a digest, by which loading
+notices another value, since only the user's code could put it back.
+"""
+
+import contextlib
+import datetime
+import enum
+import hashlib
+import numbers
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+import autograd_lite as ag
+
+from ..draws import is_generator
+from ..members import Holder, indirect_items, is_ours, variables
+from ..module import Module, Parameter
+from ..state import as_array
+from . import values
+from .layout import holders
+
+_VALUES = (numbers.Number, np.generic, str, bytes, range, slice, datetime.date, datetime.timedelta)
+
+
+class Remainder:
+    """`tensors` by their keys in the file, and `digests` by the attribute that leads there."""
+
+    def __init__(self, model: Module) -> None:
+        owners, stored = holders(model), model._stored_values()
+        self.tensors: dict[str, ag.Tensor] = {}
+        self.digests: dict[str, str] = {}
+        # Holding each object keeps its id from being used again.
+        self._seen = {id(item): item for item in (*owners.values(), *stored.values())}
+        for prefix, owner in owners.items():
+            plain = values.attributes_of(owner)
+            entries = owner._members() if isinstance(owner, Module) else values.entries_of(owner)
+            for name, value in entries.items():
+                if name not in plain:
+                    self._take(f"{prefix}.{name}", self._parts(value))
+            if isinstance(owner, Module):
+                self._take(f"{prefix}.forward", self._hidden_layers(type(owner).forward))
+
+    def _take(self, name: str, parts: Iterable[Any]) -> None:
+        name, found, tensors = name.removeprefix("."), [], 0
+        for part in parts:
+            if isinstance(part, ag.Tensor):
+                self.tensors[f"hidden/{name}.{tensors}"], tensors = part, tensors + 1
+            elif isinstance(part, np.ndarray):
+                data = np.ascontiguousarray(part).reshape(-1).view(np.uint8).data
+                found.append(f"{part.dtype} {part.shape} {hashlib.sha256(data).hexdigest()}")
+            else:
+                found.append(part)
+        if found:
+            self.digests[name] = hashlib.sha256(ascii(found).encode()).hexdigest()[:16]
+
+    def _is_new(self, value: Any) -> bool:
+        new = id(value) not in self._seen
+        self._seen[id(value)] = value
+        return new
+
+    def _parts(self, root: Any) -> Iterator[Any]:
+        """Tensors to save, and arrays and text to sum up. An object's own code is not run."""
+        waiting = [root]
+        while waiting:
+            value = waiting.pop()
+            if isinstance(value, enum.Enum):
+                yield str(value.name)
+            elif isinstance(value, _VALUES):
+                yield repr(value.item() if isinstance(value, np.generic) else value)
+            elif value is None or not self._is_new(value):
+                continue
+            elif isinstance(value, Module):
+                held = value._stored_values().values()
+                waiting += [x for x in held if not isinstance(x, ag.Tensor)]
+                yield from (x for x in held if isinstance(x, ag.Tensor) and self._is_new(x))
+            elif isinstance(value, ag.Tensor):
+                if value.is_leaf:
+                    yield value if isinstance(value, Parameter) else as_array(value)
+            elif type(value) is np.ndarray and not value.dtype.hasobject:
+                yield value
+            elif isinstance(value, FunctionType):
+                yield from self._hidden_layers(value, (np.ndarray, ag.Tensor))
+            else:
+                waiting += reversed(_inside(value))
+
+    def _hidden_layers(self, function: Any, also: tuple[type, ...] = ()) -> Iterator[Any]:
+        """A function's other variables are its code's business: a log or a counter may differ."""
+        waiting, scope, seen = [function], None, set()
+        while waiting:
+            value = waiting.pop()
+            if id(value) in seen:
+                continue
+            seen.add(id(value))
+            if isinstance(value, (Holder, Parameter, *also)):
+                yield from self._parts(value)
+            elif wrapped := indirect_items(value):
+                waiting += [item for _, item in wrapped if callable(item)]
+            elif isinstance(value, FunctionType):
+                if (scope := scope or value.__globals__) is value.__globals__:  # no library's
+                    waiting += [item for pairs in variables(value) for _, item in pairs]
+            elif isinstance(value, list | tuple | dict):
+                items = value.values() if isinstance(value, dict) else value
+                waiting += [x for x in items if isinstance(x, Holder | Parameter)]
+
+
+def _inside(value: Any) -> list[Any]:
+    """What an object holds. Nothing, for such as a logger, a lock, a file or an optimizer."""
+    kind = type(value)
+    library = str(kind.__module__).partition(".")[0]
+    if isinstance(value, dict):
+        return [x for pair in value.items() if pair[1] is not None for x in pair]
+    if isinstance(value, set | frozenset):
+        return sorted((x for x in value if isinstance(x, _VALUES)), key=repr)
+    if isinstance(value, list | tuple | deque):
+        return list(value)
+    if wrapped := indirect_items(value):
+        return [item for _, item in wrapped]
+    if isinstance(value, np.ndarray):
+        array = np.asarray(value)
+        data = array.ravel().tolist() if array.dtype.hasobject else array.view()
+        return [data, np.ma.getmaskarray(value) if np.ma.isMaskedArray(value) else None]
+    if library == "scipy" and hasattr(kind, "tocsr"):
+        matrix = value.tocsr().sorted_indices()
+        return [matrix.data, *(x.astype(np.int64) for x in (matrix.indices, matrix.indptr))]
+    if library == "pandas" and hasattr(kind, "to_numpy"):
+        return [np.array(value.to_numpy()), *map(list, getattr(value, "axes", ()))]
+    if isinstance(value, type | ModuleType) or is_ours(value) or is_generator(value):
+        return []
+    if library not in sys.stdlib_module_names or library == "__main__":
+        with contextlib.suppress(TypeError):  # an extension's class may keep its state to itself
+            return [object.__getstate__(value)]
+    return []

@@ -1,0 +1,121 @@
+"""Cutting data into batches changes neither a prediction nor a reported loss."""
+
+import functools
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose
+
+import nn
+from nn.losses import cross_entropy, mse
+from nn.training import evaluation
+
+X = np.random.default_rng(0).normal(size=(2500, 3))
+LABELS = np.sort(np.arange(2500) % 3)
+GAPPY = np.r_[np.ones(1024), 10, np.full(1475, np.nan)]
+
+
+def standing_still(model, *data, **options):
+    return nn.fit(model, *data, optimizer=nn.optim.SGD(model, 0.0), **options)
+
+
+@pytest.mark.filterwarnings("ignore:Mean of empty slice")
+@pytest.mark.parametrize("batched", [False, True])
+@pytest.mark.parametrize(
+    ("loss", "y"),
+    [
+        (lambda p, t: np.nanmean((p[:, 0] - t) ** 2), GAPPY),
+        (functools.partial(cross_entropy, ignore_index=0), LABELS),
+        (functools.partial(cross_entropy, class_weight=[1, 5, 20]), LABELS),
+        (functools.partial(cross_entropy, reduction="sum"), LABELS),
+        (lambda p, t: np.sqrt(mse(p[:, 0], t)), LABELS),
+    ],
+)
+def test_a_loss_is_that_of_the_whole_prediction(loss, y, batched):
+    model = nn.Linear(3, 3, dtype=float)
+    batches = [(X[:1100], y[:1100]), (X[1100:], y[1100:])]
+    data, validation = ([batches], batches) if batched else ((X, y), (X, y))
+    history = standing_still(model, *data, loss=loss, validation=validation, shuffle=False)
+    assert_allclose(history.loss + history.val_loss, loss(model(X), y).item())
+
+
+def test_a_plain_mean_takes_no_further_pass():
+    rows = []
+    model = nn.Sequential(nn.Linear(3, 3), lambda x: rows.append(len(x)) or x)
+    nn.fit(model, X[:100], X[:100], loss=lambda p, t: np.mean((p - t) ** 2))
+    assert max(rows) == 32
+
+
+def test_a_loss_may_read_what_forward_left_behind():
+    class Penalised(nn.Linear):
+        def forward(self, x):
+            self.penalty = np.square(super().forward(x)).mean()
+            return super().forward(x)
+
+    def loss(prediction, target):
+        return mse(prediction, target) + model.penalty
+
+    model = Penalised(3, 3, dtype=float)
+    history = standing_still(model, X[:8], X[:8], loss=loss, validation=(X, X))
+    assert_allclose(history.val_loss, loss(model(X), X).item())
+
+
+def test_what_cannot_be_joined_is_averaged_by_its_rows(monkeypatch):
+    model, sizes = nn.Linear(3, 3, dtype=float), []
+
+    def loss(prediction, target):
+        sizes.append(len(target))
+        return mse(prediction, target)
+
+    ragged = [(x, x) for x in (X[:6].reshape(3, 2, 3), X[:5].reshape(1, 5, 3))]
+    expected = np.average([mse(model(x), y).item() for x, y in ragged], weights=[3, 1])
+    assert_allclose(standing_still(model, X, X, loss=mse, validation=ragged).val_loss, expected)
+    monkeypatch.setattr(evaluation, "MOST_BYTES", 48 * 1200)
+    history = standing_still(model, X[:8], X[:8], loss=loss, validation=(X, X))
+    assert_allclose(history.val_loss, mse(model(X), X).item())
+    assert max(sizes) == 1200
+
+
+@pytest.mark.parametrize(("rows", "batch_size"), [(2, None), (1030, None), (6, 2), (7, 3)])
+def test_a_hidden_state_is_joined_along_its_rows(rows, batch_size):
+    model, x = nn.GRU(1, 3, num_layers=2, dtype=float), X[:rows, :, None]
+    for found, whole in zip(nn.predict(model, x, batch_size), model(x), strict=True):
+        assert_allclose(found, whole.numpy(), atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("layer", "x"),
+    [
+        (lambda: nn.GRU(1, 2, batch_first=False), X[:1030, :, None]),
+        (lambda: nn.GRU(3, 2), X[:1030]),
+        (lambda: lambda x: [x - x.mean(0)], X),
+    ],
+)
+def test_rows_that_act_on_each_other_are_not_cut(layer, x):
+    model = nn.Sequential(layer(), lambda outputs: outputs[0], np.tanh)
+    assert_allclose(nn.predict(model, x), np.asarray(model.freeze()(x)), atol=1e-6)
+
+
+def test_a_noisy_model_is_still_cut():
+    rng, rows = np.random.default_rng(0), []
+    nn.predict(nn.Sequential(lambda x: rows.append(len(x)) or x + rng.normal(size=x.shape)), X)
+    assert max(rows) == 1024
+
+
+def test_columns_in_another_order_are_refused_even_after_shipping(tmp_path):
+    table, model = pd.DataFrame(X[:9], columns=list("abc")), nn.Linear(3, 3)
+    nn.fit(model, table, X[:9], loss=mse)
+    nn.save(tmp_path / "model", model)
+    served = nn.load(tmp_path / "model")
+    assert_allclose(nn.predict(served, table), nn.predict(model, X[:9]))
+    with pytest.raises(ValueError, match=r"trained on \['a', 'b', 'c'\]"):
+        nn.predict(served, table[list("cba")])
+    with pytest.raises(ValueError, match="trained on"):
+        nn.fit(served, table[list("cba")], X[:9], loss=mse)
+
+
+def test_a_dok_matrix_is_a_matrix():
+    model = nn.Linear(3, 3, dtype=float)
+    assert_allclose(nn.predict(model, scipy.sparse.dok_matrix(X[:5])), nn.predict(model, X[:5]))
