@@ -215,11 +215,14 @@ class Rewriter:
         if value.primitive in VIEWS:
             return self._simpler_view(value, first)
         if is_elementwise(value):
-            return (
+            simpler = (
                 self._added_onto(value)
                 or self._simpler_elementwise(value)
                 or self._before_transpose(value)
             )
+            if simpler is None or simpler.shape == value.shape:
+                return simpler
+            return self.broadcast(simpler, value.shape)  # an operand that has gone gave it axes
         if (
             value.primitive in (reduce_any, reduce_all)
             and first.size
@@ -290,19 +293,15 @@ class Rewriter:
                 return None
         if args != list(value.args):
             shape = np.broadcast_shapes(*[arg.shape for arg in args])
-            return self.broadcast(
-                self.add(replace(value, args=tuple(args), shape=shape)), value.shape
-            )
+            return self.add(replace(value, args=tuple(args), shape=shape))
 
         ufunc, numbers = ufunc_of(value), list(map(uniform_value, args))
         if value.primitive is where and numbers[0] is not None:
-            return self.broadcast(args[1 if numbers[0] else 2], value.shape)
+            return args[1 if numbers[0] else 2]
         if value.dtype == bool and args[0].dtype == bool and ufunc in _DECIDING:
             for number, fixed, other in zip(numbers, args, args[::-1], strict=True):
                 if number is not None or fixed is other:
-                    return self.broadcast(
-                        fixed if number == _DECIDING[ufunc] else other, value.shape
-                    )
+                    return fixed if number == _DECIDING[ufunc] else other
         if ufunc is np.positive or (ufunc in (np.multiply, np.divide) and numbers[1] == 1):
             return args[0]
         if ufunc is np.multiply and numbers[0] == 1:

@@ -77,3 +77,10 @@ def test_a_flag_that_stays_true_leaves_the_loop_and_one_that_may_not_stays():
         program = simplify(recorded(lambda xs, keeps=keeps: function(xs, keeps), X.ravel()))
         assert _the_loop(program).carries == carries
         assert Replay(program)([X.ravel()])[0] == pytest.approx(function(X.ravel(), keeps))
+
+
+@pytest.mark.parametrize("ufunc", [np.multiply, np.divide, np.power])
+def test_an_operand_that_changes_nothing_still_gives_its_axes(ufunc):
+    repeated = ag.jit(lambda x: ufunc(x, np.ones(1))[[0, 0]], strict=True)
+    for x in (2.0, 3.0, 4.0):
+        np.testing.assert_array_equal(repeated(np.array(x)), [x, x])
