@@ -81,7 +81,7 @@ class Skipping(Tiling):
         vectors = math.ceil(needed / panels)
         self.height, self.width, self.block = 1, vectors * self.lanes, dense.block
         self.chunks = math.ceil(self.block / CHUNK)  # in a block
-        self.packs_a, self.packs_b = self.a.down != 1 or panels >= 4, True
+        self.packs_a, self.packs_b = self.a.down != 1, True
         words = self.chunks * self.rows
         elements = (CHUNK + self.rows) * self.width + self.packs_a * words * CHUNK
         self.scratch_bytes = elements * itemsize + words * 8
