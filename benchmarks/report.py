@@ -70,7 +70,7 @@ def write(results, folder):
 
 
 def draw(results, path):
-    """One panel for each section: a bar from 1 to each ratio, and a tick at its target."""
+    """One panel for each section: a bar from 1 to each ratio."""
     from matplotlib.figure import Figure
 
     rows = [row for row in results["rows"] if row.get("ratio")]
@@ -78,12 +78,11 @@ def draw(results, path):
     figure = Figure((9, 1 + 0.22 * len(rows) + 0.55 * len(sections)), layout="constrained")
     heights = [len(section) for section in sections]
     panels = figure.subplots(len(sections), height_ratios=heights, squeeze=False)[:, 0]
-    values = [1, *(row[key] for row in rows for key in ("ratio", "target"))]
+    values = [1, *(row["ratio"] for row in rows)]
     for panel, section in zip(panels, sections, strict=True):
         places = range(len(section))
-        colours = ["#2a6fb0" if _is_met(row) else "#e08a1e" for row in section]
+        colours = ["#2a6fb0" if row["ratio"] >= 1 else "#e08a1e" for row in section]
         panel.barh(places, [row["ratio"] - 1 for row in section], 0.65, left=1, color=colours)
-        panel.scatter([row["target"] for row in section], places, 130, "black", "|", zorder=3)
         for place, row in enumerate(section):
             text = f"{row['ratio']:.2f}× {row.get('peer', '')}"
             panel.text(1.01, place, text, va="center", transform=panel.get_yaxis_transform())
@@ -94,6 +93,6 @@ def draw(results, path):
         panel.set_yticks(places, [row["name"] for row in section])
         panel.set_title(section[0]["section"], loc="left", fontweight="bold")
         panel.spines[["top", "right"]].set_visible(False)
-    figure.suptitle("The best peer's cost over autograd-lite's. Ticks are targets; orange missed.")
+    figure.suptitle("The best peer's cost over autograd-lite's. Below 1, the peer wins.")
     figure.supxlabel(caption(results), fontsize="small")
     figure.savefig(path, dpi=110)
