@@ -115,9 +115,8 @@ def explain(model: Module, loss: Loss, x: Any, y: Any) -> Explanation:
         received = inputs[0] if inputs else None
         for source, start in starts.items() if isinstance(module, Linear) else ():
             if received is start and isinstance(start, ag.Tensor) and start.dtype.kind != "f":
-                received = starts[source] = ag.tensor(
-                    start, True, module.weight.dtype
-                )  # no indices
+                # Whole numbers that reach a Linear are no indices, and so have a gradient.
+                received = starts[source] = ag.tensor(start, True, module.weight.dtype)
         if isinstance(received, ag.Tensor | np.ndarray):
             received = _tracked(received)
             inputs = (received, *inputs[1:])

@@ -20,27 +20,47 @@ supplier: ContextVar[Callable[[Shape, Any], Any] | None] = ContextVar("nn.suppli
 
 
 def zeros(shape: Shape) -> ag.Tensor:
-    """All zero: the default for biases."""
+    """All zero: the default for biases.
+
+    >>> nn.init.zeros((2,))
+    tensor([0., 0.])
+    """
     return ag.tensor(np.zeros(shape))
 
 
 def small_uniform(shape: Shape) -> ag.Tensor:
-    """U[0, 0.01). Too small for a deep network, but easy to follow by hand."""
+    """U[0, 0.01). Too small for a deep network, but easy to follow by hand.
+
+    >>> bool(nn.init.small_uniform((3, 2)).max() < 0.01)
+    True
+    """
     return ag.random.uniform(0.0, 0.01, size=shape)
 
 
 def glorot(shape: Shape) -> ag.Tensor:
-    """Uniform with variance 2 / (in + out): for tanh, sigmoid and output layers."""
+    """Uniform with variance 2 / (in + out): for tanh, sigmoid and output layers.
+
+    >>> round(nn.init.glorot((300, 100)).var().item(), 3)
+    0.005
+    """
     return _uniform(shape, 2 / (shape[0] + shape[-1]))
 
 
 def he(shape: Shape) -> ag.Tensor:
-    """Uniform with variance 2 / in: for ReLU and its kin, which pass half of their input."""
+    """Uniform with variance 2 / in: for ReLU and its kin, which pass half of their input.
+
+    >>> round(nn.init.he((300, 100)).var().item(), 2)
+    0.02
+    """
     return _uniform(shape, 2 / shape[-1])
 
 
 def normal(shape: Shape) -> ag.Tensor:
-    """Standard normal: the default for embeddings."""
+    """Standard normal: the default for embeddings.
+
+    >>> round(nn.init.normal((300, 100)).var().item(), 1)
+    1.0
+    """
     return ag.random.normal(size=shape)
 
 

@@ -62,7 +62,11 @@ def mae(
     *,
     sample_weight: ArrayLike | None = None,
 ) -> ag.Tensor:
-    """|prediction - target|, averaged over each sample's outputs."""
+    """|prediction - target|, averaged over each sample's outputs.
+
+    >>> nn.losses.mae([1.0, -3.0], [0.0, 0.0])
+    tensor(2.)
+    """
     outputs, wanted = _matched(prediction, target)
     return _average(np.abs(outputs - wanted), reduction, sample_weight)
 
@@ -75,7 +79,11 @@ def huber(
     delta: float = 1.0,
     sample_weight: ArrayLike | None = None,
 ) -> ag.Tensor:
-    """½ error² up to |error| = `delta` and linear beyond, averaged over each sample's outputs."""
+    """½ error² up to |error| = `delta` and linear beyond, averaged over each sample's outputs.
+
+    >>> nn.losses.huber([1.0, 3.0], [0.0, 0.0], "none")
+    tensor([0.5, 2.5])
+    """
     outputs, wanted = _matched(prediction, target)
     delta, error = within(delta, "delta"), outputs - wanted
     slope = np.clip(error, -delta, delta)
@@ -90,7 +98,11 @@ def quantile(
     q: float = 0.5,
     sample_weight: ArrayLike | None = None,
 ) -> ag.Tensor:
-    """The pinball loss, least at the target's `q` quantile, averaged over each sample's outputs."""
+    """The pinball loss, least at the target's `q` quantile, averaged over each sample's outputs.
+
+    >>> nn.losses.quantile([1.0, -1.0], [0.0, 0.0], "none", q=0.75)
+    tensor([0.25, 0.75])
+    """
     outputs, wanted = _matched(prediction, target)
     q, shortfall = within(q, "q", 0, 1), wanted - outputs
     return _average(np.maximum(q * shortfall, (q - 1) * shortfall), reduction, sample_weight)
@@ -103,7 +115,11 @@ def hinge(
     *,
     sample_weight: ArrayLike | None = None,
 ) -> ag.Tensor:
-    """max(0, 1 - target * prediction), averaged over outputs. A target is 1, or else -1 or 0."""
+    """max(0, 1 - target * prediction), averaged over outputs. A target is 1, or else -1 or 0.
+
+    >>> nn.losses.hinge([2.0, 0.5], [1, -1], "none")
+    tensor([0. , 1.5])
+    """
     outputs, wanted = _matched(prediction, target)
     valid = (wanted == 1) | (wanted == 0) | (wanted == -1)
     ag.check(valid, "A hinge label is 1 for one class and -1 or 0 for the other, not {}.", wanted)
@@ -184,7 +200,11 @@ def kl_divergence(
     *,
     sample_weight: ArrayLike | None = None,
 ) -> ag.Tensor:
-    """Σ t (log t - log softmax(prediction)), for logits or log-probabilities (..., classes)."""
+    """Σ t (log t - log softmax(prediction)), for logits or log-probabilities (..., classes).
+
+    >>> round(nn.losses.kl_divergence([[0.0, 0.0]], [[1.0, 0.0]]).item(), 4)
+    0.6931
+    """
     logits, wanted = _distributions(prediction, target)
     wanted = as_real(wanted, logits.dtype)
     log_ratio = np.log(np.where(wanted > 0, wanted, 1)) - ag.log_softmax(logits)

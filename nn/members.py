@@ -80,15 +80,16 @@ def _walk(
     value: Any, name: str, found: dict[int, tuple[str, Any]], direct: Any, inside: bool = False
 ) -> None:
     found[id(value)] = name, value
-    if isinstance(value, ag.Tensor):
-        return
     indirect = [] if direct is None else indirect_items(value)
     inside = inside or bool(indirect)
     for key, item in indirect or items(value):
         if type(item) in _ATOMS or id(item) in found or (inside and id(item) in direct):
             continue
         inner = name if indirect and key is None else f"{name}.{key}" if name else str(key)
-        _walk(item, inner, found, direct, inside)
+        if isinstance(item, ag.Tensor):
+            found[id(item)] = inner, item
+        else:
+            _walk(item, inner, found, direct, inside)
 
 
 def replace_members(holders: Iterable[Holder], replacements: Replacements) -> None:

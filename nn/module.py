@@ -184,9 +184,7 @@ class Module(Holder):
         def __getattr__(self, name):
             if name in habits.MODULE:
                 raise habits.missing(type(self).__name__, name, habits.MODULE)
-            return object.__getattribute__(
-                self, name
-            )  # which raises Python's error, or a property's
+            return object.__getattribute__(self, name)  # for Python's error, or a property's
 
     def __setstate__(self, state: Any) -> None:
         attributes, slots = state if isinstance(state, tuple) else (state, {})

@@ -16,42 +16,66 @@ Activation = str | Callable[..., Any] | None
 
 
 class Identity(Module):
-    """x itself."""
+    """x itself.
+
+    >>> nn.Identity()(ag.tensor([-1.0, 2.0])).numpy().round(2)
+    array([-1.,  2.])
+    """
 
     def forward(self, x: Any) -> Any:
         return x
 
 
 class Sigmoid(Module):
-    """1 / (1 + exp(-x)). To train a classifier, leave it off and use a loss on logits."""
+    """1 / (1 + exp(-x)). To train a classifier, leave it off and use a loss on logits.
+
+    >>> nn.Sigmoid()(ag.tensor([-1.0, 2.0])).numpy().round(2)
+    array([0.27, 0.88])
+    """
 
     def forward(self, x: Any) -> Any:
         return ag.sigmoid(x)
 
 
 class Tanh(Module):
-    """tanh(x)."""
+    """tanh(x).
+
+    >>> nn.Tanh()(ag.tensor([-1.0, 2.0])).numpy().round(2)
+    array([-0.76,  0.96])
+    """
 
     def forward(self, x: Any) -> Any:
         return np.tanh(x)
 
 
 class Softmax(Module):
-    """Probabilities along the last axis. `cross_entropy` takes logits, so leave it off there."""
+    """Probabilities along the last axis. `cross_entropy` takes logits, so leave it off there.
+
+    >>> nn.Softmax()(ag.tensor([-1.0, 2.0])).numpy().round(2)
+    array([0.05, 0.95])
+    """
 
     def forward(self, x: Any) -> Any:
         return ag.softmax(x)
 
 
 class ReLU(Module):
-    """max(x, 0), with slope 0 at 0."""
+    """max(x, 0), with slope 0 at 0.
+
+    >>> nn.ReLU()(ag.tensor([-1.0, 2.0])).numpy().round(2)
+    array([0., 2.])
+    """
 
     def forward(self, x: Any) -> Any:
         return ag.relu(x)
 
 
 class LeakyReLU(Module):
-    """x above zero, and `negative_slope` * x elsewhere."""
+    """x above zero, and `negative_slope` * x elsewhere.
+
+    >>> nn.LeakyReLU()(ag.tensor([-1.0, 2.0])).numpy().round(2)
+    array([-0.01,  2.  ])
+    """
 
     def __init__(self, negative_slope: float = 0.01) -> None:
         self.negative_slope = float(negative_slope)
@@ -67,7 +91,11 @@ class LeakyReLU(Module):
 
 
 class ELU(Module):
-    """x above zero, and `alpha` * (exp(x) - 1) elsewhere."""
+    """x above zero, and `alpha` * (exp(x) - 1) elsewhere.
+
+    >>> nn.ELU()(ag.tensor([-1.0, 2.0])).numpy().round(2)
+    array([-0.63,  2.  ])
+    """
 
     def __init__(self, alpha: float = 1.0) -> None:
         self.alpha = float(alpha)
@@ -84,21 +112,33 @@ class ELU(Module):
 
 
 class GELU(Module):
-    """x * Φ(x), with the exact normal distribution function."""
+    """x * Φ(x), with the exact normal distribution function.
+
+    >>> nn.GELU()(ag.tensor([-1.0, 2.0])).numpy().round(2)
+    array([-0.16,  1.95])
+    """
 
     def forward(self, x: Any) -> Any:
         return x * (0.5 + 0.5 * ag.erf(x * math.sqrt(0.5)))
 
 
 class SiLU(Module):
-    """x * sigmoid(x)."""
+    """x * sigmoid(x).
+
+    >>> nn.SiLU()(ag.tensor([-1.0, 2.0])).numpy().round(2)
+    array([-0.27,  1.76])
+    """
 
     def forward(self, x: Any) -> Any:
         return x * ag.sigmoid(x)
 
 
 class Softplus(Module):
-    """log(1 + exp(x))."""
+    """log(1 + exp(x)).
+
+    >>> nn.Softplus()(ag.tensor([-1.0, 2.0])).numpy().round(2)
+    array([0.31, 2.13])
+    """
 
     def forward(self, x: Any) -> Any:
         return ag.softplus(x)

@@ -102,9 +102,8 @@ class Linear(Module):
         if not isinstance(x, (ag.Tensor, np.ndarray)) and is_sparse(x):
             require_features(x, weight.shape[1], self)
             z = (x if isinstance(x, SparseRows) else SparseRows.of(x, weight.dtype)) @ weight.T
-            return (
-                z.astype(weight.dtype) if self.bias is None else z.astype(weight.dtype) + self.bias
-            )
+            z = z.astype(weight.dtype)
+            return z if self.bias is None else z + self.bias
         return affine(with_features(x, weight.shape[1], weight.dtype, self), weight, self.bias)
 
     def _layer_arguments(self) -> dict[str, Any]:

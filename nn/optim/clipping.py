@@ -31,7 +31,13 @@ def clip_grad_norm(params: Params, max_norm: float) -> ag.Tensor:
 
 
 def clip_grad_value(params: Params, limit: float) -> None:
-    """Clip each element of each gradient to the range from -limit to limit."""
+    """Clip each element of each gradient to the range from -limit to limit.
+
+    >>> w = nn.Parameter([0.0, 0.0]); w.grad = [0.5, -4.0]
+    >>> nn.optim.clip_grad_value([w], 1.0)
+    >>> w.grad
+    tensor([ 0.5, -1. ])
+    """
     limit = within(limit, "limit")
     with ag.no_grad():
         for parameter in as_parameters(params):

@@ -90,7 +90,14 @@ class SGD(Optimizer):
 
 
 class RMSprop(Optimizer):
-    """Divide each gradient by the root of its running mean square, which decays by `alpha`."""
+    """Divide each gradient by the root of its running mean square, which decays by `alpha`.
+
+    >>> w = nn.Parameter(2.0)
+    >>> optimizer = nn.optim.RMSprop([w], lr=0.025)
+    >>> (4 * w).backward(); optimizer.step()
+    >>> round(w.item(), 6)
+    1.75
+    """
 
     def __init__(
         self,
@@ -158,7 +165,14 @@ class Adam(Optimizer):
 
 
 class AdamW(Adam):
-    """Adam, where each step first multiplies W by 1 - lr * weight_decay."""
+    """Adam, where each step first multiplies W by 1 - lr * weight_decay.
+
+    >>> w = nn.Parameter(2.0)
+    >>> optimizer = nn.optim.AdamW([w], lr=0.25, weight_decay=1)
+    >>> (4 * w).backward(); optimizer.step()
+    >>> round(w.item(), 6)
+    1.25
+    """
 
     def __init__(
         self,

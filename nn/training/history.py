@@ -15,6 +15,10 @@ class History:
     lr:         the rate of the epoch's last step.
     best_epoch: the index of the best of `fit`'s `monitor`: by default `val_loss`, or else `loss`.
     stopped:    "epochs", "tolerance", "patience" or "callback", once the fit has ended.
+
+    >>> history = nn.fit(nn.Linear(1, 1), [[1.0]], [2.0], loss=nn.losses.mse, epochs=3)
+    >>> len(history["loss"]), history.stopped
+    (3, 'epochs')
     """
 
     loss: list[float] = field(default_factory=list)

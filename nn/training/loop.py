@@ -111,6 +111,9 @@ def fit(
     history, best, lowest, to_beat, waited = History(), None, math.inf, math.inf, 0
     with trial, _progress_bar(progress, epochs) as bar:
         for epoch in range(epochs):
+            if epoch and callback is not None:  # which may have changed the model
+                stepper.find_state()
+                named = _name_untrained(model, optimizer, named)
             total, counted, rows = 0.0, 0, 0
             chunks = training.chunks(size, shuffle, stepper.most_steps)
             for chunk, part, count_of_part in stepper.run(chunks):
@@ -146,8 +149,6 @@ def fit(
                 bar.update(epoch + 1 - bar.n)
             if callback is not None:
                 answer = callback(history)
-                stepper.find_state()
-                named = _name_untrained(model, optimizer, named)
                 if answer is True or answer is np.True_:
                     history.stopped = "callback"
             if history.loss[-1] < tolerance:

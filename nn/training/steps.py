@@ -25,7 +25,12 @@ from .trial import refuse_computed, require_found
 
 
 class DivergenceError(FloatingPointError, ValueError):
-    """Training made a NaN or an infinity. The model has the last weights whose loss was finite."""
+    """Training made a NaN or an infinity. The model has the last weights whose loss was finite.
+
+    >>> nn.fit(nn.Linear(1, 1), [[1.0]], [1e30], loss=nn.losses.mse)  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    nn.training.steps.DivergenceError: Training diverged: after 0 steps, the loss became inf. ...
+    """
 
 
 def _picked(rows: Any, data: tuple[Any, ...]) -> Any:
