@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from ..passes.tiling import CHUNK, Skipping
 from .builder import BOOL, INDEX, Pointer, Variable, Vector
-from .packing import pack, prefetch, transposed
+from .packing import pack, prefetch
 from .tiles import Block
 
 
@@ -52,17 +52,10 @@ class SkippingBlock(Block):
                     finishes = is_last & (not tiling.swapped)
                     sums = self._row(row, start, finishes, kept, padded)
                     with code.when(finishes):
-                        self.store(c + row * tiling.c[0] + column, (0, 1), [sums], width)
+                        self.store(c + row * tiling.c[0] + column, 0, [sums], width)
             if tiling.swapped:
-                self._store_transposed(c + column * tiling.c[1], width, padded)
-
-    def _store_transposed(self, c: Pointer, width: int, padded: int) -> None:
-        code, tiling, side = self.code, self.tiling, 16 // c.dtype.itemsize
-        for row, height in code.blocks(tiling.rows, tiling.lanes):
-            for column, count in code.blocks(width, side):
-                rows = [self._unfinished + (row + i) * padded + column for i in range(height)]
-                sums = [[Variable(x)] for x in transposed(rows, side, tiling.lanes)[:count]]
-                self.store(c + row + column * tiling.c[1], (tiling.c[1], 1), sums, height)
+                corner = c + column * tiling.c[1]
+                self.store_transposed(corner, self._unfinished, padded, tiling.rows, width)
 
     def _chunks(self) -> Iterator[tuple[Vector, Vector]]:
         """A loop that gives the start and the length of each."""

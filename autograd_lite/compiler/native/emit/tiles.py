@@ -8,8 +8,8 @@ packed into contiguous memory.
 from dataclasses import dataclass
 
 from ..passes.tiling import Strides, Tiling
-from .builder import Function, Pointer, Variable, Vector
-from .packing import pack
+from .builder import Function, Pointer, Variable, Vector, type_name
+from .packing import pack, transposed
 
 
 @dataclass
@@ -39,7 +39,13 @@ class Block:
                 panel = scratch
             for row, height in code.blocks(tiling.rows, tiling.height):
                 sums = self._tile(a + row * row_size, strides, height, panel, down, readable)
-                self.store(c + row * tiling.c[0] + column * tiling.c[1], tiling.c, sums, width)
+                corner = c + row * tiling.c[0] + column * tiling.c[1]
+                if tiling.swapped:
+                    self.store_transposed(
+                        corner, self._in_memory(sums), tiling.width, height, width
+                    )
+                else:
+                    self.store(corner, tiling.c[0], sums, width)
 
     def _tile(
         self, a: Pointer, strides: Strides, height: int, panel: Pointer, down: int, width: int
@@ -56,19 +62,39 @@ class Block:
                     total.set(element.times_plus(vector, total.get()))
         return sums
 
-    def store(
-        self, c: Pointer, strides: tuple[int, int], sums: list[list[Variable]], width: int
-    ) -> None:
-        lanes, (down, across) = self.tiling.lanes, strides
+    def store(self, c: Pointer, down: int, sums: list[list[Variable]], width: int) -> None:
+        """Rows of `width` elements, `down` apart. Each is in vectors of one length."""
         pieces = []
         for row, totals in enumerate(sums):
-            for start, total in zip(range(0, width, lanes), totals, strict=True):
-                total.set(total.get() + 0)  # a sum that underflows is 0, whatever zeros follow it
-                columns = range(start, min(start + lanes, width))
-                pieces.append((total, [row * down + column * across for column in columns]))
+            for number, total in enumerate(totals):
+                value = total.get()
+                total.set(value + 0)  # a sum that underflows is then 0, whatever zeros follow it
+                start = number * value.lanes
+                pieces.append((total, c + (row * down + start), min(value.lanes, width - start)))
         if self.adding is not None:
             with self.code.when(self.adding):
-                for total, offsets in pieces:
-                    total.set(total.get() + c.gather(offsets).padded(lanes))
-        for total, offsets in pieces:
-            c.scatter(offsets, total.get().shuffle(range(len(offsets))))
+                for total, place, count in pieces:
+                    value = total.get()
+                    total.set(value + place.load(count).padded(value.lanes))
+        for total, place, count in pieces:
+            place.store(total.get().shuffle(range(count)))
+
+    def store_transposed(
+        self, c: Pointer, source: Pointer, apart: int, rows: int, width: int
+    ) -> None:
+        """Rows that lie `apart` in memory, in whole vectors, become columns of C."""
+        code, down, side = self.code, self.tiling.c[1], 16 // c.dtype.itemsize
+        for row, height in code.blocks(rows, self.tiling.lanes):
+            lanes = max(side, 1 << (height - 1).bit_length())
+            for column, count in code.blocks(width, side):
+                pieces = [source + (row + i) * apart + column for i in range(height)]
+                sums = [[Variable(x)] for x in transposed(pieces, side, lanes)[:count]]
+                self.store(c + row + column * down, down, sums, height)
+
+    def _in_memory(self, sums: list[list[Variable]]) -> Pointer:
+        tiling, dtype = self.tiling, sums[0][0].get().dtype
+        tile = Pointer(self.code.allocate(type_name(dtype), len(sums) * tiling.width), dtype)
+        for row, totals in enumerate(sums):
+            for number, total in enumerate(totals):
+                (tile + (row * tiling.width + number * tiling.lanes)).store(total.get())
+        return tile

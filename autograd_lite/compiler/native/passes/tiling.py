@@ -59,7 +59,7 @@ class Tiling:
         # Roughly, in cycles: multiply-adds or the loads that feed them, packing, and storing.
         self.cost = self.rows * self.depth * needed * (0.5 if vectors > 1 else 0.6)
         self.cost += self.packs_b * self.depth * self.columns * _packing(self.b)
-        self.cost += (self.c[1] != 1) * self.rows * self.columns * blocks * 1.5
+        self.cost += (self.c[1] != 1) * self.rows * self.columns * blocks * 0.5
 
 
 def best_tiling(kernel: Product, target: Target) -> Tiling:
