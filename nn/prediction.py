@@ -38,11 +38,9 @@ def predict(model: Module, x: Any, batch_size: int | None = None) -> Any:
     """
     samples = Samples(x, "x", float_dtype(model))
     samples.require_columns(getattr(model, "_columns", {}))
-    with Runner(model, samples).evaluating() as runner:
-        if batch_size is None:
-            size, axes = runner.cut()
-        else:
-            size, axes = count(batch_size, "batch_size"), None
+    with evaluating(model) as evaluated:
+        runner = Runner(evaluated, samples)
+        size, axes = runner.cut() if batch_size is None else (count(batch_size, "batch_size"), None)
         output = runner.joined(slice(0, samples.length), size, axes)
     shapes = [array.shape for array in arrays_in(output)]
     if not any(samples.length in shape for shape in shapes):
@@ -53,23 +51,24 @@ def predict(model: Module, x: Any, batch_size: int | None = None) -> Any:
     return output
 
 
+@contextlib.contextmanager
+def evaluating(model: Module) -> Iterator[Module]:
+    """Eval mode, with no graph. Threads that `forward` starts do not share this call's mode, and
+    read the modules' own flags. So they get a twin of the model, whose flags say eval."""
+    with in_modes(EVAL), ag.no_grad():
+        if _may_train_in_a_thread(model):
+            with twin_of(model, {}) as twin:
+                yield twin
+        else:
+            yield model
+
+
 class Runner:
     """Gives a model's output for rows of `samples`, as ndarrays."""
 
     def __init__(self, model: Any, samples: Samples) -> None:
         self._model, self._samples = model, samples
         self._sources = for_model(model, samples.tree)
-
-    @contextlib.contextmanager
-    def evaluating(self) -> Iterator["Runner"]:
-        """Threads that `forward` starts do not share this call's mode, and read the modules' own
-        flags. So they get a twin of the model, whose flags say eval."""
-        with in_modes(EVAL), ag.no_grad():
-            if _may_train_in_a_thread(self._model):
-                with twin_of(self._model, {}) as twin:
-                    yield Runner(twin, self._samples)
-            else:
-                yield self
 
     def output(self, rows: Any, function: Callable[[Any], Any] | None = None) -> Any:
         batch = map_arrays(operator.methodcaller("read", rows), self._sources)

@@ -45,7 +45,7 @@ class Remainder:
                 if name not in plain:
                     self._take(f"{prefix}.{name}", self._parts(value))
             if isinstance(owner, Module):
-                self._take(f"{prefix}.forward", self._hidden_layers(type(owner).forward))
+                self._take(f"{prefix}.forward", self._named_by(type(owner).forward))
 
     def _take(self, name: str, parts: Iterable[Any]) -> None:
         name, found, tensors = name.removeprefix("."), [], 0
@@ -86,19 +86,20 @@ class Remainder:
             elif type(value) is np.ndarray and not value.dtype.hasobject:
                 yield value
             elif isinstance(value, FunctionType):
-                yield from self._hidden_layers(value, (np.ndarray, ag.Tensor))
+                yield from self._named_by(value, with_data=True)
             else:
                 waiting += reversed(_inside(value))
 
-    def _hidden_layers(self, function: Any, also: tuple[type, ...] = ()) -> Iterator[Any]:
-        """A function's other variables are its code's business: a log or a counter may differ."""
+    def _named_by(self, function: Any, with_data: bool = False) -> Iterator[Any]:
+        """The parts of the layers that a function names, and perhaps of its arrays, floats and
+        objects. Never of its whole numbers, text and containers: a counter or a log may differ."""
         waiting, scope, seen = [function], None, set()
         while waiting:
             value = waiting.pop()
             if id(value) in seen:
                 continue
             seen.add(id(value))
-            if isinstance(value, (Holder, Parameter, *also)):
+            if isinstance(value, Holder | Parameter):
                 yield from self._parts(value)
             elif wrapped := indirect_items(value):
                 waiting += [item for _, item in wrapped if callable(item)]
@@ -108,6 +109,8 @@ class Remainder:
             elif isinstance(value, list | tuple | dict):
                 items = value.values() if isinstance(value, dict) else value
                 waiting += [x for x in items if isinstance(x, Holder | Parameter)]
+            elif with_data and not isinstance(value, int | str | set | deque):
+                yield from self._parts(value)
 
 
 def _inside(value: Any) -> list[Any]:

@@ -33,6 +33,9 @@ def require_features(x: Any, features: int, layer: Module) -> None:
 
 def check_indices(indices: Any, limit: int, what: str, advice: str = "") -> None:
     """Refuse all but 0 to limit - 1: NumPy would count a negative index from the end."""
+    plain = type(indices) is np.ndarray and indices.dtype.kind in "iu"
+    if plain and indices.astype(np.uint64).max(initial=0) < limit:  # a negative one wraps around
+        return
     valid = (indices >= 0) & (indices < limit)
     if indices.dtype.kind == "f":
         valid = valid & (np.floor(indices) == indices)

@@ -1,6 +1,5 @@
 """The loss and the metrics on a whole data set."""
 
-import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -12,11 +11,11 @@ import autograd_lite as ag
 from ..modes import EVAL, in_modes
 from ..module import Module
 from ..objective import Loss
-from ..prediction import Runner
+from ..prediction import Runner, evaluating
 from ..samples import arrays_in, joined, map_arrays, run
 from .tables import Table, is_excused
 
-MOST_BYTES = 2**28  # of predictions and targets that a loss is given at once
+MOST_BYTES = 64 * 2**20  # of predictions and targets that a loss is given at once
 
 
 class _Piece(NamedTuple):
@@ -50,23 +49,22 @@ def evaluate(
 def _pieces(model: Module, loss: Loss, tables: Iterable[Table]) -> Iterator[_Piece]:
     pure = None
     for table in tables:
-        runner, span = Runner(model, table.x), table.length
-        with runner.evaluating() as running:
-            size, axes = running.cut()
+        span = table.length
+        with evaluating(model) as evaluated:
+            size, axes = (runner := Runner(evaluated, table.x)).cut()
+            if size < table.length:
+                span = max(MOST_BYTES // _bytes((runner.output([0]), table.targets([0]))), 1)
         if pure is None and (size < table.length or table.is_batch):
             pure = _reads_only_its_arguments(model, loss, table)
-        size = size if pure else table.length
-        if size < table.length:
-            with runner.evaluating() as running:
-                span = max(MOST_BYTES // _bytes((running.output([0]), table.targets([0]))), 1)
+        if not pure:
+            size = span = table.length
         for start in range(0, table.length, span):
-            rows = slice(start, min(start + span, table.length))
-            with runner.evaluating() as running:
-                prediction = running.joined(rows, size, axes)
-            # Copies, since an iterable may use its arrays again.
-            targets, length = map_arrays(np.array, table.targets(rows)), rows.stop - start
-            rows_first = all(array.shape[:1] == (length,) for array in arrays_in(prediction))
-            yield _Piece(length, (prediction, *targets), bool(pure) and rows_first)
+            rows = slice(start, stop := min(start + span, table.length))
+            with evaluating(model) as evaluated:  # at whose end the model has what `forward` set
+                prediction = Runner(evaluated, table.x).joined(rows, size, axes)
+            targets = map_arrays(np.array, table.targets(rows))  # an iterable may reuse its arrays
+            rows_first = all(x.shape[:1] == (stop - start,) for x in arrays_in(prediction))
+            yield _Piece(stop - start, (prediction, *targets), bool(pure) and rows_first)
 
 
 def _groups(pieces: Iterable[_Piece]) -> Iterator[list[_Piece]]:
@@ -99,33 +97,3 @@ def _reads_only_its_arguments(model: Module, loss: Loss, table: Table) -> bool:
         return bool(np.array_equal(first, loss(prediction, *targets).item(), equal_nan=True))
     except ValueError:
         return False
-
-
-def is_uneven(model: Module, loss: Loss, table: Table) -> bool:
-    """Whether the loss sums its rows, or masks or weights them: then its batches do not average.
-
-    It is tried on pairs of rows, among them those with a NaN and with extreme targets.
-    """
-    rows = {*np.linspace(0, table.length - 1, 4).astype(int).tolist()}
-    for source in table.y.sources:
-        rows |= source.extreme_rows() | {place[0] for place in source.first_nans().values()}
-
-    def on(*chosen: int) -> float:
-        x, *targets = table.read(list(chosen))
-        return float(np.nan_to_num(loss(run(model, x), *targets).item()))
-
-    chosen = sorted(rows)[:12]
-    try:
-        alone = {row: on(row, row) for row in chosen}
-        largest = max(chosen, key=lambda row: abs(alone[row]))
-        slack, doubled = 1e-4 * abs(alone[largest]), on(*[largest] * 4)
-        if abs(doubled - alone[largest]) > slack:  # a sum, or else the rows act on each other
-            return abs(doubled - 2 * alone[largest]) <= slack
-        for a, b in itertools.pairwise(chosen):
-            # A weighted mean lies between the two, but not halfway.
-            off = abs(on(a, b) - (alone[a] + alone[b]) / 2)
-            if slack < off <= abs(alone[a] - alone[b]) / 2 + slack:
-                return True
-    except ValueError:  # it needs larger batches
-        pass
-    return False

@@ -1,7 +1,6 @@
 """`fit`: the training loop."""
 
 import contextlib
-import itertools
 import math
 import sys
 import warnings
@@ -10,8 +9,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-import autograd_lite as ag
-
 from ..arguments import count, within
 from ..members import is_ours
 from ..metrics import accuracy
@@ -19,11 +16,11 @@ from ..module import Module
 from ..objective import Loss, batch_loss
 from ..optim import LBFGS, Adam, Optimizer
 from ..schedules import Schedule
-from .evaluation import evaluate, is_uneven
+from .evaluation import evaluate
 from .feed import Feed
 from .history import History
+from .loss_trial import is_uneven, parameters_of, require_held
 from .steps import Stepper
-from .trial import leaving_no_trace, parameters_of_loss
 
 
 def fit(
@@ -102,9 +99,11 @@ def fit(
         held_out = Feed(validation, batched, model, loss, epochs, training)
         held_out.try_out(min(size, 32))
 
-    outside, uneven = _try_loss(model, given_loss, training, size) if epochs else ([], False)
-    if outside:
-        _name_outside(outside, given_loss, optimizer)
+    outside, uneven = [], False
+    if epochs and not is_ours(given_loss):  # with no options, each of ours is a plain mean
+        outside = parameters_of(loss, model, training.first(), size)
+        require_held(outside, given_loss, optimizer)
+        uneven = is_uneven(loss, model, training, size)
     optimizer = _optimizer_for(model, optimizer)  # now that a first call has made any late layers
     named = _name_untrained(model, optimizer, set())
     stepper = Stepper(model, given_loss, optimizer, schedule, clip_norm)
@@ -193,36 +192,6 @@ def _name_untrained(model: Module, optimizer: Optimizer, named: set[str]) -> set
             stacklevel=3,
         )
     return named.union(names)
-
-
-def _try_loss(
-    model: Module, given: Loss, training: Feed, size: int
-) -> tuple[list[ag.Tensor], bool]:
-    """The loss's own parameters, and whether an epoch's loss takes a pass of its own."""
-    if is_ours(given):  # with no options, each is a plain mean
-        return [], False
-    loss, table = batch_loss(given), training.first()
-    outside = parameters_of_loss(model, loss, table, min(size, 32))
-    if not training.at_hand() or (table.length <= size and not table.is_batch):
-        return outside, False
-    with leaving_no_trace(model), ag.no_grad():
-        tables = itertools.islice(training.tables(), 8)
-        return outside, any(is_uneven(model, loss, each) for each in tables)
-
-
-def _name_outside(outside: list[ag.Tensor], loss: Loss, optimizer: Optimizer | None) -> None:
-    """They may be meant to learn, or be a teacher's: only an optimizer of the user's can tell."""
-    held = set(map(id, getattr(optimizer, "parameters", ())))
-    names = {id(p): k for k, p in loss.named_parameters()} if isinstance(loss, Module) else {}
-    found = [names.get(id(p), f"one of shape {p.shape}") for p in outside if id(p) not in held]
-    message = (
-        f"The loss has parameters that would not be trained: {', '.join(found)}. Pass an "
-        "optimizer that holds them beside model.parameters(), or freeze them."
-    )
-    if optimizer is None:
-        raise ValueError(message)
-    if found:
-        warnings.warn(message, stacklevel=3)
 
 
 def _watched(

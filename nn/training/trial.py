@@ -19,6 +19,11 @@ from ..state import Array
 from .tables import Table
 
 
+def leaves_behind(prediction: Any) -> list[ag.Tensor]:
+    outputs = [x for x in arrays_in(prediction) if isinstance(x, ag.Tensor)]
+    return [leaf for output in outputs for leaf in output.leaves()]
+
+
 def require_found(
     model: Module, prediction: Any, known: Collection[int], strays: "list[weakref.ref[Any]]"
 ) -> None:
@@ -27,8 +32,7 @@ def require_found(
     A leaf that is no Parameter may be a temporary of `forward`, unless it comes twice. `strays`
     has those of the last call.
     """
-    outputs = [x for x in arrays_in(prediction) if isinstance(x, ag.Tensor)]
-    leaves = [leaf for output in outputs for leaf in output.leaves() if id(leaf) not in known]
+    leaves = [leaf for leaf in leaves_behind(prediction) if id(leaf) not in known]
     if not leaves:
         return
     listed = set(map(id, model.parameters()))
@@ -95,18 +99,6 @@ def try_out(model: Module, loss: Loss, table: Table, size: int) -> None:
                     error.add_note(f"This came up in trying out {names}.")
                     raise error
                 raise ValueError(f"In row {row} of {names}: {alone[row]}") from None
-
-
-def parameters_of_loss(model: Module, loss: Loss, table: Table, size: int) -> list[ag.Tensor]:
-    """The Parameters that get a gradient from the loss, other than through the prediction."""
-    x, *targets = table.read(slice(size))
-    with leaving_no_trace(model), ag.enable_grad():
-        prediction = run(model, x)
-        outputs = [x for x in arrays_in(prediction) if isinstance(x, ag.Tensor)]
-        known = {id(leaf) for output in outputs for leaf in output.leaves()}
-        known.update(map(id, model.parameters()))
-        leaves = loss(prediction, *targets).leaves()
-    return [leaf for leaf in leaves if isinstance(leaf, Parameter) and id(leaf) not in known]
 
 
 def try_missing(model: Module, loss: Loss, table: Table, accepted: set[tuple[int, int]]) -> None:

@@ -272,6 +272,7 @@ def test_a_class_is_never_taken_from_the_file(path):
         Box,
         lambda x: StandardScaler().fit(x),
         lambda x: lambda rows: rows - x,
+        lambda x: (lambda scaler: lambda rows: scaler.transform(rows))(StandardScaler().fit(x)),
         lambda x: [np.tanh, x.item(0)],
     ],
 )
