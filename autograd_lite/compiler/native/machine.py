@@ -67,6 +67,7 @@ def compile_object(text: str, target: Target) -> bytes:
         passes.add_sroa_pass()
         passes.add_sroa_pass()  # again, for the variables whose addresses were in a loop's frame
         passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+        module.verify()  # this raises, where the code generator would end the process
         return machine.emit_object(module)  # type: ignore[no-any-return]
 
 

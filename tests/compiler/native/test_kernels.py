@@ -1,6 +1,7 @@
 """Native kernels against NumPy: random programs, edge values, and other processors."""
 
 import contextlib
+import ctypes
 import itertools
 
 import llvmlite.binding as llvm
@@ -416,3 +417,17 @@ def test_kernels_compile_for_other_processors(foreign, machine_number, monkeypat
     assert [int.from_bytes(code[18:20], "little") for code in objects] == [
         machine_number
     ] * 2  # in ELF's header
+
+
+def test_a_tiny_array_may_be_filled_from_its_end():
+    module, double = builder.Module(), np.dtype(np.float64)
+    code = module.function(builder.ADDRESS)
+    x, tiny = (builder.Pointer(at, double) for at in (code.parameters[0], code.tiny_array(16)))
+    (tiny + 1).store(x.load(1))
+    tiny.store((x + 1).load(1) * 3)
+    x.store(tiny.load(2))
+    code.define("swap")
+    library = machine.Library(machine.compile_object(str(module), machine.host()))
+    values = np.array([1.0, 2.0])
+    ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library.address("swap"))(values.ctypes.data)
+    assert values.tolist() == [6, 1]

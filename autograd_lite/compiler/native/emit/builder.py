@@ -241,6 +241,16 @@ class Function:
         self._slots.append(f"{name} = alloca {kind}, i32 {count}, align 16")
         return Vector(self, name, ADDRESS, 0)
 
+    def tiny_array(self, size: int) -> Vector:
+        """`size` bytes that LLVM may keep in registers.
+
+        If each part is stored once and the whole is loaded once, LLVM 22 merges the stores as if
+        they came in the order of their addresses, and makes invalid code. Clearing prevents that.
+        """
+        memory, zero = self.allocate(f"[{size} x i8]"), self.constant(0, BYTE)
+        self.call("llvm.memset.p0.i64", [memory, zero, self.index(size), self.constant(0, BOOL)])
+        return memory
+
     def call(
         self,
         callee: str | Vector,

@@ -55,7 +55,7 @@ def _emit_loop(
     carries = list(results)
     for position, (result, size) in enumerate(zip(results, sizes, strict=True)):
         if size <= TINY:
-            memory = code.allocate(f"[{size * result.dtype.itemsize} x i8]")
+            memory = code.tiny_array(size * result.dtype.itemsize)
             carries[position] = Pointer(memory, result.dtype)
             carries[position].store(result.load(size))
 

@@ -61,7 +61,7 @@ class _Emitter:
             elsewhere = {access.buffer for kernel in sliced for access in kernel.accesses}
             for buffer in plan.offsets:
                 if buffer.size <= TINY and buffer not in elsewhere:
-                    self.variables[buffer] = code.allocate(f"[{buffer.nbytes} x i8]")
+                    self.variables[buffer] = code.tiny_array(buffer.nbytes)
         self._run(code, plan.stages[: plan.gate])
         if plan.checks:
             flags = [self._address(code, flag).load() for flag in plan.checks]
