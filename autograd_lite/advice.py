@@ -20,15 +20,31 @@ from .namespaces import is_our_module
 _ENGINE = str(__package__)
 _ONLY_LOOK = ("matplotlib", "pandas", "sklearn")  # libraries that have no use for a gradient
 _LIBRARIES = (_ENGINE, "numpy", "scipy", *_ONLY_LOOK, "functools", "contextlib")
-_SOLVERS = ("odeint", "solve_ivp", "brentq", "fsolve")
+_SOLVERS = ("odeint", "solve_ivp", "brentq", "fsolve", "root")
 _MATH_NAMES = {"pow": "power", "fsum": "sum", "dist": "linalg.norm"} | {
     f"a{x}": f"arc{x}" for x in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
 }
 _MATH_IN_SCIPY = {"lgamma": "gammaln", "gamma": "gamma", "erf": "erf", "erfc": "erfc"}
 
 _GIVE_A_RULE = "Give it a rule with ag.primitive, or pass t.detach() if no gradient is wanted."
+DO_WITHOUT = "Leave that argument out if you do not need it, or write a rule with ag.primitive."
 _FILL_A_TENSOR = "Make the array a Tensor: ag.tensor(array), or np.zeros(shape, like=t)."
 _IMPORT_NUMPY = "Write `import autograd_lite.numpy as np`."
+_SUBSTITUTES = {  # for calls that have no rule
+    "np.poly1d": "np.polyval(coefficients, x)",
+    "np.polynomial.Polynomial": "np.polyval(coefficients[::-1], x)",
+    "np.polynomial.Polynomial.fit": "np.polyfit(x, y, degree)",
+    "np.roots": "np.linalg.eigvals of the companion matrix",
+    "np.vectorize": "ag.vmap(function), with np.where for its branches",
+    "scipy.integrate.quad": "integrate.odeint(lambda y, x: f(x), 0, [a, b])[1, 0]",
+    "scipy.interpolate.interp1d": "np.interp(new_x, x, y), if straight lines will do",
+    "scipy.optimize.bisect": "optimize.brentq",
+    "scipy.optimize.newton": "optimize.fsolve",
+    "scipy.optimize.root_scalar": "optimize.brentq",
+    "scipy.sparse.diags": "`d * x` for a product with a diagonal, or np.diag(d)",
+    "scipy.sparse.diags_array": "`d * x` for a product with a diagonal, or np.diag(d)",
+    "scipy.sparse.linalg.spsolve": "linalg.solve_banded, or np.linalg.solve with a dense matrix",
+}
 
 
 class _Call(NamedTuple):
@@ -95,6 +111,8 @@ def _in_scipy(frame: FrameType, through_ours: bool) -> _Call:
         if inspect.isfunction(inside) and _is_exported(inside):
             module, name = _public(inside.__module__), inside.__name__
     owner = frame.f_locals.get("self")
+    if name == "__ua_function__":  # scipy.fft reaches its transforms through this
+        name = frame.f_locals["method"].__name__
     if module == "scipy.sparse":
         instead = "Write `A @ t` for a matrix product, or A.toarray() for anything else."
         return _Call(f"A sparse matrix's {name}", instead)
@@ -155,7 +173,10 @@ def _call_made(is_conversion: bool) -> _Call | None:
     if not foreign:
         return _in_c(*_callee(user))
     name, owner = foreign[0].f_code.co_name, foreign[0].f_locals.get("self")
-    name = "r_" if owner is np.r_ else "c_" if owner is np.c_ else name
+    if owner is np.r_ or owner is np.c_:
+        name = "r_" if owner is np.r_ else "c_"
+    elif kind := foreign[0].f_locals.get("cls") if owner is None else type(owner):
+        name = kind.__name__ if name.startswith("_") else f"{kind.__name__}.{name}"
     module = _public(foreign[0].f_globals["__name__"])
     return _in_numpy("numpy" if module == "numpy.lib" else module, name)
 
@@ -166,7 +187,7 @@ def _explain(how: str, instead: str, shape: tuple[int, ...]) -> str:
     if call is not None:
         how, instead = call
     elif not instead:
-        instead = "Leave that argument out."
+        instead = DO_WITHOUT
         if how.startswith(CONVERSION):
             instead = "Keep it a Tensor, or pass t.detach() if no gradient is wanted."
         elif how.endswith(INTO_AN_NDARRAY):
@@ -175,6 +196,8 @@ def _explain(how: str, instead: str, shape: tuple[int, ...]) -> str:
             instead = _GIVE_A_RULE
         if hasattr(sys.modules.get("scipy.special"), how.split()[0]):  # a ufunc has no module
             how = f"scipy.special.{how}"
+    if instead == _GIVE_A_RULE and (substitute := _SUBSTITUTES.get(how.split()[0])):
+        instead = f"Write {substitute}."
     return f"{how}: that would drop the gradient of a tensor of shape {shape}. {instead}"
 
 

@@ -5,7 +5,9 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.fft
 import scipy.integrate
+import scipy.interpolate
 import scipy.linalg
 import scipy.optimize
 import scipy.signal
@@ -15,7 +17,7 @@ from scipy import sparse, special
 
 import autograd_lite as ag
 import autograd_lite.numpy as our_numpy
-from autograd_lite.scipy import integrate, linalg, optimize, stats
+from autograd_lite.scipy import fft, integrate, linalg, optimize, stats
 
 X = np.array([0.5, 1.5])
 A = np.array([[2.0, 0.5], [0.5, 3.0]])
@@ -63,6 +65,7 @@ def test_numpys_calls_need_only_the_import(call, function):
         ("scipy.linalg.expm", lambda t, linalg: linalg.expm(t * A)),
         ("scipy.linalg.cho_factor", lambda t, linalg: linalg.cho_factor(t * A)[0]),
         ("scipy.linalg.solve_banded", lambda t, linalg: linalg.solve_banded((1, 0), A, t)),
+        ("scipy.fft.rfft", lambda t, fft: fft.rfft(t)),
         ("scipy.signal.fftconvolve", lambda t, signal: signal.fftconvolve(t, X)),
         ("scipy.spatial.distance.cdist", lambda t, distance: distance.cdist(t[None], A)),
     ],
@@ -129,6 +132,28 @@ CASES = {  # the call, part of the advice, what is refused, and what follows the
         lambda t: linalg.eigvalsh(t * A),
         lambda t: np.linalg.eigvalsh(t * A),
     ),
+    "np.poly1d": ("np.polyval", lambda t: np.poly1d(t)(2), lambda t: np.polyval(t, 2)),
+    "np.polynomial.Polynomial": (
+        "np.polyval(coefficients[::-1]",
+        lambda t: np.polynomial.Polynomial(t)(2),
+        lambda t: np.polyval(t[::-1], 2),
+    ),
+    "np.polynomial.Polynomial.fit": (
+        "np.polyfit",
+        lambda t: np.polynomial.Polynomial.fit(X, t, 1),
+        lambda t: np.polyfit(X, t, 1),
+    ),
+    "np.vectorize": ("ag.vmap", np.vectorize(lambda x: x * x), ag.vmap(lambda x: x * x)),
+    "scipy.interpolate.interp1d": (
+        "np.interp",
+        lambda t: scipy.interpolate.interp1d(X, t)(1.0),
+        lambda t: np.interp(1.0, X, t),
+    ),
+    "scipy.integrate.quad": (
+        "integrate.odeint",
+        lambda t: integrate.quad(lambda x: np.exp(t[0] * x), 0, 1),
+        lambda t: integrate.odeint(lambda y, x: np.exp(t[0] * x), 0, [0, 1], **TIGHT)[1, 0],
+    ),
     "scipy.linalg.inv with assume_a=": (
         "Leave",
         lambda t: linalg.inv(t * A, assume_a="gen"),
@@ -169,6 +194,7 @@ def test_other_advice(call):
         ("scipy.stats.gumbel_r.pdf", stats.gumbel_r.pdf),
         ("scipy.stats.norm.entropy", lambda t: stats.norm.entropy(0, t)),
         ("scipy.special.spherical_jn", lambda t: special.spherical_jn(1, t)),
+        ("scipy.fft.dct", fft.dct),
         ("np.unique has no derivative rule", np.unique),
         ("pandas's Series.__init__", pd.Series),
     ],

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Tensor
 from ..core.interface import IMPLEMENTATIONS, Hooks
-from . import shapes  # noqa: F401 (for its atleast_1d and atleast_2d)
+from . import shapes  # noqa: F401 (for the functions that are wrapped below)
 
 
 def _load_rules(ufunc: np.ufunc) -> None:
@@ -25,19 +24,20 @@ def _is_sparse_product() -> bool:
     return isinstance(module, str) and module.startswith("scipy.sparse._")
 
 
-def _convert_for_optimisers(function: Any) -> None:
-    """They take `function` of a callback's result for an ndarray, and hand that to C."""
+def _convert_for(function: Any, *libraries: str) -> None:
+    """They count on `function` to give ndarrays, which they hand to C or mix with objects."""
     ours = IMPLEMENTATIONS[function]
 
-    def convert(*arrays: Any) -> Any:
+    def convert(*arrays: Any, **options: Any) -> Any:
         caller = str(sys._getframe(2).f_globals.get("__name__"))
-        if caller.startswith("scipy.optimize.") and isinstance(arrays[0], Tensor):
-            return function(*map(np.array, arrays))
-        return ours(*arrays)
+        if caller.startswith(libraries):
+            return function(*map(np.array, arrays), **options)
+        return ours(*arrays, **options)
 
     IMPLEMENTATIONS[function] = convert
 
 
-_convert_for_optimisers(np.atleast_1d)
-_convert_for_optimisers(np.atleast_2d)
+_convert_for(np.atleast_1d, "scipy.optimize.", "scipy.linalg.")
+_convert_for(np.atleast_2d, "scipy.optimize.", "scipy.linalg.")
+_convert_for(np.broadcast_arrays, "matplotlib.")
 Hooks.load_rules, Hooks.should_defer = _load_rules, _is_sparse_product

@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core import Tensor, as_operand, tree
-from ..core.modes import Mode, switched
+from ..core.interface import Function
+from ..core.modes import Mode, is_observed, switched
 from ._closures import as_input, put_together, taken_apart
+from ._extending import extends
 
 
 class Callback(NamedTuple):
@@ -38,12 +40,17 @@ def split_args(function: Callable[..., Any], args: Any) -> tuple[Callback, list[
     return Callback(taken_apart(function, arrays), tuple(recipes)), arrays
 
 
-def reaches_tensors(arguments: Any) -> bool:
+def extends_solver(original: Callable[..., Any]) -> Callable[[Function], Function]:
+    """As `extends`, where Tensors may be in closures. SciPy runs if nothing follows them."""
+    return extends(original, reached=_followed_tensors)
+
+
+def _followed_tensors(arguments: Any) -> list[Any]:
     found: list[Any] = []
     for argument in arguments:
         for leaf in tree.flatten(argument)[0]:
             taken_apart(leaf, found)
-    return bool(found)
+    return [x for x in found if is_observed() or x._is_being_differentiated()]
 
 
 class Witness:

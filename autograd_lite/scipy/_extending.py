@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ..advice import DO_WITHOUT
 from ..core import Tensor, is_grad_enabled, tree
-from ..core.interface import Function
+from ..core.interface import NO_RULE, Function
 from ..namespaces import holds_tensors
 from ..ops.arguments import as_float
 from ..ops.values import check
@@ -19,12 +20,13 @@ class NoRule(Exception):
 
 
 def extends(
-    original: Callable[..., Any], name: str = "", applies: Callable[[Any], bool] = holds_tensors
+    original: Callable[..., Any], name: str = "", reached: Callable[[Any], Any] | None = None
 ) -> Callable[[Function], Function]:
     """Run the decorated function if an argument holds a Tensor, and else SciPy's `original`.
 
     Ours lists the parameters that it supports, under SciPy's names. If another is given, SciPy
     runs, unless that would drop a gradient. `overwrite_*` only permits, so it needs no support.
+    `reached(arguments)` lists the Tensors that count, if those are not just the arguments.
     """
     signature = inspect.signature(original)
     name = name or f"{original.__module__.split('._')[0]}.{original.__name__}"
@@ -35,7 +37,8 @@ def extends(
 
         @functools.wraps(ours)
         def call(*args: Any, **kwargs: Any) -> Any:
-            if not applies((*args, *kwargs.values())):
+            found: Any = (reached or holds_tensors)((*args, *kwargs.values()))
+            if not found:
                 return original(*args, **kwargs)
             positional, given = _beyond_defaults(signature, args, kwargs)
             try:
@@ -44,6 +47,8 @@ def extends(
                 return ours(*positional, **given)
             except NoRule as error:
                 problem, instead = (*error.args, "")[:2]
+            for tensor in found if reached else ():
+                tensor._export(f"{name} {problem}", instead)
             args, kwargs = tree.map_leaves(
                 lambda x: x._export(f"{name} {problem}", instead) if isinstance(x, Tensor) else x,
                 (args, kwargs),
@@ -54,6 +59,15 @@ def extends(
         return call
 
     return decorate
+
+
+def on_values(original: Callable[..., Any]) -> Callable[..., Any]:
+    """For a function with no rule that would mistake a Tensor for something else."""
+
+    def refuse(*args: Any, **kwargs: Any) -> Any:
+        raise NoRule(NO_RULE)
+
+    return functools.wraps(original)(extends(original)(refuse))
 
 
 def _beyond_defaults(signature: inspect.Signature, args: Any, kwargs: Any) -> tuple[Any, Any]:
@@ -76,14 +90,19 @@ def _beyond_defaults(signature: inspect.Signature, args: Any, kwargs: Any) -> tu
 def refuse_any(**arguments: Any) -> None:
     given = [key for key, value in arguments.items() if value is not None and value is not False]
     if given:
-        raise NoRule(f"with {'=, '.join(given)}=", "Leave that argument out.")
+        raise NoRule(f"with {'=, '.join(given)}=", DO_WITHOUT)
+
+
+def real(x: Any) -> Any:
+    x = as_float(x)
+    if x.dtype.kind != "f":
+        raise NoRule("of complex numbers", "Pass the real and imaginary parts as real numbers.")
+    return x
 
 
 def real_double(x: Any) -> Any:
     """Much of SciPy computes in float64, whatever it is given."""
-    x = as_float(x)
-    if x.dtype.kind != "f":
-        raise NoRule("of complex numbers", "Pass the real and imaginary parts as real numbers.")
+    x = real(x)
     return x if x.dtype == np.float64 else x.astype(np.float64)
 
 

@@ -16,7 +16,9 @@ from scipy import integrate
 
 from ..compiler import jit
 from ..core import Primitive, Tensor
+from ..core.cotangents import cleared
 from ..core.modes import Mode, switched
+from ..ops.values import check
 from ..transforms import jacobian, vjp
 from ..transforms.trace import array_of
 from ._callbacks import Callback, Witness, copies, varying, wanted_arrays
@@ -54,7 +56,8 @@ class Sensitivities(NamedTuple):
 
 
 class Solver(NamedTuple):
-    """`run(function, args, y0, start, times)` is the user's call. The rest is for ours."""
+    """`run(function, args, y0, start, times)` is the user's call, which gives the states and
+    whether it succeeded. The rest is for our own solves."""
 
     run: Callable[..., Any]
     method: Any
@@ -64,10 +67,19 @@ class Solver(NamedTuple):
     witness: Witness
 
     def solve(self, rate: Any, start: float, end: float, y0: Any, **options: Any) -> Any:
-        limits = {"rtol": self.rtol, "atol": self.atol, "max_step": self.max_step}
-        return succeeded(
-            integrate.solve_ivp(rate, (start, end), y0, self.method, **limits, **options)
-        )
+        def flushed(t: float, y: Any) -> Any:
+            """LSODA divides by the size of the rate, which overflows in the tail of a pulse."""
+            change = rate(t, y)
+            return np.where(abs(change) < self.atol * 1e-100, 0.0, change)
+
+        options |= {"rtol": self.rtol, "atol": self.atol, "max_step": self.max_step}
+        solution = succeeded(integrate.solve_ivp(flushed, (start, end), y0, self.method, **options))
+        if not np.isfinite(solution.y[:, -1]).all():
+            raise RuntimeError(
+                "The equation for the solution's derivative gave inf or NaN. Check that the rate "
+                "has finite derivatives along the whole path, which np.sqrt(y) at 0 has not."
+            )
+        return solution
 
 
 def succeeded(solution: Any) -> Any:
@@ -105,11 +117,11 @@ def _flow_forward(y0: Any, start: Any, times: Any, *arrays: Any, field: Any, sol
     if type(field) is Field:
         return solver.run(*field.callback.given(copies(arrays)), y0.copy(), start[()], times.copy())
     if times[-1] == start:
-        return np.tile(y0, (len(times), 1))
+        return np.tile(y0, (len(times), 1)), np.True_
     with switched(Mode(True, ())):  # the user's own call has shown that nothing else is traced
         path = _path(field, solver, y0, start[()], times[-1], copies(arrays))
         refuse_jumps(field.inner, path.ts, lambda t: path(t)[: field.size], arrays, field.chosen)
-        return path(times).T
+        return path(times).T, np.True_
 
 
 def _adjoint_forward(
@@ -140,13 +152,18 @@ def _adjoint_forward(
 
 
 def _flow_rule(g: Any, ys: Any, inputs: Any, wanted: list[bool], field: Any, solver: Solver) -> Any:
-    y0, start, times, *arrays = inputs
+    (g, _), (ys, success), (y0, start, times, *arrays) = g, ys, inputs
+    g = cleared(g)
+    check(
+        success | np.all(g == 0),
+        "odeint failed, as its warning says, so its result has no derivative.",
+    )
     n, chosen = len(y0), wanted_arrays(arrays, wanted[3:])
     if is_differentiated(g, *inputs):
         skipped = 0 if wanted[0] or wanted[1] else n
         slopes = np.eye(n + sum(arrays[i].size for i in chosen), n)[skipped:]
         state, wider = np.concatenate([y0, slopes.ravel()]), Sensitivities(field, n, chosen)
-        states = _flow(state, *inputs[1:], field=wider, solver=solver)
+        states = _flow(state, *inputs[1:], field=wider, solver=solver)[0]
         found = states[:, n:].reshape(len(times), len(slopes), n)
         total = np.pad((found * g[:, None]).sum((0, 2)), (skipped, 0))
     else:
@@ -169,7 +186,7 @@ _adjoint = Primitive("flow_adjoint", _adjoint_forward)
 
 def flow(field: Field, solver: Solver, y0: Any, start: Any, times: Any, arrays: list[Any]) -> Any:
     """The states at `times`, of shape (len(times), len(y0))."""
-    states = _flow(y0, start.reshape(()), times, *arrays, field=field, solver=solver)
+    states = _flow(y0, start.reshape(()), times, *arrays, field=field, solver=solver)[0]
     few = slice(None, None, 1 + len(times) // 8)
     pairs = zip(array_of(times)[few], array_of(states)[few], strict=True)
     solver.witness.see(field.callback, [x[:: 1 if field.time_first else -1] for x in pairs], arrays)

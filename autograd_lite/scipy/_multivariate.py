@@ -5,11 +5,28 @@ from typing import Any
 
 import numpy as np
 
+from ..core import Primitive
 from ..ops.arguments import owned
+from ..ops.families import MATRICES
 from ..ops.linalg import solve_triangular
 from ..ops.special.defining import special
 from ..ops.values import check
 from ._extending import real_double, require_finite
+
+_SINGULAR = 1e6 * np.finfo(float).eps  # SciPy's limit for the ratio of two eigenvalues
+
+
+def _definite_forward(cov: Any) -> Any:
+    values = np.linalg.eigvalsh(cov)
+    if np.any(values[..., 0] <= _SINGULAR * values[..., -1]):
+        raise np.linalg.LinAlgError(
+            "multivariate_normal needs a positive definite cov, but its least eigenvalue is not "
+            f"above {_SINGULAR:.2g} of its greatest. Add a little to its diagonal."
+        )
+    return cov.copy()
+
+
+_definite = Primitive("definite", _definite_forward, lambda g, y, cov: g, family=MATRICES)
 
 
 def normal(x: Any, mean: Any = None, cov: Any = 1) -> Any:
@@ -27,11 +44,12 @@ def normal(x: Any, mean: Any = None, cov: Any = 1) -> Any:
     require_finite(True, cov)
     offsets = x - mean
     if cov.ndim < 2:
-        check(cov > 0, "multivariate_normal needs positive variances, not {}.", cov)
+        message = "multivariate_normal needs positive variances, and none as small as {}."
+        check(cov > _SINGULAR * abs(cov).max(), message, cov)
         deviations = np.broadcast_to(np.sqrt(cov), (n,))
         whitened = offsets / deviations
     else:
-        factor = np.linalg.cholesky(cov)
+        factor = np.linalg.cholesky(_definite(cov))
         deviations = np.diagonal(factor)
         whitened = solve_triangular(factor, offsets[..., None], lower=True)[..., 0]
     constant = np.log(deviations).sum() + n / 2 * math.log(2 * math.pi)

@@ -27,6 +27,7 @@ class Formulas(NamedTuple):
     logcdf: Formula | None = None
     logsf: Formula | None = None
     ppf: Formula | None = None
+    isf: Formula | None = None
     support: Formula = lambda *shapes: (0.0, math.inf)
     conditions: Formula = _all_positive
 
@@ -37,7 +38,8 @@ def _symmetric(density: Formula, cdf: Formula, logcdf: Formula | None, ppf: Form
 
     logsf = None if logcdf is None else mirrored(logcdf)
     line = -math.inf, math.inf
-    return Formulas(density, cdf, mirrored(cdf), logcdf, logsf, ppf, lambda *shapes: line)
+    quantiles = ppf, lambda q, *shapes: -ppf(q, *shapes)
+    return Formulas(density, cdf, mirrored(cdf), logcdf, logsf, *quantiles, lambda *shapes: line)
 
 
 def _gamma_log_density(x: Any, a: Any) -> Any:
@@ -95,18 +97,21 @@ FORMULAS = {
         lambda x, s: special.log_ndtr(np.log(x) / s),
         lambda x, s: special.log_ndtr(-np.log(x) / s),
         lambda q, s: np.exp(s * special.ndtri(q)),
+        lambda q, s: np.exp(-s * special.ndtri(q)),
     ),
     "gamma": Formulas(
         _gamma_log_density,
         lambda x, a: special.gammainc(a, x),
         lambda x, a: special.gammaincc(a, x),
         ppf=lambda q, a: special.gammaincinv(a, q),
+        isf=lambda q, a: special.gammainccinv(a, q),
     ),
     "chi2": Formulas(
         lambda x, df: _gamma_log_density(x / 2, df / 2) - _LOG_TWO,
         lambda x, df: special.chdtr(df, x),
         lambda x, df: special.chdtrc(df, x),
         ppf=lambda q, df: 2 * special.gammaincinv(df / 2, q),
+        isf=lambda q, df: 2 * special.gammainccinv(df / 2, q),
     ),
     "expon": Formulas(
         lambda x: -x,
@@ -114,6 +119,7 @@ FORMULAS = {
         lambda x: np.exp(-x),
         logsf=lambda x: -x,
         ppf=lambda q: -np.log1p(-q),
+        isf=lambda q: -np.log(q),
     ),
     "weibull_min": Formulas(
         lambda x, c: np.log(c) + special.xlogy(c - 1, x) - x**c,
@@ -121,16 +127,23 @@ FORMULAS = {
         lambda x, c: np.exp(-(x**c)),
         logsf=lambda x, c: -(x**c),
         ppf=lambda q, c: (-np.log1p(-q)) ** (1 / c),
+        isf=lambda q, c: (-np.log(q)) ** (1 / c),
     ),
     "beta": Formulas(
         lambda x, a, b: special.xlogy(a - 1, x) + special.xlog1py(b - 1, -x) - special.betaln(a, b),
         lambda x, a, b: special.betainc(a, b, x),
         lambda x, a, b: special.betaincc(a, b, x),
         ppf=lambda q, a, b: special.betaincinv(a, b, q),
+        isf=lambda q, a, b: special.betainccinv(a, b, q),
         support=lambda a, b: (0.0, 1.0),
     ),
     "uniform": Formulas(
-        lambda x: 0 * x, lambda x: x, lambda x: 1 - x, ppf=lambda q: q, support=lambda: (0.0, 1.0)
+        lambda x: 0 * x,
+        lambda x: x,
+        lambda x: 1 - x,
+        ppf=lambda q: q,
+        isf=lambda q: 1 - q,
+        support=lambda: (0.0, 1.0),
     ),
     "poisson": Formulas(
         lambda k, mu: special.xlogy(k, mu) - special.gammaln(k + 1) - mu,

@@ -10,14 +10,16 @@ from scipy.optimize import OptimizeResult as _Result
 from ..core import Tensor
 from ..core.interface import IMPLEMENTATIONS
 from ..namespaces import fall_through
-from ..ops.arguments import owned
-from ._callbacks import Witness, reaches_tensors, split_args, values_of
-from ._extending import extends, real_double, refuse_any
+from ..ops.arguments import as_float, owned
+from ..ops.values import check
+from ._callbacks import Witness, extends_solver, split_args, values_of
+from ._extending import NoRule, extends, real_double, refuse_any
 from ._flow import Field, Solver, flow, succeeded
 
 __getattr__, __dir__ = fall_through(__name__)
 
 _LOOSEST = 1e-6  # the relative tolerance of a gradient: the errors of its solves add up
+_SUCCESSES = "Integration successful", "Nothing was done"
 
 
 def _solver(run: Any, method: Any, rtol: Any, atol: Any, max_step: float) -> Solver:
@@ -33,7 +35,7 @@ def _vector(name: str, x: Any) -> Any:
     return x
 
 
-@extends(_scipy.odeint, applies=reaches_tensors)
+@extends_solver(_scipy.odeint)
 def odeint(func: Any, y0: Any, t: Any, args: Any = (), **options: Any) -> Any:
     """The states, of shape (len(t), len(y0)), where dy/dt is `func(y, t, *args)`.
 
@@ -46,7 +48,8 @@ def odeint(func: Any, y0: Any, t: Any, args: Any = (), **options: Any) -> Any:
         raise TypeError("odeint takes its args in a tuple, as in args=(rate,).")
 
     def run(function: Any, args: Any, y0: Any, start: Any, times: Any) -> Any:
-        return _scipy.odeint(function, y0, times, args, **options)
+        states, report = _scipy.odeint(function, y0, times, args, full_output=True, **options)
+        return states, np.bool_(report["message"].startswith(_SUCCESSES))
 
     tolerances = [1.49012e-8 if options.get(x) is None else options[x] for x in ("rtol", "atol")]
     solver = _solver(run, "LSODA", tolerances[0], tolerances[1], options.get("hmax") or math.inf)
@@ -61,7 +64,7 @@ def odeint(func: Any, y0: Any, t: Any, args: Any = (), **options: Any) -> Any:
     return states, _scipy.odeint(func, y0, times, args, full_output=True, **options)[1]
 
 
-@extends(_scipy.solve_ivp, applies=reaches_tensors)
+@extends_solver(_scipy.solve_ivp)
 def solve_ivp(
     fun: Any,
     t_span: Any,
@@ -81,7 +84,9 @@ def solve_ivp(
     >>> ag.grad(end)(np.ones(1)).round(4)
     array([0.3679])
     """
-    refuse_any(**{key: options.get(key) for key in ("events", "vectorized")})
+    if options.get("events") is not None:
+        raise NoRule("with events=", "Find the time with optimize.brentq, and solve up to it.")
+    refuse_any(vectorized=options.get("vectorized"))
     span, y0 = _vector("t_span", t_span), _vector("y0", y0)
     if span.size != 2:
         raise ValueError(f"t_span holds a start and an end, not {span.size} times.")
@@ -100,7 +105,8 @@ def solve_ivp(
             function, (start, times[-1]), y0, method, times[:-1], args=args or None, **options
         )
         states = np.transpose(succeeded(solution).y) if start != times[-1] else y0
-        return np.pad(np.broadcast_to(states, (len(times) - 1, len(y0))), [(0, 1), (0, 0)], "edge")
+        states = np.broadcast_to(states, (len(times) - 1, len(y0)))
+        return np.pad(states, [(0, 1), (0, 0)], "edge"), np.True_
 
     limits = [options.get(*x) for x in (("rtol", 1e-3), ("atol", 1e-6), ("max_step", math.inf))]
     solver, times = _solver(run, method, *limits), _vector("t_eval", t_eval)
@@ -139,3 +145,50 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     tensor(2.)
     """
     return IMPLEMENTATIONS[np.trapezoid](y, x, dx, axis)
+
+
+def _samples(y: Any, x: Any, dx: Any, axis: int) -> tuple[Any, Any]:
+    """y and the steps between its points, with `axis` last."""
+    y = np.moveaxis(as_float(y), axis, -1)
+    if not y.shape[-1]:
+        raise ValueError("An integral needs at least one point along its axis.")
+    if x is None:
+        return y, np.ones(y.shape[-1] - 1, y.real.dtype) * dx
+    x = as_float(x)
+    if x.ndim not in (1, y.ndim) or x.shape[axis if x.ndim > 1 else 0] != y.shape[-1]:
+        raise ValueError(f"x needs {y.shape[-1]} points along the axis, not shape {x.shape}.")
+    return y, np.diff(np.moveaxis(x, axis, -1) if x.ndim > 1 else x)
+
+
+@extends(_scipy.cumulative_trapezoid)
+def cumulative_trapezoid(
+    y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1, initial: Any = None
+) -> Any:
+    """The integral up to each point after the first; with `initial=0`, up to every point.
+
+    >>> cumulative_trapezoid(ag.tensor([1.0, 3.0, 5.0]), initial=0)
+    tensor([0., 2., 6.])
+    """
+    if initial not in (None, 0):
+        raise ValueError(f"cumulative_trapezoid takes initial=None or 0, not {initial}.")
+    y, steps = _samples(y, x, dx, axis)
+    areas = steps * (y[..., 1:] + y[..., :-1]) / 2
+    totals = np.cumulative_sum(areas, axis=-1, include_initial=initial is not None)
+    return owned(np.moveaxis(totals, -1, axis))
+
+
+@extends(_scipy.simpson)
+def simpson(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
+    """The integral of a parabola over each two steps. A step left over takes that of the last two.
+
+    >>> simpson(ag.tensor([0.0, 3.0, 12.0]))
+    tensor(8.)
+    """
+    y, steps = _samples(y, x, dx, axis)
+    areas = steps * (y[..., 1:] + y[..., :-1]) / 2
+    if y.shape[-1] < 3:
+        return areas.sum(-1)
+    check(steps != 0, "simpson needs distinct points in x.")
+    bends = np.diff(np.diff(y) / steps) / (steps[..., 1:] + steps[..., :-1])
+    parabolas = np.minimum(np.arange(steps.shape[-1]) // 2 * 2, steps.shape[-1] - 2)
+    return np.sum(areas - bends[..., parabolas] * steps**3 / 6, -1)

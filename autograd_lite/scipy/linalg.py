@@ -13,7 +13,7 @@ from ..ops.arguments import as_dtype, as_float, owned
 from ..ops.elementwise import detach
 from ..ops.families import MATRICES
 from ..ops.indexing import take
-from ..ops.matrices import as_matrices, largest, lower_half, onto_triangle, triangle
+from ..ops.matrices import as_matrices, largest, lower_half, mirrored, onto_triangle, triangle
 from ._extending import NoRule, extends, is_differentiated, require_finite
 
 __getattr__, __dir__ = fall_through(__name__)
@@ -183,8 +183,10 @@ def _as_lapack_gives(x: Any) -> Any:
 
 
 def _from_triangle(a: Any, lower: bool, hermitian: bool) -> Any:
+    if hermitian:
+        return mirrored(a if lower else _adjoint(a))
     below = triangle(*a.shape[-2:])
-    return np.where(below if lower else below.T, a, _adjoint(a) if hermitian else a.mT)
+    return np.where(below if lower else below.T, a, a.mT)
 
 
 @extends(_scipy.cholesky)
@@ -365,6 +367,51 @@ def inv(a: Any, check_finite: bool = True) -> Any:
     tensor([[0.25]])
     """
     return np.linalg.inv(_square("inv", a, check_finite))
+
+
+@extends(_scipy.det)
+def det(a: Any, check_finite: bool = True) -> Any:
+    """The determinant, in double precision.
+
+    >>> det(ag.tensor([[1.0, 2.0], [0.0, 1.0]]))
+    tensor(1.)
+    """
+    a = _square("det", a, check_finite)
+    return np.linalg.det(as_dtype(a, np.promote_types(a.dtype, np.float64)))
+
+
+@extends(_scipy.norm)
+def norm(
+    a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
+) -> Any:
+    """As `np.linalg.norm`.
+
+    >>> norm(ag.tensor([3.0, 4.0]))
+    tensor(5.)
+    """
+    a = as_float(a)
+    require_finite(check_finite, a)
+    return np.linalg.norm(a, ord, axis, keepdims)
+
+
+@extends(_scipy.eigh)
+def eigh(
+    a: Any, b: Any = None, lower: bool = True, eigvals_only: bool = False, check_finite: bool = True
+) -> Any:
+    """The rising w and the columns v with a @ v = w * (b @ v). Signs may differ from SciPy's.
+
+    >>> eigh(ag.tensor([[6.0]]), [[4.0]])
+    (tensor([1.5]), tensor([[0.5]]))
+    """
+    a = _from_triangle(_square("eigh", a, check_finite), lower, hermitian=True)
+    if b is not None:
+        b = _from_triangle(_square("eigh", b, check_finite), lower, hermitian=True)
+        whiten = np.linalg.inv(np.linalg.cholesky(b))
+        a = whiten @ a @ _adjoint(whiten)
+    if eigvals_only:
+        return np.linalg.eigvalsh(a)
+    values, vectors = np.linalg.eigh(a)
+    return values, _as_lapack_gives(vectors if b is None else _adjoint(whiten) @ vectors)
 
 
 @extends(_scipy.block_diag)

@@ -12,24 +12,37 @@ from scipy import optimize as _scipy
 
 from ..core import Primitive
 from ..namespaces import fall_through
+from ..ops.values import check
 from ..transforms import jacobian, vjp
 from ..transforms.trace import array_of
 from . import _callbacks
-from ._extending import extends, real_double
+from ._extending import real_double, refuse_any
 
 __getattr__, __dir__ = fall_through(__name__)
+
+_NOISE = 1e-4  # relative: the function may itself come from a solver
 
 
 class _Search(NamedTuple):
     callback: _callbacks.Callback
     run: Callable[..., Any]  # takes the function, its args and the first guess
     witness: _callbacks.Witness
+    tolerance: float  # the loosest that the user gave
 
 
 def _root_forward(start: Any, *arrays: Any, search: _Search) -> Any:
     search.witness.check()
     function, args = search.callback.given(_callbacks.copies(arrays))
     return np.asarray(search.run(function, args, start.copy()), np.float64)
+
+
+def _is_near(root: Any, start: Any, miss: Any, slopes: Any, tolerance: float) -> Any:
+    """Whether a step of Newton's would hardly move it. A solver's own verdict errs both ways."""
+    size, moved = abs(root).max(), np.minimum(abs(start.reshape(-1) - root).max(), 1)
+    allowed = 10 * tolerance * (1 + size) + _NOISE * (size + moved)
+    if root.size == 1:
+        return np.all((miss == 0) | (abs(miss) <= allowed * abs(slopes)))
+    return abs(np.linalg.solve(slopes, miss)).max() <= allowed
 
 
 def _root_rule(g: Any, root: Any, inputs: Any, wanted: list[bool], search: _Search) -> Any:
@@ -42,9 +55,21 @@ def _root_rule(g: Any, root: Any, inputs: Any, wanted: list[bool], search: _Sear
     residual, values = _callbacks.varying(
         lambda x, arrays: search.callback.result([x], arrays), arrays, chosen
     )
-    slopes = jacobian(residual)(root, *values).reshape(root.size, root.size)
+    slopes = jacobian(residual)(root, *values).reshape(-1, root.size)
+    if len(slopes) != root.size:
+        raise ValueError(f"A root's derivative needs {root.size} equations, not {len(slopes)}.")
+    miss, pull_back = vjp(lambda *values: residual(root.copy(), *values), *values)
+    start, found = inputs[0], _is_near(root, inputs[0], miss, slopes, search.tolerance)
+    if not root.ndim:  # a bracket also closes in on a pole, where the slope goes the other way
+        rising = np.sign(residual(start[0], *values)) * np.sign(start[0] - start[1])
+        found = found & ~np.any((rising * slopes < 0) & (miss != 0))
+    check(
+        found | np.all(g == 0),
+        "The solver stopped where the function is not 0 but {}, so its result has no derivative. "
+        "Check that there is a root, and not a pole or a jump, and start nearer to it.",
+        abs(miss).max(),
+    )
     weights = -g.reshape(-1) / slopes[0] if root.size == 1 else np.linalg.solve(slopes.T, -g)
-    pull_back = vjp(lambda *values: residual(root.copy(), *values), *values)[1]
     for position, share in zip(chosen, pull_back(weights), strict=True):
         shares[1 + position] = array_of(share) if type(root) is np.ndarray else share
     return shares
@@ -56,7 +81,8 @@ _root = Primitive("root", _root_forward, joint=_root_rule)
 def _find_root(function: Any, args: Any, start: Any, solve: Any, options: dict[str, Any]) -> Any:
     full_output, run = options.pop("full_output", False), functools.partial(solve, **options)
     callback, arrays = _callbacks.split_args(function, args if isinstance(args, tuple) else (args,))
-    search, start = _Search(callback, run, _callbacks.Witness()), real_double(start)
+    tolerance = max(1e-12, *[options.get(key) or 0 for key in ("xtol", "rtol", "tol")])
+    search, start = _Search(callback, run, _callbacks.Witness(), tolerance), real_double(start)
     root = _root(start, *arrays, search=search)
     found = array_of(root)
     guess = array_of(start).reshape(-1)[: found.size].reshape(found.shape)
@@ -73,7 +99,7 @@ def _brentq(f: Any, *args: Any, **options: Any) -> Any:
     return _scipy.brentq(lambda *x: float(f(*x)), *args, **options)
 
 
-@extends(_brentq, applies=_callbacks.reaches_tensors)
+@_callbacks.extends_solver(_brentq)
 def brentq(f: Any, a: Any, b: Any, args: Any = (), **options: Any) -> Any:
     """The scalar x from `a` to `b` at which `f(x, *args)` is 0.
 
@@ -86,7 +112,7 @@ def brentq(f: Any, a: Any, b: Any, args: Any = (), **options: Any) -> Any:
     )
 
 
-@extends(_scipy.fsolve, applies=_callbacks.reaches_tensors)
+@_callbacks.extends_solver(_scipy.fsolve)
 def fsolve(func: Any, x0: Any, args: Any = (), **options: Any) -> Any:
     """The vector x near `x0` at which the vector `func(x, *args)` is 0.
 
@@ -97,3 +123,22 @@ def fsolve(func: Any, x0: Any, args: Any = (), **options: Any) -> Any:
     return _find_root(
         func, args, x0, lambda f, args, x0, **rest: _scipy.fsolve(f, x0, args, **rest), options
     )
+
+
+@_callbacks.extends_solver(_scipy.root)
+def root(fun: Any, x0: Any, args: Any = (), **options: Any) -> Any:
+    """As `fsolve`, in a result whose `x` alone has derivatives. It does not compile.
+
+    >>> round(float(ag.grad(lambda c: root(lambda x: x * x - c, [1.0]).x[0])(4.0)), 9)
+    0.25
+    """
+
+    def solve(f: Any, args: Any, x0: Any, full_output: bool = False, **rest: Any) -> Any:
+        result = _scipy.root(f, x0, args, **rest)
+        return (None, result) if full_output else result.x
+
+    refuse_any(jac=options.get("jac") is True)  # the function would then return a pair
+    x0 = np.ravel(real_double(x0))
+    x, result = _find_root(fun, args, x0, solve, options | {"full_output": True})
+    result.x = x
+    return result

@@ -9,12 +9,12 @@ from scipy import special as _scipy
 from ..core import as_operand
 from ..namespaces import fall_through
 from ..ops import activations
-from ..ops.arguments import as_axes, as_dtype, as_real, mutable
+from ..ops.arguments import as_axes, as_dtype, mutable
 from ..ops.elementwise import detach
 from ..ops.special import gamma as _gamma
 from ..ops.special.defining import special as _ufuncs
 from ..ops.values import check
-from ._extending import extends, real_double
+from ._extending import extends, real, real_double
 
 _from_scipy, __dir__ = fall_through(__name__)
 
@@ -34,10 +34,10 @@ def logsumexp(
     array([0.5, 0.5])
     """
     if b is None and not return_sign:
-        return activations.logsumexp(np.atleast_1d(as_real("logsumexp", a)), axis, keepdims)
+        return activations.logsumexp(np.atleast_1d(real(a)), axis, keepdims)
     a, b = (x if type(x) in (int, float) else as_operand(x) for x in (a, 1.0 if b is None else b))
     dtype = np.result_type(a, b, 1.0)
-    a, b = (as_real("logsumexp", as_dtype(x, dtype)) for x in (a, b))
+    a, b = (real(as_dtype(x, dtype)) for x in (a, b))
     a, b = np.broadcast_arrays(np.atleast_1d(a), b)
     axes = as_axes(axis, a.ndim)
     peak = np.max(np.where(b == 0, -np.inf, detach(a)), axes, keepdims=True, initial=-np.inf)
@@ -59,7 +59,7 @@ def softmax(x: Any, axis: Any = None) -> Any:
     >>> softmax(ag.tensor([[3.0], [3.0]])).ravel()
     tensor([0.5, 0.5])
     """
-    return activations.softmax(as_real("softmax", x), axis)
+    return activations.softmax(real(x), axis)
 
 
 @extends(_scipy.log_softmax)
@@ -69,7 +69,7 @@ def log_softmax(x: Any, axis: Any = None) -> Any:
     >>> log_softmax(ag.tensor([0.0, 900.0]))
     tensor([-900.,    0.])
     """
-    return activations.log_softmax(as_real("log_softmax", x), axis)
+    return activations.log_softmax(real(x), axis)
 
 
 @extends(_scipy.polygamma)
@@ -100,3 +100,25 @@ def multigammaln(a: Any, d: float) -> Any:
     check(~(a <= (d - 1) / 2), f"multigammaln needs a > {(d - 1) / 2}, not {{}}.", a)
     halves = np.arange(d) / 2
     return _ufuncs.gammaln(a[..., None] - halves).sum(-1) + d * (d - 1) / 4 * np.log(np.pi)
+
+
+@extends(_scipy.factorial)
+def factorial(n: Any) -> Any:
+    """gamma(n + 1), or 0 where n is negative.
+
+    >>> factorial(ag.tensor([-1.0, 3.0]))
+    tensor([0., 6.])
+    """
+    n = real_double(n)
+    return np.where(n < 0, 0.0, _ufuncs.gamma(n + 1))
+
+
+@extends(_scipy.comb)
+def comb(N: Any, k: Any) -> Any:
+    """binom(N, k), or 0 unless k is from 0 to N.
+
+    >>> comb(ag.tensor([1.0, 4.0]), 2)
+    tensor([0., 6.])
+    """
+    N, k = (x if type(x) in (int, float) else as_operand(x) for x in (N, k))
+    return np.where((k >= 0) & (k <= N), _ufuncs.binom(N, k), 0)

@@ -1,7 +1,7 @@
 """`scipy.stats`, where the common distributions take Tensors, called or frozen.
 
-The methods are `pdf`, `pmf`, `cdf`, `sf`, their logarithms, and `ppf` if it is continuous. The
-arguments broadcast, and the result is float64. Any other method is SciPy's own.
+The methods are `pdf`, `pmf`, `cdf`, `sf`, their logarithms, and if it is continuous `ppf` and
+`isf`. The arguments broadcast, and the result is float64. Any other method is SciPy's own.
 
 >>> float(ag.grad(lambda scale: expon(scale=scale).logsf(6.0))(2.0))
 1.5
@@ -106,9 +106,8 @@ def _evaluate(
     x, parameters = real_double(x), list(map(real_double, shapes))
     loc, scale = (None if y is None else real_double(y) for y in (loc, scale))
     conditions = formulas.conditions(*parameters) + ([] if scale is None else [scale > 0])
-    if method == "ppf":
-        assert formulas.ppf is not None
-        value, conditions = formulas.ppf(x, *parameters), [*conditions, x >= 0, x <= 1]
+    if method in ("ppf", "isf"):
+        value, conditions = getattr(formulas, method)(x, *parameters), [*conditions, x >= 0, x <= 1]
         value = value if scale is None else value * scale
         value = value if loc is None else value + loc
     else:
@@ -150,7 +149,7 @@ def _univariate(name: str) -> Distribution:
         return call
 
     methods = ["cdf", "logcdf", "sf", "logsf"]
-    methods += ["pmf", "logpmf"] if discrete else ["pdf", "logpdf", "ppf"]
+    methods += ["pmf", "logpmf"] if discrete else ["pdf", "logpdf", "ppf", "isf"]
     return Distribution(original, {method: extended(method) for method in methods})
 
 

@@ -1,13 +1,14 @@
 """Linear algebra, signals and distances, where the table's rows do not go."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import autograd_lite as ag
-from autograd_lite.scipy import linalg, signal, special
+from autograd_lite.scipy import fft, integrate, linalg, signal, special
 from autograd_lite.scipy.spatial import distance
 
 rng = np.random.default_rng(0)
@@ -108,10 +109,46 @@ def test_logsumexp_with_weights_of_zero_and_infinities():
 
 def test_other_names_and_modules_are_scipys():
     import scipy.sparse.linalg
-    from autograd_lite.scipy.sparse.linalg import spsolve
 
     import autograd_lite.scipy
+    from autograd_lite.scipy.sparse.linalg import spsolve
 
-    assert spsolve is scipy.sparse.linalg.spsolve and linalg.lu is scipy.linalg.lu
+    assert spsolve.__wrapped__ is scipy.sparse.linalg.spsolve and linalg.lu is scipy.linalg.lu
     assert autograd_lite.scipy.spatial.distance is distance
     assert autograd_lite.scipy.__version__ == scipy.__version__
+
+
+@pytest.mark.parametrize("lower", [False, True])
+@pytest.mark.parametrize("kind", ["her", "pos", "sym"])
+def test_a_hermitian_diagonal_is_read_as_real(kind, lower):
+    a = np.array([[2 + 1j, 1 + 0.5j], [1 - 0.2j, 3 - 2j]])
+    same_as_scipy(lambda a: linalg.solve(a, np.ones(2), lower, assume_a=kind), a)
+
+
+@pytest.mark.parametrize("n", [1, 2, 3, 4, 7, 8])
+def test_integrals_of_any_number_of_samples(n):
+    y, x = rng.normal(size=(n, 2)), (0.2 + rng.random((n, 2))).cumsum(0)
+    for rule in (integrate.simpson, partial(integrate.cumulative_trapezoid, initial=0)):
+        same_as_scipy(partial(rule, axis=0), y, x)
+        same_as_scipy(rule, y.T, x[:, 0])
+        same_as_scipy(partial(rule, dx=0.3), y.T)
+
+
+def test_scipys_own_spellings_for_transforms():
+    x = rng.normal(size=(3, 4))
+    same_as_scipy(lambda x: fft.fftn(x, 3, workers=2), x)
+    same_as_scipy(lambda x: fft.rfftn(x, axes=0, norm="ortho", overwrite_x=False), x)
+
+
+def test_weights_choose_the_features_of_the_greatest_difference():
+    a, b = rng.normal(size=(2, 3, 4))
+    for options in ({"metric": "chebyshev"}, {"metric": "minkowski", "p": np.inf}):
+        same_as_scipy(partial(distance.cdist, w=[0, 2, 0.5, 0], **options), a, b)
+
+
+@pytest.mark.parametrize("function", [special.logsumexp, special.softmax, special.log_softmax])
+def test_complex_numbers_with_no_rule_are_left_to_scipy(function):
+    z = np.array([1j, 2])
+    assert_allclose(function(ag.tensor(z)), function(z))
+    with pytest.raises(ag.UnsupportedError, match="of complex numbers"):
+        function(ag.tensor(z, requires_grad=True))

@@ -82,7 +82,7 @@ def test_the_values_are_scipys_and_the_function_may_branch():
     def solve(dose, solver=integrate.solve_ivp):
         return solver(dosed, (0, 3), [0.0], t_eval=[0.5, 2], args=(dose,), max_step=0.1)
 
-    found, expected = solve(ag.tensor(2.0)), solve(2.0, scipy.integrate.solve_ivp)
+    found, expected = solve(ag.tensor(2.0, True)), solve(2.0, scipy.integrate.solve_ivp)
     assert found.success and found.y.tolist() == expected.y.tolist()
     assert_allclose(ag.grad(lambda d: solve(d).y[0, 1])(2.0), np.exp(-1) - np.exp(-2), 1e-3)
 
@@ -157,7 +157,9 @@ def test_dense_output():
 
     expected = solution(0.3, scipy.integrate.solve_ivp)
     for t in (times, 1.0):
-        assert_allclose(solution(ag.tensor(0.3))(t).numpy(), expected(t), 1e-13, strict=True)
+        assert_allclose(
+            solution(ag.tensor(0.3, requires_grad=True))(t).numpy(), expected(t), 1e-13, strict=True
+        )
     slopes = ag.grad(lambda k, t: solution(k)(t)[0], (0, 1))(0.3, 0.5)
     assert_allclose(slopes, np.exp(0.45) * np.array([1.5, -0.3]), 1e-7)
 
@@ -213,3 +215,103 @@ def test_fixed_jumps_kinks_and_solving_each_piece_are_right():
         return integrate.odeint(lambda y, t: -3 * y, middle, np.stack([p, 2 + 0 * p]))[-1, 0]
 
     assert_allclose(ag.grad(in_pieces)(0.9), 2 * np.exp(-0.9 - 3.3), rtol=1e-4)
+
+
+def test_a_parameter_that_is_also_the_end_compiles():
+    def total(p):
+        return integrate.odeint(lambda y, t: -p[0] * y, p[1], [0, p[0]]).sum()
+
+    gradient, decay = ag.jit(ag.grad(total), strict=True), np.exp(-0.25)
+    for _ in range(4):
+        assert_allclose(gradient(np.array([0.5, 1.0])), [-decay, 1 + decay], 1e-6)
+
+
+def test_the_hessian_of_a_pulse_whose_tail_underflows():
+    def end(p):
+        def rate(y, t):
+            return -p[0] * y + p[1] * np.exp(-(((t - 5) / 0.05) ** 2))
+
+        return integrate.odeint(rate, 0.0, [0, 10], hmax=0.02, mxstep=5000)[-1, 0]
+
+    def closed_form(p):
+        return p[1] * 0.05 * np.sqrt(np.pi) * np.exp(-5 * p[0] + (0.025 * p[0]) ** 2)
+
+    p = np.array([0.5, 1.0])
+    assert_allclose(ag.hessian(end)(p), ag.hessian(closed_form)(p), 1e-5, 1e-9)
+
+
+def test_a_derivative_that_ends_as_nan_is_refused():
+    with np.errstate(all="ignore"), pytest.raises(RuntimeError, match="inf or NaN"):
+        ag.grad(end_of(lambda y, t, p: -y * np.sqrt(p * p)))(0.0)
+
+
+def circle_and_line(a):
+    return lambda x: [x[0] ** 2 + x[1] ** 2 - a, x[0] + x[1] - 3]
+
+
+FAILURES = {
+    "no root": lambda a: optimize.fsolve(circle_and_line(a), [1.0, 0.5])[0],
+    "no root of one": lambda a: optimize.fsolve(lambda x: x * x + a, 0.7)[0],
+    "no root for root": lambda a: optimize.root(circle_and_line(a), [1.0, 0.5]).x[0],
+    "pole": lambda a: optimize.brentq(lambda x: np.tan(x * a), 1, 2),
+    "jump": lambda a: optimize.brentq(lambda x: x - 1 + np.where(x > a, 1, -1), 0, 2.5),
+    "odeint": lambda a: integrate.odeint(lambda y, t: -a * y, 1.0, [0, 9], mxstep=3)[1, 0],
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("solve", FAILURES.values(), ids=FAILURES)
+def test_a_failed_solve_has_a_value_but_no_derivative(solve):
+    result = solve(ag.tensor(1.0, requires_grad=True))
+    for derive in (result.backward, partial(ag.hessian(solve), 1.0)):
+        with pytest.raises(ValueError, match="has no derivative"):
+            derive()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_failure_is_found_in_compiled_and_mapped_calls_too():
+    compiled = ag.jit(ag.grad(FAILURES["no root"]), strict=True)
+    for _ in range(4):
+        assert_allclose(compiled(np.array(5.0)), 0.5)
+    for derive, a in [(compiled, np.array(1.0)), (ag.vmap(compiled), np.array([5.0, 1.0]))]:
+        with pytest.raises(ValueError, match="has no derivative"):
+            derive(a)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_true_roots_pass_at_any_scale_and_tolerance():
+    for solve, slope in [
+        (lambda a: optimize.brentq(lambda x: (x + 1 - a) * np.exp(-x * x), -9, 8), 1),
+        (lambda a: optimize.brentq(lambda x: 1e30 * (a - 1e-9 * x), 2e9, 0), 1e9),
+        (lambda a: optimize.brentq(lambda x: x**3 - a, 0, 3, xtol=0.01), 1 / 3),
+        (lambda a: optimize.fsolve(lambda x: np.sin(x) + 1 - a, [0.3, -0.2])[0], 1),
+        (lambda a: optimize.root(lambda x: x**3 - a, [0.8, 2], method="lm").x[1], 1 / 3),
+    ]:
+        assert_allclose(ag.grad(solve)(1.0), slope, 0.01)
+
+
+def test_with_nothing_to_follow_the_solvers_are_scipys():
+    one = ag.tensor([1.0])
+    for method in ("RK45", "BDF", "Radau", "LSODA"):
+        expected = scipy.integrate.solve_ivp(lambda t, y: -y, (0, 1), [1.0], method)
+        found = integrate.solve_ivp(lambda t, y: -one * y, (0, 1), one, method)
+        assert found.nfev == expected.nfev and found.y.tolist() == expected.y.tolist()
+    assert not integrate.solve_ivp(lambda t, y: y * y, (0, 2), one).success
+    assert_allclose(integrate.odeint(lambda y, t: one, one, np.r_[0, 2] * one)[1], 3)
+    assert_allclose(optimize.fsolve(lambda x, c: x - 2 * c, one, (one,)), 2)
+    assert_allclose(optimize.root(lambda x: x - 2 * one, one).x, 2)
+    assert_allclose(optimize.brentq(lambda x: x - one[0], 0, 3 * one[0]), 1)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"events": lambda t, y: y[0] - 0.5}, "with events="),
+        ({"vectorized": True}, "with vectorized="),
+        ({"y0": [1j]}, "of complex numbers"),
+    ],
+)
+def test_a_refusal_names_the_option_also_for_a_closure(options, cause):
+    w = ag.tensor(1.0, requires_grad=True)
+    with pytest.raises(ag.UnsupportedError, match=f"solve_ivp {cause}"):
+        integrate.solve_ivp(lambda t, y: -w * y, (0, 1), **{"y0": [1.0], **options})

@@ -53,3 +53,16 @@ def test_misuse_is_named():
         a @ x
     with pytest.raises(TypeError, match="toarray"):
         x * a.T
+
+
+def test_matrices_and_solvers_take_the_values_of_a_tensor():
+    from autograd_lite.scipy import linalg
+    from autograd_lite.scipy import sparse as ours
+
+    d = ag.tensor([1.0, 2.0, 4.0])
+    for build in (ours.diags, ours.diags_array):
+        assert build(d).toarray().tolist() == np.diag(d).tolist()
+        with pytest.raises(ag.UnsupportedError, match=r"sparse\.diags.*np\.diag"):
+            build(ag.tensor(d, requires_grad=True))
+    np.testing.assert_allclose(ours.linalg.cg(np.diag(d), d)[0], 1)
+    assert linalg.circulant(d)[1].tolist() == [2, 1, 4]

@@ -35,8 +35,8 @@ def test_values_are_scipys(name):
     continuous = hasattr(theirs, "pdf")
     for shapes in SHAPES[name]:
         for moved in [{}, {"loc": -1} | ({"scale": [[4.0], [-1.0]]} if continuous else {})]:
-            for method in methods_of(name) + ["ppf"] * continuous:
-                x = POINTS if method != "ppf" else np.array([-1, 1e-4, 0.3, 0.9, 2])
+            for method in methods_of(name) + ["ppf", "isf"] * continuous:
+                x = POINTS if method not in ("ppf", "isf") else np.array([-1, 1e-4, 0.3, 0.9, 2])
                 with np.errstate(all="ignore"):
                     expected = getattr(theirs, method)(x, *shapes, **moved)
                     # SciPy's discrete logcdf forgets to check the parameters past the support.
@@ -55,7 +55,9 @@ def test_derivatives_of_every_method(name):
         frozen = law(*shapes[: name == "binom"], *parameters)
         x = np.array([0, 0 if name == "bernoulli" else 4]) if discrete else np.array([0.2, 1.1])
         values = [getattr(frozen, method)(x) for method in methods_of(name)]
-        return np.stack(values if discrete else [*values, frozen.ppf([0.2, 0.7])])
+        return np.stack(
+            values if discrete else [*values, frozen.ppf([0.2, 0.7]), frozen.isf([0.1, 0.6])]
+        )
 
     assert ag.gradcheck(everything, *shapes[name == "binom" :], *(() if discrete else (-0.1, 1.5)))
 
@@ -128,3 +130,14 @@ def test_bad_input_raises_as_in_scipy():
         stats.multivariate_normal.logpdf(x, cov=[[1, 2], [2, 1]])
     with pytest.raises(ag.UnsupportedError, match="allow_singular="):
         stats.multivariate_normal.logpdf(x, [0, 0], allow_singular=True)
+
+
+def test_a_covariance_that_scipy_finds_singular_is_refused():
+    def density(r):
+        return stats.multivariate_normal.logpdf([0, 1.0], cov=[[1, r], [r, 1]])
+
+    for r in (1 - 1e-13, 1 - 3e-10):
+        for given in (r, ag.tensor(r, requires_grad=True)):
+            with pytest.raises(np.linalg.LinAlgError, match="positive definite"):
+                density(given)
+    assert_allclose(density(ag.tensor(1 - 6e-10)).item(), density(1 - 6e-10), 1e-5)

@@ -22,7 +22,7 @@ _AT_ONCE = 2**20  # elements of differences
 _OPTIONS = {
     **{name: {"w"} for name in ("euclidean", "sqeuclidean", "cityblock", "cosine", "correlation")},
     "minkowski": {"p", "w"},
-    "chebyshev": set(),
+    "chebyshev": {"w"},
     "seuclidean": {"V"},
     "mahalanobis": {"VI"},
 }
@@ -104,8 +104,8 @@ def _distances(a: Any, b: Any, sample: Any, metric: Any, options: dict[str, Any]
     if isinstance(p, int | float) and p == 2 and w is None:
         total = _squares(a, b)
     elif isinstance(p, float) and p == math.inf:
-        refuse_any(w=w)
-        return np.abs(a[:, None] - b).max(-1)
+        sizes = np.abs(a[:, None] - b)
+        return (sizes if w is None else np.where(w > 0, sizes, 0)).max(-1)
     else:
         check(p > 0, "p must be greater than 0")
         powers = (a[:, None] - b) ** 2 if type(p) is int and p == 2 else np.abs(a[:, None] - b) ** p

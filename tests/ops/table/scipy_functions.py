@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from autograd_lite.scipy import integrate, linalg, signal, special, stats
+from autograd_lite.scipy import fft, integrate, linalg, signal, special, stats
 from autograd_lite.scipy.spatial import distance
 
 from .row import Row, integers, joined, positive, real
@@ -126,6 +126,22 @@ ROWS = [
     Row("expm", linalg.expm, real(2, 2, 2)),
     Row("sqrtm", linalg.sqrtm, dominant(3, 3)),
     Row("scipy inv", linalg.inv, dominant(2, 2)),
+    Row("scipy det", linalg.det, dominant(2, 2)),
+    Row("scipy norm", partial(linalg.norm, axis=0), real(3, 2)),
+    Row("scipy eigh", partial(linalg.eigh, lower=False, eigvals_only=True), real(3, 3)),
+    Row("scipy eigh b", lambda a, b: abs(linalg.eigh(a, b)[1]) ** 2, real(2, 2), dominant(2, 2)),
+    *[
+        real_row(f"scipy.fft.{name}", getattr(fft, name), real(2, 3))
+        for name in ("fft", "ifft2", "rfft", "irfft", "fftshift")
+    ],
+    real_row("simpson", integrate.simpson, real(5)),
+    real_row("cumulative_trapezoid", integrate.cumulative_trapezoid, real(3), real(3)),
+    real_row("special.factorial", special.factorial, integers(3, low=-1, high=6)),
+    real_row(
+        "special.factorial of floats", lambda n: special.factorial(n.astype(float)), positive(2)
+    ),
+    real_row("special.comb", special.comb, real(3, low=1, high=6), real(3, low=-1, high=4)),
+    real_row("stats.gamma.isf", stats.gamma.isf, unit(2), SHAPE, LOC),
     Row("block_diag", linalg.block_diag, real(2, 1), real(2), real()),
     Row("toeplitz", linalg.toeplitz, real(3), real(2)),
     Row("toeplitz symmetric", linalg.toeplitz, real(3)),
