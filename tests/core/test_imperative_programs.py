@@ -227,8 +227,7 @@ class Programs(RuleBasedStateMachine):
         a, b = self.name(first), self.name(second)
 
         def statement(v, _):
-            if v[b].mean() > 0.123:
-                v[a] *= 0.5
+            v[a] *= 0.5 if v[b].mean() > 0.123 else 1.25
 
         self.branches = True
         self.add(statement)
