@@ -51,6 +51,11 @@ def predict(model: Module, x: Any, batch_size: int | None = None) -> Any:
     return output
 
 
+def rows_at_once(x: Samples) -> int:
+    """Enough rows to keep BLAS busy, and few enough for the activations to stay in cache."""
+    return min(max(BLOCK_BYTES // sum(source.row_bytes for source in x.sources), 1), 1024)
+
+
 @contextlib.contextmanager
 def evaluating(model: Module) -> Iterator[Module]:
     """Eval mode, with no graph. Threads that `forward` starts do not share this call's mode, and
@@ -75,10 +80,8 @@ class Runner:
         return map_arrays(as_array, function(batch) if function else run(self._model, batch))
 
     def cut(self) -> tuple[int, Axes | None]:
-        """How many rows to take at once: enough to keep BLAS busy, and few enough for the
-        activations to stay in cache. All of them, if batches would give another result."""
-        length, row_bytes = self._samples.length, sum(x.row_bytes for x in self._samples.sources)
-        size = min(max(BLOCK_BYTES // row_bytes, 1), 1024)
+        """How many rows to take at once: all, if batches would give another result."""
+        length, size = self._samples.length, rows_at_once(self._samples)
         axes, apart = self._try_rows() if length > size else (None, True)
         return size if apart else length, axes
 
@@ -87,7 +90,7 @@ class Runner:
         rows = np.linspace(0, self._samples.length - 1, 5).astype(int)
         try:
             many, few = (arrays_in(self.output(chosen)) for chosen in (rows, rows[1:4]))
-        except ValueError:  # the first axis is no batch, or else the real call will raise too
+        except Exception:  # the first axis is no batch, or else the real call will raise too
             return [None], False
         axes: Axes = [
             next((i for i, n in enumerate(a.shape) if n == 5 and _with(a, i, 3) == b.shape), None)

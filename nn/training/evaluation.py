@@ -11,7 +11,7 @@ import autograd_lite as ag
 from ..modes import EVAL, in_modes
 from ..module import Module
 from ..objective import Loss
-from ..prediction import Runner, evaluating
+from ..prediction import Runner, evaluating, rows_at_once
 from ..samples import arrays_in, joined, map_arrays, run
 from .tables import Table, is_excused
 
@@ -49,11 +49,13 @@ def evaluate(
 def _pieces(model: Module, loss: Loss, tables: Iterable[Table]) -> Iterator[_Piece]:
     pure = None
     for table in tables:
-        span = table.length
-        with evaluating(model) as evaluated:
-            size, axes = (runner := Runner(evaluated, table.x)).cut()
-            if size < table.length:
-                span = max(MOST_BYTES // _bytes((runner.output([0]), table.targets([0]))), 1)
+        size, span, axes = table.length, table.length, None
+        if table.length > rows_at_once(table.x):
+            with evaluating(model) as evaluated:
+                size, axes = (runner := Runner(evaluated, table.x)).cut()
+                if size < table.length:
+                    three = runner.output([0] * 3), table.targets([0] * 3)
+                    span = max(3 * MOST_BYTES // _bytes(three), 1)
         if pure is None and (size < table.length or table.is_batch):
             pure = _reads_only_its_arguments(model, loss, table)
         if not pure:
@@ -95,5 +97,5 @@ def _reads_only_its_arguments(model: Module, loss: Loss, table: Table) -> bool:
         first = loss(prediction, *targets).item()
         run(model, table.read([table.length // 2] * 3)[0])
         return bool(np.array_equal(first, loss(prediction, *targets).item(), equal_nan=True))
-    except ValueError:
+    except Exception:  # it needs more rows
         return False

@@ -14,7 +14,7 @@ from ..module import Module, float_dtype
 from ..objective import Loss
 from ..state import Array
 from .tables import Chunk, Table, is_batch, tables
-from .trial import try_missing, try_out
+from .trial import FEW_ROWS, try_missing, try_out
 
 _INCREMENT = 0x9E3779B97F4A7C15F39CC0605CEDC835  # any odd number gives PCG its full period
 
@@ -90,6 +90,13 @@ class Feed:
     def try_out(self, size: int) -> None:
         if self.at_hand():
             for table in self.tables():
+                try:  # a large batch costs more, and serves only to name the real shapes
+                    try_out(self._model, self._loss, table, min(size, FEW_ROWS))
+                except Exception:
+                    if size <= FEW_ROWS:
+                        raise
+                else:
+                    continue
                 try_out(self._model, self._loss, table, size)
 
     def trial(self, size: int, memory: dict[str, Any], key: Any) -> AbstractContextManager[None]:

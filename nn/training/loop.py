@@ -21,6 +21,7 @@ from .feed import Feed
 from .history import History
 from .loss_trial import is_uneven, parameters_of, require_held
 from .steps import Stepper
+from .trial import FEW_ROWS
 
 
 def fit(
@@ -97,7 +98,7 @@ def fit(
     if validation is not None:
         batched = training.is_batched(validation)
         held_out = Feed(validation, batched, model, loss, epochs, training)
-        held_out.try_out(min(size, 32))
+        held_out.try_out(min(size, FEW_ROWS))
 
     outside, uneven = [], False
     if epochs and not is_ours(given_loss):  # with no options, each of ours is a plain mean

@@ -10,7 +10,7 @@ import autograd_lite as ag
 from ..module import Module, Parameter
 from ..objective import Loss
 from ..optim import Optimizer
-from ..samples import run
+from ..samples import map_arrays, run
 from .feed import Feed
 from .tables import Table
 from .trial import leaves_behind, leaving_no_trace
@@ -18,7 +18,7 @@ from .trial import leaves_behind, leaving_no_trace
 
 def parameters_of(loss: Loss, model: Module, table: Table, size: int) -> list[ag.Tensor]:
     """The Parameters that get a gradient from the loss, other than through the prediction."""
-    x, *targets = table.read(slice(min(size, 32)))
+    x, *targets = table.read(slice(size))
     with leaving_no_trace(model), ag.enable_grad():
         prediction = run(model, x)
         known = set(map(id, leaves_behind(prediction) + model.parameters()))
@@ -59,22 +59,27 @@ def _is_uneven_on(model: Module, loss: Loss, table: Table) -> bool:
     for source in table.y.sources:
         rows |= source.extreme_rows() | {place[0] for place in source.first_nans().values()}
 
-    def on(*chosen: int) -> float:
-        x, *targets = table.read(list(chosen))
-        return float(np.nan_to_num(loss(run(model, x), *targets).item()))
-
     chosen = sorted(rows)[:12]
+
+    def on(*places: int) -> float:
+        picked = map_arrays(
+            lambda a: a[list(places)] if a.shape[:1] == (len(chosen),) else a, tried
+        )
+        return float(np.nan_to_num(loss(*picked).item()))
+
     try:
-        alone = {row: on(row, row) for row in chosen}
-        largest = max(chosen, key=lambda row: abs(alone[row]))
+        x, *targets = table.read(chosen)
+        tried = run(model, x), *targets
+        alone = {place: on(place, place) for place in range(len(chosen))}
+        largest = max(alone, key=lambda place: abs(alone[place]))
         slack, doubled = 1e-4 * abs(alone[largest]), on(*[largest] * 4)
         if abs(doubled - alone[largest]) > slack:  # a sum, or else the rows act on each other
             return abs(doubled - 2 * alone[largest]) <= slack
-        for a, b in itertools.pairwise(chosen):
+        for a, b in itertools.pairwise(alone):
             # A weighted mean lies between the two, but not halfway.
             off = abs(on(a, b) - (alone[a] + alone[b]) / 2)
             if slack < off <= abs(alone[a] - alone[b]) / 2 + slack:
                 return True
-    except ValueError:  # it needs larger batches
+    except Exception:  # it needs larger batches
         pass
     return False

@@ -18,6 +18,8 @@ from ..samples import arrays_in, map_arrays, run
 from ..state import Array
 from .tables import Table
 
+FEW_ROWS = 32  # enough to try a model and a loss on
+
 
 def leaves_behind(prediction: Any) -> list[ag.Tensor]:
     outputs = [x for x in arrays_in(prediction) if isinstance(x, ag.Tensor)]
@@ -117,7 +119,7 @@ def try_missing(model: Module, loss: Loss, table: Table, accepted: set[tuple[int
                     # Only this NaN, and beside a whole row, since a mean of nothing is NaN too.
                     arrays_in(y)[number][(0, *place[1:])] = np.nan
                 else:  # zero is no target for this loss, so take the rows as they are
-                    x, y, *weights = table.read([place[0], *range(min(table.length, 32))])
+                    x, y, *weights = table.read([place[0], *range(min(table.length, FEW_ROWS))])
                     prediction = run(model, x)
                 if not _gives_a_number(loss, prediction, y, *weights):
                     raise source.refusal(place)

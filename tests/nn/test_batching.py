@@ -119,3 +119,14 @@ def test_columns_in_another_order_are_refused_even_after_shipping(tmp_path):
 def test_a_dok_matrix_is_a_matrix():
     model = nn.Linear(3, 3, dtype=float)
     assert_allclose(nn.predict(model, scipy.sparse.dok_matrix(X[:5])), nn.predict(model, X[:5]))
+
+
+def test_a_model_and_a_loss_may_need_more_rows_than_they_are_tried_on():
+    model = nn.Sequential(nn.Linear(3, 3, dtype=float), lambda x: x - x[10])
+
+    def loss(prediction, target):
+        return mse(prediction, target) + prediction[40, 0] ** 2
+
+    history = standing_still(model, X[:200], X[:200], loss=loss, batch_size=50)
+    assert np.isfinite(history.loss[0])
+    assert_allclose(nn.predict(model, X), model(X).numpy())
