@@ -167,7 +167,8 @@ class _Form:
 def _blank(leaf: Any) -> Any:
     if leaf is None or type(leaf) in PYTHON_NUMBERS:
         return leaf
-    return 0.0 if is_weak(leaf) else np.broadcast_to(np.zeros((), leaf.dtype), leaf.shape)
+    zero = np.zeros((), leaf.dtype)
+    return zero.item() if is_weak(leaf) else np.broadcast_to(zero, leaf.shape)
 
 
 def _fits(leaf: Any, first: Any) -> bool:
@@ -242,7 +243,18 @@ def _no_rows(step: Step, carry: list[Any], sequences: list[Any], before: Snapsho
 
 
 def _delivered(results: list[Any], arguments: list[Any]) -> list[Any]:
-    """NumPy values if no Tensor took part, and else Tensors."""
-    if all(map(is_plain, [*results, *arguments])):
-        return [np.asarray(x)[()] if type(x) in PYTHON_NUMBERS else x for x in results]
-    return [astensor(result) for result in results]
+    """NumPy values if no Tensor took part, and else Tensors. An int past 64 bits fits neither."""
+    plain = all(map(is_plain, [*results, *arguments]))
+
+    def delivered(result: Any) -> Any:
+        if type(result) is int and not -(2**63) <= result < 2**63:
+            return result
+        if is_weak(result):
+            result = (
+                result.astype(result.dtype)
+                if isinstance(result, Tensor)
+                else np.asarray(result)[()]
+            )
+        return result if plain or result.dtype == object else astensor(result)
+
+    return list(map(delivered, results))

@@ -80,7 +80,7 @@ def keeping_finished(step: Step, own: int) -> Step:
         going, kept, last = np.any(carry[0]), carry[:own], carry[own : 2 * own]
 
         def newer(new: Any, old: Any) -> Any:
-            return new if new is old else np.where(going, new, old)
+            return new if new is old or going is np.True_ else np.where(going, new, old)
 
         given = list(map(newer, kept, last))
         results, row = step([*map(copied, given), *carry[2 * own :]], rows)

@@ -20,9 +20,10 @@ from ..guards.watch import Watch
 from ..tracing.disguise import disguised
 from ..tracing.effects import BY_VALUE, Effects
 from ..tracing.floating import warnings_repeat
+from ..tracing.numbers import number_stand_in
 from ..tracing.recorder import Recorder, Refusal
 from ..tracing.stand_in import stand_in
-from ..tracing.varying import Unused, float_stand_in
+from ..tracing.varying import Unused
 from .agreement import agree
 from .signature import Signature, flatten_arguments
 from .variables import Variables
@@ -116,7 +117,7 @@ class Recording:
         for position in self.signature.arrays:
             leaf = leaves[position]
             if type(leaf) is float:
-                leaves[position] = float_stand_in(leaf)
+                leaves[position] = number_stand_in(leaf)
             elif not isinstance(leaf, Tensor):
                 key = id(leaf) if by_identity else position
                 leaves[position] = made.setdefault(key, stand_in(leaf))

@@ -72,7 +72,7 @@ class ResultCode:
         elif kind == "grad":
             self.after.append(f"{name} = {self._variables[what]}._grad")
         elif kind == "float":
-            self.after.append(f"{name} = float(o{what})")
+            self.after.append(f"{name} = o{what}.item()")
         elif kind == "plain":
             self.after.append(f"{name} = {array}{'[()]' * is_scalar}")
         else:

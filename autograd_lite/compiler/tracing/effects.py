@@ -14,8 +14,8 @@ from ...ops.shapes import transpose
 from ..program.operations import Program, Value
 from .floating import has_poles, is_finite, with_checks
 from .nesting import flatten
+from .numbers import Number
 from .recorder import External, Recorder, Refusal, node_kind
-from .varying import Float
 
 BY_VALUE = (int, float, complex, str, bytes, range, slice, np.number, np.bool_, np.dtype)
 _PER_ELEMENT = 30
@@ -189,7 +189,7 @@ class Effects:
         ):
             return self._view_result(view)
         if tensor._is_plain:
-            kind: Any = "float" if type(tensor) is Float else "plain"
+            kind: Any = "float" if type(tensor) is Number else "plain"
             return self._in_its_layout(kind, tensor)
         for external in self.grads:
             if external.tensor._grad is tensor:

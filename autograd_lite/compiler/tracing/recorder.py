@@ -12,10 +12,10 @@ from ...core.operands import is_blank
 from ...ops.shapes import broadcast, transpose
 from ...transforms.stepping import LoopObserver, Results, Stepper, batchers
 from ..program.operations import Program, Value, constant, frozen, several
-from .floating import FALLIBLE, current_settings, is_finite, required
+from .floating import current_settings, may_warn_later, required
+from .numbers import Number, narrowed
 from .origins import calling_line, is_users_doing
 from .stand_in import StandIn, make_plain
-from .varying import Float, narrowed
 
 MOST_OPERATIONS = 2_000_000
 StateWatcher = Callable[[Callable[..., Any]], Callable[[], str | None]]
@@ -164,8 +164,10 @@ class Recorder(LoopObserver):
     def operation(
         self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any], result: Any
     ) -> None:
-        weak = Float in map(type, args) and type(result) is not tuple  # a loop's body casts its own
-        if weak and (narrow := self._narrowed(primitive, args)):
+        weak = (
+            Number in map(type, args) and type(result) is not tuple
+        )  # a loop's body casts its own
+        if weak and (narrow := self._narrowed(primitive, args, result)):
             return self._redo(primitive, narrow, params, result)
         operands = tuple(map(self.value_of, args))
         if type(result) is tuple:
@@ -191,7 +193,7 @@ class Recorder(LoopObserver):
                 self._note_settings()
             if self._ignoring:
                 self.silent.update(made)
-            elif primitive.forward in FALLIBLE and is_finite(result._array):
+            elif may_warn_later(value, args, result):
                 self.fallible.add(value)
 
         if node is not None:
@@ -208,14 +210,16 @@ class Recorder(LoopObserver):
             for y in results:
                 make_plain(y)
 
-    def _narrowed(self, primitive: Primitive, args: Sequence[Any]) -> list[Any] | None:
+    def _narrowed(
+        self, primitive: Primitive, args: Sequence[Any], result: Tensor
+    ) -> list[Any] | None:
         with observing(self):
-            return narrowed(primitive, args)
+            return narrowed(primitive, args, result)
 
     def _redo(
         self, primitive: Primitive, args: list[Any], params: dict[str, Any], result: Tensor
     ) -> None:
-        """A Float has made `result` a float64, which the Python float would not have."""
+        """A Number has made `result` wider than the Python number would have."""
         with observing(self):
             again = primitive(*args, **params)
         result._hold(again._array, again._node)
@@ -315,7 +319,8 @@ class Recorder(LoopObserver):
 
     def failed(self, primitive: Primitive, args: Sequence[Any]) -> None:
         tensors = [arg for arg in args if isinstance(arg, Tensor)]
-        if not self._varying.isdisjoint(map(self.value_of, tensors)):
+        is_loop = primitive.name == "loop"  # whose steps are then recorded one by one
+        if not is_loop and not self._varying.isdisjoint(map(self.value_of, tensors)):
             self.refuse(f"it goes on after an error in {primitive.name} ({calling_line()})")
 
     def plain(self, tensor: Tensor) -> Tensor:

@@ -368,3 +368,23 @@ def test_a_body_that_needs_numpy_runs_between_native_stretches():
         result, jitted = replayed(gradient, W, backend=backend)
         assert_same(result, gradient(W))
         assert "loop of 9 steps" in jitted.explain()
+
+
+def test_the_gradient_of_a_table_filled_row_by_row_takes_linear_memory():
+    def loss(w, xs):
+        def step(carry, x):
+            table, row = carry
+            table[row] = np.tanh(table[row - 1] * w + x)
+            return (table, row + 1), None
+
+        return ag.scan(step, (np.zeros(xs.shape, like=w), 0), xs)[0][0].sum()
+
+    replayed(ag.grad(_recurrence), W, XS)  # so that LLVM is imported
+    w, xs = np.linspace(0, 1, 500), np.ones((150, 500))
+    tracemalloc.start()
+    try:
+        gradient = replayed(ag.grad(loss), w, xs)[0]
+        assert tracemalloc.get_traced_memory()[1] < len(xs) * xs.nbytes / 2
+    finally:
+        tracemalloc.stop()
+    assert_same(gradient, ag.grad(loss)(w, xs), 1e-9)

@@ -12,13 +12,13 @@ import numpy as np
 from ....core import Node, Tensor, is_grad_enabled, wrap
 from ....core.modes import Mode, switched
 from ....core.views import base_of
-from ....transforms.stepping import Stepper, copied, is_weak, typed
+from ....transforms.stepping import PYTHON_NUMBERS, Stepper, copied, is_weak, typed
 from ....transforms.trace import array_of, is_plain
 from ...program.operations import Program, Value
+from ..numbers import number_stand_in
 from ..origins import Origin, origin_of
 from ..recorder import Recorder, Refusal, StateWatcher
-from ..stand_in import make_plain
-from ..varying import float_stand_in
+from ..stand_in import make_plain, real
 
 
 @dataclass
@@ -61,7 +61,14 @@ def record_body(
 
     A carry may get its dtype or a gradient only in a later step. Then it records again, with those.
     """
-    given = list(map(_retyped, starts, later))
+    try:
+        return _record(stepper, list(map(_retyped, starts, later)), watch_state)
+    except (Refusal, Exception):  # the real steps will raise it, if it is no fault of ours
+        return None
+
+
+def _record(stepper: Stepper, starts: list[Any], watch_state: StateWatcher) -> Body:
+    given = list(starts)
     given += [rows[-1 if stepper.reverse else 0] for rows in stepper.sequences]
     flowing = {i for i, x in enumerate(given) if needs_gradient(x)}
     flowing_state: list[Tensor] = []
@@ -74,8 +81,6 @@ def record_body(
         try:
             with switched(Mode(is_grad_enabled(), (recorder,))), recorder.muting_warnings():
                 body, carry = _one_step(stepper, recorder, inputs, given)
-        except (Refusal, Exception):  # the real steps will raise it, if it is no fault of ours
-            return None
         finally:
             recorder.before.restore()
 
@@ -83,9 +88,9 @@ def record_body(
         state = itertools.compress(body.state, body.flows[len(starts) :])
         more_state = [x for x in state if recorder.externals[id(x)].node is None]
         retyped = {
-            i: _retyped(given[i], new)
-            for i, (old, new) in enumerate(zip(inputs, carry, strict=False))
-            if is_weak(given[i]) and (new.dtype, is_weak(new)) != (old.dtype, is_weak(old))
+            i: new
+            for i, new in enumerate(map(_retyped, given, carry))
+            if type(new) is not type(given[i])
         }
         if not (more or more_state or retyped):
             return body
@@ -98,16 +103,19 @@ def _retyped(start: Any, later: Any) -> Any:
     """A Python number in the type that a step gives it. This records nothing."""
     if not is_weak(start):
         return start
-    if is_weak(later):
-        return (float if isinstance(later, Tensor) else type(later))(array_of(start))
-    return later.dtype.type(array_of(start))
+    if not is_weak(later):
+        return later.dtype.type(real(start))
+    start, later = real(start), real(later)
+    if PYTHON_NUMBERS.index(type(later)) < PYTHON_NUMBERS.index(type(start)):
+        raise Refusal("a carried number becomes a narrower one")
+    return type(later)(start)
 
 
 def _placeholder(value: Any, flows: bool) -> Tensor:
+    if is_weak(value) and type(value) is not complex:
+        return number_stand_in(real(value))
     is_scalar = value._is_scalar if isinstance(value, Tensor) else not isinstance(value, np.ndarray)
     array = np.array(array_of(value), order="C")
-    if is_weak(value) and array.dtype == np.float64:
-        return float_stand_in(float(array))
     tensor = wrap(array, Node() if flows else None, is_scalar)
     return make_plain(tensor) if is_plain(value) and not flows else tensor
 
@@ -125,8 +133,8 @@ def _one_step(
     given = [recorder.external(tensor).value for tensor in inputs]
     recorder.arguments.update(given)
     own = list(map(copied, inputs))  # the body may write to these
-    carry, row = stepper.step(own[:count], own[count:])
-    carry, row = list(map(_as_array, carry, like)), list(map(_as_array, row))
+    returned, row = stepper.step(own[:count], own[count:])
+    carry, row = list(map(_as_array, returned, like)), list(map(_as_array, row))
     carry_in, carry_out = given[:count], list(map(recorder.value_of, carry))
     if stepper.stops:
         carry_in.insert(1, recorder.external(steps).value)
@@ -156,4 +164,4 @@ def _one_step(
     flows += [needs_gradient(tensor) and not tensor._is_parameter() for tensor in updated]
     flows += map(needs_gradient, row)
     plain = all(map(is_plain, [*carry, *row]))
-    return Body(program, given[:count], updated, [x.tensor for x in whole], flows, plain), carry
+    return Body(program, given[:count], updated, [x.tensor for x in whole], flows, plain), returned

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from .... import random
 from ....core import Snapshot, Tensor, astensor, observing, to_plain
+from ....ops.elementwise import cast
 from ....transforms.stepping import (
     Results,
     Stepper,
@@ -22,6 +24,7 @@ from ....transforms.stepping import (
 from ....transforms.trace import is_plain
 from ...program.nested import Loop
 from ...program.operations import Value
+from ...program.vocabulary import VIEWS, WRITES
 from ..recorder import Refusal, StateWatcher
 from .body import Body, needs_gradient, record_body, unwatched
 from .operation import loop_operation
@@ -30,6 +33,7 @@ Mark = Callable[[], Callable[[list[Tensor]], None]]
 """Gives a function that forgets the operations since then, but for those behind some tensors."""
 
 _HISTORY_BYTES = 2**26  # set aside for a while loop's carries, before it is known to need more
+_FEW_SAVED = 2**20  # elements
 
 
 def capture(
@@ -52,12 +56,26 @@ def capture(
 
     with unwatched() if changes else nullcontext():
         body = record_body(stepper, starts, real.carry, watch_state)
-    if body is None or any(changed() for changed in changes):
+    if body is None or any(changed() for changed in changes) or _saves_tables(stepper, body):
         return real.finish()
     before.restore()
     forget(body.whole)
     likes = [np.zeros((), value.dtype) for value in body.carries]
-    return _run(stepper, body, list(map(typed, starts, likes)))
+    try:
+        return _run(stepper, body, list(map(typed, starts, likes)))
+    except ValueError:  # a check has failed; if it was on Python's arithmetic, Python can go on
+        return replace(stepper, carry=starts, rows=[]).for_each_sample().finish()
+
+
+def _saves_tables(stepper: Stepper, body: Body) -> bool:
+    """Whether backward would keep a whole table for each step that writes a small part of it."""
+    operations = body.program.operations
+    written = {x.shape for x in operations if x.primitive in WRITES}
+    carried = body.program.inputs[: len(body.carries) + stepper.stops + len(body.state)]
+    tables = sum(x.size for x in carried if x.shape in written)
+    computed = sum(x.size for x in operations if x.primitive not in (*WRITES, *VIEWS, cast))
+    large = tables > 8 * computed and tables * min(stepper.length, tables) > _FEW_SAVED
+    return large and any(body.flows)
 
 
 def _watching(function: Any, watch_state: StateWatcher) -> Callable[[], str | None]:

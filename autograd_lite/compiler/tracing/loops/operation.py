@@ -36,7 +36,10 @@ def _forward(*arrays: Any, nested: Loop, common: int) -> tuple[Any, ...]:
             if function.is_all_native(program):
                 with contextlib.suppress(ValueError):  # a failed check, which the replay explains
                     return tuple(function.NativeFunction(program, {}, set(), arrays)(*arrays))
-        return tuple(Replay(program)(arrays))
+        replay, errors = Replay(program), list[str]()
+        with np.errstate(all="call", under="ignore", call=lambda error, _: errors.append(error)):
+            results = replay(arrays)  # so that a loop whose check fails has warned of nothing
+        return tuple(replay(arrays) if errors else results)
 
 
 def _batch(_: Primitive, args: list[Any], size: int, nested: Loop, common: int) -> list[Any]:
