@@ -1,5 +1,6 @@
 """What happens to a call that no version in use has served: find one, record, or just run."""
 
+import math
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +11,7 @@ from ..tracing.origins import user_stack_level
 from .cache import Cache, Shelf
 from .executable import Executable
 from .launcher import FAILED, Launcher
-from .policy import Budget
+from .policy import Budget, most_bytes_handled
 from .recording import REPEATED_WARNING, Recording
 from .signature import flatten_arguments, outline
 from .version import MISS, Arguments, Keywords, Version
@@ -156,8 +157,17 @@ class Dispatcher(Cache):
                 recording.wind_on()
         return recording.returned if result is MISS or result is FAILED else result
 
-    def _compile(self, recording: Recording, shelf: Shelf) -> Launcher:
+    def _compile(self, recording: Recording, shelf: Shelf) -> Launcher | None:
         effects = recording.effects
+        operations = len(effects.program.operations)
+        most = math.inf if self._strict else most_bytes_handled(operations, effects.bytes_touched())
+        if recording.compared_bytes > most:
+            recording.refusal = (
+                f"each call would have to compare the {recording.compared_bytes >> 20} MiB of "
+                "plain data that it reaches, which takes longer than the function; pass arrays as "
+                "arguments, or wrap them in ag.tensor"
+            )
+            return None
         try:
             executable = Executable(effects, self._backend)
         except (MemoryError, OSError) as error:  # as when there is no room to load LLVM
@@ -165,8 +175,8 @@ class Dispatcher(Cache):
             executable.replayed_because = f"native code is not to be had ({error!r})"
         if executable.replayed_because:
             self._give_up(f"{executable.replayed_because}, so it is replayed in NumPy", recording)
-        self._budget.note_compile(shelf.demand, len(effects.program.operations), effects.work())
-        return Launcher(recording, executable, self._jit)
+        self._budget.note_compile(shelf.demand, operations, effects.work())
+        return Launcher(recording, executable, self._jit, most)
 
     def _forget(self, version: Version, shelf: Shelf) -> None:
         if version in self.compiled:

@@ -22,10 +22,17 @@ FAILED = object()
 
 
 class Launcher:
-    """`lines` run one program on a later call's arguments, once those are in their variables."""
+    """`lines` run one program on a later call's arguments, once those are in their variables.
+
+    Rather than copy a strided argument of over `most_copied` bytes, they run the function itself.
+    """
 
     def __init__(
-        self, recording: Recording, executable: Executable, jit: Callable[..., Any]
+        self,
+        recording: Recording,
+        executable: Executable,
+        jit: Callable[..., Any],
+        most_copied: float,
     ) -> None:
         signature, effects, variables = recording.signature, recording.effects, recording.variables
         self.executable, self._source = executable, signature.source
@@ -44,6 +51,12 @@ class Launcher:
             for x in effects.inputs
         ]
         self._owners = {output: variables[x] for x, output in effects.grads.items()}
+        self._uncompiled = f"return {self._source.name(recording.function)}(*args, **kwargs)"
+        self._not_copied = [
+            variables.array(x)
+            for x in effects.inputs
+            if x.tensor._is_plain and x.data.nbytes > most_copied and self.is_native
+        ]
 
         odd = [
             i
@@ -133,6 +146,7 @@ class Launcher:
         lines.append(f"while (status := {function}({arguments})) is not None:")
         for position, array in replaceable.items():
             fix = _stored(array, f"{name(native)}.accepted({array}, status)")
+            fix = self._uncompiled if array in self._not_copied and not sequences else fix
             lines.append(f"    if status == {position}: {fix}; continue")
         if sequences:
             return [*lines, "    if status == -1: return 0, None", "    done = -1 - status; break"]
@@ -140,7 +154,8 @@ class Launcher:
 
     def _general_call(self) -> list[str]:
         call = f"outputs = {self._source.name(self.executable)}({', '.join(self._inputs)})"
-        lines = [call, "if outputs is None: return FAILED"]
+        lines = [f"if not {x}.flags.c_contiguous: {self._uncompiled}" for x in self._not_copied]
+        lines += [call, "if outputs is None: return FAILED"]
         for output in range(len(self._outputs)):
             if output in self._owners:
                 lines.append(f"g{output} = wrap(outputs[{output}])")

@@ -15,6 +15,14 @@ _ADVANCE = 16  # compiles that such a function gets before its calls have paid f
 _STRICT_ADVANCE = 64
 _PROMPT_TRIES = 3  # recordings in a row that may come to nothing, before each next one waits longer
 
+# In the time that it takes to copy or compare one byte.
+_BYTES_PER_CALL, _BYTES_PER_OPERATION, _BYTES_PER_TOUCH = 2**20, 2**16, 4
+
+
+def most_bytes_handled(operations: int, touched: int) -> int:
+    """If a compiled call has more bytes to copy or compare, the function itself is quicker."""
+    return _BYTES_PER_CALL + operations * _BYTES_PER_OPERATION + touched * _BYTES_PER_TOUCH
+
 
 def worth_compiling(calls: int, work: float, more_to_come: bool = True) -> bool:
     """Whether `calls` calls, of about `work` multiply-adds each, repay a compile.

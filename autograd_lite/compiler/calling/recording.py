@@ -16,6 +16,7 @@ from ... import random
 from ...core import Snapshot, Tensor, observing, tree
 from ..guards import guards
 from ..guards.guards import Guard, first_broken
+from ..guards.kinds import CONTAINERS
 from ..guards.watch import Watch
 from ..tracing.disguise import disguised
 from ..tracing.effects import BY_VALUE, Effects
@@ -48,11 +49,13 @@ class Recording:
         variety.note(flatten_arguments((args, kwargs))[0])
         self.signature = signature = Signature(args, kwargs, variety.varying)
         self.tensor_guards: list[Guard] = []
-        self._function, self.passing, self.inconclusive = function, False, False
+        self._unused: list[Unused] = []
+        self.function, self.passing, self.inconclusive = function, False, False
         own = [(getattr(function, "__name__", "f"), function), ("ag.random", random._state)]
         self._watch = watch = Watch([*[(*root, False) for root in own], *signature.roots])
         self.returned = watch.run(functools.partial(function, *args, **kwargs))
         self.guards, self.refusal = watch.guards, watch.obstacle
+        self.compared_bytes = watch.reach.bytes
         self.was_watched = watch.saw_everything or bool(watch.obstacle)
         self._after = Snapshot()
         for tensor in watch.changed.values():
@@ -77,7 +80,7 @@ class Recording:
         self._rehearse()
         first, variety, needed = self.signature, self._variety, set[int]()
         while self.refusal and (varying := variety.varying - needed):
-            used = zip(self.signature.unused, self._unused, strict=True)
+            used = zip(self.signature.unused, self._unused, strict=False)
             needed |= likely_needed(first.leaves, varying, {x for x, y in used if y.was_used})
             if not all(isinstance(first.leaves[x], BY_VALUE) for x in needed):
                 variety.fix(needed)
@@ -132,8 +135,10 @@ class Recording:
 
     def _run_on_stand_ins(self, recorder: Recorder) -> Any:
         signature, watch = self.signature, self._watch
-        self._unused = [Unused(signature.leaves[position]) for position in signature.unused]
         by_identity = any(names.compares_identity for names, _ in watch.users_code)
+        if by_identity:
+            signature = self._keep_identities()
+        self._unused = [Unused(signature.leaves[position]) for position in signature.unused]
         leaves = self._stand_ins(recorder, by_identity)
         arguments = {x: recorder.external(leaves[x]) for x in signature.arrays}
         args, kwargs = nested = tree.unflatten(signature.structure, leaves)
@@ -143,7 +148,7 @@ class Recording:
         }
 
         with disguised(self._type_tests()), recorder.muting_warnings(), observing(recorder):
-            returned = self._function(*args, **kwargs)
+            returned = self.function(*args, **kwargs)
         if recorder.refusal:  # which the function has caught
             raise Refusal(recorder.refusal)
         if not signature.matches(nested, leaves):
@@ -160,6 +165,24 @@ class Recording:
             signature.require_layouts(exactly)
         self.tensor_guards = self.variables.guards
         return returned
+
+    def _keep_identities(self) -> Signature:
+        """A stand-in is an object of its own, so it can stand only for one that is not shared."""
+        reach, varying = self._watch.reach, self.signature.varying
+        reached = reach.constants | {
+            key: thing
+            for key, thing in reach.visited.items()
+            if isinstance(thing, CONTAINERS) or tree.is_record(type(thing))
+        }
+        shared, shares_container = self.signature.require_identities(reached)
+        if shares_container:
+            raise Refusal(
+                "it uses `is`, and reaches a list, tuple or dict among its arguments twice"
+            )
+        if not shared.isdisjoint(varying):
+            self.signature = Signature(*self._arguments, varying - shared)
+            self.signature.require_identities(reached)
+        return self.signature
 
     def _allow_for_warnings(self) -> None:
         """The program does not check what has warned now, since Python shows a warning once."""

@@ -1,8 +1,11 @@
 """A call's arguments: which are arrays that may vary, and code that tests a later call's."""
 
+import enum
+import pathlib
 import types
 import weakref
-from collections.abc import Container, Iterator
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +17,7 @@ from ..tracing.nesting import branches, flatten
 from .source import Source
 
 _PLAIN = frozenset({np.ndarray, np.memmap, np.float32, np.float64, np.complex64, np.complex128})
+_CARRIED = (float, int, str, bytes, np.integer, np.ndarray, pathlib.PurePath)
 _NO_INSTANCES = (Tensor, type, types.MethodType, types.FunctionType, types.ModuleType, np.ndarray)
 
 
@@ -24,6 +28,11 @@ class Test(NamedTuple):
 
 def is_array(leaf: Any) -> bool:
     return (type(leaf) in _PLAIN and leaf.dtype.kind in "fiubc") or isinstance(leaf, Tensor)
+
+
+def is_carried(leaf: Any) -> bool:
+    """Whether it is a value that may differ from call to call, and yet is no array of numbers."""
+    return isinstance(leaf, _CARRIED) and not (isinstance(leaf, bool | enum.Enum) or is_array(leaf))
 
 
 def flatten_arguments(arguments: tuple[Any, Any]) -> tuple[list[Any], tree.Structure]:
@@ -53,6 +62,14 @@ def is_instance(leaf: object) -> bool:
     return bool(type(leaf).__weakrefoffset__) and not isinstance(leaf, _NO_INSTANCES)
 
 
+def _sharing(reached: Container[int], things: Iterable[object]) -> list[int]:
+    """For each thing, its id if that is `reached`, and else where it first comes."""
+    first: dict[int, int] = {}
+    return [
+        key if key in reached else first.setdefault(key, n) for n, key in enumerate(map(id, things))
+    ]
+
+
 def outline(leaves: list[Any], structure: tree.Structure) -> tuple[Any, ...]:
     """What calls with one signature have in common: nesting, shapes, types and switches."""
     return structure, tuple(
@@ -76,16 +93,16 @@ class Signature:
     """
 
     def __init__(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], varying: Container[int]
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], varying: Iterable[int]
     ) -> None:
-        self._varying = varying
+        self.varying = frozenset(varying)
         self.unused: list[int] = []
         self.source = Source(current_mode=current_mode)
         self.lines: list[str | Test] = []
         self.leaves, self.structure = flatten_arguments((args, kwargs))
         self.arrays: list[int] = []  # their positions among the leaves
         self.roots: list[tuple[str, object, bool]] = []  # the other leaves, and classes
-        self._containers: list[str] = []  # their variables, in the order of the structure
+        self._containers: dict[str, Any] = {}  # by their variables, in the order of the structure
         self._count = 0
         assert self.structure is not None
         self._unpack("args", args, self.structure[2][0], "args")
@@ -106,6 +123,23 @@ class Signature:
                 same_strides = f"{variable}.strides == {leaf.strides}"
                 same_order = f"{variable}.flags.fnc is {leaf.flags.fnc}"
                 self.require(same_strides if exactly else same_order, "the layout of an argument")
+
+    def require_identities(self, reached: Container[int]) -> tuple[set[int], bool]:
+        """For code with `is` in it: the same values and containers are one object as are now.
+
+        Returns the positions of the leaves that are shared, and whether a container is.
+        """
+        things = {f"a{i}": x for i, x in enumerate(self.leaves) if is_carried(x)}
+        things |= {
+            k: x for k, x in self._containers.items() if k[0] == "c" and (type(x) is not tuple or x)
+        }
+        name, pattern = self.source.name, _sharing(reached, things.values())
+        if things:
+            now = f"{name(_sharing)}({name(reached)}, [{', '.join(things)}])"
+            self.require(f"{now} == {name(pattern)}", "which arguments are one object")
+        counts = Counter(pattern)
+        shared = [k for k, x in zip(things, pattern, strict=True) if x in reached or counts[x] > 1]
+        return {int(k[1:]) for k in shared if k[0] == "a"}, any(k[0] == "c" for k in shared)
 
     def matches(self, arguments: Any, leaves: list[Any]) -> bool:
         """Whether the nested `arguments` still have this structure, and those leaves."""
@@ -128,7 +162,7 @@ class Signature:
         if structure is None:
             return self._leaf(variable, value, path)
         name, parts = self.source.name, branches(value, structure)
-        self._containers.append(variable)
+        self._containers[variable] = value
         subscripted = isinstance(value, list | tuple | dict)
         tests = [] if variable == path else [f"type({variable}) is {name(type(value))}"]
         if subscripted:
@@ -162,7 +196,7 @@ class Signature:
             if isinstance(leaf, Tensor):
                 self.roots.append((f"type({path})", type(leaf), False))
             return
-        if position in self._varying:
+        if position in self.varying:
             self.require(f"type({variable}) is {name(type(leaf))}", f"the type of {path}")
             (self.arrays if type(leaf) is float else self.unused).append(position)
             return

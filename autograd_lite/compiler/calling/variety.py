@@ -1,16 +1,11 @@
 """Python values among the arguments that differ from call to call, as a rate or a name does."""
 
-import enum
-import pathlib
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-
 from ..guards.guards import same
-from .signature import is_array
+from .signature import is_carried
 
-_CARRIED = (float, int, str, bytes, np.integer, np.ndarray, pathlib.PurePath)
 _FEW = 4
 
 
@@ -24,8 +19,7 @@ class Variety:
 
     def note(self, leaves: list[Any]) -> None:
         for position, leaf in enumerate(leaves):
-            carried = isinstance(leaf, _CARRIED) and not isinstance(leaf, bool | enum.Enum)
-            free = carried and not is_array(leaf) and position not in self._needed
+            free = is_carried(leaf) and position not in self._needed
             if free and not same(leaf, self._first.setdefault(position, leaf)):
                 self.varying.add(position)
 

@@ -2,6 +2,7 @@
 
 import operator
 import types
+import weakref
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -133,7 +134,13 @@ def contents(subject: str, container: Any) -> Guard:
     return Guard(subject, holds, place, repair=repair)
 
 
+_comparisons = weakref.WeakValueDictionary[int, Callable[[], bool]]()  # each holds its array
+
+
 def elements(subject: str, array: np.ndarray[Any, Any]) -> Guard:
+    """Guards on the same values of one array share one copy of them."""
+    if (earlier := _comparisons.get(id(array))) and earlier():
+        return Guard(subject, earlier)
     shape, dtype, then = array.shape, array.dtype, array.tobytes()
     in_place = array.flags.c_contiguous and dtype.kind in "fiub"  # then comparing needs no copy
 
@@ -142,6 +149,7 @@ def elements(subject: str, array: np.ndarray[Any, Any]) -> Guard:
             return False
         return then.startswith(array.data if in_place else array.tobytes())
 
+    _comparisons[id(array)] = holds
     return Guard(subject, holds)
 
 

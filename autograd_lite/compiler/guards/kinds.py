@@ -26,6 +26,7 @@ WRAPPERS: dict[type, tuple[str, ...]] = {  # immutable, with the attributes that
     functools.cached_property: ("func",),
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
+    slice: ("start", "stop", "step"),
 }
 _UNCHANGING = (
     *(type(None), type(...), type(NotImplemented), np.ufunc, type(np.sum)),
@@ -37,6 +38,8 @@ _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 def is_unchanging(thing: object) -> bool:
     """A subclass of a number or of text, such as an enumeration, may have attributes."""
+    if type(thing) is slice:
+        return all(map(is_unchanging, (thing.start, thing.stop, thing.step)))
     if isinstance(thing, BY_VALUE):
         return not type(thing).__dictoffset__
     return thing is MISSING or isinstance(thing, _UNCHANGING)

@@ -4,6 +4,7 @@
 
 import dis
 import functools
+import itertools
 import re
 from dataclasses import dataclass, field
 from types import CodeType
@@ -15,6 +16,7 @@ _REFLECTION = frozenset(
 )
 _ALL_GLOBALS = frozenset({"globals", "eval", "exec"})
 _FIELD_WITH_A_DOT = re.compile(r"\{[^{}:]*\.[^\W\d]")  # as in "{0.k}".format(settings)
+_TAKING_WHOLE = frozenset("str repr ascii format".split())
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 _CALLS = ("PRECALL", "CALL")
 
@@ -36,6 +38,7 @@ class Names:
     reflective: bool = False  # it may use any attribute of the objects that it holds
     all_globals: bool = False
     compares_identity: bool = False
+    takes_whole: bool = False  # it may compare two objects, or make text of one
     matches_classes: bool = False
 
     def all_attributes(self) -> set[str]:
@@ -59,6 +62,7 @@ def names_in(code: CodeType) -> Names:
             names.attributes.update([literal] if literal else ())
             names.reflective |= step.argval in _REFLECTION and not literal
             names.all_globals |= step.argval in _ALL_GLOBALS
+            names.takes_whole |= step.argval in _TAKING_WHOLE
             position = end
             continue
         if step.opname.startswith("LOAD_FAST") and step.argval in parameters and following:
@@ -71,15 +75,24 @@ def names_in(code: CodeType) -> Names:
         elif step.opcode in dis.hasname:
             (names.methods if _is_method(step) else names.attributes).add(step.argval)
         names.matches_classes |= step.opname == "MATCH_CLASS"
-        names.compares_identity |= step.opname == "IS_OP" and (
-            steps[position - 1].opname != "LOAD_CONST"
-        )
+        if steps[position - 1].opname != "LOAD_CONST":
+            names.compares_identity |= step.opname == "IS_OP"
+            names.takes_whole |= step.opname == "CONTAINS_OP" or (
+                step.opname in ("COMPARE_OP", "BINARY_OP")
+                and step.argrepr.removeprefix("bool(").rstrip(")") in ("==", "!=", "%")
+            )
         position += 1
 
     used = {x.argval for x in steps if x.opname in (*_ATTRIBUTE_LOADS, "IMPORT_FROM")}
-    texts = [x for x in code.co_consts if isinstance(x, str) and "format" in used]
+    templates = [
+        before.argval if before.opname == "LOAD_CONST" else "{0.anything}"
+        for before, step in itertools.pairwise(steps)
+        if step.opname in _ATTRIBUTE_LOADS and step.argval in ("format", "format_map")
+    ]
+    names.takes_whole |= bool(templates) or any(x.opname.startswith("FORMAT_") for x in steps)
     names.reflective |= names.matches_classes or not _REFLECTION.isdisjoint(used)
-    names.reflective |= any(map(_FIELD_WITH_A_DOT.search, texts))
+    names.takes_whole |= not used.isdisjoint(("index", "count", "eq", "ne", "__eq__", "__repr__"))
+    names.reflective |= any(_FIELD_WITH_A_DOT.search(str(text)) for text in templates)
     return names
 
 

@@ -15,6 +15,7 @@ The function reads                          which is
   a list, dict, set or deque                guarded, item by item; so `os.environ` is too
   an imported module                        guarded in `sys.modules`; `importlib`: uncompiled
   a context variable or weak reference      guarded
+  isinstance with an ABC or a protocol      guarded
   np.errstate                               guarded; uncompiled if it asks for more than warnings
   whether a logger is enabled               guarded
   an object with state in C                 guarded by its pickle; if it has none, uncompiled
@@ -90,6 +91,7 @@ _CONTACTS = {
 
 # Functions that are judged as a whole, by module and name, whatever runs inside them.
 QUESTIONS = frozenset({("logging", "isEnabledFor"), ("logging", "getEffectiveLevel")})
+CLASS_TESTS = ("__instancecheck__", "__subclasscheck__")
 IMPORT = "_find_and_load"  # which runs a module only once
 SIGNATURE = ("inspect", "signature")  # when a library asks it of its own functions
 WARNING = ("warnings", "_showwarnmsg")
@@ -138,6 +140,8 @@ def contact_in_c(function: Any) -> str | None:
     if (listed and name not in _EXCEPTIONS) or f"{module}.{name}" in _UNIMPORTANT:
         return None
     unknown = f"it calls `{name}`, which may act outside or depend on it"
+    if (module, name) == ("_warnings", "warn"):
+        return "it gives a warning"
     return _CONTACTS.get(package_of(module), "it prints" if name == "print" else unknown)
 
 

@@ -45,6 +45,8 @@ from .purity import Treatment, contact_in_c, treatment
 MOST_VALUES = 100_000
 MOST_BYTES = 256 * 2**20
 _CACHES = (weakref.WeakKeyDictionary, types.ModuleType)  # in a library's wrapper; they may change
+_OF_CLASSES = ("__name__", "__qualname__")  # attributes that are kept in no dict
+_OF_FUNCTIONS = (*_OF_CLASSES, "__doc__", "__module__", "__annotations__")
 
 
 class Reach:
@@ -53,6 +55,8 @@ class Reach:
     def __init__(self) -> None:
         self.tensors: dict[int, tuple[Tensor, str]] = {}
         self.visited: dict[int, Any] = {}
+        self.constants: dict[int, Any] = {}  # numbers, text and the like, for code that uses `is`
+        self.bytes = 0  # that the guards compare on each call
         self.memos: list[Guard] = []  # these hold if the call has cached nothing new
         self._paths: dict[int, str] = {}
         self._access: dict[int, Access] = {}
@@ -66,7 +70,9 @@ class Reach:
         self._scopes: set[tuple[int, int]] = set()
         self._idle: dict[int, list[tuple[types.FunctionType, str]]] = {}  # by the id of the code
         self._queue: collections.deque[tuple[Any, str, Access]] = collections.deque()
-        self._values = self._bytes = 0
+        self._fields: dict[str, list[tuple[object, str]]] = {}  # to guard once code has the name
+        self._values = 0
+        self._takes_whole = False
 
     def guards(self, ran: Callable[[types.CodeType], bool]) -> list[Guard]:
         idle = {key for key, code in self._only_if_run.items() if not ran(code)}
@@ -77,13 +83,15 @@ class Reach:
     def add_root(self, thing: object, path: str, weakly: bool = False) -> None:
         if weakly and type(thing).__weakrefoffset__:
             self._weak.add(id(thing))
-        self._follow(thing, path)
+        if not is_unchanging(thing):  # which would then count among the constants
+            self._follow(thing, path)
         self._walk()
 
     def add_code(self, code: types.CodeType, names: Names) -> bool:
         """Code is about to run for the first time. Has a function with that code been reached?"""
         self.add_names(names.attributes, names.methods)
         self._ran[id(code)] = names
+        self.constants.update({id(x): x for x in code.co_consts if names.compares_identity})
         functions = self._idle.pop(id(code), [])
         for function, path in functions:
             self._function_parts(function, path)
@@ -105,6 +113,7 @@ class Reach:
         if id(owner) not in self._namespaces or forwards:
             self.add_names(names)
             return False
+        self._usage.attributes.update(names.intersection(_OF_FUNCTIONS))
         bases = owner.__mro__ if isinstance(owner, type) else (owner,)
         for holder in (*bases, *type(owner).__mro__):
             namespace = self._namespaces.get(id(holder))
@@ -124,6 +133,11 @@ class Reach:
             if names.reflective and origin is not Origin.COMPANION
             else Access.BY_NAME
         )
+        if names.takes_whole and origin is Origin.USER and not self._takes_whole:
+            self._takes_whole = True
+            for key, thing in self.visited.items():
+                if isinstance(thing, types.SimpleNamespace):
+                    self._follow(thing, self._paths[key], Access.REFLECTION)
         everything = [Chain((x,), True) for x in scope if names.all_globals and x[:2] != "__"]
         if names.all_globals:
             self.add_guard(id(scope), guards.absent("the globals", lambda: scope, bool))
@@ -174,7 +188,11 @@ class Reach:
                 f"it reaches over {MOST_VALUES:,} Python values, as in `{path}`; "
                 "keep data in arrays or Tensors"
             )
-        if not is_unchanging(thing):
+        if is_unchanging(thing):
+            self.constants[id(thing)] = thing
+        else:
+            whole = self._takes_whole and isinstance(thing, types.SimpleNamespace)
+            access = Access.REFLECTION if whole else access  # its == and repr are written in C
             self._queue.append((thing, path, access))
 
     def _walk(self) -> None:
@@ -185,6 +203,15 @@ class Reach:
             if key not in self.visited or access > known:
                 self.visited[key], self._access[key] = thing, max(access, known)
                 self._visit(thing, self._paths.setdefault(key, path), self._access[key])
+        for name in self._fields.keys() & self._usage.attributes:
+            for owner, path in self._fields.pop(name, ()):
+                self._follow(self._field(owner, name, path), path)
+        if self._queue:
+            self._walk()
+
+    def _note_fields(self, owner: object, names: Iterable[str], path: str) -> None:
+        for name in names:
+            self._fields.setdefault(name, []).append((owner, f"{path}.{name}"))
 
     def _holder(self, thing: object) -> Callable[[], Any]:
         return weakref.ref(thing) if id(thing) in self._weak else lambda: thing
@@ -274,10 +301,12 @@ class Reach:
         elif kind in (np.ndarray, np.memmap) and not thing.dtype.hasobject:
             self._count_bytes(thing.nbytes, path)
             self.add_guard(id(thing), guards.elements(path, thing))
-        elif kind in (contextvars.ContextVar, weakref.ref):
-            read = (thing,) if kind is weakref.ref else (thing.get, MISSING)
-            self.add_guard(id(thing), guards.reading(path, *read))
-            self._follow(read[0](*read[1:]), path, access)
+            self._note_fields(thing, ["base"] * (thing.base is not None), path)
+        elif kind is contextvars.ContextVar:
+            self.add_guard(id(thing), guards.reading(path, thing.get, MISSING))
+            self._follow(thing.get(MISSING), path, access)
+        elif kind is weakref.ref:
+            self._referent(thing, path, access)
         elif kind in (operator.attrgetter, operator.methodcaller):
             raise Refusal(f"there is no telling which attributes `{path}` reads; use a lambda")
         elif kind is MEMOISED:
@@ -296,6 +325,16 @@ class Reach:
             self._instance(
                 thing, path, Access.BY_NAME if package_of(kind.__module__) == "logging" else access
             )
+
+    def _referent(self, reference: weakref.ref[Any], path: str, access: Access) -> None:
+        """Its guards must let it die. Those of a plain instance can."""
+        thing = reference()
+        if thing is not None and id(thing) not in self.visited:
+            if not is_python_class(type(thing)) or isinstance(thing, (Tensor, type, *CONTAINERS)):
+                raise Refusal(f"it would have to keep alive what `{path}` refers to weakly")
+            self._weak.add(id(thing))
+        self.add_guard(id(reference), guards.reading(path, lambda: reference() is None))
+        self._follow(thing, path, access)
 
     def _require_pure(self, function: object, path: str, unless: bool = False) -> None:
         """C can call it, as `map` does, with no event for the watch to see."""
@@ -325,6 +364,8 @@ class Reach:
                     held = tree.flatten(held)[0]
                 self._follow(tuple([x for x in held if not isinstance(x, _CACHES)]), path, access)
             return
+        if origin_of(module) is Origin.USER:
+            self._note_fields(function, _OF_FUNCTIONS, path)
         if function.__dict__ or access or origin_of(module) is Origin.USER:
             self._instance_attributes(function, path, access)
         if id(function.__code__) in self._ran or (
@@ -354,6 +395,8 @@ class Reach:
                 f"the bases of {kind.__name__}", lambda: kind, "__mro__", kind.__mro__
             )
             self.add_guard((id(kind), "__mro__"), guards.in_class(kind, bases))
+            if origin_of(kind.__module__) is Origin.USER:
+                self._note_fields(kind, _OF_CLASSES, kind.__name__)
         for base in filter(is_python_class, kind.__mro__):
             (table,) = gc.get_referents(vars(base))  # the dict behind the read-only proxy
             of_library = origin_of(base.__module__) not in (Origin.USER, Origin.COMPANION)
@@ -412,8 +455,8 @@ class Reach:
         self.add_guard(id(thing), Guard(path, lambda: pickle.dumps(thing) == state))
 
     def _count_bytes(self, count: int, path: str) -> None:
-        self._bytes += count
-        if self._bytes > MOST_BYTES:
+        self.bytes += count
+        if self.bytes > MOST_BYTES:
             raise Refusal(
                 f"it reaches over {MOST_BYTES >> 20} MiB of plain data, as in `{path}`, which each "
                 "call would have to compare; pass it as an argument or wrap it in ag.tensor"

@@ -1,5 +1,6 @@
 """Watches a real call: which code runs, what it can read, and whether it is pure."""
 
+import abc
 import contextvars
 import functools
 import sys
@@ -75,6 +76,7 @@ class Watch(LoopObserver):
             context = self._context = contextvars.copy_context()
             result = call_with_hook(self._hook(), functools.partial(self._probed, call))
             now = contextvars.copy_context()
+        del self._context  # which holds this observer, and so all that it reached, in a cycle
         self.saw_everything = self._probes == 2
         changed = [x.name for x in now if not guards.same(now[x], context.get(x, guards.MISSING))]
         self._changed_variable = Guard(changed[0], lambda: True) if changed else None
@@ -188,6 +190,8 @@ class Watch(LoopObserver):
             if type(variable := detail.__self__) is contextvars.ContextVar:
                 self._note_variable(variable)
         elif event in ("call", "return"):
+            if event == "call" and frame.f_code.co_name in purity.CLASS_TESTS:
+                self._note_class_test(frame)
             noted = self._noted.get((id(frame.f_code), id(frame.f_globals)))
             noted = noted or (self._note_code(frame) if event == "call" else None)
             if noted is None:
@@ -200,6 +204,18 @@ class Watch(LoopObserver):
                 receiver = self._noted.get((id(caller.f_code), id(caller.f_globals)))
                 if receiver is not None and receiver.access:
                     self.reach.add_reflected([detail], receiver.access)
+
+    def _note_class_test(self, frame: FrameType) -> None:
+        """`isinstance` goes by what an ABC has registered, and by the attributes of a protocol."""
+        if frame.f_back is None or origin_of_frame(frame.f_back) is not Origin.USER:
+            return
+        self.reach.add_guard(
+            "ABC", guards.reading("what an ABC has registered", abc.get_cache_token)
+        )
+        for kind in getattr(frame.f_locals.get("cls"), "__mro__", ()):
+            if vars(kind).get("_is_protocol"):
+                members = [*vars(kind), *getattr(kind, "__annotations__", ())]
+                self.reach.add_names([x for x in members if not x.startswith(("__", "_abc_"))])
 
     def _note_variable(self, variable: contextvars.ContextVar[Any]) -> None:
         """A library may read one that no name of the user's leads to, as for print options."""

@@ -9,9 +9,11 @@ import numpy as np
 from ...core import Tensor, topological_order, tree
 from ...core.graph import leads_to_leaf
 from ...core.views import View, base_of
+from ...ops.indexing import gather
 from ...ops.products import matmul
 from ...ops.shapes import transpose
 from ..program.operations import Program, Value
+from ..program.vocabulary import VIEWS
 from .floating import has_poles, is_finite, with_checks
 from .nesting import flatten
 from .numbers import Number
@@ -67,7 +69,19 @@ class Effects:
         if any(id(view.base) in changed for view in views):
             raise Refusal("it updates a tensor and uses an older view of it; take the view inside")
 
-        leaves, self.structure = flatten(returned, lambda x: id(x) in known or id(x) in passed)
+        made: set[int] = set()
+
+        def is_older(container: Any) -> bool:
+            if id(container) in known or id(container) in passed:
+                return True
+            if id(container) in made and not isinstance(container, tuple):
+                raise Refusal(
+                    f"it returns one new {type(container).__name__} twice; return it once"
+                )
+            made.add(id(container))
+            return False
+
+        leaves, self.structure = flatten(returned, is_older)
         distinct = {id(leaf): leaf for leaf in leaves}
         self._known, self._passed = known, passed
         self._made: dict[int, Result] = {}
@@ -106,6 +120,15 @@ class Effects:
             value.size * (value.args[0].shape[-1] if value.primitive is matmul else _PER_ELEMENT)
             for value in self.program.operations
             if value.expansion is None
+        )
+
+    def bytes_touched(self) -> int:
+        """What its operations read and write. An index or a view reads only what it gives."""
+        return sum(
+            x.size * x.dtype.itemsize
+            for value in self.program.operations
+            if value.primitive not in VIEWS
+            for x in (value, *value.args[value.primitive is gather :])
         )
 
     def _output(self, array: Any) -> int:

@@ -18,13 +18,16 @@ def branches(value: Any, structure: tree.Structure) -> list[tuple[Any, Any, tree
 
 def flatten(value: Any, is_whole: Callable[[Any], bool]) -> tuple[list[Any], tree.Structure]:
     """A container that `is_whole` is a leaf."""
-
-    def pruned(value: Any, structure: tree.Structure) -> tree.Structure:
-        if structure is None or is_whole(value):
-            leaves.append(value)
-            return None
-        inside = [pruned(item, inner) for _, item, inner in branches(value, structure)]
-        return structure[0], structure[1], tuple(inside)
-
     leaves: list[Any] = []
-    return leaves, pruned(value, tree.flatten(value)[1])
+    return leaves, _pruned(value, tree.flatten(value)[1], is_whole, leaves)
+
+
+def _pruned(
+    value: Any, structure: tree.Structure, is_whole: Callable[[Any], bool], leaves: list[Any]
+) -> tree.Structure:
+    """As a closure this would be a cycle, and keep alive all that `is_whole` knows."""
+    if structure is None or is_whole(value):
+        leaves.append(value)
+        return None
+    inside = [_pruned(x, inner, is_whole, leaves) for _, x, inner in branches(value, structure)]
+    return structure[0], structure[1], tuple(inside)

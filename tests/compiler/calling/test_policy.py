@@ -2,6 +2,7 @@
 
 import functools
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -127,3 +128,39 @@ def test_a_step_of_few_shapes_and_an_annealed_float_resumes_bit_for_bit():
         return model.state_dict()
 
     np.testing.assert_equal(run(7), run(0))
+
+
+def _peak_memory(calls):
+    ag.jit(np.exp)(np.ones(2))  # so that LLVM is imported
+    tracemalloc.start()
+    try:
+        calls()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("finish", [np.mean, lambda rows: np.fft.fft(rows * 2 + 1).real.sum()])
+def test_a_large_strided_argument_is_not_copied_for_a_few_rows(finish):
+    data, rows = np.random.default_rng(0).normal(size=(20_000, 50))[:, :-1], np.arange(32)
+    jitted = ag.jit(lambda data, rows: finish(data[rows] ** 2))
+    jitted(data, rows)
+    assert _peak_memory(lambda: jitted(data, rows + 1)) < data.nbytes / 10
+    assert jitted(data, rows + 1) == pytest.approx(finish(data[1:33] ** 2))
+
+
+def test_versions_share_their_copy_of_an_array():
+    table, x = np.arange(1e6).reshape(-1, 50), np.ones(50)
+    jitted = ag.jit(lambda x, row: table[row] @ x, strict=True)
+    assert _peak_memory(lambda: [jitted(x, row) for row in range(6)]) < 2 * table.nbytes
+    table[2] = 1
+    assert [jitted(x, 2), jitted(x, 0), jitted(x, 2)] == [50, table[0].sum(), 50]
+
+
+def test_an_array_is_compared_only_if_that_takes_no_longer_than_the_function():
+    table, x = np.ones((20_000, 50)), np.ones(50)
+    with pytest.warns(ag.JitWarning, match="compare the 7 MiB"):
+        assert ag.jit(lambda x: table[3] @ x)(x) == 50
+    whole = ag.jit(lambda x: table @ x)
+    whole(x)
+    assert "1 compiled" in whole.explain()
