@@ -389,6 +389,14 @@ def test_totals_of_short_rows(target, length):
     assert_same(natively(totals, x), totals(x))
 
 
+def test_long_rows_of_a_large_table(target):
+    def rows_and_gradient(table, rows):
+        return table[rows], ag.grad(lambda table: np.sum(table[rows] ** 2))(table)
+
+    table, rows = np.random.default_rng(0).standard_normal((900, 301)), np.array([899, 0, -1, 7, 7])
+    assert_same(natively(rows_and_gradient, table, rows), rows_and_gradient(table, rows))
+
+
 @pytest.mark.parametrize(
     ("foreign", "machine_number"),
     [

@@ -164,6 +164,12 @@ class Pointer:
         value = value.astype(BYTE) if value.dtype == BOOL else value
         self.address.code.emit(f"store {value}, {self.address}, align {value.dtype.itemsize}")
 
+    def prefetch(self) -> None:
+        """Start to bring this line into the second-level cache. No address can fault."""
+        code = self.address.code
+        settings = [code.constant(number, INT) for number in (0, 2, 1)]  # read, level, data
+        code.call("llvm.prefetch.p0", [self.address, *settings])
+
     def gather(self, offsets: Sequence[int]) -> Vector:
         """A lane from each offset. Nothing is read beyond the least and the greatest of them."""
         if self.dtype == BOOL:  # bytes are far quicker to shuffle

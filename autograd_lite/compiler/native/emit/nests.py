@@ -6,11 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays import ALIGNMENT
 from ..machine import Target
 from ..passes.kernels import Nest, Step, Store
 from ..passes.stages import LONGEST_SUM
 from .builder import BOOL, INT, Function, Pointer, Variable, Vector
 from .ufuncs import apply, cycles, identity
+
+_LONG_ROW, _LARGE_TABLE = 256, 2**18  # elements
 
 
 def emit_nest(
@@ -67,7 +70,8 @@ class _NestEmitter:
             stuck = [
                 s[-1] == 0 for s, x in zip(self.strides, kernel.accesses, strict=True) if x.indirect
             ]
-            return last, 1 if any(moving + stuck) else lanes
+            is_contiguous = all(strides[-1] in (0, 1) for strides in self.strides)
+            return last, 1 if any(moving + stuck) else lanes * (4 if is_contiguous else 1)
         # Several vectors side by side hide the wait for a running total, or inside a polynomial.
         work = sum(map(cycles, kernel.steps))
         is_polynomial = 12 <= work <= 24
@@ -136,12 +140,14 @@ class _NestEmitter:
                 pointer + start * strides[axis] if strides[axis] else pointer
                 for pointer, strides in zip(pointers, self.strides, strict=True)
             ]
+            if axis == self.last - 1 and self._reads_far_rows():
+                self._prefetch(pointers, axis, self.code.index(start))
             self._visit(axis + 1, moved, size)
         for write in opened:
             self._store(write, self.totals[write].get(), pointers, self.step)
 
-    def _tile(self, pointers: list[Pointer], step: int) -> None:
-        kernel, lanes = self.kernel, step * math.prod(self.shape[self.last + 1 :])
+    def _looked_up(self, pointers: list[Pointer]) -> list[Pointer]:
+        kernel = self.kernel
         for read, length, stride in kernel.lookups:
             # A bad index has failed a check. Until that is seen, it must stay inside the array.
             index = pointers[read].load()
@@ -150,7 +156,27 @@ class _NestEmitter:
                 p + index * stride if x.indirect else p
                 for p, x in zip(pointers, kernel.accesses, strict=True)
             ]
+        return pointers
 
+    def _reads_far_rows(self) -> bool:
+        reach = sum(length * abs(stride) for _, length, stride in self.kernel.lookups)
+        return self.shape[-1] >= _LONG_ROW and reach >= _LARGE_TABLE and self.step > 1
+
+    def _prefetch(self, pointers: list[Pointer], axis: int, row: Vector) -> None:
+        """The processor cannot guess which row of a table is wanted after the next one."""
+        later = (row + 2).intrinsic("umin", self.shape[axis] - 1)
+        places = self._looked_up(
+            [p + later * s[axis] for p, s in zip(pointers, self.strides, strict=True)]
+        )
+        for place, access, strides in zip(places, self.kernel.reads, self.strides, strict=False):
+            if access.indirect and strides[-1] == 1:
+                line = ALIGNMENT // place.dtype.itemsize
+                with self.code.loop(self.shape[-1], step=line) as column:
+                    (place + column).prefetch()
+
+    def _tile(self, pointers: list[Pointer], step: int) -> None:
+        kernel, lanes = self.kernel, step * math.prod(self.shape[self.last + 1 :])
+        pointers = self._looked_up(pointers)
         values: list[Vector] = []
         for name, args, dtype in kernel.steps:
             if name == "load":

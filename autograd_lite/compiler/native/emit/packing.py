@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ..passes.tiling import Strides
-from .builder import INT, Pointer, Vector
+from .builder import Pointer, Vector
 
 _LINE_BYTES = 64
 _MOST_PREFETCHES = 8  # at a time; more would wait for each other
@@ -47,7 +47,7 @@ def pack(
 def prefetch(
     source: Pointer, strides: Strides, steps: int, width: int, turn: Vector | int, turns: int
 ) -> None:
-    """Ask for one of `turns` parts of what will be packed next. No address can fault."""
+    """Ask for one of `turns` parts of what will be packed next."""
     code, line = source.address.code, _LINE_BYTES // source.dtype.itemsize
     if 1 not in strides:
         return
@@ -56,11 +56,9 @@ def prefetch(
         runs, length, apart = (width, steps, strides.across)
     lines = math.ceil(length / line)
     each = min(math.ceil(runs * lines / turns), _MOST_PREFETCHES)
-    settings = [code.constant(number, INT) for number in (0, 2, 1)]  # read, second level, data
     for number in range(each):
         place = (code.index(turn) * each + number).view(np.uint64)
-        address = source + place / lines * apart + place % lines * line
-        code.call("llvm.prefetch.p0", [address.address, *settings])
+        (source + place / lines * apart + place % lines * line).prefetch()
 
 
 def transposed(columns: list[Pointer], side: int, lanes: int) -> list[Vector]:
