@@ -28,6 +28,8 @@ class Parameter(ag.Tensor):
     def __init__(
         self, data: ArrayLike, requires_grad: bool = True, dtype: DTypeLike | None = None
     ) -> None:
+        if type(data) is np.ndarray:
+            data = np.asarray(data, order="C")  # which compiled steps can update in place
         super().__init__(data.detach() if isinstance(data, ag.Tensor) else data, True, dtype)
         self.requires_grad = requires_grad
 

@@ -58,7 +58,8 @@ class Probe:
 
     def moved(self, position: int, shift: Any) -> Array:
         points = list(self.points)
-        points[position] = np.asarray(points[position] + shift)
+        points[position] = points[position].copy("K")  # the layout decides what is a view
+        points[position] += shift
         try:
             return _flat(self._run(points))
         except ValueError:  # outside the function's domain, as its own check says

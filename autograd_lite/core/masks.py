@@ -27,6 +27,8 @@ def by_the_rules(rules: Rules, g: Any, *details: Any) -> list[Any]:
 
 
 def elementwise(rules: Rules, g: Any, y: Any, inputs: Any, wanted: Any, params: Any) -> list[Any]:
+    if type(g) is tuple:
+        return all_or_nothing(rules, g, y, inputs, wanted, params)
     if type(y) is np.ndarray:  # plain arrays need nothing of this thread's modes
         shares = _QUIET.copy().run(rules, g.cotangent, y, inputs, wanted, params)
     else:

@@ -116,7 +116,7 @@ class Primitive:
         if masks and type(g) in _MASKED:
             return self.family.masks(self.pull_back, g, result, inputs, wanted, params)
         if self.joint is not None:
-            return self.joint(g, result, inputs, list(map(bool, wanted)), **params)
+            return list(self.joint(g, result, inputs, list(map(bool, wanted)), **params))
         shares, operands, position = [None] * len(inputs), (g, result, *inputs), 0
         for rule in self.rules:
             if rule is not None and position < len(wanted) and wanted[position]:

@@ -52,7 +52,7 @@ class Tensor(Updatable):
                 )
             self._array, self._node = source._array, None if requires_grad else source._node
         else:
-            self._array, self._node = require_numbers(np.array(source, dtype, order="C")), None
+            self._array, self._node = require_numbers(np.array(source, dtype)), None
         if current_mode().observers:
             notify("copied" if isinstance(source, Tensor) else "created", self)
         if requires_grad:

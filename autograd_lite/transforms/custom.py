@@ -67,7 +67,10 @@ def primitive(forward: Callable[..., Any], *rules: Rule | None) -> Callable[...,
                     f"{name} got an array as {keyword}=, but a primitive's keywords are "
                     "constants. Pass arrays by position."
                 )
-        return operation(*inputs, **params)
+        result = operation(*inputs, **params)
+        if isinstance(result, tuple):
+            raise TypeError(f"{name} returned a tuple. For several results, use ag.Primitive.")
+        return result
 
     return call
 
@@ -101,7 +104,8 @@ def _as_primitive(name: str, position: int, rule: Rule) -> Primitive:
 def _on_tensors(rule: Rule, step: Primitive, operands: list[Any], params: dict[str, Any]) -> Any:
     if is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in operands):
         try:
-            return rule(*operands, **params)
+            own = [x.copy() if isinstance(x, Tensor) else x for x in lend(operands)]
+            return rule(*own, **params)  # which may write to them
         except (TypeError, ValueError, AttributeError):
             pass  # It needs plain arrays. That is an error only if its derivative is asked for.
     return step(*operands, **params)

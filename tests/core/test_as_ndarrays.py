@@ -360,3 +360,28 @@ def test_dataclasses_are_trees():
 def test_a_pytorch_habit_gets_our_spelling(name, ours):
     with pytest.raises(AttributeError, match=ours):
         getattr(ag.tensor(1.0), name)
+
+
+def _zero_the_first_in_fortrans_order(u):
+    u = u * 1
+    u.reshape(-1, order="F")[0] = 0
+    return u.sum()
+
+
+def test_fortrans_order_survives_every_way_in():
+    function, x = _zero_the_first_in_fortrans_order, np.asfortranarray([[1.0, 2], [3, 4]])
+    assert function(x) == function(ag.tensor(x)) == ag.vmap(function)(x[None])[0] == 9
+    assert ag.gradcheck(function, x)
+
+
+def test_a_jitted_result_that_needs_a_gradient_keeps_its_layout():
+    helper = ag.jit(lambda u: (u.T * 2, (u.T * 2).sum()), strict=True)
+
+    def function(u):
+        y, total = helper(u)
+        y.T.reshape(-1)[0] = 0
+        return y.sum() + total
+
+    for _ in range(3):
+        value, gradient = ag.value_and_grad(function)(np.array([[1.0, 2], [3, 4]]))
+        assert (value, gradient.tolist()) == (38, [[2, 4], [4, 4]])

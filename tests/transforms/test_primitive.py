@@ -65,3 +65,25 @@ def test_a_rule_of_the_wrong_shape_is_named(shape):
 def test_a_missing_rule_is_named():
     with pytest.raises(ag.UnsupportedError, match="add has no rule for input 1"):
         ag.grad(ag.primitive(np.add, lambda g, y, a, b: g), 1)(1.0, 2.0)
+
+
+def test_a_rule_that_writes_to_its_cotangent_spoils_no_other_branch():
+    def rule(g, y, x):
+        g[x < 0] = 0
+        return g
+
+    relu = ag.primitive(lambda x: np.maximum(x, 0), rule)
+    slopes = ag.jvp(lambda x: relu(x) + x, (np.array([-1.0, 2]),), (np.ones(2),))[1]
+    assert_array_equal(slopes, [1, 2])
+
+
+def test_several_results_need_the_lower_level():
+    with pytest.raises(TypeError, match="several results"):
+        ag.primitive(lambda x: (x, x), lambda g, y, x: g)(ag.tensor(X))
+
+    def joint(g, y, inputs, wanted):
+        return g[0] * inputs[1], g[0] * inputs[0]
+
+    family = ag.families.ELEMENTWISE
+    both = ag.Primitive("both", lambda a, b: (a * b, a + b), joint=joint, family=family)
+    assert ag.gradcheck(lambda x: both(x, x[0])[0][1:], X)

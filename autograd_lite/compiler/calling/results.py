@@ -8,6 +8,7 @@ import numpy as np
 
 from ...core import Node, Primitive, enable_grad, tree, wrap
 from ...core.views import viewing
+from ...ops.arguments import owned
 from ..program.operations import Value
 from ..tracing.effects import Result
 from .gradients import as_primitive
@@ -26,7 +27,7 @@ class ResultCode:
     def __init__(self, recording: Recording, jit: Callable[..., Any]) -> None:
         self._effects, self._variables = effects, variables = recording.effects, recording.variables
         self._source, self._jit = recording.signature.source, jit
-        self._source.namespace.update(wrap=wrap, Node=Node, SPENT=_SPENT)
+        self._source.namespace.update(wrap=wrap, Node=Node, SPENT=_SPENT, owned=owned)
         self.first: list[str] = []  # while the arguments are still as they were given
         self.before: list[str] = []
         self.after: list[str] = []
@@ -75,6 +76,9 @@ class ResultCode:
             self.after.append(f"{name} = o{what}.item()")
         elif kind == "plain":
             self.after.append(f"{name} = {array}{'[()]' * is_scalar}")
+        elif kind == "live" and axes:  # the node is that of the output as it lies
+            self._variable(f"{name}c", result._replace(axes=()))
+            self.after.append(f"{name} = owned({name}c.transpose{axes})")
         else:
             node = {"constant": "None", "spent": "SPENT"}.get(kind) or self._node(name, what)
             self.after.append(f"{name} = wrap({array}, {node}, {is_scalar})")

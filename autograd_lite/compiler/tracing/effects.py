@@ -232,4 +232,4 @@ class Effects:
                 "its result needs a gradient, and it freezes a tensor or updates one twice; "
                 "detach the result"
             )
-        return Result("live", self._output(tensor), tensor._is_scalar)
+        return self._in_its_layout("live", tensor)
