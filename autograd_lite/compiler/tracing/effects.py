@@ -186,7 +186,10 @@ class Effects:
         if array.flags.c_contiguous or not array.transpose(order).flags.c_contiguous:
             return Result(kind, output, tensor._is_scalar)
         shape, value = array.transpose(order).shape, self._outputs[output]
-        self._outputs[output] = Value(shape, value.dtype, transpose, (value,), {"axes": order})
+        params = {"axes": order}
+        self._outputs[output] = Value(
+            shape, value.dtype, transpose, (value,), params, flows=(True,)
+        )
         self._recorder.operations.append(self._outputs[output])
         return Result(kind, output, axes=tuple(np.argsort(order).tolist()))
 
