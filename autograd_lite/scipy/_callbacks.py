@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core import Tensor, as_operand, tree
+from ..core import Tensor, as_operand, is_grad_enabled, to_plain, tree
 from ..core.interface import Function
 from ..core.modes import Mode, is_observed, switched
 from ._closures import as_input, put_together, taken_apart
@@ -51,6 +51,12 @@ def _followed_tensors(arguments: Any) -> list[Any]:
         for leaf in tree.flatten(argument)[0]:
             taken_apart(leaf, found)
     return [x for x in found if is_observed() or x._is_being_differentiated()]
+
+
+def as_scipy_would(result: Any) -> Any:
+    """A solver's result that needs no gradient is plain, under `jit` as it is without."""
+    followed = not isinstance(result, Tensor) or result.requires_grad or not is_grad_enabled()
+    return result if followed else to_plain(result)
 
 
 class Witness:

@@ -21,7 +21,7 @@ from ..core.modes import Mode, switched
 from ..ops.values import check
 from ..transforms import jacobian, vjp
 from ..transforms.trace import array_of
-from ._callbacks import Callback, Witness, copies, varying, wanted_arrays
+from ._callbacks import Callback, Witness, as_scipy_would, copies, varying, wanted_arrays
 from ._extending import is_differentiated
 from ._jumps import refuse_jumps
 
@@ -190,4 +190,4 @@ def flow(field: Field, solver: Solver, y0: Any, start: Any, times: Any, arrays: 
     few = slice(None, None, 1 + len(times) // 8)
     pairs = zip(array_of(times)[few], array_of(states)[few], strict=True)
     solver.witness.see(field.callback, [x[:: 1 if field.time_first else -1] for x in pairs], arrays)
-    return states
+    return as_scipy_would(states)

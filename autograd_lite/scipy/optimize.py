@@ -87,6 +87,7 @@ def _find_root(function: Any, args: Any, start: Any, solve: Any, options: dict[s
     found = array_of(root)
     guess = array_of(start).reshape(-1)[: found.size].reshape(found.shape)
     search.witness.see(callback, [[found], [guess]], arrays)
+    root = _callbacks.as_scipy_would(root)
     if not full_output:
         return root
     start, *values = _callbacks.values_of(start, *arrays)
