@@ -37,6 +37,13 @@ def items(value: Any) -> Iterable[tuple[Any, Any]]:
     return enumerate(value) if isinstance(value, _SEQUENCES) else ()
 
 
+def member_named(value: Any, name: str) -> Any:
+    """What a dotted name leads to, or None."""
+    for part in str(name).split("."):
+        value = next((item for key, item in items(value) if str(key) == part), None)
+    return value
+
+
 def is_ours(value: Any) -> bool:
     """Whether this function, or this object's class, is code of nn or of the engine."""
     code = value if isinstance(value, FunctionType) else type(value)

@@ -21,6 +21,13 @@ def accuracy(prediction: ArrayLike, target: ArrayLike, *, ignore_index: int | No
     one_logit = logits.ndim == 1 or logits.shape[-1] == 1
     guesses = logits > 0 if one_logit else logits.argmax(-1)
     if labels.shape == logits.shape and not one_logit:
+        totals = labels.sum(-1)
+        if (odd := np.abs(totals - 1) > 0.02).any():
+            raise ValueError(
+                f"A target of the logits' shape has one class in each row, but a row adds up to "
+                f"{totals[odd][0]:g}. For several labels per sample, use "
+                "lambda p, t: nn.metrics.accuracy(p.ravel(), t.ravel())."
+            )
         labels = np.where(np.isnan(labels).any(-1), np.nan, labels.argmax(-1))
     if guesses.squeeze().shape != labels.squeeze().shape:
         raise ValueError(

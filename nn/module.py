@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 import autograd_lite as ag
 
 from . import habits, modes
-from .members import Holder, items, replace_members, walk
+from .members import Holder, items, member_named, replace_members, walk
 from .state import Array, Problems, Skipped, State, as_array, mismatches, refuse, values_of
 
 
@@ -139,11 +139,22 @@ class Module(Holder):
         >>> nn.Linear(2, 1).load_state_dict({"weight": [[1.0, 2.0]]}, strict=False)
         Skipped(missing_keys=['bias'], unexpected_keys=[], mismatched_keys=[])
         """
+        state = self._under_first_names(state)
         problems = self._state_mismatches(state, lenient=strict)
         if strict:
             refuse(problems, "The state")
         self._take_state({name: value for name, value in state.items() if name not in problems})
         return None if strict else Skipped.of(problems)
+
+    def _under_first_names(self, state: Mapping[str, Any]) -> dict[str, Any]:
+        """PyTorch lists a tied tensor under each of its names, or under any one of them."""
+        held, renamed = self._stored_values(), dict(state)
+        first_names = {id(value): name for name, value in held.items()}
+        for name in [name for name in state if name not in held]:
+            first, value = first_names.get(id(member_named(self, name))), as_array(state[name])
+            if first and np.array_equal(as_array(renamed.get(first, value)), value):
+                renamed[first] = renamed.pop(name)
+        return renamed
 
     def _state_mismatches(self, state: Mapping[str, Any], lenient: bool) -> Problems:
         """If `lenient`, the state may be PyTorch's or release 0.1.0's, which have no ndarrays."""

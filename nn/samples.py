@@ -34,11 +34,13 @@ class Samples:
 
     def require_columns(self, fitted: Mapping[str, tuple[str, ...]]) -> None:
         for place, ours in self.columns().items():
-            theirs = fitted.get(place, ours)
-            if theirs != ours and not set(theirs).isdisjoint(ours):  # or all were renamed
+            # A tuple's part may have come in a dict before. Wholly new names are no mistake.
+            places = [fitted[place]] if place in fitted else fitted.values()
+            alike = [theirs for theirs in places if not set(theirs).isdisjoint(ours)]
+            if alike and ours not in alike:
                 raise ValueError(
                     f"{self.name}{place} has the columns {list(ours)}, but the model was trained "
-                    f"on {list(theirs)}. Select the same columns, in the same order."
+                    f"on {list(alike[0])}. Select the same columns, in the same order."
                 )
 
 

@@ -171,6 +171,7 @@ class _Plan:
             ):
                 self._later(vars(modules[owner]).update, {attribute: state.pop(key)})
         hidden = {key: state.pop(key) for key in list(state) if key.startswith("hidden/")}
+        state = model._under_first_names(state)
         problems = model._state_mismatches(state, lenient=self._strict and not record)
         for owner, saved in record.get("attributes", {}).items():  # not missing, but plain data
             for name in saved:

@@ -69,10 +69,8 @@ class _Convolution(Windowed):
             margins = [(width, width) for width in self.padding]
         x = self._windows(padded(x, margins, mode=_NUMPY_MODES[self.padding_mode]))
         # Both are now (..., *kernel_size, channels).
-        kernels, places = (
-            self.weight.transpose(0, *range(2, 2 + self._axes), 1),
-            x.shape[: 1 + self._axes],
-        )
+        kernels = self.weight.transpose(0, *range(2, 2 + self._axes), 1)
+        places = x.shape[: 1 + self._axes]
         rows, depth, groups = math.prod(places), math.prod(kernels.shape[1:]), self.groups
         if groups == 1:
             return affine(x.reshape(*places, depth), kernels.reshape(-1, depth), self.bias)

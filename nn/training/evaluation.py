@@ -70,7 +70,7 @@ def _pieces(model: Module, loss: Loss, tables: Iterable[Table]) -> Iterator[_Pie
 
 
 def _groups(pieces: Iterable[_Piece]) -> Iterator[list[_Piece]]:
-    """One that joins no other is given at once, while the model is as its `forward` left it."""
+    """Pieces of one shape. One that joins none comes at once, while the model is as it left it."""
     waiting: dict[Any, list[_Piece]] = {}
     held = 0
     for piece in pieces:
@@ -79,7 +79,7 @@ def _groups(pieces: Iterable[_Piece]) -> Iterator[list[_Piece]]:
             continue
         shapes = tuple(array.shape[1:] for array in arrays_in(piece.arguments))
         waiting.setdefault(shapes, []).append(piece)
-        if (held := held + _bytes(piece.arguments)) > MOST_BYTES // 2:
+        if (held := held + _bytes(piece.arguments)) > MOST_BYTES // 2:  # a full piece is just under
             yield from waiting.values()
             waiting, held = {}, 0
     yield from waiting.values()

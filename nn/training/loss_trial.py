@@ -15,6 +15,8 @@ from .feed import Feed
 from .tables import Table
 from .trial import leaves_behind, leaving_no_trace
 
+_MOST_LABELS = 32
+
 
 def parameters_of(loss: Loss, model: Module, table: Table, size: int) -> list[ag.Tensor]:
     """The Parameters that get a gradient from the loss, other than through the prediction."""
@@ -53,13 +55,17 @@ def is_uneven(loss: Loss, model: Module, training: Feed, size: int) -> bool:
 def _is_uneven_on(model: Module, loss: Loss, table: Table) -> bool:
     """Whether the loss sums its rows, or masks or weights them.
 
-    It is tried on pairs of rows, among them those with a NaN and with extreme targets.
+    It is tried on pairs of rows, among them those with extreme targets and with each label.
     """
+    if table.has_gaps:
+        return True
     rows = {*np.linspace(0, table.length - 1, 4).astype(int).tolist()}
     for source in table.y.sources:
-        rows |= source.extreme_rows() | {place[0] for place in source.first_nans().values()}
+        rows |= source.extreme_rows()
+        if source.dtype.kind != "f" and source.in_memory and source.array.ndim == 1:
+            rows.update(np.unique(source.array, return_index=True)[1][:_MOST_LABELS].tolist())
 
-    chosen = sorted(rows)[:12]
+    chosen = sorted(rows)
 
     def on(*places: int) -> float:
         picked = map_arrays(

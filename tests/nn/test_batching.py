@@ -28,6 +28,11 @@ def standing_still(model, *data, **options):
     [
         (lambda p, t: np.nanmean((p[:, 0] - t) ** 2), GAPPY),
         (functools.partial(cross_entropy, ignore_index=0), LABELS),
+        (
+            functools.partial(cross_entropy, ignore_index=1),
+            np.where(np.arange(2500) // 9 == 1, 1, LABELS // 2 * 2),
+        ),
+        (lambda p, t: np.nanmean((p - t) ** 2, axis=0).sum(), np.where(X[::-1] > 1.3, X, np.nan)),
         (functools.partial(cross_entropy, class_weight=[1, 5, 20]), LABELS),
         (functools.partial(cross_entropy, reduction="sum"), LABELS),
         (lambda p, t: np.sqrt(mse(p[:, 0], t)), LABELS),
@@ -114,6 +119,18 @@ def test_columns_in_another_order_are_refused_even_after_shipping(tmp_path):
         nn.predict(served, table[list("cba")])
     with pytest.raises(ValueError, match="trained on"):
         nn.fit(served, table[list("cba")], X[:9], loss=mse)
+
+
+def test_columns_are_checked_whichever_way_the_parts_come():
+    class Pair(nn.Linear):
+        def forward(self, numbers, shift):
+            return super().forward(numbers) + shift
+
+    table, model = pd.DataFrame(X[:9], columns=list("abc")), Pair(3, 3)
+    nn.fit(model, (table, X[:9]), X[:9], loss=mse)
+    assert nn.predict(model, {"shift": X[:9], "numbers": table}).shape == (9, 3)
+    with pytest.raises(ValueError, match="trained on"):
+        nn.predict(model, {"shift": X[:9], "numbers": table[list("cba")]})
 
 
 def test_a_dok_matrix_is_a_matrix():

@@ -141,3 +141,13 @@ def test_importing_leaves_the_extras_alone():
     heavy = {"sklearn", "mpi4py", "matplotlib", "tqdm", "llvmlite", "pandas"}
     code = f"import sys, nn; print(sorted({heavy} & sys.modules.keys()))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_tied_weights_load_under_any_of_their_names():
+    model = nn.Sequential(nn.Linear(1, 1, False), nn.Linear(1, 1, False))
+    model[1].weight = model[0].weight
+    for state in ({"0.weight": [[2.0]], "1.weight": [[2.0]]}, {"1.weight": [[3.0]]}):
+        model.load_state_dict(state)
+        assert model[0].weight.item() == state["1.weight"][0][0]
+    with pytest.raises(ValueError, match=r"1\.weight is extra"):
+        model.load_state_dict({"0.weight": [[1.0]], "1.weight": [[2.0]]})

@@ -267,6 +267,9 @@ def test_accuracy_takes_labels_one_hot_rows_and_single_logits():
     assert nn.metrics.accuracy([[0, 1], [1, 0]], [[0, 1], [0, 1]]) == 0.5
     assert nn.metrics.accuracy([[0, 1], [1, 0]], [[1], [0]]) == 1
     assert nn.metrics.accuracy([[2.0], [-1.0], [3.0], [1.0]], [1, 0, 1, -1]) == 0.75
+    for several in ([[1, 1, 0]], [[0, 0, 0]]):
+        with pytest.raises(ValueError, match="For several labels"):
+            nn.metrics.accuracy([[5.0, 4.0, 3.0]], several)
 
 
 def test_a_further_fit_records_nothing_and_a_copy_trains_itself():
