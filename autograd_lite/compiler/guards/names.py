@@ -38,6 +38,7 @@ class Names:
     reflective: bool = False  # it may use any attribute of the objects that it holds
     all_globals: bool = False
     compares_identity: bool = False
+    tells_stand_ins: bool = False  # as `done is True` and `type(k) is int` would
     takes_whole: bool = False  # it may compare two objects, or make text of one
     matches_classes: bool = False
 
@@ -81,6 +82,8 @@ def names_in(code: CodeType) -> Names:
                 step.opname in ("COMPARE_OP", "BINARY_OP")
                 and step.argrepr.removeprefix("bool(").rstrip(")") in ("==", "!=", "%")
             )
+        elif step.opname == "IS_OP":
+            names.tells_stand_ins |= type(steps[position - 1].argval) is bool
         position += 1
 
     used = {x.argval for x in steps if x.opname in (*_ATTRIBUTE_LOADS, "IMPORT_FROM")}
@@ -93,6 +96,7 @@ def names_in(code: CodeType) -> Names:
     names.reflective |= names.matches_classes or not _REFLECTION.isdisjoint(used)
     names.takes_whole |= not used.isdisjoint(("index", "count", "eq", "ne", "__eq__", "__repr__"))
     names.reflective |= any(_FIELD_WITH_A_DOT.search(str(text)) for text in templates)
+    names.tells_stand_ins |= names.compares_identity and Chain(("type",), True) in names.chains
     return names
 
 

@@ -101,7 +101,9 @@ class Watch(LoopObserver):
             if purity.treatment(noted.scope.get("__name__")) is not Treatment.C_CALLS:
                 names = names_in(noted.code)
                 reach.add_names(names.all_attributes())
-                reach.add_code(noted.code, names)
+                is_users = origin_of(noted.scope.get("__name__")) is Origin.USER
+                if reach.add_code(noted.code, names) and is_users and names.tells_stand_ins:
+                    raise Refusal("a stand-in for the carry would not pass its test with `is`")
         found = reach.guards(lambda code: True)
         return lambda: broken.subject if (broken := first_broken(found)) else None
 

@@ -17,7 +17,7 @@ def _for_loop(step, carry, xs):
     return np.stack(ys)
 
 
-_OUTGROWING = {
+_STEP_BY_STEP = {
     "power": (lambda k, r: (k + 1, r / 10**k), 0),
     "negative power": (lambda k, r: (k + 1, r * 2**-k), 0),
     "product": (lambda k, r: (k * 7, r / k), 1),
@@ -25,10 +25,12 @@ _OUTGROWING = {
     "shift": (lambda k, r: (k + 3, r / (1 << k)), 0),
     "large step": (lambda k, r: (k + 2**60, r / k), 1),
     "large start": (lambda k, r: (k + 1, r / k), 2**63 - 5),
+    "identity": (lambda on, r: (on ^ True, r * (2 if on is True else 1)), True),
+    "type": (lambda k, r: (k + 1, r * (2 if type(k) is int else 1)), 0),
     "narrower": (lambda k, r: (1, r * k), 0.5),
     "complex root": (lambda t, r: (t - 1, r * abs(t**0.5)), 5.0),
 }
-_FITTING = {
+_WHOLE = {
     "generator": (lambda k, r: ((k * 1103515245 + 12345) % 2**31, r * k), 1),
     "truths": (lambda k, r: (k + 1, r * ((k > 3) + (k > 5) - (k > 9) + -(k > 11))), 0),
     "flag": (lambda on, r: (on ^ True, r * (on + on)), True),
@@ -37,18 +39,18 @@ _FITTING = {
 }
 
 
-@pytest.mark.parametrize("name", [*_OUTGROWING, *_FITTING])
+@pytest.mark.parametrize("name", [*_STEP_BY_STEP, *_WHOLE])
 @pytest.mark.parametrize(
     ("backend", "dtype"), [("native", "f4"), ("native", "f8"), ("numpy", "f8")]
 )
 def test_carried_numbers(name, backend, dtype):
-    step, start = (_OUTGROWING | _FITTING)[name]
+    step, start = (_STEP_BY_STEP | _WHOLE)[name]
     xs = np.ones(25, dtype)
     expected = _for_loop(step, start, xs)
     jitted = ag.jit(lambda xs: ag.scan(step, start, xs)[1], backend=backend, strict=True)
     for _ in range(3):
         np.testing.assert_allclose(jitted(xs), expected, rtol=1e-5, strict=True)
-    assert ("loop of" in jitted.explain()) == (name in _FITTING)
+    assert ("loop of" in jitted.explain()) == (name in _WHOLE)
 
 
 def _exponential(x, terms=30):
