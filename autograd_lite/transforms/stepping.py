@@ -80,7 +80,10 @@ def keeping_finished(step: Step, own: int) -> Step:
         going, kept, last = np.any(carry[0]), carry[:own], carry[own : 2 * own]
 
         def newer(new: Any, old: Any) -> Any:
-            return new if new is old or going is np.True_ else np.where(going, new, old)
+            if new is old or going is np.True_:
+                return new
+            chosen = np.where(going, new, old)
+            return chosen if _is_array(new) else chosen[()]
 
         given = list(map(newer, kept, last))
         results, row = step([*map(copied, given), *carry[2 * own :]], rows)
@@ -141,8 +144,11 @@ def holds_anywhere(flags: Any) -> bool:
 
 def copied(value: Any) -> Any:
     """A copy that later writes to `value` do not reach. Scalars cannot be written to."""
-    is_array = not value._is_scalar if isinstance(value, Tensor) else isinstance(value, np.ndarray)
-    return value.copy() if is_array else value
+    return value.copy() if _is_array(value) else value
+
+
+def _is_array(value: Any) -> bool:
+    return not value._is_scalar if isinstance(value, Tensor) else isinstance(value, np.ndarray)
 
 
 def is_weak(value: Any) -> bool:

@@ -124,3 +124,13 @@ def test_a_loop_past_max_steps_raises_and_changes_nothing():
     assert ag.random.get_state() == state
     with pytest.raises(ValueError, match=r"one truth value, not bool of shape \(2,\)"):
         ag.while_loop(lambda x: x < 3, lambda x: x + 1, np.zeros(2), 9)
+
+
+def test_a_scalar_carry_stays_a_scalar_when_samples_finish_apart():
+    def function(x):
+        last = ag.while_loop(lambda x: x > 1, lambda x: x / 2, x, 10)
+        alias = last
+        alias += 100
+        return last
+
+    np.testing.assert_array_equal(ag.vmap(function)(np.array([3.0, 8.0])), [0.75, 1])
