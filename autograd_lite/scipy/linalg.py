@@ -100,28 +100,32 @@ def _factored_rule(g: Any, x: Any, inputs: Any, wanted: list[bool]) -> list[Any]
     return [np.tril(left @ -(right.mT @ np.tril(inputs[0]))), g_b if wanted[1] else None]
 
 
-def _cholesky_share_forward(g: Any, factor: Any) -> Any:
-    """As the engine's rule, in a fifth of the work: go back through a factorisation by halves."""
-    n, half = len(factor), len(factor) // 2
-    (divide,) = _scipy.get_blas_funcs(["trsm"], [factor])
+def _inverse_by_halves(factor: Any) -> Any:
+    if len(factor) <= _SMALL:
+        return np.linalg.inv(factor.T).T  # which needs no pivots
+    first, second = slice(len(factor) // 2), slice(len(factor) // 2, None)
+    inverse = np.zeros(factor.shape, factor.dtype)
+    top = inverse[first, first] = _inverse_by_halves(factor[first, first])
+    bottom = inverse[second, second] = _inverse_by_halves(factor[second, second])
+    inverse[second, first] = -bottom @ factor[second, first] @ top
+    return inverse
 
-    def over(x: Any, lower: Any) -> Any:
-        """x @ inv(lower), transposed on the way, since BLAS reads arrays by columns."""
-        return divide(1, lower.T, x.T).T
 
+def _cholesky_share_forward(g: Any, factor: Any, inverse: Any = None) -> Any:
+    """As the engine's rule, in a fraction of the work: go back through a factorisation by halves.
+
+    It keeps to NumPy. SciPy's BLAS has threads of its own, and each change between the two would
+    wait milliseconds for a core.
+    """
+    n, inverse = len(factor), _inverse_by_halves(factor) if inverse is None else inverse
     if n <= 2 * _SMALL:
-        return over(over(factor.T @ np.tril(g) * lower_half(g), factor).T, factor)
-    first, second = slice(half), slice(half, n)
-    share, below = np.zeros((n, n), factor.dtype), factor[second, first]
-    last = share[second, second] = _cholesky_share_forward(
-        g[second, second], factor[second, second]
-    )
-    side = share[second, first] = over(
-        g[second, first] - (last + last.T) @ below, factor[first, first]
-    )
-    share[first, first] = _cholesky_share_forward(
-        g[first, first] - side.T @ below, factor[first, first]
-    )
+        return (factor.T @ np.tril(g) * lower_half(g) @ inverse).T @ inverse
+    first, second = (slice(n // 2),) * 2, (slice(n // 2, n),) * 2
+    share, corner = np.zeros((n, n), factor.dtype), (second[0], first[0])
+    last = share[second] = _cholesky_share_forward(g[second], factor[second], inverse[second])
+    side = share[corner] = (g[corner] - (last + last.T) @ factor[corner]) @ inverse[first]
+    rest = g[first] - side.T @ factor[corner]
+    share[first] = _cholesky_share_forward(rest, factor[first], inverse[first])
     return share
 
 
