@@ -2,7 +2,15 @@
 
 from . import advice, pickled_names, random  # noqa: F401 (the first two, for their effects)
 from .checks import GradientError, detect_anomaly, gradcheck
-from .compiler import JitError, JitWarning, get_num_threads, jit, set_num_threads, worth_compiling
+from .compiler import (
+    JitError,
+    Jitted,
+    JitWarning,
+    get_num_threads,
+    jit,
+    set_num_threads,
+    worth_compiling,
+)
 from .core import (
     Primitive,
     Snapshot,
@@ -41,6 +49,7 @@ __all__ = [
     "GradientError",
     "JitError",
     "JitWarning",
+    "Jitted",
     "Primitive",
     "Snapshot",
     "Tensor",

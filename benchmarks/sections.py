@@ -145,7 +145,7 @@ def growth(options):
 
 def gradients(options):
     """Eager gradients for each family of ops, against HIPS autograd."""
-    for size, target in (("small", 2), ("large", 1)):
+    for size, target in (("small", 1.7), ("large", 1)):
         for family in functions.FAMILIES:
             contenders = _between(["ours", "autograd"], "gradient", family, functions.SIDES[size])
             yield Case(f"{family.__name__} {size}", target, contenders, tolerance=1e-9)

@@ -1,10 +1,9 @@
 """Neural networks on autograd_lite."""
 
 import importlib
-from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from . import habits, init, losses, metrics, optim, pickled_names, schedules  # noqa: F401 (for its effect)
-from .checkpoints import load, load_metadata, save
 from .explanation import explain
 from .layers import (
     ELU,
@@ -41,6 +40,9 @@ from .prediction import predict
 from .sparse import SparseRows
 from .substitution import call
 from .training import DivergenceError, History, fit
+
+if TYPE_CHECKING:
+    from .checkpoints import load, load_metadata, save
 
 __all__ = [
     "ELU",
@@ -91,7 +93,9 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> Any:
+    if name in ("load", "load_metadata", "save"):  # their libraries would slow every import
+        return getattr(importlib.import_module(f"{__name__}.checkpoints"), name)
     if name in ("sklearn", "distributed"):  # each needs an extra that is slow to import
         return importlib.import_module(f"{__name__}.{name}")
     raise habits.missing(f"module {__name__!r}", name, habits.PACKAGE)

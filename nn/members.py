@@ -15,7 +15,6 @@ Replacements = dict[int, Any]  # what takes the place of an object, by that obje
 
 _ATOMS = frozenset({type(None), bool, int, float, str, type})
 _SEQUENCES = (list, tuple, deque)
-_JITTED: Any = type(ag.jit(len))
 
 
 class Holder:
@@ -143,7 +142,7 @@ def _rebuilt(value: Any, known: Replacements) -> Any:
         return functools.partial(_uncompiled(function), *args, **keywords)
     if isinstance(value, FunctionType):
         return _rebuilt_function(value, known)
-    if isinstance(value, _JITTED):  # its programs are for the objects that are being replaced
+    if isinstance(value, ag.Jitted):  # its programs are for the objects that are being replaced
         function = replaced(_uncompiled(value), known)
         return value if function is _uncompiled(value) else function
     if indirect_items(value) and (changed := _changed(vars(value).items(), known)):
@@ -153,7 +152,7 @@ def _rebuilt(value: Any, known: Replacements) -> Any:
 
 
 def _uncompiled(function: Any) -> Any:
-    return function.__wrapped__ if type(function) is _JITTED else function
+    return function.__wrapped__ if type(function) is ag.Jitted else function
 
 
 def bound(function: Any, owner: Any, known: Replacements) -> MethodType:

@@ -39,16 +39,24 @@ def test_links(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
+def _public_names():
+    public = {name: getattr(x, name) for x in (ag, nn, nn.optim) for name in x.__all__}
+    for module in (ag.random, nn.losses, nn.metrics, nn.schedules, nn.init):
+        for name, value in vars(module).items():
+            if getattr(value, "__module__", "") == module.__name__ and not name.startswith("_"):
+                public[name] = value
+    del public["total_squares"], public["total_cross_entropy"]  # named for drawings and errors
+    return public
+
+
 def test_api_page_names_everything():
     words = set(re.findall(r"\w+", (ROOT / "docs" / "api.md").read_text()))
-    names = {*ag.__all__, *nn.__all__, *nn.optim.__all__}
-    for module in (ag.random, nn.losses, nn.metrics, nn.schedules, nn.init):
-        defined = {
-            k for k, v in vars(module).items() if getattr(v, "__module__", "") == module.__name__
-        }
-        names |= {name for name in defined if not name.startswith("_")}
-    fused = {"total_squares", "total_cross_entropy"}  # named for the sake of drawings and errors
-    assert names - words - fused == set()
+    assert _public_names().keys() - words == set()
+
+
+def test_every_public_name_has_an_example():
+    things = {name: x for name, x in _public_names().items() if callable(x)}
+    assert [name for name, x in things.items() if ">>>" not in (x.__doc__ or "")] == []
 
 
 def test_the_manual_quotes_the_real_backward_pass():

@@ -75,6 +75,7 @@ def test_nn_uses_only_public_names(path):
 
 
 def test_importing_loads_nothing_heavy():
-    heavy = "{'scipy', 'llvmlite', 'sklearn', 'pandas', 'matplotlib'}"
+    heavy = {"scipy", "llvmlite", "sklearn", "pandas", "matplotlib", "safetensors"}
+    heavy.add("autograd_lite.compiler.guards")
     script = f"import sys, autograd_lite, nn; assert not {heavy} & sys.modules.keys()"
     subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True)

@@ -1,7 +1,7 @@
 """The compiler: record a call, simplify its program, and replay it in NumPy or as native code."""
 
-from .calling.dispatcher import JitError, JitWarning
 from .calling.jitted import Jitted, jit
+from .calling.outcomes import JitError, JitWarning
 from .calling.policy import worth_compiling
 from .native.threads import get_num_threads, set_num_threads
 

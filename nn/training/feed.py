@@ -133,7 +133,7 @@ class Feed:
             yield from table.chunks(order, rows, most_steps(rows), self._pair_last)
 
     @functools.cached_property
-    def _generator(self) -> np.random.Generator:
+    def _generator(self) -> "np.random.Generator":  # in quotes, or it would be imported at once
         return np.random.Generator(np.random.PCG64(0))
 
     def _shuffle(self, order: Array) -> None:

@@ -10,36 +10,18 @@ from ..guards.profiling import collector_paused
 from ..tracing.origins import user_stack_level
 from .cache import Cache, Shelf
 from .executable import Executable
-from .launcher import FAILED, Launcher
+from .launcher import Launcher
+from .outcomes import FAILED, MISS, JitError, JitWarning
 from .policy import Budget, most_bytes_handled
 from .recording import REPEATED_WARNING, Recording
 from .signature import flatten_arguments, outline
-from .version import MISS, Arguments, Keywords, Version
+from .version import Arguments, Keywords, Version
 
 MOST_ARGUMENTS = 10_000
 _SET_UP_CALLS = 2  # in a row that may change Python's state, with nothing said
 _PATIENCE = 32  # calls in a row that may run uncompiled for want of a version, with nothing said
 _MANY_SIGNATURES = 128
 _FAILURES = 4  # in a row, after which a version whose reads have changed is dropped
-
-
-class JitError(RuntimeError):
-    """With `strict=True`: the function cannot be compiled, for the reason given.
-
-    >>> ag.jit(lambda x: x.item(), strict=True)(np.ones(1))  # doctest: +IGNORE_EXCEPTION_DETAIL
-    Traceback (most recent call last):
-    JitError: <lambda> cannot be compiled, because .item() takes values out ...
-    """
-
-
-class JitWarning(UserWarning):
-    """A jitted function is running uncompiled, for the reason given.
-
-    >>> import warnings
-    >>> with warnings.catch_warnings(action="ignore", category=ag.JitWarning):
-    ...     ag.jit(lambda x: x.item())(np.ones(1))
-    1.0
-    """
 
 
 class Dispatcher(Cache):

@@ -6,10 +6,7 @@ import types
 from collections.abc import Callable
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypeVar, overload
 
-from .dispatcher import Dispatcher
-from .launcher import FAILED
-from .repeating import scan
-from .version import MISS
+from .outcomes import FAILED, MISS
 
 Parameters = ParamSpec("Parameters")
 Others = ParamSpec("Others")
@@ -18,7 +15,11 @@ Backend = Literal["native", "numpy"]
 
 
 class Jitted(Generic[Parameters, Returned]):
-    """A function compiled by `jit`. A compiled object, such as a module, keeps its attributes."""
+    """A function compiled by `jit`. A compiled object, such as a module, keeps its attributes.
+
+    >>> isinstance(ag.jit(np.sin), ag.Jitted)
+    True
+    """
 
     def __init__(
         self,
@@ -27,9 +28,14 @@ class Jitted(Generic[Parameters, Returned]):
         strict: bool,
         warn: bool = True,
     ) -> None:
+        # Late, so that a program with no jit does not wait for the compiler to be imported.
+        from .dispatcher import Dispatcher
+        from .repeating import scan
+
         self._settings = function, backend, strict, warn
         again = functools.partial(jit, backend=backend, warn=warn)
         self._dispatcher = Dispatcher(function, backend, strict, warn, again)
+        self._scan = scan
         functools.update_wrapper(self, function, updated=())
 
     def __call__(self, /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Returned:
@@ -75,7 +81,7 @@ class Jitted(Generic[Parameters, Returned]):
         >>> add.scan(np.arange(5.0), shared=(2,))
         tensor([ 0.,  2.,  6., 12., 20.])
         """
-        return scan(self, self._dispatcher, (), sequences, tuple(shared))
+        return self._scan(self, self._dispatcher, (), sequences, tuple(shared))
 
     def explain(self) -> str:
         """How the function runs: its program, what was fused, and why it last recorded again."""
@@ -117,7 +123,9 @@ class BoundJitted(functools.partial[Any]):
         return types.MethodType(self.func, *self.args)
 
     def scan(self, *sequences: Any, shared: tuple[Any, ...] = ()) -> Any:
-        return scan(self.func, self.func._dispatcher, self.args, sequences, tuple(shared))
+        return self.func._scan(
+            self.func, self.func._dispatcher, self.args, sequences, tuple(shared)
+        )
 
     def explain(self) -> str:
         return self.func.explain()

@@ -12,13 +12,11 @@ import numpy as np
 from ...core.ownership import COUNT_OF_ONE_HOLDER
 from ..native.arrays import aligned_empty
 from .executable import Executable
+from .outcomes import FAILED
 from .recording import Recording
 from .results import ResultCode
 
 _WORTH_KEEPING = 2**20  # bytes; a larger Tensor keeps the copy in the layout that native code needs
-
-FAILED = object()
-"""What a launcher returns when a check has failed. Nothing has been changed."""
 
 
 class Launcher:

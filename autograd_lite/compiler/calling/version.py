@@ -8,10 +8,10 @@ from ..guards import guards
 from ..guards.guards import Guard, PlacedGuards, first_broken
 from ..native import threads
 from .launcher import Launcher
+from .outcomes import MISS
 from .recording import Recording
 from .signature import Test
 
-MISS = object()
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
 
