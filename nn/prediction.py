@@ -22,6 +22,7 @@ from .state import Array, as_array
 from .substitution import twin_of
 
 _ROW_WORK = 15_000  # beside its products, a row takes about as long as so many multiply-adds
+_MOST_TRIED = 64  # rows, to see whether they act on each other
 
 Axes = list[int | None]  # for each array of an output, the axis that has the rows
 
@@ -86,21 +87,33 @@ class Runner:
         return size if apart else length, axes
 
     def _try_rows(self) -> tuple[Axes, bool]:
-        """Where the output has its rows, and whether three give the same without two others."""
-        rows = np.linspace(0, self._samples.length - 1, 5).astype(int)
+        """Where the output has its rows, and whether some rows give the same in two calls."""
+        half = min(max(rows_at_once(self._samples) // 2, 2), _MOST_TRIED // 2)
+        rows = np.linspace(0, self._samples.length - 1, 2 * half + 1).astype(int)
         try:
-            many, few = (arrays_in(self.output(chosen)) for chosen in (rows, rows[1:4]))
+            whole, first, second = (
+                arrays_in(self.output(chosen)) for chosen in (rows, rows[1::2], rows[::2])
+            )
         except Exception:  # the first axis is no batch, or else the real call will raise too
             return [None], False
         axes: Axes = [
-            next((i for i, n in enumerate(a.shape) if n == 5 and _with(a, i, 3) == b.shape), None)
-            for a, b in zip(many, few, strict=True)
+            next(
+                (
+                    i
+                    for i, n in enumerate(a.shape)
+                    if n == len(rows) and _with(a, i, half) == b.shape
+                ),
+                None,
+            )
+            for a, b in zip(whole, first, strict=True)
         ]
         if None in axes:
             return axes, False
-        middle = [a.take([1, 2, 3], axis) for a, axis in zip(many, axes, strict=True)]
+        halves = [np.concatenate(x, axis) for *x, axis in zip(first, second, axes, strict=True)]
+        order = np.argsort(np.arange(len(rows)) % 2 == 0, kind="stable")  # odd, then even
+        whole = [array.take(order, axis) for array, axis in zip(whole, axes, strict=True)]
         # A model that draws noise differs even from itself.
-        return axes, _alike(middle, few) or not _alike(few, arrays_in(self.output(rows[1:4])))
+        return axes, _alike(whole, halves) or not _alike(first, arrays_in(self.output(rows[1::2])))
 
     def joined(self, rows: slice, size: int, axes: Axes | None) -> Any:
         """The output for these rows, from batches of `size`."""

@@ -75,6 +75,8 @@ class BatchNorm(_Normalisation):
         axis: int = -1,
         dtype: Any = np.float32,
     ) -> None:
+        if type(eps) is int and eps:
+            raise TypeError(f"BatchNorm's second argument is eps. For an axis, write axis={eps}.")
         super().__init__(features, eps, dtype=dtype)
         self.axis = operator.index(axis)
         self.momentum = within(momentum, "momentum", 0, 1)

@@ -99,6 +99,8 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
             bias_init=lambda shape: next(biases),
             dtype=self.coefs_[0].dtype,
         )
+        if hasattr(self, "feature_names_in_"):
+            network._columns = {"": tuple(self.feature_names_in_)}
         learned = vars(self).get("_activation_states", ())
         for activation, state in zip(_stateful_activations(network), learned, strict=False):
             activation.load_state_dict(state)

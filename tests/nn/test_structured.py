@@ -275,3 +275,30 @@ def test_mistakes_with_sparse_rows_are_named():
     x[31, 5] = np.nan
     with pytest.raises(ValueError, match="x has NaN at row 31, column 5"):
         nn.fit(nn.Linear(40, 2), x, LABELS, loss=cross_entropy)
+
+
+def test_a_column_against_a_vector_is_refused_in_any_part():
+    x = np.random.default_rng(0).normal(size=(40, 3))
+    model = nn.Sequential(nn.Linear(3, 2), lambda z: {"a": z[:, :1], "b": z[:, 1]})
+    y = {"a": x[:, 0], "b": x[:, 1]}
+
+    def loss(p, t):
+        return np.mean((p["a"] - t["a"]) ** 2) + np.mean((p["b"] - t["b"]) ** 2)
+
+    with pytest.raises(ValueError, match=r"y\['a'\] is a vector"):
+        nn.fit(model, x, y, loss=loss)
+    with pytest.raises(ValueError, match="y is a vector"):
+        nn.fit(nn.Linear(3, 2), x, x[:, 0], loss=lambda p, t: np.mean((p[:, :1] - t) ** 2))
+    assert nn.fit(model, x, y | {"a": x[:, :1]}, loss=loss).epochs == 1
+
+
+@pytest.mark.parametrize("across", [lambda z: np.cumsum(z, 0), lambda z: z / (1 + abs(z).max())])
+def test_predict_sees_that_rows_act_on_each_other_though_the_first_are_zero(across):
+    model = nn.Sequential(nn.Linear(1, 1, bias=False, dtype=float), across)
+    x = np.linspace(-1, 1, 3000)[:, None].clip(0)
+    assert_allclose(nn.predict(model, x), model(x).numpy())
+
+
+def test_an_axis_in_the_place_of_eps_is_refused():
+    with pytest.raises(TypeError, match="axis=1"):
+        nn.BatchNorm(4, 1)

@@ -137,7 +137,7 @@ def test_sample_weights_count_in_any_batch(loss, batch_size):
 
 @pytest.mark.parametrize("loss", [lambda p, t: np.mean((p - t) ** 2), lambda p, t: abs(p - t)])
 def test_a_loss_that_pairs_a_column_with_a_vector_is_refused(loss):
-    with pytest.raises(ValueError, match=r"\(32, 1\).*\(32,\).*every prediction with every"):
+    with pytest.raises(ValueError, match=r"\(n,\).*\(n, 1\).*every prediction with every"):
         nn.fit(network(1), X, VALUES + 100, loss=loss)
     assert nn.fit(network(1), X, VALUES[:, None], loss=loss).epochs == 1
 
