@@ -9,6 +9,7 @@ import functools
 import math
 import sys
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,15 +66,25 @@ class Solver(NamedTuple):
     atol: float
     max_step: float
     witness: Witness
+    critical: tuple[float, ...] = ()  # times that no step may pass over
 
-    def solve(self, rate: Any, start: float, end: float, y0: Any, **options: Any) -> Any:
+    def solve(self, rate: Any, start: float, end: float, y0: Any, **options: Any) -> list[Any]:
+        """A solution for each stretch between critical times."""
+        inside = [t for t in self.critical if min(start, end) < t < max(start, end)]
+        pieces = []
+        for span in pairwise([start, *sorted(inside, reverse=bool(end < start)), end]):
+            pieces.append(self._solve(rate, span, y0, **options))
+            y0 = pieces[-1].y[:, -1]
+        return pieces
+
+    def _solve(self, rate: Any, span: tuple[float, float], y0: Any, **options: Any) -> Any:
         def flushed(t: float, y: Any) -> Any:
             """LSODA divides by the size of the rate, which overflows in the tail of a pulse."""
             change = rate(t, y)
             return np.where(abs(change) < self.atol * 1e-100, 0.0, change)
 
         options |= {"rtol": self.rtol, "atol": self.atol, "max_step": self.max_step}
-        solution = succeeded(integrate.solve_ivp(flushed, (start, end), y0, self.method, **options))
+        solution = succeeded(integrate.solve_ivp(flushed, span, y0, self.method, **options))
         if not np.isfinite(solution.y[:, -1]).all():
             raise RuntimeError(
                 "The equation for the solution's derivative gave inf or NaN. Check that the rate "
@@ -109,7 +120,9 @@ def _fast(function: Callable[..., Any], *leading: Any) -> Callable[..., Any]:
 def _path(field: Any, solver: Solver, y0: Any, start: Any, end: Any, arrays: Any) -> Any:
     """y as a function of time."""
     rate = _fast(_rate, field)
-    return solver.solve(lambda t, y: rate(t, y, *arrays), start, end, y0, dense_output=True).sol
+    pieces = solver.solve(lambda t, y: rate(t, y, *arrays), start, end, y0, dense_output=True)
+    times = np.concatenate([[start], *[piece.sol.ts[1:] for piece in pieces]])
+    return integrate.OdeSolution(times, [x for piece in pieces for x in piece.sol.interpolants])
 
 
 def _flow_forward(y0: Any, start: Any, times: Any, *arrays: Any, field: Any, solver: Solver) -> Any:
@@ -147,7 +160,7 @@ def _adjoint_forward(
                 total = solver.solve(
                     lambda t, state: rate(t, path(t), state[:n], *values),
                     *(stops[i + 1], stops[i], total),
-                ).y[:, -1]
+                )[-1].y[:, -1]
     return total * scale
 
 

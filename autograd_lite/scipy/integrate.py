@@ -53,6 +53,8 @@ def odeint(func: Any, y0: Any, t: Any, args: Any = (), **options: Any) -> Any:
 
     tolerances = [1.49012e-8 if options.get(x) is None else options[x] for x in ("rtol", "atol")]
     solver = _solver(run, "LSODA", tolerances[0], tolerances[1], options.get("hmax") or math.inf)
+    if options.get("tcrit") is not None:
+        solver = solver._replace(critical=tuple(np.unique(np.asarray(options["tcrit"])).tolist()))
     (callback, arrays), times = split_args(func, args), _vector("t", t)
     field = Field(callback, bool(options.get("tfirst")))
     y0 = _vector("y0", y0)

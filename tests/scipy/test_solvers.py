@@ -315,3 +315,17 @@ def test_a_refusal_names_the_option_also_for_a_closure(options, cause):
     w = ag.tensor(1.0, requires_grad=True)
     with pytest.raises(ag.UnsupportedError, match=f"solve_ivp {cause}"):
         integrate.solve_ivp(lambda t, y: -w * y, (0, 1), **{"y0": [1.0], **options})
+
+
+def test_derivatives_stop_at_critical_times():
+    def end(k):
+        def rate(y, t):
+            return -k * y + (5 <= t <= 5.1)
+
+        return integrate.odeint(rate, [0.0], [0, 5, 5.1, 8], tcrit=[5, 5.1])[-1, 0]
+
+    def exactly(k):
+        return (np.exp(-2.9 * k) - np.exp(-3 * k)) / k
+
+    for derive in (ag.grad, ag.hessian):
+        assert_allclose(derive(end)(0.6), derive(exactly)(0.6), rtol=1e-4)
