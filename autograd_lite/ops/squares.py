@@ -14,6 +14,7 @@ from ..core.graph import Node
 from ..core.modes import current_mode
 from ..core.tensor import saved_tensors
 from .elementwise import power, square
+from .statistics import _variance
 
 # By a primitive's name: the square of its result, from its inputs.
 _OF_LENGTH: dict[str, Callable[..., Any]] = {
@@ -21,19 +22,21 @@ _OF_LENGTH: dict[str, Callable[..., Any]] = {
     "fabs": lambda x: x * x,
     "hypot": lambda a, b: a * a + b * b,
     "norm": lambda x, axis, **_: (x * x).sum(axis),
+    "std": _variance,
     "safe_root": lambda total: total,
 }
-_SCALING, _MOVING = {"multiply", "divide"}, {"subscript", "gather", "reshape", "transpose"}
+_SCALING = {"multiply", "divide", "where"}
+_MOVING = {"subscript", "gather", "reshape", "transpose"}
 _NAMES = {*_OF_LENGTH, *_SCALING, *_MOVING}
 
 
-def _way_to_length(node: Node | None, steps: int = 3) -> list[Node] | None:
+def _way_to_length(node: Node | None, steps: int = 4) -> list[Node] | None:
     """The nodes from `node` back to a length that it scales or moves."""
     if node is None or not node.parents or (name := node.primitive.name) not in _NAMES:
         return None
     if name in _OF_LENGTH:
         return [node] if node.params.get("power", 2) == 2 else None
-    for parent in node.parents[: 2 if name == "multiply" else 1] if steps else ():
+    for parent in node.parents[: 1 if name == "divide" else None] if steps else ():
         if way := _way_to_length(parent, steps - 1):
             return [node, *way]
     return None
@@ -44,7 +47,7 @@ def _smooth_square(node: Node, *rest: Node) -> Any:
     if not rest:
         return _OF_LENGTH[name](*inputs, **node.params)
     if name in _SCALING:
-        inputs = [x * x for x in inputs]
+        inputs = [x * x for x in inputs]  # which leaves a condition as it is
     inputs[node.parents.index(rest[0])] = _smooth_square(*rest)
     return node.primitive(*inputs, **node.params)
 

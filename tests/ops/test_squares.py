@@ -24,6 +24,8 @@ CASES = {  # each with the multiple of the identity that is its Hessian
     "scaled": (lambda x: np.exp(-((3 * abs(x) / 2) ** 2)), -4.5),
     "indexed": (lambda x: abs(x)[[3, 2, 1, 0]] ** 2, 2),
     "distance": (lambda x: distance.cdist(x[None], np.zeros((1, 4))) ** 2, 2),
+    "square form": (lambda x: distance.squareform(distance.pdist(np.stack([x, 0 * x]))) ** 2, 4),
+    "deviation": (lambda x: np.std(np.stack([x, 0 * x]), axis=0) ** 2, 0.5),
     "loop": (in_a_loop, 8),
 }
 WAYS = {

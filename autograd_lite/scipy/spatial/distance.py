@@ -148,4 +148,5 @@ def squareform(X: Any, force: str = "no", checks: bool = True) -> Any:
     if x.ndim == 2 and checks:
         check(x == x.T, "Distance matrix 'X' must be symmetric.")
         check(np.diagonal(x) == 0, "Distance matrix 'X' diagonal must be zero.")
-    return take(np.pad(x.ravel(), (1, 0)), positions, 0)
+    flat = x.ravel() if x.size else np.pad(x.ravel(), (0, 1))
+    return np.where(positions > 0, take(flat, positions - 1, 0), x.dtype.type(0))
