@@ -61,6 +61,10 @@ def refusing_effects(roots: Iterable[Any]) -> Iterator[None]:
         )
 
 
+def tensors_reached(roots: Iterable[Any]) -> list[Tensor]:
+    return _Search(roots).tensors
+
+
 def _contents(array: np.ndarray[Any, Any]) -> int:
     """A checksum; of a large array, from evenly spaced elements, so as not to read all of it."""
     step = 1 if array.nbytes <= _READ_WHOLE else array.size // 4096 | 1
@@ -77,6 +81,7 @@ class _Search:
     def __init__(self, roots: Iterable[Any]) -> None:
         self.names: set[str] = set()
         self.arrays: list[np.ndarray[Any, Any]] = []
+        self.tensors: list[Tensor] = []
         self._getters: list[Callable[[], Any]] = [random.getstate, np.random.get_state]
         self._namespaces: list[Any] = []  # of modules and classes, to be entered by name only
         seen: dict[int, Any] = {}
@@ -101,6 +106,8 @@ class _Search:
         kind = type(thing)
         if kind is np.ndarray and thing.flags.writeable:
             self.arrays.append(thing)
+        if issubclass(kind, Tensor):
+            self.tensors.append(thing)
         if issubclass(kind, Tensor | np.ndarray | Primitive | types.FrameType):
             return ()
         if issubclass(kind, np.random.BitGenerator):

@@ -13,6 +13,7 @@ import numpy as np
 from ..core import Observer, Snapshot, Tensor, current_mode, observing
 from ..core.modes import Mode, switched
 from .batching import Batcher
+from .effects import tensors_reached
 
 PYTHON_NUMBERS = (bool, int, float, complex)
 Results = tuple[list[Any], list[Any]]
@@ -51,7 +52,8 @@ class Stepper:
             return self
         own = len(self.carry) - self.common
         carry = [*self.carry[:own], *self.carry]
-        return replace(self, step=keeping_finished(self.step, own), carry=carry, rows=[])
+        step = _refusing_stores(keeping_finished(self.step, own), self.function)
+        return replace(self, step=step, carry=carry, rows=[])
 
     def goes_on(self) -> bool:
         return len(self.rows) < self.length and (not self.stops or holds_anywhere(self.carry[0]))
@@ -90,6 +92,26 @@ def keeping_finished(step: Step, own: int) -> Step:
         return [*map(newer, results, kept), *given, *results[own:]], row
 
     return step_the_unfinished
+
+
+def _refusing_stores(step: Step, function: Any) -> Step:
+    """A finished sample's step is thrown away, but what it stored outside the carry would stay."""
+    unchecked = [function] * 2  # the first step may only store what was there before
+
+    def checked(carry: list[Any], rows: list[Any]) -> Results:
+        if not unchecked or not any(batcher.varies(carry[0]) for batcher in batchers()):
+            return step(carry, rows)
+        before = {id(x._array): x._array for x in tensors_reached(unchecked)}
+        results = step(carry, rows)
+        for tensor in tensors_reached([unchecked.pop()]):
+            if id(tensor._array) not in before and any(x.varies(tensor) for x in batchers()):
+                raise RuntimeError(
+                    "Under vmap, samples leave this while_loop at different steps, so its body "
+                    "cannot write to anything outside. Put that value in the carry."
+                )
+        return results
+
+    return checked
 
 
 class LoopObserver(Observer):

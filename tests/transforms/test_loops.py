@@ -134,3 +134,42 @@ def test_a_scalar_carry_stays_a_scalar_when_samples_finish_apart():
         return last
 
     np.testing.assert_array_equal(ag.vmap(function)(np.array([3.0, 8.0])), [0.75, 1])
+
+
+def test_each_sample_fills_a_buffer_of_its_own_under_jit():
+    def function(k):
+        powers = np.zeros_like(k, shape=3)
+
+        def step(carry, i):
+            powers[i] = carry
+            return carry * k, None
+
+        ag.scan(step, k, np.arange(3))
+        return powers.sum()
+
+    both = ag.jit(ag.vmap(ag.value_and_grad(function)), strict=True)
+    for k in np.arange(1.0, 10).reshape(3, 3):
+        np.testing.assert_allclose(both(k), (k + k**2 + k**3, 1 + 2 * k + 3 * k**2))
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, ag.jit])
+@pytest.mark.parametrize("how", ["write", "rebind", "append"])
+def test_a_finished_sample_may_not_store_outside_its_carry(how, wrap):
+    def function(k):
+        total, seen = np.zeros_like(k, shape=1), []
+
+        def body(a):
+            nonlocal total
+            if how == "write":
+                total[0] += a
+            elif how == "rebind":
+                total = total + a
+            else:
+                seen.append(a)
+            return a + k
+
+        ag.while_loop(lambda a: a < 2, body, k, 10)
+        return total[0] + sum(seen)
+
+    with pytest.raises(RuntimeError, match="Put that value in the carry"):
+        wrap(ag.vmap(function))(np.array([0.6, 1.1, 3]))

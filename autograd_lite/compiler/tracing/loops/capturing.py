@@ -58,6 +58,8 @@ def capture(
         body = record_body(stepper, starts, real.carry, watch_state)
     if body is None or any(changed() for changed in changes) or _saves_tables(stepper, body):
         return real.finish()
+    if batchers() and any(tensor is not random._state for tensor in body.state):
+        return real.finish()  # each sample may have a state of its own
     before.restore()
     forget(body.whole)
     likes = [np.zeros((), value.dtype) for value in body.carries]
