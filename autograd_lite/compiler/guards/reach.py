@@ -378,7 +378,7 @@ class Reach:
     def _function_parts(self, function: types.FunctionType, path: str) -> None:
         self._field(function, "__code__", path)
         if names := self._ran.get(id(function.__code__)):  # what runs may be a copy of it
-            self.add_globals(names, function.__globals__, function.__builtins__)  # type: ignore[attr-defined]
+            self.add_globals(names, function.__globals__, function.__builtins__)  # type: ignore[attr-defined, unused-ignore]
         for part in ("__defaults__", "__kwdefaults__"):
             if getattr(function, part):
                 self._follow(self._field(function, part, f"{path}.{part}"), f"{path}.{part}")
