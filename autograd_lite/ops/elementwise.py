@@ -91,6 +91,15 @@ def _tanh_rule(g: Any, y: Any, x: Any) -> Any:
     return g * (1 - y * y if x.dtype.kind == "c" else _tanh_slope(x, y))
 
 
+def _other_leg(x: Any, angle: Any, of_angle: np.ufunc) -> Any:
+    """sqrt(1 - x * x). On a branch cut, only the angle says which of the two roots that is."""
+    return of_angle(angle) if x.dtype.kind == "c" else np.sqrt((1 - x) * (1 + x))
+
+
+def _arccosh_rule(g: Any, y: Any, x: Any) -> Any:
+    return g / (np.sinh(y) if x.dtype.kind == "c" else np.sqrt(x - 1) * np.sqrt(x + 1))
+
+
 def _arctan_rule(g: Any, y: Any, x: Any) -> Any:
     with np.errstate(over="ignore"):
         return g / (1 + x * x)
@@ -163,8 +172,8 @@ ufunc(np.log1p, lambda g, y, x: g / (1.0 + x))
 ufunc(np.sin, lambda g, y, x: g * np.cos(x))
 ufunc(np.cos, lambda g, y, x: -np.sin(x) * g)
 ufunc(np.tan, lambda g, y, x: g * (1 + y * y))
-ufunc(np.arcsin, lambda g, y, x: g / np.sqrt((1 - x) * (1 + x)))
-ufunc(np.arccos, lambda g, y, x: -g / np.sqrt((1 - x) * (1 + x)))
+ufunc(np.arcsin, lambda g, y, x: g / _other_leg(x, y, np.cos))
+ufunc(np.arccos, lambda g, y, x: -g / _other_leg(x, y, np.sin))
 ufunc(np.arctan, _arctan_rule)
 ufunc(np.arctan2, lambda g, y, a, b: _angle_rule(g, b, a), lambda g, y, a, b: _angle_rule(-g, a, b))
 ufunc(np.sinh, lambda g, y, x: g * np.cosh(x))
@@ -172,7 +181,7 @@ ufunc(np.cosh, lambda g, y, x: g * np.sinh(x))
 ufunc(np.tanh, _tanh_rule)
 ufunc(np.sign, _sign_rule)
 ufunc(np.arcsinh, lambda g, y, x: g / np.cosh(y))
-ufunc(np.arccosh, lambda g, y, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)))
+ufunc(np.arccosh, _arccosh_rule)
 ufunc(np.arctanh, lambda g, y, x: g / ((1 - x) * (1 + x)))
 for _function in (np.deg2rad, np.radians):
     ufunc(_function, lambda g, y, x: g * _DEGREE)

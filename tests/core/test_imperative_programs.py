@@ -78,7 +78,7 @@ def _while(condition, body, state):
     if isinstance(state[0], ag.Tensor):
         return ag.while_loop(condition, body, state, 10)
     while condition(state):
-        state = body(state)
+        state = tuple([leaf.copy() for leaf in body(state)])  # as the manual says, in C's order
     return state
 
 

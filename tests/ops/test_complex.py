@@ -124,3 +124,18 @@ def test_only_the_ends_of_complex_arithmetic_run_in_numpy():
         compiled(Z)
     (line,) = [x for x in compiled.explain().splitlines() if x.startswith("Runs in NumPy")]
     assert set(line.split()[3::2]) == {"pairs", "complex"}
+
+
+@pytest.mark.parametrize(
+    "function", [np.arcsin, np.arccos, np.arccosh, np.arctanh, np.sqrt, np.log]
+)
+@pytest.mark.parametrize("side", [np.positive, np.conjugate])
+@pytest.mark.parametrize("x", [2.0, -2.0])
+def test_a_derivative_along_a_branch_cut_stays_on_the_side_of_the_value(function, side, x):
+    def both_parts(x):
+        y = function(side(x + 0j))
+        return y.real + 2 * y.imag
+
+    slope = (both_parts(x + 1e-6) - both_parts(x - 1e-6)) / 2e-6
+    for gradient in (ag.grad(both_parts), ag.jit(ag.grad(both_parts))):
+        np.testing.assert_allclose([gradient(np.float64(x)) for _ in range(2)], slope, rtol=1e-6)
