@@ -1,4 +1,5 @@
 import os
+import signal
 
 import numpy as np
 import pytest
@@ -11,6 +12,9 @@ _UNTIMED = {"deadline": None, "database": None, "suppress_health_check": list(He
 settings.register_profile("quick", max_examples=20, derandomize=True, **_UNTIMED)
 settings.register_profile("thorough", max_examples=int(os.getenv("EXAMPLES", "1000")), **_UNTIMED)
 settings.load_profile("quick")
+collect_ignore = ["tests/scipy/write_tails.py"]  # a script, which needs mpmath
+# A shell starts a background job with Ctrl-C ignored, and some tests press it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
