@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Tensor, implements
+from ..core import Tensor, implements, is_observed
 from ..core.graph import Node
-from ..core.modes import current_mode
 from ..core.tensor import saved_tensors
 from .elementwise import power, square
 from .statistics import _variance
@@ -54,7 +53,7 @@ def _smooth_square(node: Node, *rest: Node) -> Any:
 
 def _smoothed(y: Any, squared: Any) -> Any:
     way = isinstance(y, Tensor) and squared._node and _way_to_length(y._node)
-    if not way or (not current_mode().observers and y._array.all()):
+    if not way or (not is_observed() and y._array.all()):
         return squared
     smooth = np.where(y == 0, _smooth_square(*way).astype(squared.dtype), squared)
     return smooth[()] if smooth.ndim == 0 else smooth

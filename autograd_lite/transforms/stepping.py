@@ -85,7 +85,7 @@ def keeping_finished(step: Step, own: int) -> Step:
             if new is old or going is np.True_:
                 return new
             chosen = np.where(going, new, old)
-            return chosen if _is_array(new) else chosen[()]
+            return chosen if is_mutable(new) else chosen[()]
 
         given = list(map(newer, kept, last))
         results, row = step([*map(copied, given), *carry[2 * own :]], rows)
@@ -166,10 +166,10 @@ def holds_anywhere(flags: Any) -> bool:
 
 def copied(value: Any) -> Any:
     """A copy that later writes to `value` do not reach. Scalars cannot be written to."""
-    return value.copy() if _is_array(value) else value
+    return value.copy() if is_mutable(value) else value
 
 
-def _is_array(value: Any) -> bool:
+def is_mutable(value: Any) -> bool:
     return not value._is_scalar if isinstance(value, Tensor) else isinstance(value, np.ndarray)
 
 

@@ -342,12 +342,8 @@ def test_ctrl_c_stops_a_loop_that_would_never_end():
     for _ in range(3):
         count_to(np.float64(5))
     interrupt = f"import os, time; time.sleep(0.2); os.kill({os.getpid()}, {signal.SIGINT:d})"
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with subprocess.Popen([sys.executable, "-c", interrupt]), pytest.raises(KeyboardInterrupt):
-            count_to(np.float64(-1))
-    finally:
-        signal.signal(signal.SIGINT, handler)
+    with subprocess.Popen([sys.executable, "-c", interrupt]), pytest.raises(KeyboardInterrupt):
+        count_to(np.float64(-1))
     assert total.item() == 15
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from ....core import Node, Tensor, is_grad_enabled, wrap
 from ....core.modes import Mode, switched
 from ....core.views import base_of
-from ....transforms.stepping import PYTHON_NUMBERS, Stepper, copied, is_weak, typed
+from ....transforms.stepping import PYTHON_NUMBERS, Stepper, copied, is_mutable, is_weak, typed
 from ....transforms.trace import array_of, is_plain
 from ...program.operations import Program, Value
 from ..numbers import number_stand_in
@@ -114,9 +114,8 @@ def _retyped(start: Any, later: Any) -> Any:
 def _placeholder(value: Any, flows: bool) -> Tensor:
     if is_weak(value) and type(value) is not complex:
         return number_stand_in(real(value))
-    is_scalar = value._is_scalar if isinstance(value, Tensor) else not isinstance(value, np.ndarray)
     array = np.array(array_of(value), order="C")
-    tensor = wrap(array, Node() if flows else None, is_scalar)
+    tensor = wrap(array, Node() if flows else None, is_scalar=not is_mutable(value))
     return make_plain(tensor) if is_plain(value) and not flows else tensor
 
 
