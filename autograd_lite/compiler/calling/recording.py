@@ -21,6 +21,7 @@ from ..guards.watch import Watch
 from ..tracing.disguise import disguised
 from ..tracing.effects import BY_VALUE, Effects
 from ..tracing.floating import warnings_repeat
+from ..tracing.loops.capturing import LoopRecorder
 from ..tracing.numbers import number_stand_in
 from ..tracing.recorder import Recorder, Refusal
 from ..tracing.stand_in import stand_in
@@ -95,7 +96,7 @@ class Recording:
             variety.fix(needed)
 
     def _rehearse(self) -> None:
-        recorder = self.recorder = Recorder(self._watch.watch_state)
+        recorder = self.recorder = LoopRecorder(self._watch.watch_state)
         self.rewind()
         try:
             returned = self._run_on_stand_ins(recorder)

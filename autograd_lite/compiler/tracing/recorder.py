@@ -1,24 +1,22 @@
 """Writes down the primitives that a function runs, and the tensors that it reads and changes."""
 
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
 
-from ...core import Node, Primitive, Snapshot, Tensor, no_grad, observing, wrap
+from ...core import Node, Observer, Primitive, Snapshot, Tensor, no_grad, observing, wrap
 from ...core.operands import is_blank
 from ...ops.shapes import broadcast, transpose
-from ...transforms.stepping import LoopObserver, Results, Stepper, batchers
-from ..program.operations import Program, Value, constant, frozen, several
+from ..program.operations import Value, constant, frozen, several
 from .floating import current_settings, may_warn_later, required
 from .numbers import Number, narrowed
 from .origins import calling_line, is_users_doing
 from .stand_in import StandIn, make_plain
 
 MOST_OPERATIONS = 2_000_000
-StateWatcher = Callable[[Callable[..., Any]], Callable[[], str | None]]
 _EQUAL = Primitive("equal", np.equal)
 
 
@@ -61,11 +59,10 @@ def too_many_operations() -> str:
     return f"it has over {MOST_OPERATIONS:,} operations; write the loop with ag.scan"
 
 
-class Recorder(LoopObserver):
-    """`watch_state(function)` gives a function that names what has changed since, in its reach."""
+class Recorder(Observer):
+    """It sees each step of a loop, where `LoopRecorder` takes the loop whole."""
 
-    def __init__(self, watch_state: StateWatcher = lambda _: lambda: None) -> None:
-        self.watch_state = watch_state
+    def __init__(self) -> None:
         self.operations: list[Value] = []
         self.externals: dict[int, External] = {}
         self.arguments: set[Value] = set()  # which, unlike a setting, are expected to vary
@@ -255,22 +252,6 @@ class Recorder(LoopObserver):
             self._inside_composite -= 1
         del self.operations[start:]
         return None
-
-    def loop(self, stepper: Stepper) -> Results:
-        from .loops.capturing import capture  # which records a loop's body with another Recorder
-
-        def mark() -> Callable[[list[Tensor]], None]:
-            start, reads = len(self.operations), len(self.reads)
-
-            def forget(kept: list[Tensor]) -> None:
-                if not batchers():  # whose twins of `kept` may be among those operations
-                    trial = Program([], self.operations[start:], [])
-                    self.operations[start:] = trial.needed_for(map(self.value_of, kept)).operations
-                    del self.reads[reads:]
-
-            return forget
-
-        return capture(stepper, self.watch_state, mark)
 
     def created(self, tensor: Tensor) -> None:
         self._name(tensor._array, self._constant_array(tensor._array))

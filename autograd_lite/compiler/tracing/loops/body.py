@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +17,7 @@ from ....transforms.trace import array_of, is_plain
 from ...program.operations import Program, Value
 from ..numbers import number_stand_in
 from ..origins import Origin, origin_of
-from ..recorder import Recorder, Refusal, StateWatcher
+from ..recorder import Recorder, Refusal
 from ..stand_in import make_plain, real
 
 
@@ -55,26 +55,26 @@ def needs_gradient(value: Any) -> bool:
 
 
 def record_body(
-    stepper: Stepper, starts: list[Any], later: list[Any], watch_state: StateWatcher
+    stepper: Stepper, starts: list[Any], later: list[Any], new_recorder: Callable[[], Recorder]
 ) -> Body | None:
     """None if one step cannot stand for the others. `later` is the carry after any real steps.
 
     A carry may get its dtype or a gradient only in a later step. Then it records again, with those.
     """
     try:
-        return _record(stepper, list(map(_retyped, starts, later)), watch_state)
+        return _record(stepper, list(map(_retyped, starts, later)), new_recorder)
     except (Refusal, Exception):  # the real steps will raise it, if it is no fault of ours
         return None
 
 
-def _record(stepper: Stepper, starts: list[Any], watch_state: StateWatcher) -> Body:
+def _record(stepper: Stepper, starts: list[Any], new_recorder: Callable[[], Recorder]) -> Body:
     given = list(starts)
     given += [rows[-1 if stepper.reverse else 0] for rows in stepper.sequences]
     flowing = {i for i, x in enumerate(given) if needs_gradient(x)}
     flowing_state: list[Tensor] = []
     while True:
         inputs = [_placeholder(x, i in flowing) for i, x in enumerate(given)]
-        recorder = Recorder(watch_state)
+        recorder = new_recorder()
         for tensor in flowing_state:
             recorder.before.add(tensor)
             tensor._hold(tensor._array, Node())

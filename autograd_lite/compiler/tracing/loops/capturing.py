@@ -12,6 +12,7 @@ from .... import random
 from ....core import Snapshot, Tensor, astensor, observing, to_plain
 from ....ops.elementwise import cast
 from ....transforms.stepping import (
+    LoopObserver,
     Results,
     Stepper,
     UpdateWatcher,
@@ -23,29 +24,49 @@ from ....transforms.stepping import (
 )
 from ....transforms.trace import is_plain
 from ...program.nested import Loop
-from ...program.operations import Value
+from ...program.operations import Program, Value
 from ...program.vocabulary import VIEWS, WRITES
-from ..recorder import Refusal, StateWatcher
+from ..recorder import Recorder, Refusal
 from .body import Body, needs_gradient, record_body, unwatched
 from .operation import loop_operation
 
-Mark = Callable[[], Callable[[list[Tensor]], None]]
-"""Gives a function that forgets the operations since then, but for those behind some tensors."""
+StateWatcher = Callable[[Callable[..., Any]], Callable[[], str | None]]
+"""For a function, gives another that names what has changed in its reach since then."""
 
 _HISTORY_BYTES = 2**26  # set aside for a while loop's carries, before it is known to need more
 _FEW_SAVED = 2**20  # elements
 
 
+class LoopRecorder(Recorder, LoopObserver):
+    def __init__(self, watch_state: StateWatcher) -> None:
+        super().__init__()
+        self._watch_state = watch_state
+
+    def loop(self, stepper: Stepper) -> Results:
+        start, reads = len(self.operations), len(self.reads)
+
+        def forget(kept: list[Tensor]) -> None:
+            for batcher in reversed(batchers()):
+                kept = [*kept, *map(batcher.twin, filter(batcher.varies, kept))]
+            trial = Program([], self.operations[start:], [])
+            self.operations[start:] = trial.needed_for(map(self.value_of, kept)).operations
+            del self.reads[reads:]
+
+        return capture(stepper, self._watch_state, forget)
+
+
 def capture(
-    stepper: Stepper, watch_state: StateWatcher, mark: Mark = lambda: lambda _: None
+    stepper: Stepper,
+    watch_state: StateWatcher,
+    forget: Callable[[list[Tensor]], None] = lambda kept: None,
 ) -> Results:
     """Run the loop as one operation, or step by step if one step cannot stand for the others.
 
     A user's function first takes two real steps, which show whether it changes anything in Python.
-    If not, those are undone.
+    If not, those are undone, and `forget` drops their operations but for those behind some tensors.
     """
     starts, real, before = list(map(copied, stepper.carry)), stepper.for_each_sample(), Snapshot()
-    forget, changes = mark(), []
+    changes = []
     if stepper.function is not None:
         with observing(UpdateWatcher(before)):
             while len(real.rows) < 2 and real.goes_on():
@@ -55,7 +76,7 @@ def capture(
             return real.finish()
 
     with unwatched() if changes else nullcontext():
-        body = record_body(stepper, starts, real.carry, watch_state)
+        body = record_body(stepper, starts, real.carry, lambda: LoopRecorder(watch_state))
     if body is None or any(changed() for changed in changes) or _saves_tables(stepper, body):
         return real.finish()
     if batchers() and any(tensor is not random._state for tensor in body.state):
