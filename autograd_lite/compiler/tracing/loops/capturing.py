@@ -82,7 +82,7 @@ def capture(
     if batchers() and any(tensor is not random._state for tensor in body.state):
         return real.finish()  # each sample may have a state of its own
     before.restore()
-    forget(body.whole)
+    forget([x for x in (*starts, *body.whole) if isinstance(x, Tensor)])
     likes = [np.zeros((), value.dtype) for value in body.carries]
     try:
         return _run(stepper, body, list(map(typed, starts, likes)))
