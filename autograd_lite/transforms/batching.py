@@ -21,6 +21,10 @@ from .trace import array_of, as_output
 _MOST_AT_ONCE = 2**18  # elements of per-sample gradients that are only to be summed
 
 
+class SamplesPart(BaseException):
+    """The samples of the batchers in `args[0]` cannot go on together. Not for users to catch."""
+
+
 class Batcher(Observer):
     """Keeps a twin, with the values of all the samples, for each array that varies among them."""
 
@@ -148,8 +152,17 @@ def run_batched(
             for result in results:
                 array_of(result)  # a view that is out of date derives itself while we watch
         return tree.unflatten(structure, map(stacked, results))
+    except SamplesPart as parting:
+        if size == 1 or batcher not in parting.args[0]:
+            raise
     finally:
         batcher.close()
+    half = size // 2
+    first = run_batched(function, _rows(args, slice(half)), half, state)
+    second = run_batched(function, _rows(args, slice(half, None)), size - half, state)
+    leaves, structure = tree.flatten(first)
+    pairs = zip(leaves, tree.flatten_like(second, structure, "A sample's result"), strict=True)
+    return tree.unflatten(structure, [None if x[0] is None else np.concatenate(x) for x in pairs])
 
 
 def _rows(args: Sequence[Any], rows: slice) -> list[Any]:

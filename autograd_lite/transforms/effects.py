@@ -1,6 +1,7 @@
 """Notices what `vmap` could not repeat: a foreign draw, or a write to an ndarray."""
 
 import gc
+import io
 import pickle
 import random
 import sys
@@ -13,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from ..core import Primitive, Tensor
+from ..core.views import base_of
 
 _READ_WHOLE = 2**20  # bytes
 _INERT = frozenset({int, float, str, bool, type(None)})
@@ -61,8 +63,13 @@ def refusing_effects(roots: Iterable[Any]) -> Iterator[None]:
         )
 
 
-def tensors_reached(roots: Iterable[Any]) -> list[Tensor]:
-    return _Search(roots).tensors
+def state_reached(roots: Iterable[Any]) -> list[Any]:
+    """Items that keep their identities while all that `roots` reach stays as it is.
+
+    The first has the contents of arrays and generators, and only stays equal.
+    """
+    search = _Search(roots)
+    return [(len(search.held), search.states(), *map(_contents, search.arrays)), *search.held]
 
 
 def _contents(array: np.ndarray[Any, Any]) -> int:
@@ -81,7 +88,7 @@ class _Search:
     def __init__(self, roots: Iterable[Any]) -> None:
         self.names: set[str] = set()
         self.arrays: list[np.ndarray[Any, Any]] = []
-        self.tensors: list[Tensor] = []
+        self.held: list[Any] = []  # by each thing on the way
         self._getters: list[Callable[[], Any]] = [random.getstate, np.random.get_state]
         self._namespaces: list[Any] = []  # of modules and classes, to be entered by name only
         seen: dict[int, Any] = {}
@@ -90,13 +97,15 @@ class _Search:
             for thing in found:  # which grows meanwhile
                 if id(thing) not in seen:
                     seen[id(thing)] = thing
-                    found += [x for x in self._inside(thing) if type(x) not in _INERT]
+                    self.held += (inside := list(self._inside(thing)))
+                    found += [x for x in inside if type(x) not in _INERT]
             named = [
                 value
                 for table in self._namespaces
                 for name, value in list(table.items())
                 if name in self.names or name in ("__call__", "__getitem__", "__iter__", "__next__")
             ]
+            self.held += named
             found = [value for value in named if id(value) not in seen]
 
     def states(self) -> bytes:
@@ -107,7 +116,9 @@ class _Search:
         if kind is np.ndarray and thing.flags.writeable:
             self.arrays.append(thing)
         if issubclass(kind, Tensor):
-            self.tensors.append(thing)
+            self.held.append(getattr(base_of(thing), "_array", None))
+        elif issubclass(kind, Iterator) and not issubclass(kind, io.IOBase):
+            self.held.append(object())  # there is no telling how far it has gone
         if issubclass(kind, Tensor | np.ndarray | Primitive | types.FrameType):
             return ()
         if issubclass(kind, np.random.BitGenerator):

@@ -50,7 +50,7 @@ def scan(
         try:
             stepper = Stepper(watched, start, sequences, length, bool(reverse), function=f)
             values, stacked = stepper.run()
-        except Exception:
+        except BaseException:
             before.restore()
             raise
     leaves = _delivered([*carried.last(values), *stacked], [*start, *sequences])
@@ -98,7 +98,7 @@ def while_loop(
             "Raise max_steps, or loosen the condition.",
             *scalars,
         )
-    except Exception:
+    except BaseException:
         before.restore()
         raise
     result: Carry = carried.nested(_delivered(carried.last(values), start))

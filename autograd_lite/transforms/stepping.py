@@ -4,6 +4,7 @@ It runs as a Python loop, so that derivatives, `vmap` and `checkpoint` need no r
 an observer that asks for whole loops, as `jit` does, sees anything else.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,8 +13,8 @@ import numpy as np
 
 from ..core import Observer, Snapshot, Tensor, current_mode, observing
 from ..core.modes import Mode, switched
-from .batching import Batcher
-from .effects import tensors_reached
+from .batching import Batcher, SamplesPart
+from .effects import state_reached
 
 PYTHON_NUMBERS = (bool, int, float, complex)
 Results = tuple[list[Any], list[Any]]
@@ -52,7 +53,7 @@ class Stepper:
             return self
         own = len(self.carry) - self.common
         carry = [*self.carry[:own], *self.carry]
-        step = _refusing_stores(keeping_finished(self.step, own), self.function)
+        step = _sparing_finished(keeping_finished(self.step, own, _all_go_on), self.function)
         return replace(self, step=step, carry=carry, rows=[])
 
     def goes_on(self) -> bool:
@@ -71,44 +72,63 @@ class Stepper:
         return self.carry, [np.stack(_of_one_dtype(column)) for column in columns]
 
 
-def keeping_finished(step: Step, own: int) -> Step:
+def keeping_finished(
+    step: Step, own: int, all_go_on: Callable[[Any], bool] = lambda flags: False
+) -> Step:
     """`step`, for samples that finish at different times. It has its first `own` carries twice.
 
     A sample that has finished keeps the first set. It repeats its last step, from the second set,
-    since the body might not accept the carry that it ended with.
+    since the body might not accept the carry that it ended with. A Python number is the same for
+    all the samples that go on, so in the second set it stays one.
     """
 
+    def newer(flags: Any, news: list[Any], olds: list[Any], but_numbers: bool) -> list[Any]:
+        if all_go_on(flags):
+            return news
+        going = np.any(flags)
+        return [
+            new if but_numbers and is_weak(new) else _chosen(going, new, old)
+            for new, old in zip(news, olds, strict=True)
+        ]
+
     def step_the_unfinished(carry: list[Any], rows: list[Any]) -> Results:
-        going, kept, last = np.any(carry[0]), carry[:own], carry[own : 2 * own]
-
-        def newer(new: Any, old: Any) -> Any:
-            if new is old or going is np.True_:
-                return new
-            chosen = np.where(going, new, old)
-            return chosen if is_mutable(new) else chosen[()]
-
-        given = list(map(newer, kept, last))
+        kept, given = carry[:own], carry[own : 2 * own]
         results, row = step([*map(copied, given), *carry[2 * own :]], rows)
-        return [*map(newer, results, kept), *given, *results[own:]], row
+        kept = newer(kept[0], results[:own], kept, but_numbers=False)
+        given = newer(kept[0], results[:own], given, but_numbers=True)
+        return [*kept, *given, *results[own:]], row
 
     return step_the_unfinished
 
 
-def _refusing_stores(step: Step, function: Any) -> Step:
-    """A finished sample's step is thrown away, but what it stored outside the carry would stay."""
-    unchecked = [function] * 2  # the first step may only store what was there before
+def _chosen(going: Any, new: Any, old: Any) -> Any:
+    for number in (new, old):
+        if type(number) is int:
+            np.int64(number)  # which raises, where np.where would wrap
+    chosen = np.where(going, new, old)
+    return chosen if is_mutable(new) else chosen[()]
+
+
+def _all_go_on(flags: Any) -> bool:
+    return not holds_anywhere(~np.any(flags))
+
+
+def _sparing_finished(step: Step, function: Any) -> Step:
+    """A finished sample's step is thrown away, so it must neither raise nor store anything."""
+    before: list[Any] = []
 
     def checked(carry: list[Any], rows: list[Any]) -> Results:
-        if not unchecked or not any(batcher.varies(carry[0]) for batcher in batchers()):
+        if _all_go_on(carry[0]):
             return step(carry, rows)
-        before = {id(x._array): x._array for x in tensors_reached(unchecked)}
-        results = step(carry, rows)
-        for tensor in tensors_reached([unchecked.pop()]):
-            if id(tensor._array) not in before and any(x.varies(tensor) for x in batchers()):
-                raise RuntimeError(
-                    "Under vmap, samples leave this while_loop at different steps, so its body "
-                    "cannot write to anything outside. Put that value in the carry."
-                )
+        parting = SamplesPart([x for x in batchers() if x.varies(carry[0])])
+        before[:] = before or state_reached([function])
+        try:
+            results = step(carry, rows)
+        except Exception:
+            raise parting from None
+        after = state_reached([function])
+        if before[0] != after[0] or not all(map(operator.is_, before[1:], after[1:])):
+            raise parting
         return results
 
     return checked
@@ -179,8 +199,8 @@ def is_weak(value: Any) -> bool:
 
 
 def typed(value: Any, like: Any) -> Any:
-    """`value`, which takes the dtype of `like` if only it is weak."""
-    if not is_weak(value) or is_weak(like):
+    """`value` in the dtype of `like`, unless that is weak or `value` has it already."""
+    if is_weak(like) or (not is_weak(value) and value.dtype == like.dtype):
         return value
     return value.astype(like.dtype) if isinstance(value, Tensor) else like.dtype.type(value)
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import autograd_lite as ag
+import nn
 
 XS = np.array([[0.3, -1.0], [0.7, 0.2], [-0.4, 0.9], [1.1, 0.5]])
 
@@ -152,24 +153,89 @@ def test_each_sample_fills_a_buffer_of_its_own_under_jit():
         np.testing.assert_allclose(both(k), (k + k**2 + k**3, 1 + 2 * k + 3 * k**2))
 
 
-@pytest.mark.parametrize("wrap", [lambda f: f, ag.jit])
-@pytest.mark.parametrize("how", ["write", "rebind", "append"])
-def test_a_finished_sample_may_not_store_outside_its_carry(how, wrap):
-    def function(k):
-        total, seen = np.zeros_like(k, shape=1), []
+def assert_like_a_loop_over_samples(function, samples, wrap):
+    mapped = wrap(ag.vmap(function))
+    for batch in (samples, samples, samples, samples[::-1]):
+        for actual, *expected in zip(mapped(batch), *map(function, batch), strict=True):
+            np.testing.assert_allclose(actual, expected, rtol=1e-6)
+            assert actual.dtype in [x.dtype for x in expected]
 
-        def body(a):
-            nonlocal total
-            if how == "write":
+
+WRAPS = pytest.mark.parametrize("wrap", [lambda f: f, ag.jit(warn=False)], ids=["eager", "jit"])
+
+
+@WRAPS
+@pytest.mark.parametrize("how", ["write", "rebind", "append", "count", "array", "iterate"])
+def test_a_finished_sample_stores_nothing_outside_its_carry(how, wrap):
+    def function(k):
+        total, seen, count, plain = np.zeros_like(k, shape=1), [], 0, np.zeros(1)
+        numbers = iter(range(99)) if how == "iterate" else None
+
+        def body(carry):
+            nonlocal total, count
+            i, a = carry
+            if i < 3:
+                pass  # so that the first steps show nothing
+            elif how == "write":
                 total[0] += a
             elif how == "rebind":
                 total = total + a
-            else:
+            elif how == "append":
                 seen.append(a)
-            return a + k
+            elif how == "count":
+                count += 1
+            elif how == "array":
+                plain[0] += 1
+            else:
+                next(numbers)
+            return i + 1, a + k
 
-        ag.while_loop(lambda a: a < 2, body, k, 10)
-        return total[0] + sum(seen)
+        ag.while_loop(lambda carry: carry[1] < 4, body, (0, k), 10)
+        return (total[0] + sum(seen) + count + plain[0] + (next(numbers) if numbers else 0),)
 
-    with pytest.raises(RuntimeError, match="Put that value in the carry"):
-        wrap(ag.vmap(function))(np.array([0.6, 1.1, 3]))
+    assert_like_a_loop_over_samples(function, np.array([0.6, 1.1, 5, 0.7]), wrap)
+
+
+def _checked(i, n, x, k):
+    ag.check(i < k, "one step too many")
+    return n, x
+
+
+@WRAPS
+@pytest.mark.parametrize(
+    ("start", "move"),
+    [
+        (1, lambda i, n, x, k: (n * 3**30 % 1001, x + 3**45 * n // 7**24)),
+        (1, lambda i, n, x, k: (n * 2**40 if i % 2 else n % 7 + 1, x)),
+        (0, lambda i, n, x, k: ((i > 0) + (i > 1), x)),
+        (0.5, lambda i, n, x, k: (n / 2, x * n + 2**-i)),
+        (0.1, lambda i, n, x, k: (x * n if i > 1 else n, x)),
+        (0, lambda i, n, x, k: (n, x + np.float32(XS[i % 4, 0]))),
+        (0, _checked),
+    ],
+)
+def test_python_numbers_keep_their_arithmetic_when_samples_finish_apart(start, move, wrap):
+    def function(k):
+        return ag.while_loop(
+            lambda c: c[0] < k, lambda c: (c[0] + 1, *move(*c, k)), (0, start, k / 7), 9
+        )
+
+    assert_like_a_loop_over_samples(function, np.array([5, 1, 3, 0], np.float32), wrap)
+
+
+def test_a_body_that_only_computes_keeps_the_batch_whole():
+    model, calls = nn.Linear(2, 2), []
+
+    def shrink(x):
+        return ag.while_loop(lambda x: abs(x).sum() > 0.1, lambda x: np.sin(model(x)) * x, x, 99)
+
+    ag.vmap(lambda x: calls.append(1) or shrink(x))(np.float32(XS * [[1], [0], [9], [0.1]]))
+    assert len(calls) == 1
+
+
+def test_an_error_of_one_sample_is_raised_when_others_have_finished():
+    def function(k):
+        return ag.while_loop(lambda c: c[0] < k, lambda c: (c[0] + 1, 1 / (3 - c[0])), (0, 0.0), 9)
+
+    with pytest.raises(ZeroDivisionError):
+        ag.vmap(function)(np.array([1, 5, 2]))

@@ -76,7 +76,8 @@ def capture(
             return real.finish()
 
     with unwatched() if changes else nullcontext():
-        body = record_body(stepper, starts, real.carry, lambda: LoopRecorder(watch_state))
+        later = real.carry[len(real.carry) - len(starts) :]
+        body = record_body(stepper, starts, later, lambda: LoopRecorder(watch_state))
     if body is None or any(changed() for changed in changes) or _saves_tables(stepper, body):
         return real.finish()
     if batchers() and any(tensor is not random._state for tensor in body.state):
