@@ -63,6 +63,13 @@ def put_together(recipe: Any, inputs: Sequence[Any]) -> Any:
     return inputs[recipe.position] if type(recipe) is _Input else recipe
 
 
+def code_of(recipe: Any) -> object:
+    """What the recipes for the functions of one `def`, or the objects of one class, share."""
+    if type(recipe) is _Parts:
+        return code_of(recipe.parts[0] if recipe.build is _partial else recipe.fixed)
+    return getattr(recipe, "__code__", type(recipe))
+
+
 def _partial(_: None, parts: list[Any]) -> Any:
     return functools.partial(parts[0], *parts[1], **parts[2])
 

@@ -7,24 +7,26 @@ they are a differential equation like the first, so the same primitive gives eve
 
 import functools
 import math
-import sys
 from collections.abc import Callable, Sequence
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import integrate
 
 from ..compiler import jit
-from ..core import Primitive, Tensor
+from ..compiler.guards.watch import unwatched
+from ..core import Family, Primitive, Tensor
 from ..core.cotangents import cleared
 from ..core.modes import Mode, switched
+from ..ops.families import Batch
 from ..ops.values import check
 from ..transforms import jacobian, vjp
 from ..transforms.trace import array_of
-from ._callbacks import Callback, Witness, as_scipy_would, copies, varying, wanted_arrays
+from ._callbacks import Callback, as_scipy_would, copies, varying, wanted_arrays
+from ._closures import code_of
 from ._extending import is_differentiated
 from ._jumps import refuse_jumps
+from ._stepping import Solver, as_marks
 
 
 class Field(NamedTuple):
@@ -37,6 +39,20 @@ class Field(NamedTuple):
         rate = self.callback.result((t, y) if self.time_first else (y, t), arrays)
         return rate if rate.shape == y.shape else np.broadcast_to(rate, y.shape)
 
+    def sketch(self, t: Any, y: Any, arrays: Sequence[Any]) -> Any:
+        return self.rate(t, y, arrays)
+
+    def marks(self, solver: Solver, y0: Any, start: Any, times: Any, arrays: Any) -> Any:
+        """Repeat the user's solve, and note when it calls the function."""
+        (function, args), called = self.callback.given(copies(arrays)), []
+
+        def noting(*given: Any) -> Any:
+            called.append(given[0 if self.time_first else 1])
+            return function(*given)
+
+        solver.run(noting, args, y0.copy(), start[()], times.copy())
+        return as_marks(called)
+
 
 class Sensitivities(NamedTuple):
     """A field whose state is y, followed by dy/dp for each p of y0 and of the chosen arrays."""
@@ -44,6 +60,10 @@ class Sensitivities(NamedTuple):
     inner: Any
     size: int  # of y
     chosen: tuple[int, ...]
+
+    @property
+    def callback(self) -> Any:
+        return self.inner.callback
 
     def rate(self, t: Any, state: Any, arrays: Sequence[Any]) -> Any:
         n = self.size
@@ -55,48 +75,14 @@ class Sensitivities(NamedTuple):
         change = slopes @ in_y.T + np.concatenate(direct)
         return np.concatenate([rate(y.copy(), *values), change.reshape(-1)])
 
+    def sketch(self, t: Any, state: Any, arrays: Sequence[Any]) -> Any:
+        """Something that makes the same comparisons as `rate`, in a fraction of the time."""
+        sketch, values = varying(functools.partial(self.inner.sketch, t), arrays, self.chosen)
+        result, pull_back = vjp(sketch, state[: self.size], *values)
+        return np.concatenate([np.ravel(x) for x in pull_back(np.ones(result.shape))])
 
-class Solver(NamedTuple):
-    """`run(function, args, y0, start, times)` is the user's call, which gives the states and
-    whether it succeeded. The rest is for our own solves."""
-
-    run: Callable[..., Any]
-    method: Any
-    rtol: float
-    atol: float
-    max_step: float
-    witness: Witness
-    critical: tuple[float, ...] = ()  # times that no step may pass over
-
-    def solve(self, rate: Any, start: float, end: float, y0: Any, **options: Any) -> list[Any]:
-        """A solution for each stretch between critical times."""
-        inside = [t for t in self.critical if min(start, end) < t < max(start, end)]
-        pieces = []
-        for span in pairwise([start, *sorted(inside, reverse=bool(end < start)), end]):
-            pieces.append(self._solve(rate, span, y0, **options))
-            y0 = pieces[-1].y[:, -1]
-        return pieces
-
-    def _solve(self, rate: Any, span: tuple[float, float], y0: Any, **options: Any) -> Any:
-        def flushed(t: float, y: Any) -> Any:
-            """LSODA divides by the size of the rate, which overflows in the tail of a pulse."""
-            change = rate(t, y)
-            return np.where(abs(change) < self.atol * 1e-100, 0.0, change)
-
-        options |= {"rtol": self.rtol, "atol": self.atol, "max_step": self.max_step}
-        solution = succeeded(integrate.solve_ivp(flushed, span, y0, self.method, **options))
-        if not np.isfinite(solution.y[:, -1]).all():
-            raise RuntimeError(
-                "The equation for the solution's derivative gave inf or NaN. Check that the rate "
-                "has finite derivatives along the whole path, which np.sqrt(y) at 0 has not."
-            )
-        return solution
-
-
-def succeeded(solution: Any) -> Any:
-    if not solution.success:
-        raise RuntimeError(f"The differential equation could not be solved. {solution.message}")
-    return solution
+    def marks(self, solver: Solver, state: Any, *rest: Any) -> Any:
+        return self.inner.marks(solver, state[: self.size], *rest)
 
 
 def _rate(field: Any, t: Any, y: Any, *arrays: Any) -> Any:
@@ -108,60 +94,95 @@ def _adjoint_rate(field: Any, chosen: tuple[int, ...], t: Any, y: Any, g: Any, *
     return -np.concatenate([np.ravel(share) for share in vjp(rate, y, *values)[1](g)])
 
 
-_COMPILED = {function: jit(function, warn=False) for function in (_rate, _adjoint_rate)}
+@functools.lru_cache(maxsize=32)
+def _compiled(function: Callable[..., Any], equation: object) -> Callable[..., Any]:
+    """One for each equation, since a jitted function compiles only a few versions at once."""
+    return jit(function, warn=False)
 
 
-def _fast(function: Callable[..., Any], *leading: Any) -> Callable[..., Any]:
-    """A solver calls it thousands of times. But no compiling while an outer `jit` watches."""
-    chosen = function if sys.getprofile() else _COMPILED[function]
-    return lambda t, *rest: np.asarray(chosen(*leading, np.float64(t), *rest))
+def _fast(function: Callable[..., Any], field: Any, *leading: Any) -> Callable[..., Any]:
+    """A solver calls it thousands of times."""
+    compiled = _compiled(function, code_of(field.callback.function))
+    return lambda t, *rest: np.asarray(compiled(field, *leading, np.float64(t), *rest))
 
 
-def _path(field: Any, solver: Solver, y0: Any, start: Any, end: Any, arrays: Any) -> Any:
+def _on_its_own(solve: Callable[..., Any]) -> Callable[..., Any]:
+    """No outer transform or `jit` sees it. The user's own solve has shown them all they need."""
+
+    def run(*args: Any, **params: Any) -> Any:
+        with switched(Mode(True, ())):
+            return unwatched(functools.partial(solve, *args, **params))
+
+    return run
+
+
+def _path(
+    field: Any, solver: Solver, y0: Any, start: Any, end: Any, arrays: Any, marks: Any
+) -> Any:
     """y as a function of time."""
-    rate = _fast(_rate, field)
-    pieces = solver.solve(lambda t, y: rate(t, y, *arrays), start, end, y0, dense_output=True)
-    times = np.concatenate([[start], *[piece.sol.ts[1:] for piece in pieces]])
-    return integrate.OdeSolution(times, [x for piece in pieces for x in piece.sol.interpolants])
+    rate, values = _fast(_rate, field), copies(arrays)
+    steps = solver.steps(lambda t, y: rate(t, y, *values), start[()], end, y0, marks)
+    pieces = [step.dense_output() for step in steps if step.t != step.t_old]
+    return integrate.OdeSolution([start, *[piece.t for piece in pieces]], pieces)
 
 
 def _flow_forward(y0: Any, start: Any, times: Any, *arrays: Any, field: Any, solver: Solver) -> Any:
     solver.witness.check()
     if type(field) is Field:
         return solver.run(*field.callback.given(copies(arrays)), y0.copy(), start[()], times.copy())
+    return _solve_sensitivities(y0, start, times, arrays, field, solver), np.True_
+
+
+@_on_its_own
+def _solve_sensitivities(
+    y0: Any, start: Any, times: Any, arrays: Any, field: Sensitivities, solver: Solver
+) -> Any:
     if times[-1] == start:
-        return np.tile(y0, (len(times), 1)), np.True_
-    with switched(Mode(True, ())):  # the user's own call has shown that nothing else is traced
-        path = _path(field, solver, y0, start[()], times[-1], copies(arrays))
-        refuse_jumps(field.inner, path.ts, lambda t: path(t)[: field.size], arrays, field.chosen)
-        return path(times).T, np.True_
+        return np.tile(y0, (len(times), 1))
+    marks = field.marks(solver, y0, start, times, arrays)
+    path = _path(field, solver, y0, start, times[-1], arrays, marks)
+    refuse_jumps(field.inner, path.ts, lambda t: path(t)[: field.size], arrays, field.chosen)
+    return path(times).T
 
 
+@_on_its_own
 def _adjoint_forward(
     g: Any, y0: Any, start: Any, times: Any, *arrays: Any, field: Any, solver: Solver, chosen: Any
 ) -> Any:
     """Go back from the last time, and take up g at each. y is interpolated, since solving for it
-    backwards would be unstable wherever the system loses energy."""
+    backwards would be unstable wherever the system loses energy. A stack of g shares that path."""
     solver.witness.check()
-    n, scale = len(y0), np.abs(g).max(initial=0)  # so that atol means the same for any loss
-    total = np.zeros(n + sum(arrays[i].size for i in chosen))
-    if not 0 < scale < math.inf:
-        return total if scale == 0 else total + np.nan
-    values, rate = copies(arrays), _fast(_adjoint_rate, field, chosen)
-    stops = np.r_[start, times]
-    with switched(Mode(True, ())):
-        moves = times[-1] != start
-        path: Any = moves and _path(field, solver, y0, start[()], times[-1], values)
-        if moves:
-            refuse_jumps(field, path.ts, path, arrays, chosen)
+    n, stops = len(y0), np.r_[start, times]
+    values, adjoint_rate = copies(arrays), _fast(_adjoint_rate, field, chosen)
+    if times[-1] != start and g.any():
+        marks = field.marks(solver, y0, start, times, arrays)
+        path = _path(field, solver, y0, start, times[-1], arrays, marks)
+        refuse_jumps(field, path.ts, path, arrays, chosen)
+
+    def rate(t: float, total: Any) -> Any:
+        return adjoint_rate(t, path(t), total[:n], *values)
+
+    def go_back(g: Any, total: Any) -> Any:
+        scale = np.abs(g).max(initial=0)  # so that atol means the same for any loss
+        if not 0 < scale < math.inf:
+            return total if scale == 0 else total + np.nan
         for i in reversed(range(len(times))):
             total[:n] += g[i] / scale
             if stops[i] != stops[i + 1] and total[:n].any():
-                total = solver.solve(
-                    lambda t, state: rate(t, path(t), state[:n], *values),
-                    *(stops[i + 1], stops[i], total),
-                )[-1].y[:, -1]
-    return total * scale
+                *_, last = solver.steps(rate, stops[i + 1], stops[i], total, marks)
+                total = last.y.copy()
+        return total * scale
+
+    totals = np.zeros((*g.shape[:-2], n + sum(arrays[i].size for i in chosen)))
+    for row in np.ndindex(g.shape[:-2]):
+        totals[row] = go_back(g[row], totals[row])
+    return totals
+
+
+def _batch_adjoint(primitive: Primitive, args: Any, size: int, **params: Any) -> Any:
+    if any(type(x) is Batch for x in args[1:]):
+        return None
+    return primitive(args[0].values, *args[1:], **params)
 
 
 def _flow_rule(g: Any, ys: Any, inputs: Any, wanted: list[bool], field: Any, solver: Solver) -> Any:
@@ -194,7 +215,7 @@ def _flow_rule(g: Any, ys: Any, inputs: Any, wanted: list[bool], field: Any, sol
 
 
 _flow: Primitive = Primitive("flow", _flow_forward, joint=_flow_rule)
-_adjoint = Primitive("flow_adjoint", _adjoint_forward)
+_adjoint = Primitive("flow_adjoint", _adjoint_forward, family=Family(_batch_adjoint))
 
 
 def flow(field: Field, solver: Solver, y0: Any, start: Any, times: Any, arrays: list[Any]) -> Any:

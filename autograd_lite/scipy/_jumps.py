@@ -51,17 +51,18 @@ def refuse_jumps(
 ) -> None:
     """`times` are the solver's steps, which it shortens wherever it meets a jump."""
 
-    def point(t: float) -> _Point:
+    def point(t: float, rate: Any = field.rate) -> _Point:
         choices = _Choices()
         with switched(Mode(True, ())):
             y, values = Tensor(path(t), requires_grad=True).copy(), copies(arrays)
             for i in chosen:
                 values[i] = Tensor(arrays[i], requires_grad=True).copy()
         with switched(Mode(True, (choices,))), np.errstate(all="ignore"):
-            return _Point(t, array_of(field.rate(np.float64(t), y, values)), choices.made)
+            return _Point(t, array_of(rate(np.float64(t), y, values)), choices.made)
 
-    for before, after in pairwise(map(point, times)):
-        if before.choices != after.choices:
+    for first, second in pairwise(point(t, field.sketch) for t in times):
+        if first.choices != second.choices:
+            before, after = point(first.time), point(second.time)
             drift = abs(path(before.time) / (times[-1] - times[0]))
             _bisect(point, before, after, np.maximum(abs(before.rate), abs(after.rate)) + drift)
 

@@ -14,7 +14,8 @@ from ..ops.arguments import as_float, owned
 from ..ops.values import check
 from ._callbacks import Witness, extends_solver, split_args, values_of
 from ._extending import NoRule, extends, real_double, refuse_any
-from ._flow import Field, Solver, flow, succeeded
+from ._flow import Field, flow
+from ._stepping import FAILED, Solver
 
 __getattr__, __dir__ = fall_through(__name__)
 
@@ -26,6 +27,12 @@ def _solver(run: Any, method: Any, rtol: Any, atol: Any, max_step: float) -> Sol
     rtol = min(float(np.min(rtol)), _LOOSEST)
     atol = min(float(np.min(atol)), rtol / 100) or rtol * 1e-10  # our equations start from 0
     return Solver(run, method, rtol, atol, max_step, Witness())
+
+
+def _succeeded(solution: Any) -> Any:
+    if not solution.success:
+        raise RuntimeError(f"{FAILED} {solution.message}")
+    return solution
 
 
 def _vector(name: str, x: Any) -> Any:
@@ -98,7 +105,7 @@ def solve_ivp(
     if t_eval is None:
         ends, first, *values = values_of(span, y0, *arrays)
         fun, args = callback.given(values)
-        steps = succeeded(_scipy.solve_ivp(fun, ends, first, method, args=args, **options)).t
+        steps = _succeeded(_scipy.solve_ivp(fun, ends, first, method, args=args, **options)).t
         t_eval = np.concatenate([span[:1], steps[1:-1], span[1:]])
 
     def run(function: Any, args: Any, y0: Any, start: Any, times: Any) -> Any:
@@ -106,7 +113,7 @@ def solve_ivp(
         solution = _scipy.solve_ivp(
             function, (start, times[-1]), y0, method, times[:-1], args=args or None, **options
         )
-        states = np.transpose(succeeded(solution).y) if start != times[-1] else y0
+        states = np.transpose(_succeeded(solution).y) if start != times[-1] else y0
         states = np.broadcast_to(states, (len(times) - 1, len(y0)))
         return np.pad(states, [(0, 1), (0, 0)], "edge"), np.True_
 

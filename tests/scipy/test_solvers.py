@@ -1,5 +1,6 @@
 """Differential equations and roots, against closed forms."""
 
+import sys
 from functools import partial
 
 import numpy as np
@@ -8,7 +9,7 @@ import scipy.integrate
 from numpy.testing import assert_allclose
 
 import autograd_lite as ag
-from autograd_lite.scipy import integrate, linalg, optimize
+from autograd_lite.scipy import _flow, integrate, linalg, optimize
 
 MATRIX = np.array([[-0.5, 2.0], [-1.0, -0.2]])
 TIMES = np.array([0.2, 0.5, 0.5, 1.4])
@@ -329,3 +330,46 @@ def test_derivatives_stop_at_critical_times():
 
     for derive in (ag.grad, ag.hessian):
         assert_allclose(derive(end)(0.6), derive(exactly)(0.6), rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("method", "derive"),
+    [(None, ag.grad), ("BDF", ag.grad), ("RK45", ag.grad), ("RK45", ag.hessian)],
+)
+def test_derivatives_see_each_pulse_that_the_solution_would(method, derive):
+    """A wave holds the user's solve to short steps. Nothing warns the adjoint of the pulse."""
+
+    def rate(t, y, p):
+        return np.stack([-p[0] * y[0] + p[1] * np.exp(-(((t - 0.4) / 0.01) ** 2)), np.cos(40 * t)])
+
+    def end(p):
+        if method is None:
+            return integrate.odeint(rate, [1, 0], [0, 2], (p,), tfirst=True, mxstep=9999)[-1, 0]
+        return integrate.solve_ivp(rate, (0, 2), [1, 0], method, [2], args=(p,), rtol=1e-5).y[0, -1]
+
+    def closed_form(p):
+        pulse = 0.01 * np.sqrt(np.pi) * np.exp(-1.6 * p[0] + (0.005 * p[0]) ** 2)
+        return np.exp(-2 * p[0]) + p[1] * pulse
+
+    p = np.array([0.3, 0.0])
+    assert_allclose(derive(end)(p), derive(closed_form)(p), 1e-3, 1e-9)
+
+
+def test_the_hessian_is_refused_at_a_kink_whose_time_moves():
+    end = end_of(lambda y, t, p: -np.maximum(y, p))
+    assert_allclose(ag.grad(end)(0.5), -2 - np.log(0.5), 1e-6)
+    with pytest.raises(RuntimeError, match=r"jumps at t = 0\.693"):
+        ag.hessian(end)(0.5)
+
+
+def test_the_derivatives_own_solves_compile_while_jit_watches(monkeypatch):
+    watched = []
+
+    def fast(*args, original=_flow._fast):
+        watched.append(sys.getprofile())
+        return original(*args)
+
+    monkeypatch.setattr(_flow, "_fast", fast)
+    curvature = ag.jit(ag.hessian(end_of(lambda y, t, k: -k * y)), strict=True)
+    assert_allclose(curvature(0.5), 4 * np.exp(-1), 1e-6)
+    assert watched and not any(watched)

@@ -1,0 +1,81 @@
+"""Solves the equations for a derivative, with steps that miss nothing which the user's solve saw.
+
+Those equations may be smooth right up to a short pulse, and a solver would then step over it. So
+each step is compared with the `marks`: the times at which the user's solve called the function.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import integrate
+
+from ._callbacks import Witness
+
+Rate = Callable[[float, Any], Any]
+FAILED = "The differential equation could not be solved."
+
+
+class Solver(NamedTuple):
+    """`run(function, args, y0, start, times)` is the user's call, which gives the states and
+    whether it succeeded. The rest is for our own solves."""
+
+    run: Callable[..., Any]
+    method: Any
+    rtol: float
+    atol: float
+    max_step: float
+    witness: Witness
+    critical: tuple[float, ...] = ()  # times that no step may pass over
+
+    def steps(self, rate: Rate, t: float, end: float, y: Any, marks: Any) -> Iterator[Any]:
+        """SciPy's `OdeSolver`, after each of its steps. The `marks` are sorted."""
+        sampled: set[float] = set()
+
+        def flushed(t: float, y: Any) -> Any:
+            """LSODA divides by the size of the rate, which overflows in the tail of a pulse."""
+            sampled.add(t)
+            change = rate(t, y)
+            return np.where(abs(change) < self.atol * 1e-100, 0.0, change)
+
+        method = getattr(integrate, self.method) if isinstance(self.method, str) else self.method
+        limits = {"rtol": self.rtol, "atol": self.atol, "max_step": self.max_step}
+        stops = [end, *_between(np.array(self.critical), t, end)[::-1]]  # the next one is last
+        while stops:
+            stepper = method(flushed, t, y, stops[-1], **limits)
+            while t != stops[-1]:
+                sampled.clear()
+                _step(stepper)
+                passed = _between(marks, t, stepper.t)
+                if len(passed) > 2 * len(sampled) + 4:  # start again, and stop on the way
+                    stops.append(passed[2 * len(sampled) + 2])
+                    break
+                t, y = stepper.t, stepper.y.copy()
+                yield stepper
+            else:
+                stops.pop()
+
+
+def as_marks(times: list[float]) -> Any:
+    """Sorted, and far enough apart for a solver to step from one to the next."""
+    grid = 64 * np.spacing(np.abs(times).max(initial=0))
+    return np.unique(np.round(np.divide(times, grid))) * grid
+
+
+def _between(times: Any, start: float, end: float) -> Any:
+    """Those of the sorted `times` that lie strictly between, in the order in which they are met."""
+    inside = times[
+        times.searchsorted(min(start, end), "right") : times.searchsorted(max(start, end))
+    ]
+    return inside if start < end else inside[::-1]
+
+
+def _step(stepper: Any) -> None:
+    message = stepper.step()
+    if stepper.status == "failed":
+        raise RuntimeError(f"{FAILED} {message}")
+    if not np.isfinite(stepper.y).all():
+        raise RuntimeError(
+            "The equation for the solution's derivative gave inf or NaN. Check that the rate "
+            "has finite derivatives along the whole path, which np.sqrt(y) at 0 has not."
+        )
