@@ -12,6 +12,7 @@ from .compiler import (
     worth_compiling,
 )
 from .core import (
+    Observer,
     Primitive,
     Snapshot,
     Tensor,
@@ -21,6 +22,7 @@ from .core import (
     is_grad_enabled,
     is_observed,
     no_grad,
+    observing,
     tensor,
     tree,
 )
@@ -50,6 +52,7 @@ __all__ = [
     "JitError",
     "JitWarning",
     "Jitted",
+    "Observer",
     "Primitive",
     "Snapshot",
     "Tensor",
@@ -76,6 +79,7 @@ __all__ = [
     "log_softmax",
     "logsumexp",
     "no_grad",
+    "observing",
     "primitive",
     "random",
     "relu",

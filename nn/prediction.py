@@ -1,10 +1,9 @@
 """Running a trained model on many rows."""
 
-import contextlib
 import functools
 import inspect
-import operator
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
@@ -17,14 +16,14 @@ from .data import BLOCK_BYTES, SparseSource
 from .members import is_ours, walk
 from .modes import EVAL, in_modes
 from .module import Module, float_dtype
-from .samples import Samples, arrays_in, for_model, map_arrays, run
+from .samples import Samples, arrays_in, for_model, map_arrays, run, with_arrays
 from .state import Array, as_array
 from .substitution import twin_of
 
 _ROW_WORK = 15_000  # beside its products, a row takes about as long as so many multiply-adds
-_MOST_TRIED = 64  # rows, to see whether they act on each other
+_CHECKED_ROWS = 127
 
-Axes = list[int | None]  # for each array of an output, the axis that has the rows
+Forward = Callable[[bool, Any], Any]
 
 
 def predict(model: Module, x: Any, batch_size: int | None = None) -> Any:
@@ -39,10 +38,12 @@ def predict(model: Module, x: Any, batch_size: int | None = None) -> Any:
     """
     samples = Samples(x, "x", float_dtype(model))
     samples.require_columns(getattr(model, "_columns", {}))
-    with evaluating(model) as evaluated:
-        runner = Runner(evaluated, samples)
-        size, axes = runner.cut() if batch_size is None else (count(batch_size, "batch_size"), None)
-        output = runner.joined(slice(0, samples.length), size, axes)
+    size = rows_at_once(samples) if batch_size is None else count(batch_size, "batch_size")
+    weights = sum(p.size for p in model.parameters()) if isinstance(model, Module) else 0
+    worth = ag.worth_compiling(samples.length // size, size * (weights + _ROW_WORK), False)
+    runner = Runner(model, samples, compiled_forward(model) if worth else None)
+    rows = range(samples.length)
+    output = runner.as_if_whole(rows) if batch_size is None else runner.in_batches(rows, size)
     shapes = [array.shape for array in arrays_in(output)]
     if not any(samples.length in shape for shape in shapes):
         raise ValueError(
@@ -57,108 +58,109 @@ def rows_at_once(x: Samples) -> int:
     return min(max(BLOCK_BYTES // sum(source.row_bytes for source in x.sources), 1), 1024)
 
 
-@contextlib.contextmanager
-def evaluating(model: Module) -> Iterator[Module]:
-    """Eval mode, with no graph. Threads that `forward` starts do not share this call's mode, and
+def _forward(model: Module, needs_twin: bool, x: Any) -> Any:
+    """In eval mode, with no graph. Threads that `forward` starts do not share this call's mode, and
     read the modules' own flags. So they get a twin of the model, whose flags say eval."""
     with in_modes(EVAL), ag.no_grad():
-        if _may_train_in_a_thread(model):
-            with twin_of(model, {}) as twin:
-                yield twin
-        else:
-            yield model
+        if not needs_twin:
+            return run(model, x)
+        with twin_of(model, {}) as twin:
+            return run(twin, x)
+
+
+def compiled_forward(model: Module) -> Forward:
+    return ag.jit(functools.partial(_forward, model), warn=False)
 
 
 class Runner:
     """Gives a model's output for rows of `samples`, as ndarrays."""
 
-    def __init__(self, model: Any, samples: Samples) -> None:
-        self._model, self._samples = model, samples
-        self._sources = for_model(model, samples.tree)
+    def __init__(self, model: Any, samples: Samples, compiled: Forward | None = None) -> None:
+        if compiled is None or any(isinstance(x, SparseSource) for x in samples.sources):
+            compiled = functools.partial(_forward, model)  # on sparse rows, SciPy is as fast
+        self._forward = functools.partial(compiled, _may_train_in_a_thread(model))
+        self._sources, self._most = for_model(model, samples.tree), rows_at_once(samples)
 
-    def output(self, rows: Any, function: Callable[[Any], Any] | None = None) -> Any:
-        batch = map_arrays(operator.methodcaller("read", rows), self._sources)
-        return map_arrays(as_array, function(batch) if function else run(self._model, batch))
+    def at_once(self, rows: range | Array) -> Any:
+        index = slice(rows.start, rows.stop) if isinstance(rows, range) else rows
+        output = self._forward(map_arrays(lambda source: source.read(index), self._sources))
+        return map_arrays(lambda part: np.array(as_array(part)), output)  # it may be the input
 
-    def cut(self) -> tuple[int, Axes | None]:
-        """How many rows to take at once: all, if batches would give another result."""
-        length, size = self._samples.length, rows_at_once(self._samples)
-        axes, apart = self._try_rows() if length > size else (None, True)
-        return size if apart else length, axes
+    def as_if_whole(self, rows: range) -> Any:
+        """In batches, unless that gives another result.
 
-    def _try_rows(self) -> tuple[Axes, bool]:
-        """Where the output has its rows, and whether some rows give the same in two calls."""
-        half = min(max(rows_at_once(self._samples) // 2, 2), _MOST_TRIED // 2)
-        rows = np.linspace(0, self._samples.length - 1, 2 * half + 1).astype(int)
+        Rows from all over are also computed together, in other places, company and number than
+        they have in their batches. If rows act on each other, the two results differ.
+        """
+        if len(rows) <= self._most:
+            return self.at_once(rows)
+        size = math.ceil(len(rows) / math.ceil(len(rows) / self._most))
+        places = scattered(len(rows), size)
         try:
-            whole, first, second = (
-                arrays_in(self.output(chosen)) for chosen in (rows, rows[1::2], rows[::2])
-            )
-        except Exception:  # the first axis is no batch, or else the real call will raise too
-            return [None], False
-        axes: Axes = [
-            next(
-                (
-                    i
-                    for i, n in enumerate(a.shape)
-                    if n == len(rows) and _with(a, i, half) == b.shape
-                ),
-                None,
-            )
-            for a, b in zip(whole, first, strict=True)
-        ]
-        if None in axes:
-            return axes, False
-        halves = [np.concatenate(x, axis) for *x, axis in zip(first, second, axes, strict=True)]
-        order = np.argsort(np.arange(len(rows)) % 2 == 0, kind="stable")  # odd, then even
-        whole = [array.take(order, axis) for array, axis in zip(whole, axes, strict=True)]
+            sample = arrays_in(self.at_once(rows.start + places))
+            first = self.at_once(rows[:size])
+            axes = _row_axes(arrays_in(first), size, sample, len(places))
+        except Exception:  # the first axis is no batch, or else the whole will raise too
+            return self.at_once(rows)
+        # The last batch overlaps the one before, so that all have one shape.
+        starts = [*range(size, len(rows) - size, size), len(rows) - size]
+        output = self._joined(first, axes, rows, starts, size)
+        found = [x.take(places, axis) for x, axis in zip(arrays_in(output), axes, strict=True)]
         # A model that draws noise differs even from itself.
-        return axes, _alike(whole, halves) or not _alike(first, arrays_in(self.output(rows[1::2])))
+        if _alike(sample, found) or not _alike(
+            sample, arrays_in(self.at_once(rows.start + places))
+        ):
+            return output
+        return self.at_once(rows)
 
-    def joined(self, rows: slice, size: int, axes: Axes | None) -> Any:
-        """The output for these rows, from batches of `size`."""
-        length = rows.stop - rows.start
-        if length <= size:
-            return map_arrays(np.array, self.output(rows))  # a copy, since it may be the input
-        compiled, results = self._compiled(length // size, size), []
-        for start in range(0, length, size):
-            stop = min(start + size, length)
-            batch = slice(rows.start + start, rows.start + stop)
-            output = self.output(batch, compiled if stop - start == size else None)
-            arrays = arrays_in(output)
-            if start == 0:
-                places = self._row_axes(arrays, size, axes)
-                for array, axis in zip(arrays, places, strict=True):
-                    results.append(np.empty(_with(array, axis, length), array.dtype))
-            for result, array, axis in zip(results, arrays, places, strict=True):
-                part = result[(slice(None),) * axis + (slice(start, stop),)]
+    def in_batches(self, rows: range, size: int) -> Any:
+        first = self.at_once(rows[:size])
+        if len(rows) <= size:
+            return first
+        arrays = arrays_in(first)
+        if all(array.shape.count(size) == 1 for array in arrays):
+            axes = [array.shape.index(size) for array in arrays]
+        else:
+            axes = _row_axes(arrays, size, arrays_in(self.at_once(rows[: size + 1])), size + 1)
+        return self._joined(first, axes, rows, [*range(size, len(rows), size)], size)
+
+    def _joined(
+        self, first: Any, axes: list[int], rows: range, starts: list[int], size: int
+    ) -> Any:
+        """The output of the `first` batch, and of those that begin at the `starts`."""
+        pairs = zip(arrays_in(first), axes, strict=True)
+        results = [np.empty(_with(array, axis, len(rows)), array.dtype) for array, axis in pairs]
+        for start in (0, *starts):
+            output = self.at_once(rows[start : start + size]) if start else first
+            for result, array, axis in zip(results, arrays_in(output), axes, strict=True):
+                part = result[(slice(None),) * axis + (slice(start, start + size),)]
                 if part.shape != array.shape:
                     raise ValueError(
                         f"A batch gave an output of shape {array.shape}, where the first one "
-                        f"calls for {part.shape}. Pass batch_size={length}."
+                        f"calls for {part.shape}. Pass batch_size={len(rows)}."
                     )
                 part[...] = array
-        remaining = iter(results)
-        return map_arrays(lambda _: next(remaining), output)
+        return with_arrays(first, results)
 
-    def _row_axes(self, arrays: list[Array], size: int, axes: Axes | None) -> list[int]:
-        if axes is None and all(array.shape.count(size) == 1 for array in arrays):
-            return [array.shape.index(size) for array in arrays]
-        axes = axes or self._try_rows()[0]
-        if None in axes:
-            raise ValueError(
-                f"{size} rows gave outputs of shape {[array.shape for array in arrays]}, and not "
-                "all have a row for each, so batches cannot be joined. Leave out batch_size."
-            )
-        return [axis or 0 for axis in axes]
 
-    def _compiled(self, calls: int, size: int) -> Callable[[Any], Any] | None:
-        model = self._model
-        if any(isinstance(source, SparseSource) for source in self._samples.sources):
-            return None  # SciPy is as fast
-        weights = sum(p.size for p in model.parameters()) if isinstance(model, Module) else 0
-        worth = ag.worth_compiling(calls, size * (weights + _ROW_WORK), more_to_come=False)
-        return ag.jit(functools.partial(run, model), warn=False) if worth else None
+def scattered(length: int, size: int) -> Array:
+    """Places from the last row to the first, about as many as in a batch of `size`, but not so."""
+    number = _CHECKED_ROWS if size > _CHECKED_ROWS else size + 1
+    return np.linspace(length - 1, 0, number).astype(int)
+
+
+def _row_axes(arrays: list[Array], rows: int, others: list[Array], other_rows: int) -> list[int]:
+    """For each array of an output, the axis whose length follows the number of rows."""
+    axes = []
+    for array, other in zip(arrays, others, strict=True):
+        possible = [axis for axis, length in enumerate(array.shape) if length == rows]
+        axes += [axis for axis in possible if _with(array, axis, other_rows) == other.shape]
+    if len(axes) != len(arrays):
+        raise ValueError(
+            f"{rows} rows gave outputs of shape {[array.shape for array in arrays]}, and not "
+            "all have a row for each, so batches cannot be joined. Leave out batch_size."
+        )
+    return axes
 
 
 def _with(array: Array, axis: int, length: int) -> tuple[int, ...]:

@@ -1,7 +1,7 @@
 """Data with one row per sample: an array, or a tuple, dict or dataclass of them."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,12 +87,18 @@ def arrays_in(tree: Any) -> list[Any]:
     return [leaf for leaf in ag.tree.flatten(tree)[0] if leaf is not None]
 
 
+def with_arrays(tree: Any, arrays: Iterable[Any]) -> Any:
+    """A tree like this one, which holds these arrays in its place."""
+    remaining = iter(arrays)
+    return map_arrays(lambda _: next(remaining), tree)
+
+
 def joined(batches: list[Any]) -> Any:
     """Trees of one structure as one tree, with each one's rows after those of the one before."""
     if len(batches) == 1:
         return batches[0]
     columns = zip(*map(arrays_in, batches), strict=True)
-    return map_arrays(lambda _: np.concatenate([*map(np.atleast_1d, next(columns))]), batches[0])
+    return with_arrays(batches[0], [np.concatenate([*map(np.atleast_1d, x)]) for x in columns])
 
 
 class Arguments(NamedTuple):

@@ -11,6 +11,13 @@ class Observer:
 
     While one is active, backward runs its rules on Tensors, so it sees those operations too.
     Every result holds a new array object, which can therefore stand for the value.
+
+    >>> class Namer(ag.Observer):
+    ...     def operation(self, primitive, args, params, result):
+    ...         print(primitive.name, result.shape)
+    >>> with ag.observing(Namer()):
+    ...     _ = np.sin(ag.tensor([1.0, 2.0]))
+    sin (2,)
     """
 
     has_samples = False  # whether it keeps further values behind each tensor, as `vmap` does
@@ -122,6 +129,12 @@ def is_observed() -> bool:
 
 
 def observing(observer: Observer) -> AbstractContextManager[None]:
+    """A context in which `observer` is told what the engine does in this thread.
+
+    >>> with ag.observing(ag.Observer()):
+    ...     ag.is_observed()
+    True
+    """
     grad_enabled, observers = current_mode()
     return switched(Mode(grad_enabled, (*observers, observer)))
 

@@ -11,8 +11,9 @@ import autograd_lite as ag
 from ..modes import EVAL, in_modes
 from ..module import Module
 from ..objective import Loss
-from ..prediction import Runner, evaluating, rows_at_once
-from ..samples import arrays_in, joined, map_arrays, run
+from ..prediction import Forward, Runner, rows_at_once, scattered
+from ..samples import arrays_in, joined, map_arrays
+from ..state import Array
 from .tables import Table, is_excused
 
 MOST_BYTES = 64 * 2**20  # of predictions and targets that a loss is given at once
@@ -25,7 +26,11 @@ class _Piece(NamedTuple):
 
 
 def evaluate(
-    model: Module, loss: Loss, metrics: Mapping[str, Loss], tables: Iterable[Table]
+    model: Module,
+    compiled: Forward | None,
+    loss: Loss,
+    metrics: Mapping[str, Loss],
+    tables: Iterable[Table],
 ) -> dict[str, float]:
     """The loss and each metric of the whole prediction, in eval mode.
 
@@ -34,7 +39,7 @@ def evaluate(
     """
     values, rows, pairs = [], [], []
     with in_modes(EVAL), ag.no_grad(), np.errstate(all="ignore"):
-        for group in _groups(_pieces(model, loss, tables)):
+        for group in _groups(_pieces(model, compiled, loss, tables)):
             prediction, *targets = joined([piece.arguments for piece in group])
             value = loss(map_arrays(ag.astensor, prediction), *targets).item()
             if not (math.isnan(value) and is_excused(value, targets[0])):
@@ -46,27 +51,25 @@ def evaluate(
     return {"loss": float(np.dot(values, rows) / sum(rows)) if rows else math.nan} | scores
 
 
-def _pieces(model: Module, loss: Loss, tables: Iterable[Table]) -> Iterator[_Piece]:
+def _pieces(
+    model: Module, compiled: Forward | None, loss: Loss, tables: Iterable[Table]
+) -> Iterator[_Piece]:
     pure = None
     for table in tables:
-        size, span, axes = table.length, table.length, None
-        if table.length > rows_at_once(table.x):
-            with evaluating(model) as evaluated:
-                size, axes = (runner := Runner(evaluated, table.x)).cut()
-                if size < table.length:
-                    three = runner.output([0] * 3), table.targets([0] * 3)
-                    span = max(3 * MOST_BYTES // _bytes(three), 1)
-        if pure is None and (size < table.length or table.is_batch):
-            pure = _reads_only_its_arguments(model, loss, table)
-        if not pure:
-            size = span = table.length
+        runner, most = Runner(model, table.x, compiled), rows_at_once(table.x)
+        span, large = table.length, table.length > most
+        if large or (pure is None and table.is_batch):
+            pure, row_bytes = _try_loss(
+                runner, loss, table, scattered(table.length, min(span, most))
+            )
+            span = max(int(MOST_BYTES / row_bytes), 1) if pure and large else span
         for start in range(0, table.length, span):
-            rows = slice(start, stop := min(start + span, table.length))
-            with evaluating(model) as evaluated:  # at whose end the model has what `forward` set
-                prediction = Runner(evaluated, table.x).joined(rows, size, axes)
-            targets = map_arrays(np.array, table.targets(rows))  # an iterable may reuse its arrays
-            rows_first = all(x.shape[:1] == (stop - start,) for x in arrays_in(prediction))
-            yield _Piece(stop - start, (prediction, *targets), bool(pure) and rows_first)
+            rows = range(start, stop := min(start + span, table.length))
+            prediction = runner.as_if_whole(rows) if pure else runner.at_once(rows)
+            # A copy, since an iterable may reuse its arrays.
+            targets = map_arrays(np.array, table.targets(slice(start, stop)))
+            rows_first = all(x.shape[:1] == (len(rows),) for x in arrays_in(prediction))
+            yield _Piece(len(rows), (prediction, *targets), bool(pure) and rows_first)
 
 
 def _groups(pieces: Iterable[_Piece]) -> Iterator[list[_Piece]]:
@@ -89,13 +92,16 @@ def _bytes(tree: Any) -> int:
     return max(sum(array.nbytes for array in arrays_in(tree)), 1)
 
 
-def _reads_only_its_arguments(model: Module, loss: Loss, table: Table) -> bool:
-    """A loss may also read what `forward` has left in the model, such as a `self.penalty`."""
-    x, *targets = table.read([0, table.length - 1])
+def _try_loss(runner: Runner, loss: Loss, table: Table, rows: Array) -> tuple[bool, float]:
+    """Whether the loss reads only its arguments, and how many bytes those have for each row.
+
+    It may also read what `forward` has left in the model, such as a `self.penalty`.
+    """
     try:
-        prediction = run(model, x)
-        first = loss(prediction, *targets).item()
-        run(model, table.read([table.length // 2] * 3)[0])
-        return bool(np.array_equal(first, loss(prediction, *targets).item(), equal_nan=True))
+        arguments = map_arrays(ag.astensor, runner.at_once(rows)), *table.targets(rows)
+        first = loss(*arguments).item()
+        runner.at_once(np.full_like(rows, table.length // 2))
+        pure = np.array_equal(first, loss(*arguments).item(), equal_nan=True)
     except Exception:  # it needs more rows
-        return False
+        return False, 1
+    return bool(pure), _bytes(arguments) / len(rows)

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from ..module import Module, float_dtype
 from ..objective import Loss
 from ..state import Array
 from .tables import Chunk, Table, is_batch, tables
-from .trial import FEW_ROWS, try_missing, try_out
+from .trial import try_missing
 
 _INCREMENT = 0x9E3779B97F4A7C15F39CC0605CEDC835  # any odd number gives PCG its full period
 
@@ -86,43 +85,6 @@ class Feed:
     def at_hand(self) -> bool:
         """Whether a further pass is free, which one over an iterator or a function's is not."""
         return self.table is not None or isinstance(self._data, list | tuple)
-
-    def try_out(self, size: int) -> None:
-        if self.at_hand():
-            for table in self.tables():
-                try:  # a large batch costs more, and serves only to name the real shapes
-                    try_out(self._model, self._loss, table, min(size, FEW_ROWS))
-                except Exception:
-                    if size <= FEW_ROWS:
-                        raise
-                else:
-                    continue
-                try_out(self._model, self._loss, table, size)
-
-    def trial(self, size: int, memory: dict[str, Any], key: Any) -> AbstractContextManager[None]:
-        """`try_out`, and a context for the training.
-
-        A stream of fits of one batch each would spend half its time here. A first step that fails
-        changes nothing, so a batch like the last one is only tried out afterwards, to name the row.
-        """
-        if self.table and self.table.length <= size:
-            kind = key, [(x.name, x.array.shape[1:], x.dtype) for x in self.table.sources]
-            if memory.get("tried") == kind:
-                return self._tried_on_failure(size)
-            self.try_out(size)
-            memory["tried"] = kind
-        else:
-            self.try_out(size)
-        return nullcontext()
-
-    @contextmanager
-    def _tried_on_failure(self, size: int) -> Iterator[None]:
-        try:
-            yield
-        except ValueError as error:
-            if not isinstance(error, FloatingPointError):
-                self.try_out(size)
-            raise
 
     def chunks(self, size: int, shuffle: bool, most_steps: Callable[[int], int]) -> Iterator[Chunk]:
         for table in self.tables():

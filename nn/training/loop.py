@@ -10,7 +10,6 @@ from typing import Any, Literal
 import numpy as np
 
 from ..arguments import count, within
-from ..members import is_ours
 from ..metrics import accuracy
 from ..module import Module
 from ..objective import Loss, batch_loss
@@ -19,9 +18,8 @@ from ..schedules import Schedule
 from .evaluation import evaluate
 from .feed import Feed
 from .history import History
-from .loss_trial import is_uneven, parameters_of, require_held
+from .loss_trial import require_held, tried
 from .steps import Stepper
-from .trial import FEW_ROWS
 
 
 def fit(
@@ -92,29 +90,25 @@ def fit(
         raise TypeError("fit needs the targets y beside x. For an autoencoder, pass x twice.")
     passes = epochs * (2 if metrics and validation is None else 1)
     training = Feed(x if y is None else (x, y, sample_weight), y is None, model, loss, passes, None)
-    memory = optimizer._step_cache if isinstance(optimizer, Optimizer) else {}
-    trial = training.trial(size, memory, (id(model), given_loss))
     held_out = None
     if validation is not None:
-        batched = training.is_batched(validation)
-        held_out = Feed(validation, batched, model, loss, epochs, training)
-        held_out.try_out(min(size, FEW_ROWS))
+        held_out = Feed(validation, training.is_batched(validation), model, loss, epochs, training)
+    feeds = [training, held_out] if held_out else [training]
+    memory = optimizer._step_cache if isinstance(optimizer, Optimizer) else {}
 
-    outside, uneven = [], False
-    if epochs and not is_ours(given_loss):  # with no options, each of ours is a plain mean
-        outside = parameters_of(loss, model, training.first(), size)
-        require_held(outside, given_loss, optimizer)
-        uneven = is_uneven(loss, model, training, size)
-    optimizer = _optimizer_for(model, optimizer)  # now that a first call has made any late layers
-    named = _name_untrained(model, optimizer, set())
-    stepper = Stepper(model, given_loss, optimizer, schedule, clip_norm)
     history, best, lowest, to_beat, waited = History(), None, math.inf, math.inf, 0
-    with trial, _progress_bar(progress, epochs) as bar:
+    with contextlib.ExitStack() as stack:
+        outside, uneven = stack.enter_context(tried(model, given_loss, feeds, size, memory))
+        require_held(outside, given_loss, optimizer)
+        optimizer = _optimizer_for(model, optimizer)  # now that the trial has made any late layers
+        named = _name_untrained(model, optimizer, set())
+        stepper = Stepper(model, given_loss, optimizer, schedule, clip_norm)
+        bar = stack.enter_context(_progress_bar(progress, epochs))
         for epoch in range(epochs):
             if epoch and callback is not None:  # which may have changed the model
                 stepper.find_state()
                 named = _name_untrained(model, optimizer, named)
-            total, counted, rows = 0.0, 0, 0
+            total, counted, rows, before = 0.0, 0, 0, optimizer.steps
             chunks = training.chunks(size, shuffle, stepper.most_steps)
             for chunk, part, count_of_part in stepper.run(chunks):
                 total, counted = total + part, counted + count_of_part
@@ -126,12 +120,14 @@ def fit(
             if training.columns["x"] != model._columns:
                 model._columns = training.columns["x"]
             mean = total / counted if counted else math.nan
-            history.loss.append(
-                evaluate(model, loss, {}, training.tables())["loss"] if uneven else mean
-            )
+            if uneven or held_out or metrics:
+                compiled = stepper.compiled_forward(before, chunk.batches.shape[1])
+            if uneven:
+                mean = evaluate(model, compiled, loss, {}, training.tables())["loss"]
+            history.loss.append(mean)
             history.lr.append(optimizer.lr)
             if held_out is not None or metrics:
-                scores = evaluate(model, loss, metrics, (held_out or training).tables())
+                scores = evaluate(model, compiled, loss, metrics, (held_out or training).tables())
                 for name in metrics:
                     key = f"val_{name}" if held_out else name
                     history.metrics.setdefault(key, []).append(scores[name])

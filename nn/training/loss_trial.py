@@ -1,27 +1,91 @@
-"""What a loss of the user's shows when it is tried on a few rows."""
+"""Trying a fit out before its first step, and what that shows of a loss of the user's."""
 
+import contextlib
 import itertools
 import warnings
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import autograd_lite as ag
 
+from ..members import is_ours
 from ..module import Module, Parameter
-from ..objective import Loss
+from ..objective import Loss, batch_loss
 from ..optim import Optimizer
 from ..samples import map_arrays, run
+from .broadcasting import refuse_broadcasting
 from .feed import Feed
 from .tables import Table
-from .trial import leaves_behind, leaving_no_trace
+from .trial import FEW_ROWS, leaves_behind, leaving_no_trace, try_out
 
 _MOST_LABELS = 32
 
 
-def parameters_of(loss: Loss, model: Module, table: Table, size: int) -> list[ag.Tensor]:
+class Findings(NamedTuple):
+    parameters: list[ag.Tensor]  # of the loss, and not of the model
+    uneven: bool  # whether the mean over an epoch's batches would not be its loss
+
+
+@contextlib.contextmanager
+def tried(
+    model: Module, loss: Loss, feeds: list[Feed], size: int, memory: dict[str, Any]
+) -> Iterator[Findings]:
+    """A context for training on the first of the `feeds`. The other is for validation.
+
+    A fit just like the last is tried out only if it fails, to name the row. A trial would take half
+    the time of a fit of one batch, and its eager products slow the compiled steps that follow.
+    """
+    tables = [feed.table for feed in feeds if feed.table]
+    likeness = [id(model), *map(id, model.parameters()), loss, size]
+    likeness += [_likeness(table, loss, size if table is feeds[0].table else 0) for table in tables]
+    known = len(tables) == len(feeds) and memory.get("likeness") == likeness
+    if not known:
+        memory.update(findings=_findings(model, loss, feeds, size), likeness=likeness)
+    try:
+        yield memory["findings"]
+    except ValueError as error:
+        if known and not isinstance(error, FloatingPointError):
+            _findings(model, loss, feeds, size)
+        raise
+
+
+def _likeness(table: Table, loss: Loss, size: int) -> list[Any]:
+    """What a trial depends on. The values of a lone batch do not count: its step checks them before
+    it changes anything."""
+    kinds: list[Any] = [(x.name, x.array.shape[1:], x.dtype) for x in table.sources]
+    if table.length <= size:
+        return kinds
+    rows = table.suspects if is_ours(loss) else _varied_rows(table)
+    checked = [x for x in table.sources if x in table.y.sources or x.dtype.kind != "f"]
+    return [*kinds, table.has_gaps, *[source.read(rows).tobytes() for source in checked]]
+
+
+def _findings(model: Module, given_loss: Loss, feeds: list[Feed], size: int) -> Findings:
+    loss = batch_loss(given_loss)
+    for feed, rows in zip(feeds, (size, min(size, FEW_ROWS)), strict=False):
+        for table in feed.tables() if feed.at_hand() else ():
+            try_out(model, loss, table, rows)
+    if is_ours(given_loss):  # each checks its shapes, and with no options is a plain mean
+        return Findings([], False)
+    training = feeds[0]
+    with leaving_no_trace(model):
+        if min(size, training.first().length) > 1:
+            refuse_broadcasting(model, loss, training.first())
+        if feeds[1:] and feeds[1].at_hand() and feeds[1].first().length > 1:
+            refuse_broadcasting(model, loss, feeds[1].first())
+        parameters = _parameters_of(loss, model, training.first(), size)
+        # A further pass must be possible, and a lone batch needs none.
+        several = training.at_hand() and not (training.table and training.table.length <= size)
+        tables = itertools.islice(training.tables() if several else (), 8)
+        return Findings(parameters, any(_is_uneven(model, loss, table) for table in tables))
+
+
+def _parameters_of(loss: Loss, model: Module, table: Table, size: int) -> list[ag.Tensor]:
     """The Parameters that get a gradient from the loss, other than through the prediction."""
     x, *targets = table.read(slice(size))
-    with leaving_no_trace(model), ag.enable_grad():
+    with ag.enable_grad():
         prediction = run(model, x)
         known = set(map(id, leaves_behind(prediction) + model.parameters()))
         leaves = loss(prediction, *targets).leaves()
@@ -32,8 +96,8 @@ def require_held(parameters: list[ag.Tensor], loss: Loss, optimizer: Optimizer |
     """They may be meant to learn, or be a teacher's: only an optimizer of the user's can tell."""
     held = set(map(id, getattr(optimizer, "parameters", ())))
     names = {id(p): k for k, p in loss.named_parameters()} if isinstance(loss, Module) else {}
-    found = [names.get(id(p), f"one of shape {p.shape}") for p in parameters if id(p) not in held]
-    if found:
+    left_out = [p for p in parameters if p.requires_grad and id(p) not in held]
+    if found := [names.get(id(p), f"one of shape {p.shape}") for p in left_out]:
         message = (
             f"The loss has parameters that would not be trained: {', '.join(found)}. Pass an "
             "optimizer that holds them beside model.parameters(), or freeze them."
@@ -43,39 +107,31 @@ def require_held(parameters: list[ag.Tensor], loss: Loss, optimizer: Optimizer |
         warnings.warn(message, stacklevel=3)
 
 
-def is_uneven(loss: Loss, model: Module, training: Feed, size: int) -> bool:
-    """Whether the mean over an epoch's batches would not be its loss, and a further pass can be."""
-    if not training.at_hand() or (training.table and training.table.length <= size):
-        return False
-    with leaving_no_trace(model), ag.no_grad():
-        tables = itertools.islice(training.tables(), 8)
-        return any(_is_uneven_on(model, loss, table) for table in tables)
-
-
-def _is_uneven_on(model: Module, loss: Loss, table: Table) -> bool:
-    """Whether the loss sums its rows, or masks or weights them.
-
-    It is tried on pairs of rows, among them those with extreme targets and with each label.
-    """
-    if table.has_gaps:
-        return True
-    rows = {*np.linspace(0, table.length - 1, 4).astype(int).tolist()}
+def _varied_rows(table: Table) -> list[int]:
+    """Some rows, among them those with extreme targets and with each label."""
+    rows = {*np.linspace(0, table.length - 1, 4).astype(int).tolist(), *table.suspects}
     for source in table.y.sources:
-        rows |= source.extreme_rows()
         if source.dtype.kind != "f" and source.in_memory and source.array.ndim == 1:
             rows.update(np.unique(source.array, return_index=True)[1][:_MOST_LABELS].tolist())
+    return sorted(rows)
 
-    chosen = sorted(rows)
+
+@ag.no_grad()
+def _is_uneven(model: Module, loss: Loss, table: Table) -> bool:
+    """Whether the loss sums its rows, or masks or weights them. It is tried on pairs of rows."""
+    if table.has_gaps:
+        return True
+    chosen = _varied_rows(table)
 
     def on(*places: int) -> float:
         picked = map_arrays(
-            lambda a: a[list(places)] if a.shape[:1] == (len(chosen),) else a, tried
+            lambda a: a[list(places)] if a.shape[:1] == (len(chosen),) else a, arguments
         )
         return float(np.nan_to_num(loss(*picked).item()))
 
     try:
         x, *targets = table.read(chosen)
-        tried = run(model, x), *targets
+        arguments = run(model, x), *targets
         alone = {place: on(place, place) for place in range(len(chosen))}
         largest = max(alone, key=lambda place: abs(alone[place]))
         slack, doubled = 1e-4 * abs(alone[largest]), on(*[largest] * 4)

@@ -16,6 +16,7 @@ from ..module import Module
 from ..objective import Loss, batch_loss
 from ..optim import LBFGS, Optimizer, clip_grad_norm
 from ..optim.base import UPDATE_WORK
+from ..prediction import Forward, compiled_forward
 from ..samples import map_arrays, run
 from ..schedules import Schedule
 from ..state import Array
@@ -136,7 +137,7 @@ class Stepper:
         settings = (*map(id, (model, *parameters)), loss, clip_norm, scheduled)
         if optimizer._step_cache.get("settings") != settings:
             functions = _step_functions(model, loss, optimizer, clip_norm, scheduled)
-            optimizer._step_cache.update(settings=settings, functions=functions)
+            optimizer._step_cache.update(settings=settings, functions=functions, forward=None)
         self._eager, self._compiled = optimizer._step_cache["functions"]
         self._model = model
         self._flags: Modes | None = None
@@ -251,11 +252,22 @@ class Stepper:
                 position += 1
         return losses
 
-    def _compiles(self, taken: int, rows: int) -> bool:
+    def compiled_forward(self, taken: int, rows: int) -> Forward | None:
+        """For validation, once the steps `taken` have cost as much as compiling it would.
+
+        After an eager product OpenBLAS keeps its threads spinning for a tenth of a second, in which
+        compiled steps have only one core.
+        """
+        cache = self._optimizer._step_cache
+        if not cache["forward"] and self._compiles(taken, rows, False):
+            cache["forward"] = compiled_forward(self._model)
+        return cache["forward"]  # type: ignore[no-any-return]
+
+    def _compiles(self, taken: int, rows: int, more_to_come: bool = True) -> bool:
         """Eager and compiled steps round differently, so only counts decide between them. Then a
         resumed run gets the same bits."""
         calls = taken * self._optimizer.max_eval if isinstance(self._optimizer, LBFGS) else taken
-        return ag.worth_compiling(calls + 1, self._size * (3 * rows + UPDATE_WORK))
+        return ag.worth_compiling(calls + 1, self._size * (3 * rows + UPDATE_WORK), more_to_come)
 
     def _finite(self) -> bool:
         with ag.no_grad():  # in which a parameter converts with no copy

@@ -1,5 +1,6 @@
 """Features, targets and weights together, cut into batches and chunks of batches."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -85,6 +86,12 @@ class Table:
     def targets(self, rows: Any) -> tuple[Any, ...]:
         """All that `read` gives but the model's input."""
         return tuple(map_arrays(lambda source: source.read(rows), self._trees[1:]))
+
+    @functools.cached_property
+    def suspects(self) -> list[int]:
+        """The rows where a bad label or index would be."""
+        integers = [source for source in self.x.sources if source.dtype.kind != "f"]
+        return sorted(set().union(*[x.extreme_rows() for x in (*self.y.sources, *integers)]))
 
     def block_steps(self, size: int) -> int:
         """How many batches of `size` rows make a block."""

@@ -15,7 +15,6 @@ from ..modes import EVAL, in_modes
 from ..module import Module, Parameter
 from ..objective import Loss
 from ..samples import arrays_in, map_arrays, run
-from ..state import Array
 from .tables import Table
 
 FEW_ROWS = 32  # enough to try a model and a loss on
@@ -74,8 +73,10 @@ def leaving_no_trace(model: Module) -> Iterator[None]:
 
 def try_out(model: Module, loss: Loss, table: Table, size: int) -> None:
     """Run the rows where a bad label or index would be, so that it is refused before training."""
-    integers = [source for source in table.x.sources if source.dtype.kind != "f"]
-    suspects = sorted(set().union(*[x.extreme_rows() for x in (*table.y.sources, *integers)]))
+    if size > FEW_ROWS:  # a large batch costs more, and serves only to name the real shapes
+        with contextlib.suppress(Exception):
+            return try_out(model, loss, table, FEW_ROWS)
+    suspects = table.suspects
 
     def refusal(rows: list[int]) -> ValueError | None:
         x, y, *weights = table.read(rows)
@@ -99,9 +100,6 @@ def try_out(model: Module, loss: Loss, table: Table, size: int) -> None:
                     error.add_note(f"This came up in trying out {names}.")
                     raise error
                 raise ValueError(f"In row {row} of {names}: {alone[row]}") from None
-        for number, source in enumerate(table.y.sources):
-            if source.array.shape[1:] in ((), (1,)) and min(size, table.length) > 1:
-                _refuse_broadcasting(model, loss, table, number)
 
 
 def try_missing(model: Module, loss: Loss, table: Table, accepted: set[tuple[int, int]]) -> None:
@@ -132,43 +130,3 @@ def _gives_a_number(loss: Loss, *batch: Any) -> bool:
         return bool(np.isfinite(loss(*batch).item()))
     except ValueError:
         return False
-
-
-def _refuse_broadcasting(model: Module, loss: Loss, table: Table, number: int) -> None:
-    """NumPy pairs every row of a column with every element of a vector, and says nothing.
-
-    A loss that does so gives itself away: it does not care in which order these targets come,
-    although it does once they have the other shape.
-    """
-    source = table.y.sources[number]
-    x, y, *_ = table.read([*sorted(source.extreme_rows()), 0][:2])
-    y, target = map_arrays(np.nan_to_num, y), np.nan_to_num(arrays_in(y)[number])
-    other = target.reshape(2) if target.ndim == 2 else target.reshape(2, 1)
-
-    def guess(output: Any) -> Any:
-        """An untrained model may give both rows the same."""
-        if output.shape[:1] != (2,) or output.dtype.kind != "f":
-            return output
-        mixed = (0.75 * target + 0.25 * target[::-1]).reshape(2, *[1] * (output.ndim - 1))
-        return ag.tensor(np.broadcast_to(mixed, output.shape), dtype=output.dtype)
-
-    def with_target(target: Array) -> Any:
-        arrays = iter([target if i == number else a for i, a in enumerate(arrays_in(y))])
-        return map_arrays(lambda _: next(arrays), y)
-
-    def minds_order(guesses: Any, target: Array) -> bool:
-        values = [loss(guesses, with_target(order)).item() for order in (target, target[::-1])]
-        return bool(abs(values[0] - values[1]) > 1e-4 * abs(values[0]))
-
-    blind = False
-    with contextlib.suppress(Exception):  # it may need other input
-        guesses = map_arrays(guess, run(model, x))
-        could = target.ndim == 2 or any(output.ndim > 1 for output in arrays_in(guesses))
-        blind = could and not minds_order(guesses, target) and minds_order(guesses, other)
-    if blind:
-        kinds = ["a vector, of shape (n,)", "a column, of shape (n, 1)"][:: 3 - 2 * target.ndim]
-        raise ValueError(
-            f"{source.name} is {kinds[0]}, and the loss sets it against {kinds[1]}, so it compares "
-            "every prediction with every target. Reshape it to match, as with y.reshape(-1, 1) or "
-            "y.ravel()."
-        )

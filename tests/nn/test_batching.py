@@ -8,6 +8,7 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose
 
+import autograd_lite as ag
 import nn
 from nn.losses import cross_entropy, mse
 from nn.training import evaluation
@@ -96,6 +97,9 @@ def test_a_hidden_state_is_joined_along_its_rows(rows, batch_size):
         (lambda: nn.GRU(1, 2, batch_first=False), X[:1030, :, None]),
         (lambda: nn.GRU(3, 2), X[:1030]),
         (lambda: lambda x: [x - x.mean(0)], X),
+        (lambda: lambda x: [x / len(x) * 1000], X),
+        (lambda: lambda x: [x - np.pad(x, ((365, 0), (0, 0)))[: len(x)]], X),
+        (lambda: lambda x: [x * (1 + (np.arange(len(x)) >= 500))[:, None]], X),
     ],
 )
 def test_rows_that_act_on_each_other_are_not_cut(layer, x):
@@ -106,7 +110,7 @@ def test_rows_that_act_on_each_other_are_not_cut(layer, x):
 def test_a_noisy_model_is_still_cut():
     rng, rows = np.random.default_rng(0), []
     nn.predict(nn.Sequential(lambda x: rows.append(len(x)) or x + rng.normal(size=x.shape)), X)
-    assert max(rows) == 1024
+    assert max(rows) <= 1024
 
 
 def test_columns_in_another_order_are_refused_even_after_shipping(tmp_path):
@@ -147,3 +151,16 @@ def test_a_model_and_a_loss_may_need_more_rows_than_they_are_tried_on():
     history = standing_still(model, X[:200], X[:200], loss=loss, batch_size=50)
     assert np.isfinite(history.loss[0])
     assert_allclose(nn.predict(model, X), model(X).numpy())
+
+
+def test_validation_is_compiled_once_training_has_earned_it(monkeypatch):
+    class Dropping(nn.MLP):
+        def forward(self, x):
+            return 2 * super().forward(x)
+
+    monkeypatch.setattr(ag, "worth_compiling", lambda calls, *_: calls > 2)
+    model = Dropping([3, 4, 3], dropout=0.5, dtype=float)
+    options = {"optimizer": nn.optim.SGD(model, 0.1), "validation": (X, X), "epochs": 5}
+    history = nn.fit(model, X[:64], X[:64], loss=mse, **options)
+    assert "2 compiled" in options["optimizer"]._step_cache["forward"].explain().splitlines()[0]
+    assert_allclose(history.val_loss[-1], mse(model.eval()(X), X).item())

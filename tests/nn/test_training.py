@@ -135,11 +135,53 @@ def test_sample_weights_count_in_any_batch(loss, batch_size):
     assert model.bias.item() == pytest.approx(0.25, abs=0.02)
 
 
-@pytest.mark.parametrize("loss", [lambda p, t: np.mean((p - t) ** 2), lambda p, t: abs(p - t)])
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda p, t: np.mean((p - t) ** 2),
+        lambda p, t: abs(p - t),
+        lambda p, t: mse(p, t) + 1e-6 * np.mean(np.abs(np.tanh(p) - ag.astensor(t) / 2)),
+    ],
+)
 def test_a_loss_that_pairs_a_column_with_a_vector_is_refused(loss):
     with pytest.raises(ValueError, match=r"\(n,\).*\(n, 1\).*every prediction with every"):
         nn.fit(network(1), X, VALUES + 100, loss=loss)
     assert nn.fit(network(1), X, VALUES[:, None], loss=loss).epochs == 1
+
+
+def test_a_column_of_errors_against_a_vector_of_weights_is_refused():
+    def loss(prediction, target, sample_weight):
+        return np.mean(sample_weight * (prediction - target) ** 2)
+
+    with pytest.raises(ValueError, match="sample_weight is a vector"):
+        nn.fit(network(1), X, VALUES[:, None], loss=loss, sample_weight=LABELS)
+
+
+@pytest.mark.parametrize(
+    "pairs",
+    [
+        lambda p, t: np.abs(p[:, 0][:, None] - t),
+        lambda p, t: np.abs(p - t[None, :]),
+        lambda p, t: np.abs(t[:, None] - p[:, 0]),
+        lambda p, t: (t[:, None] > t) * ag.softplus(p.detach()[:, 0] - p),
+        lambda p, t: np.abs(p - np.linspace(0, 1, 13)),
+    ],
+)
+def test_a_loss_may_pair_rows_on_purpose(pairs):
+    assert nn.fit(network(1), X, VALUES, loss=lambda p, t: mse(p, t) + pairs(p, t).mean()).epochs
+
+
+def test_only_a_fit_unlike_the_last_is_tried_out():
+    modes = []
+    model = nn.Sequential(network(), lambda x: modes.append(model.training) or x)
+    fit = functools.partial(nn.fit, model, X, loss=cross_entropy, optimizer=nn.optim.SGD(model))
+    fit(LABELS)
+    modes.clear()
+    fit(LABELS.copy())
+    assert modes == [True] * 4
+    with pytest.raises(ValueError, match="In row 70"):
+        fit(np.where(np.arange(100) == 70, 3, LABELS))
+    assert not any(modes[4:])
 
 
 def test_lbfgs_finds_least_squares():

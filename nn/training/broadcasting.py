@@ -1,0 +1,72 @@
+"""NumPy pairs every row of a column with every element of a vector, and says nothing."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import autograd_lite as ag
+
+from ..data import Source
+from ..module import Module
+from ..objective import Loss
+from ..samples import arrays_in, run
+from .tables import Table
+
+_KINDS = {1: "a vector, of shape (n,)", 2: "a column, of shape (n, 1)"}
+
+
+class _Pairings(ag.Observer):
+    """Finds the `operands` that a loss pairs in that way with a value made from the prediction.
+
+    A column that the loss has made of a vector, as with `p[:, None]`, is meant to be paired so.
+    """
+
+    def __init__(self, prediction: Any, rows: int) -> None:
+        self.operands: list[Any] = []
+        self._column, self._vector = (rows, 1), (rows,)
+        # By id, each value made from the prediction, which stays alive, and whether it is meant.
+        self._made = {id(output): (output, False) for output in arrays_in(prediction)}
+
+    def operation(self, primitive: Any, args: Sequence[Any], params: Any, result: Any) -> None:
+        made = [arg for arg in args if id(arg) in self._made]
+        if not made or isinstance(result, tuple):
+            return
+        meant = any(self._made[id(arg)][1] for arg in made)
+        turned = result.shape == self._column and all(arg.shape == self._vector for arg in made)
+        self._made[id(result)] = result, meant or (turned and primitive.rearranges)
+        if result.shape == self._vector * 2 and not meant:
+            others = [arg for arg in args if id(arg) not in self._made]
+            for shapes in (self._column, self._vector), (self._vector, self._column):
+                if shapes[0] in map(np.shape, made):
+                    self.operands += [arg for arg in others if np.shape(arg) == shapes[1]]
+
+
+def refuse_broadcasting(model: Module, loss: Loss, table: Table) -> None:
+    # With two numbers of rows, since a constant of the loss may happen to have one as its length.
+    if _paired(model, loss, table, 13) and (source := _paired(model, loss, table, 11)):
+        rank = source.array.ndim
+        raise ValueError(
+            f"{source.name} is {_KINDS[rank]}, and the loss sets it against {_KINDS[3 - rank]}, so "
+            "it compares every prediction with every target. Reshape it to match, as with "
+            "y.reshape(-1, 1) or y.ravel(). If that is meant, make the vector a row: v[None, :]."
+        )
+
+
+def _paired(model: Module, loss: Loss, table: Table, rows: int) -> Source | None:
+    """The targets or weights that the loss pairs with every row of the prediction, if any."""
+    sources = [x for x in table.sources[len(table.x.sources) :] if x.array.shape[1:] in ((), (1,))]
+    if not sources:
+        return None
+    chosen = np.arange(rows) % table.length
+    x, *targets = table.read(chosen)
+    pairings = _Pairings((), rows)
+    with contextlib.suppress(Exception):  # it may need other rows
+        pairings = _Pairings(prediction := run(model, x), rows)
+        with ag.observing(pairings):
+            loss(prediction, *targets)
+    for operand in pairings.operands:
+        if alike := [source for source in sources if source.array.ndim == operand.ndim]:
+            return max(alike, key=lambda source: np.array_equal(source.read(chosen), operand))
+    return None
