@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..ops.special.defining import special
+from ..ops.special.densities import Density, beta_density, gamma_density, student_log_density
 from ..ops.special.gamma import rise
-from ..ops.special.incomplete import student_log_density
 
 Formula = Callable[..., Any]
 _LOG_TWO, _LOG_ROOT_TWO_PI = math.log(2), math.log(2 * math.pi) / 2
@@ -30,6 +30,7 @@ class Formulas(NamedTuple):
     isf: Formula | None = None
     support: Formula = lambda *shapes: (0.0, math.inf)
     conditions: Formula = _all_positive
+    mass: Formula | None = None  # if it is discrete
 
 
 def _symmetric(density: Formula, cdf: Formula, logcdf: Formula | None, ppf: Formula) -> Formulas:
@@ -42,17 +43,13 @@ def _symmetric(density: Formula, cdf: Formula, logcdf: Formula | None, ppf: Form
     return Formulas(density, cdf, mirrored(cdf), logcdf, logsf, *quantiles, lambda *shapes: line)
 
 
-def _gamma_log_density(x: Any, a: Any) -> Any:
-    return special.xlogy(a - 1, x) - x - special.gammaln(a)
+def _discrete(mass: Callable[..., Density], cdf: Formula, sf: Formula, **rest: Any) -> Formulas:
+    return Formulas(lambda *x: mass(*x).log(), cdf, sf, mass=lambda *x: mass(*x).value(), **rest)
 
 
 def _lognormal_log_density(x: Any, s: Any) -> Any:
     log = np.log(x)
     return np.where(x == 0, -np.inf, -0.5 * np.square(log / s) - log - np.log(s) - _LOG_ROOT_TWO_PI)
-
-
-def _trials(k: Any, n: Any, p: Any) -> Any:
-    return special.xlogy(k, p) + special.xlog1py(n - k, -p)
 
 
 def _log_choices(n: Any, k: Any) -> Any:
@@ -100,14 +97,14 @@ FORMULAS = {
         lambda q, s: np.exp(-s * special.ndtri(q)),
     ),
     "gamma": Formulas(
-        _gamma_log_density,
+        lambda x, a: gamma_density(a, x).log(),
         lambda x, a: special.gammainc(a, x),
         lambda x, a: special.gammaincc(a, x),
         ppf=lambda q, a: special.gammaincinv(a, q),
         isf=lambda q, a: special.gammainccinv(a, q),
     ),
     "chi2": Formulas(
-        lambda x, df: _gamma_log_density(x / 2, df / 2) - _LOG_TWO,
+        lambda x, df: gamma_density(df / 2, x / 2).log() - _LOG_TWO,
         lambda x, df: special.chdtr(df, x),
         lambda x, df: special.chdtrc(df, x),
         ppf=lambda q, df: 2 * special.gammaincinv(df / 2, q),
@@ -130,7 +127,7 @@ FORMULAS = {
         isf=lambda q, c: (-np.log(q)) ** (1 / c),
     ),
     "beta": Formulas(
-        lambda x, a, b: special.xlogy(a - 1, x) + special.xlog1py(b - 1, -x) - special.betaln(a, b),
+        lambda x, a, b: beta_density(a, b, x).log(),
         lambda x, a, b: special.betainc(a, b, x),
         lambda x, a, b: special.betaincc(a, b, x),
         ppf=lambda q, a, b: special.betaincinv(a, b, q),
@@ -145,30 +142,28 @@ FORMULAS = {
         isf=lambda q: 1 - q,
         support=lambda: (0.0, 1.0),
     ),
-    "poisson": Formulas(
-        lambda k, mu: special.xlogy(k, mu) - special.gammaln(k + 1) - mu,
+    "poisson": _discrete(
+        lambda k, mu: Density(-mu - special.gammaln(k + 1), mu, k),
         lambda k, mu: special.gammaincc(k + 1, mu),
         lambda k, mu: special.gammainc(k + 1, mu),
         conditions=lambda mu: [mu >= 0],
     ),
-    "bernoulli": Formulas(
-        lambda k, p: _trials(k, 1, p),
+    "bernoulli": _discrete(
+        lambda k, p: Density(0.0, p, k, 1 - k),
         lambda k, p: 1 - p + 0 * k,
         lambda k, p: p + 0 * k,
         support=lambda p: (0.0, 1.0),
         conditions=lambda p: [p >= 0, p <= 1],
     ),
-    "binom": Formulas(
-        lambda k, n, p: _log_choices(n, k) + _trials(k, n, p),
+    "binom": _discrete(
+        lambda k, n, p: Density(_log_choices(n, k), p, k, n - k),
         lambda k, n, p: special.betaincc(k + 1, n - k, p),
         lambda k, n, p: special.betainc(k + 1, n - k, p),
         support=lambda n, p: (0.0, n),
         conditions=lambda n, p: [n >= 0, n == np.floor(n), p >= 0, p <= 1],
     ),
-    "nbinom": Formulas(
-        lambda k, n, p: (
-            rise(n, k, order=-1) - special.gammaln(k + 1) + n * np.log(p) + special.xlog1py(k, -p)
-        ),
+    "nbinom": _discrete(
+        lambda k, n, p: Density(rise(n, k, order=-1) - special.gammaln(k + 1), p, n, k),
         lambda k, n, p: special.betainc(n, k + 1, p),
         lambda k, n, p: special.betaincc(n, k + 1, p),
         conditions=lambda n, p: [n > 0, p > 0, p <= 1],

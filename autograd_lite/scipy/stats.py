@@ -71,20 +71,25 @@ class Frozen:
         return method
 
 
-def _where(mask: Any, constant: float, value: Any) -> Any:
+def _where(mask: Any, constant: Any, value: Any) -> Any:
     return np.where(mask, constant, value) if possibly(mask) else value
 
 
-def _log_density(formulas: Formulas, discrete: bool, x: Any, shapes: list[Any]) -> Any:
+def _is_outside(formulas: Formulas, x: Any, shapes: list[Any]) -> Any:
+    low, high = formulas.support(*shapes)
+    return (x < low) | (x > high) | (x > np.floor(x)) if formulas.mass else (x < low) | (x > high)
+
+
+def _log_density(formulas: Formulas, x: Any, shapes: list[Any]) -> Any:
     """Where it is -inf, its gradient is 0, so that such a part of a mixture does no harm."""
-    value, (low, high) = formulas.log_density(x, *shapes), formulas.support(*shapes)
-    if low == -math.inf:
+    value = formulas.log_density(x, *shapes)
+    if formulas.support(*shapes)[0] == -math.inf:
         return value
-    outside = (x < low) | (x > high) | (value == -math.inf)
-    return _where(outside | (x > np.floor(x)) if discrete else outside, -math.inf, value)
+    return _where(_is_outside(formulas, x, shapes) | (value == -math.inf), -math.inf, value)
 
 
-def _tail(formulas: Formulas, discrete: bool, method: str, x: Any, shapes: list[Any]) -> Any:
+def _tail(formulas: Formulas, method: str, x: Any, shapes: list[Any]) -> Any:
+    discrete = formulas.mass is not None
     x, (low, high) = np.floor(x) if discrete else x, formulas.support(*shapes)
     is_log, is_lower = method.startswith("log"), method.endswith("cdf")
     if formula := getattr(formulas, method):
@@ -102,21 +107,25 @@ def _tail(formulas: Formulas, discrete: bool, method: str, x: Any, shapes: list[
 def _evaluate(
     name: str, method: str, x: Any, *shapes: Any, loc: Any = None, scale: Any = None
 ) -> Any:
-    formulas, discrete = FORMULAS[name], isinstance(getattr(_scipy, name), _scipy.rv_discrete)
+    formulas = FORMULAS[name]
     x, parameters = real_double(x), list(map(real_double, shapes))
     loc, scale = (None if y is None else real_double(y) for y in (loc, scale))
     conditions = formulas.conditions(*parameters) + ([] if scale is None else [scale > 0])
     if method in ("ppf", "isf"):
         value, conditions = getattr(formulas, method)(x, *parameters), [*conditions, x >= 0, x <= 1]
+        if parameters:  # which do not move the ends of the support
+            value = _where((x == 0) | (x == 1), detach(value), value)
         value = value if scale is None else value * scale
         value = value if loc is None else value + loc
     else:
         x = x if loc is None else x - loc
         x = x if scale is None else x / scale
         if method.endswith(("cdf", "sf")):
-            value = _tail(formulas, discrete, method, x, parameters)
+            value = _tail(formulas, method, x, parameters)
+        elif method == "pmf" and formulas.mass:
+            value = _where(_is_outside(formulas, x, parameters), 0.0, formulas.mass(x, *parameters))
         else:
-            value = _log_density(formulas, discrete, x, parameters)
+            value = _log_density(formulas, x, parameters)
             value = value if scale is None else value - np.log(scale)
             value = value if method.startswith("log") else np.exp(value)
     # Bad parameters give NaN, as in SciPy. A product makes their gradient NaN too.

@@ -95,6 +95,31 @@ def test_limits_at_zero_and_infinity():
         assert ag.grad(lambda scale, cdf: np.diff(cdf(edges / scale))[0])(2.0, cdf) == 0
 
 
+@pytest.mark.parametrize(
+    ("function", "polynomial", "points"),
+    [
+        (lambda a: special.poch(a, 3), lambda a: a * (a + 1) * (a + 2), [0, -1, -2, -3, -9]),
+        (lambda a: special.poch(a, 0), lambda a: 1 + 0 * a * a, [0, -2]),
+        (lambda n: special.binom(n, 2), lambda n: n * (n - 1) / 2, [0, 1, 2]),
+        (lambda a: special.beta(a, 2), lambda a: 1 / (a * (a + 1)), [-2, -3]),
+        (lambda x: special.betainc(2, 2, x), lambda x: 3 * x**2 - 2 * x**3, [0, 1]),
+        (lambda x: special.gammaincc(2, x), lambda x: (1 + x) * np.exp(-x), [0]),
+        (lambda x: special.hyp2f1(-1, 2, 1, x), lambda x: 1 - 2 * x + 0 * x * x, [1, 3]),
+        (lambda d: special.pseudo_huber(d, 2.0), lambda d: d * (np.hypot(d, 2) - d), [0]),
+        (lambda a: special.gammaincinv(a, 0.0), lambda a: 0 * a * a, [0.5, 2]),
+    ],
+)
+def test_zeros_and_ends_have_their_slopes(function, polynomial, points):
+    def orders(f):
+        return lambda x: (ag.grad(f)(x), ag.hessian(f)(x), ag.grad(ag.hessian(f))(x))
+
+    points = np.array(points, float)
+    expected = np.transpose([orders(polynomial)(x) for x in points])
+    plain = np.transpose([orders(function)(x) for x in points])
+    for found in (plain, ag.vmap(orders(function))(points)):
+        np.testing.assert_allclose(found, expected, 1e-12, 1e-12)
+
+
 def test_an_order_is_refused_and_not_taken_for_constant():
     with pytest.raises(ag.UnsupportedError, match="jv has no derivative rule for v"):
         ag.grad(special.jv)(1.0, 2.0)

@@ -78,6 +78,25 @@ def test_points_outside_the_support_do_no_harm():
     assert "2 recordings" in compiled.explain()
 
 
+@pytest.mark.parametrize(
+    ("function", "closed_form", "ends"),
+    [
+        (lambda p: stats.bernoulli.pmf([0, 1], p), lambda p: np.stack([1 - p, p]), [0, 1]),
+        (lambda p: stats.binom.pmf(1, 2, p), lambda p: 2 * p * (1 - p), [0, 1]),
+        (lambda p: stats.binom.sf(1, 2, p), lambda p: p * p, [0, 1]),
+        (lambda p: stats.nbinom.pmf(1, 2, p), lambda p: 2 * p * p * (1 - p), [1]),
+        (lambda mu: stats.poisson.pmf(1, mu), lambda mu: mu * np.exp(-mu), [0]),
+        (lambda mu: stats.poisson.cdf(1, mu), lambda mu: (1 + mu) * np.exp(-mu), [0]),
+        (lambda a: stats.beta.ppf([0, 1], a, 2), lambda a: np.zeros(2) * a, [2]),
+        (lambda s: stats.lognorm.ppf(0, s), lambda s: 0 * s, [1]),
+    ],
+)
+def test_slopes_at_the_ends_of_a_range(function, closed_form, ends):
+    for derive in (ag.jacobian, ag.hessian):
+        for end in map(float, ends):
+            assert_allclose(derive(function)(end), derive(closed_form)(end), 1e-12, 1e-14)
+
+
 def test_far_tails_keep_their_slopes():
     assert_allclose(ag.grad(stats.norm.logsf)(1e4), -1e4 - 1e-4, 1e-14)
     assert_allclose(ag.grad(stats.gamma.logsf)(600.0, 2), -600 / 601, 1e-12)

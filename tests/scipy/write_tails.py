@@ -46,11 +46,15 @@ SHAPES = [(1e-3, 1e-20), (1e-3, 2e-3), (0.02, 5), (0.5, 200), (3, 1e-12), (3, 3)
 SHAPES += [(40, 180), (2000, 1990), (2000, 2500)]
 BETAS = [(0.01, 0.02, 0.3), (0.5, 0.5, 1e-12), (2, 3, 0.4), (30, 4, 0.01), (4, 60, 0.7)]
 BETAS += [(300, 500, 0.37), (0.2, 900, 0.02), (5, 0.05, 0.999)]
+ZEROS_OF_BINOM = [(2, 3), (2 + 2**-51, 3), (0.5, -3), (3, 400), (0.5, 2.5), (-3.5, -1)]
 CASES = {
     "gammaln": (lambda x: mp.re(mp.loggamma(x)), GAMMA),
     "psi": (mp.digamma, GAMMA),
     "rgamma": (mp.rgamma, each(0, -3, -2.5, 0.5, 40)),
     "betaln": (lambda a, b: mp.log(mp.beta(a, b)), [(1e10, 0.5), (1e-4, 2), (30, 12), (3, 1e7)]),
+    "beta": (lambda a, b: mp.gammaprod([a, b], [a + b]), [(0.5, -2.5), (-0.5, -0.5), (3, 0.2)]),
+    "poch": (lambda a, m: mp.gammaprod([a + m], [a]), [(0, 2), (-3, 0.5), (-2, 7), (1e6, 0.5)]),
+    "binom": (lambda n, k: mp.gammaprod([n + 1], [k + 1, n - k + 1]), ZEROS_OF_BINOM),
     "erf": (mp.erf, each(1e-20, -0.7, 4, 9)),
     "erfc": (mp.erfc, each(-5, 1e-9, 0.6, 5, 26)),
     "erfcx": (lambda x: mp.exp(x * x) * mp.erfc(x), each(-12, -1, 0, 3.4, 3.6, 50, 1e6)),

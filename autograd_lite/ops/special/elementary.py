@@ -39,7 +39,17 @@ def _boxcox_slope(log: Any, power: Any) -> Any:
 
 
 def _pseudo_huber_width(g: Any, y: Any, delta: Any, r: Any) -> Any:
-    return g * y * y / (delta * delta * np.hypot(delta, r))
+    length = np.hypot(delta, r)
+    excess = r * _over(r, length + delta)  # length - delta, which would cancel
+    return g * excess * _over(excess, length)
+
+
+@np.errstate(invalid="ignore")
+def _hypergeometric_slope(function: Any, tops: list[Any], bottom: Any, x: Any) -> Any:
+    """A series with a 0 among its `tops` is constant, but the next one may diverge at x."""
+    product, ends = math.prod(tops), math.prod([top + 1 for top in tops]) == 0
+    following = function(*[top + 1 for top in tops], np.where(ends, 1, bottom + 1), x)
+    return np.where(product == 0, 0, product / bottom * following)
 
 
 ufunc(special.expit, lambda g, y, x: unless_infinite(g * y * special.expit(-x), x), native=logistic)
@@ -84,7 +94,7 @@ ufunc(
 ufunc(
     special.pseudo_huber,
     _pseudo_huber_width,
-    lambda g, y, delta, r: g * delta * (r / np.hypot(delta, r)),
+    lambda g, y, delta, r: g * delta * _over(r, np.hypot(delta, r)),
 )
 ufunc(special.log1p, lambda g, y, x: g / (1 + x), native=np.log1p)
 ufunc(special.expm1, lambda g, y, x: g * np.exp(x), native=np.expm1)
@@ -113,10 +123,10 @@ ufunc(special.expi, lambda g, y, x: g * np.exp(x) / x)
 ufunc(
     special.hyp1f1,
     *[no_rule("hyp1f1", name) for name in "ab"],
-    lambda g, y, a, b, x: g * (a / b) * special.hyp1f1(a + 1, b + 1, x),
+    lambda g, y, a, b, x: g * _hypergeometric_slope(special.hyp1f1, [a], b, x),
 )
 ufunc(
     special.hyp2f1,
     *[no_rule("hyp2f1", name) for name in "abc"],
-    lambda g, y, a, b, c, x: g * (a * b / c) * special.hyp2f1(a + 1, b + 1, c + 1, x),
+    lambda g, y, a, b, c, x: g * _hypergeometric_slope(special.hyp2f1, [a, b], c, x),
 )

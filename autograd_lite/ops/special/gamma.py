@@ -9,7 +9,7 @@ import numpy as np
 from ...core import Tensor
 from ..activations import horner
 from ..matrices import possibly
-from .defining import helper, no_rule, special, ufunc
+from .defining import Formula, helper, no_rule, special, ufunc
 
 _FAR = 10.0  # from here on, seven terms of Stirling's series are exact to rounding
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
@@ -100,6 +100,14 @@ def polygamma(x: Any, order: int) -> Any:
 
 
 def _rise_values(a: Any, b: Any, order: int) -> Any:
+    mirrored = (np.maximum(a, a + b) <= 0) & (b == np.rint(b))  # then their poles cancel
+    if not possibly(mirrored):
+        return _rise_by_series(a, b, order)
+    value = _rise_by_series(np.where(mirrored, 1 - a, a), np.where(mirrored, -b, b), order)
+    return np.where(mirrored, -value, value) if order % 2 else value
+
+
+def _rise_by_series(a: Any, b: Any, order: int) -> Any:
     """For large a the two values agree in their first digits, so subtract their series."""
     end = a + b
     direct = polygamma(end, order) - polygamma(a, order)
@@ -119,12 +127,45 @@ def _betaln(a: Any, b: Any) -> Any:
     return special.gammaln(small) - rise(large, small, order=-1)
 
 
-def _rgamma_rule(g: Any, y: Any, x: Any) -> Any:
-    """At the poles of gamma, y is 0 and ψ is infinite. The reflection formula has neither."""
-    left = x < 0.5
-    z, angle = np.where(left, 1 - x, x), math.pi * (x - 2 * np.rint(x / 2))
-    mirror = special.gamma(np.where(left, z, 1)) * np.cos(angle)
-    return g * (np.where(left, mirror, 0) - y * special.psi(z))
+def _from_pole(arguments: Any) -> Any:
+    """How far the nearest of them is from a pole of gamma, or 1."""
+    distances: list[Any] = [np.where(z < 0.5, np.abs(z - np.rint(z)), 1) for z in arguments]
+    return functools.reduce(np.minimum, [1, *distances])
+
+
+def _ratio(function: np.ufunc, above: Formula, below: Formula, *log_slopes: Formula) -> None:
+    """The gammas of `above(*inputs)` over those of `below(*inputs)`, which are linear."""
+
+    @np.errstate(all="ignore")
+    def rule(position: int, g: Any, y: Any, *inputs: Any) -> Any:
+        usual, tops, bottoms = y * log_slopes[position](*inputs), above(*inputs), below(*inputs)
+        near_zero = 2 * _from_pole(bottoms) < np.minimum(_from_pole(tops), 0.25)
+        if not possibly(near_zero):
+            return g * usual
+        origin, unit = np.zeros(function.nin), np.eye(function.nin)[position]
+        rates = [np.subtract(side(*unit), side(*origin)).tolist() for side in (above, below)]
+        return g * np.where(near_zero, _reflected_slope(tops, bottoms, *rates), usual)
+
+    ufunc(function, *[functools.partial(rule, position) for position in range(function.nin)])
+
+
+def _reflected_slope(tops: Any, bottoms: Any, top_rates: Any, bottom_rates: Any) -> Any:
+    """At a zero the usual slope is 0 * inf. For z < 1/2, 1 / Γ(z) is Γ(1 - z) sin(πz) / π."""
+    waves: Any = 1.0
+    waves_slope: Any = 0.0
+    log = log_slope = 0.0
+    for z, rate in zip(tops, top_rates, strict=True):
+        log, log_slope = log + special.gammaln(z), log_slope + rate * special.psi(z)
+        waves = waves * special.gammasgn(z)
+    for z, rate in zip(bottoms, bottom_rates, strict=True):
+        left, whole = z < 0.5, np.rint(z)
+        right, angle, sign = np.where(left, 1 - z, z), math.pi * (z - whole), 1 - 2 * (whole % 2)
+        log = log + np.where(left, 1, -1) * special.gammaln(right)
+        log_slope = log_slope - rate * special.psi(right)
+        wave = np.where(left, sign * np.sin(angle) / math.pi, 1)
+        waves_slope = waves_slope * wave + waves * np.where(left, rate * sign * np.cos(angle), 0)
+        waves = waves * wave
+    return np.exp(log) * (waves * log_slope + waves_slope)
 
 
 _polygamma = helper(
@@ -142,7 +183,6 @@ ufunc(special.gammaln, lambda g, y, x: g * special.psi(x), native=_gammaln)
 ufunc(special.loggamma, lambda g, y, x: g * special.psi(x), analytic=True)
 ufunc(special.psi, lambda g, y, x: g * polygamma(x, 1), native=_digamma)
 ufunc(special.gamma, lambda g, y, x: g * y * special.psi(x), analytic=True)
-ufunc(special.rgamma, _rgamma_rule)
 ufunc(special.gammasgn, lambda g, y, x: np.zeros(x.shape, y.dtype))
 ufunc(
     special.betaln,
@@ -150,20 +190,27 @@ ufunc(
     lambda g, y, a, b: -g * _digamma_rise(b, a),
     native=_betaln,
 )
-ufunc(
+_ratio(special.rgamma, lambda x: [], lambda x: [x], lambda x: -special.psi(x))
+_ratio(
     special.beta,
-    lambda g, y, a, b: -g * y * _digamma_rise(a, b),
-    lambda g, y, a, b: -g * y * _digamma_rise(b, a),
+    lambda a, b: [a, b],
+    lambda a, b: [a + b],
+    lambda a, b: -_digamma_rise(a, b),
+    lambda a, b: -_digamma_rise(b, a),
 )
-ufunc(
+_ratio(
     special.poch,
-    lambda g, y, a, m: g * y * _digamma_rise(a, m),
-    lambda g, y, a, m: g * y * special.psi(a + m),
+    lambda a, m: [a + m],
+    lambda a, m: [a],
+    _digamma_rise,
+    lambda a, m: special.psi(a + m),
 )
-ufunc(
+_ratio(
     special.binom,
-    lambda g, y, n, k: g * y * _digamma_rise(n - k + 1, k),
-    lambda g, y, n, k: g * y * (special.psi(n - k + 1) - special.psi(k + 1)),
+    lambda n, k: [n + 1.0],
+    lambda n, k: [k + 1.0, n - k + 1],
+    lambda n, k: _digamma_rise(n - k + 1, k),
+    lambda n, k: special.psi(n - k + 1) - special.psi(k + 1),
 )
 hurwitz: Any = ufunc(
     special._ufuncs._zeta,  # which `zeta(s, q)` calls

@@ -12,8 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core import Primitive, implements
+from ...core import Primitive, Selected, implements
+from ..matrices import possibly
 from .defining import Formula, helper, special, ufunc
+from .densities import Density, beta_density, gamma_density, student_log_density
 from .gamma import polygamma, rise
 
 Orders = tuple[int, ...]  # how often each shape parameter is differentiated
@@ -32,7 +34,7 @@ class _Family(NamedTuple):
 
     lower: np.ufunc
     upper: np.ufunc
-    log_density: Formula
+    density: Callable[..., Density]
     logs: Callable[[Any], list[Any]]
     cumulant: Formula  # a derivative of the log of the normalising constant
     mode: Formula
@@ -55,7 +57,7 @@ def _beta_walk(step: Any, a: Any, b: Any, x: Any) -> Any:
 _GAMMA = _Family(
     special.gammainc,
     special.gammaincc,
-    lambda a, x: special.xlogy(a - 1.0, x) - x - special.gammaln(a),
+    gamma_density,
     lambda x: [np.log(x)],
     lambda orders, a: polygamma(a, orders[0] - 1),
     lambda a: a,
@@ -64,7 +66,7 @@ _GAMMA = _Family(
 _BETA = _Family(
     special.betainc,
     special.betaincc,
-    lambda a, b, x: special.xlogy(a - 1.0, x) + special.xlog1py(b - 1.0, -x) - special.betaln(a, b),
+    beta_density,
     lambda x: [np.log(x), np.log1p(-x)],
     _beta_cumulant,
     lambda a, b: a / (a + b),
@@ -133,7 +135,7 @@ def _slope(position: int, orders: Orders, *inputs: Any) -> Any:
     if position < len(orders):
         return _derivative(*inputs, orders=_plus(orders, position))
     family, (*shapes, x) = _FAMILIES[len(orders)], inputs
-    density = np.exp(family.log_density(*inputs))
+    density = family.density(*inputs).value()
     if any(orders):
         return np.where(density == 0, 0, density * _over_density(orders, shapes, family.logs(x)))
     return np.where(x == np.inf, 0, density) if family is _GAMMA else density
@@ -160,7 +162,14 @@ def _register(function: np.ufunc, inverse: np.ufunc, sign: float, slope: Formula
 
     def inverse_rule(position: int, g: Any, x: Any, *inputs: Any) -> Any:
         moved = sign if position == last else -slope(position, *inputs[:last], x)
-        return g * (moved / slope(last, *inputs[:last], x))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            share = g * (moved / slope(last, *inputs[:last], x))
+        at_end = (inputs[last] == 0) | (inputs[last] == 1)  # of the support, whatever the shapes
+        return (
+            Selected(share, np.logical_not(at_end))
+            if position < last and possibly(at_end)
+            else share
+        )
 
     for target, general in ((function, rule), (inverse, inverse_rule)):
         ufunc(target, *[functools.partial(general, i) for i in range(function.nin)])
@@ -168,12 +177,6 @@ def _register(function: np.ufunc, inverse: np.ufunc, sign: float, slope: Formula
 
 def _first_slope(position: int, *inputs: Any) -> Any:
     return _slope(position, (0,) * (len(inputs) - 1), *inputs)
-
-
-def student_log_density(df: Any, t: Any) -> Any:
-    df = np.minimum(df, 1e30)  # which is as good as the normal limit, and gives no inf - inf
-    constant = rise(df / 2, 0.5, order=-1) - np.log(df * math.pi) / 2
-    return constant - (df + 1) / 2 * np.log1p(t * t / df)
 
 
 @np.errstate(invalid="ignore")
