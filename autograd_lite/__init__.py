@@ -29,6 +29,7 @@ from .core import (
 from .drawing import draw
 from .ops import families
 from .ops.activations import erf, log_softmax, logsumexp, relu, sigmoid, softmax, softplus
+from .ops.products import affine
 from .ops.values import check
 from .transforms import (
     checkpoint,
@@ -57,6 +58,7 @@ __all__ = [
     "Snapshot",
     "Tensor",
     "UnsupportedError",
+    "affine",
     "astensor",
     "check",
     "checkpoint",

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.lib.introspect import opt_func_info
 
 from ..core import Primitive, Selected, Tensor, as_operand, implements, masks
 from ..core.cotangents import conjugated
@@ -125,8 +126,17 @@ def _sigmoid_slope_forward(x: Any, y: Any) -> Any:
     return np.fmin(np.exp(-x) * y, 1.0) * y
 
 
+# Without AVX-512, NumPy's cosh is many times slower than its exp.
+_COSH_LOOP = opt_func_info("^cosh$").get("cosh", {}).get("ff", {}).get("current", "")
+_COSH_IS_FAST = _COSH_LOOP.startswith(("AVX512", "X86_V4"))
+
+
+@np.errstate(over="ignore")
 def _tanh_slope_forward(x: Any, y: Any) -> Any:
     """1 - y * y, likewise."""
+    if type(x) is np.ndarray and x.ndim and (_COSH_IS_FAST or x.size < 256):
+        cosh = np.cosh(x)
+        return np.square(np.divide(1.0, cosh, cosh), cosh)
     root = np.exp(-abs(x))
     root *= 1.0 + abs(y)
     return root * root

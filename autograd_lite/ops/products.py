@@ -1,5 +1,6 @@
 """Products. All of them come down to `matmul`, which multiplies stacks of matrices."""
 
+import functools
 import math
 from typing import Any
 
@@ -12,6 +13,8 @@ from ..core.operands import is_sparse
 from .arguments import covers, in_c_order, mutable, owned
 from .families import COMPOSED, MATRICES, VECTORS, bilinear
 from .sparse import dense_times_sparse, sparse_times_dense
+
+_BLOCK_WORK, _NARROW_AREA = 2**18, 1024  # multiply-adds, and elements
 
 
 def _rows(x: Any) -> Any:
@@ -35,7 +38,27 @@ def _matmul_forward(a: Any, b: Any) -> Any:
         return _matmul_forward(b.mT, a.T).mT
     if a.shape[-1] == 1 == b.shape[-2]:  # np.matmul has no fast loop for an outer product
         return np.dot(a, b) if a.ndim == 2 == b.ndim else a * b
+    if a.ndim == 2 == b.ndim and a.size * b.shape[1] > 2 * _BLOCK_WORK:
+        return _large_product(_dense(a), _dense(b))
     return _dense(a) @ _dense(b)
+
+
+def _large_product(a: Any, b: Any) -> Any:
+    """With one long side and two narrow ones, in blocks that BLAS neither packs nor threads."""
+    (rows, depth), columns = a.shape, b.shape[1]
+    long = max(rows, depth)
+    area = min(rows, depth) * columns
+    if area > _NARROW_AREA or 1 in (rows, columns) or (rows > depth and area * long > 2**24):
+        return a @ b
+    block = _BLOCK_WORK // area
+    cut = long - long % block
+    if depth > rows:
+        blocks = a[:, :cut].reshape(rows, -1, block).swapaxes(0, 1)
+        return (blocks @ b[:cut].reshape(-1, block, columns)).sum(0) + a[:, cut:] @ b[cut:]
+    b, product = np.ascontiguousarray(b), np.empty((rows, columns), np.result_type(a, b))
+    np.matmul(a[:cut].reshape(-1, block, depth), b, product[:cut].reshape(-1, block, columns))
+    np.matmul(a[cut:], b, product[cut:])
+    return product
 
 
 def times(a: Any, b: Any) -> Any:
@@ -109,6 +132,57 @@ _outer = Primitive(
     family=COMPOSED,
     composite=True,
 )
+
+
+def _affine_forward(x: Any, weight: Any, bias: Any = None) -> Any:
+    z = times(x, weight.T)
+    if not (type(bias) is type(z) is np.ndarray and bias.dtype == z.dtype):
+        return z if bias is None else z + bias
+    if len(z) < 512 or bias.shape != z.shape[1:] or not 1 < bias.size <= 64:
+        return np.add(z, bias, z)
+    # NumPy starts its loop anew for each row, so put short ones end to end.
+    cut = len(z) - len(z) % 64
+    joined = z[:cut].reshape(-1, 64 * len(bias))
+    joined += bias[None].repeat(64, 0).ravel()
+    z[cut:] += bias
+    return z
+
+
+def _bias_rule(g: Any, *_: Any) -> Any:
+    """NumPy adds up many short rows far slower than BLAS."""
+    return _ones(len(g), g.dtype) @ g if type(g) is np.ndarray else g.sum(0)
+
+
+_ones = functools.lru_cache(maxsize=4)(np.ones)
+# A 2-D `matmul` by a transpose, and an addition, as a single node.
+_affine = Primitive(
+    "linear",
+    _affine_forward,
+    lambda g, z, x, weight, *_: times(g, weight),
+    lambda g, z, x, *_: times(g.T, x),
+    _bias_rule,
+    family=COMPOSED,
+    composite=True,
+)
+
+
+def affine(x: Any, weight: Any, bias: Any = None) -> Any:
+    """x @ weight.T + bias, for arrays or Tensors of shapes (..., in), (out, in) and (out,) or ().
+
+    >>> ag.affine(ag.tensor([1.0, 2.0]), [[3.0, 4.0]], [0.5])
+    tensor([11.5])
+    """
+    try:
+        shape, of_weight, of_bias = x.shape, weight.shape, () if bias is None else bias.shape
+    except AttributeError:
+        return affine(as_operand(x), as_operand(weight), bias if bias is None else as_operand(bias))
+    if len(of_weight) != 2 or shape[-1:] != of_weight[1:]:
+        raise _mismatch("affine", x, weight, "the weight is a matrix, with rows as long as x's")
+    if of_bias not in (of_weight[:1], (), (1,), (1, of_weight[0])):
+        raise ValueError(f"The bias must have shape {of_weight[:1]} or (), not {of_bias}.")
+    rows = x if len(shape) == 2 else _rows(x)
+    z = _affine(rows, weight) if bias is None else _affine(rows, weight, bias)
+    return z if rows is x else z.reshape(*shape[:-1], of_weight[0])
 
 
 def _mismatch(name: str, a: Any, b: Any, need: str) -> ValueError:

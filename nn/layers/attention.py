@@ -13,7 +13,7 @@ from ..module import Module
 from ..selecting import select
 from .dropout import dropped
 from .inputs import as_real
-from .linear import Linear, affine
+from .linear import Linear
 
 
 class MultiheadAttention(Module):
@@ -121,7 +121,7 @@ class MultiheadAttention(Module):
             weights = np.split(self.in_proj_weight, 3)  # type: ignore[assignment]
         biases = [None] * 3 if self.in_proj_bias is None else np.split(self.in_proj_bias, 3)
         heads = (self.num_heads, self.embed_dim // self.num_heads)
-        parts = [affine(*each) for each in zip(inputs, weights, biases, strict=True)]
+        parts = [ag.affine(*each) for each in zip(inputs, weights, biases, strict=True)]
         return [part.reshape(*part.shape[:2], *heads).swapaxes(1, 2) for part in parts]
 
     def _layer_arguments(self) -> dict[str, Any]:

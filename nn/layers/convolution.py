@@ -5,11 +5,12 @@ from typing import Any, Literal
 
 import numpy as np
 
+import autograd_lite as ag
+
 from .. import init as initialisers
 from ..arguments import count
 from ..init import Initialiser
 from .inputs import as_real
-from .linear import affine
 from .windows import Sizes, Windowed, padded, per_axis
 
 _NUMPY_MODES = {"zeros": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
@@ -73,7 +74,7 @@ class _Convolution(Windowed):
         places = x.shape[: 1 + self._axes]
         rows, depth, groups = math.prod(places), math.prod(kernels.shape[1:]), self.groups
         if groups == 1:
-            return affine(x.reshape(*places, depth), kernels.reshape(-1, depth), self.bias)
+            return ag.affine(x.reshape(*places, depth), kernels.reshape(-1, depth), self.bias)
         x = x.reshape(rows, math.prod(self.kernel_size), groups, kernels.shape[-1])
         x = np.moveaxis(x, 2, 0).reshape(groups, rows, depth)
         z = np.moveaxis(x @ kernels.reshape(groups, -1, depth).mT, 0, 1)

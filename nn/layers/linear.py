@@ -1,7 +1,5 @@
 """The fully connected layer."""
 
-import functools
-import math
 from typing import Any, Literal
 
 import numpy as np
@@ -16,50 +14,6 @@ from ..sparse import SparseRows, is_sparse
 from .inputs import require_features, with_features
 
 Bias = bool | Literal["scalar"]
-
-
-def linear(x: Any, weight: Any, bias: Any = None) -> Any:
-    z = x @ weight.T
-    if type(bias) is np.ndarray:
-        z += bias
-        return z
-    return z if bias is None else z + bias
-
-
-def _input_rule(g: Any, z: Any, x: Any, weight: Any, bias: Any = None) -> Any:
-    return np.dot(g, weight) if len(weight) == 1 else g @ weight  # `@` is slow on outer products
-
-
-def _weight_rule(g: Any, z: Any, x: Any, weight: Any, bias: Any = None) -> Any:
-    return g.T @ x
-
-
-def _bias_rule(g: Any, z: Any, x: Any, weight: Any, bias: Any) -> Any:
-    return g.sum(0) if isinstance(g, ag.Tensor) else _column_sums(g)
-
-
-def _column_sums(g: Any) -> Any:
-    return _ones(len(g), g.dtype) @ g  # NumPy adds up many short rows far slower than BLAS
-
-
-_ones = functools.lru_cache(maxsize=4)(np.ones)
-_linear = ag.Primitive(
-    "linear",
-    linear,
-    _input_rule,
-    _weight_rule,
-    _bias_rule,
-    family=ag.families.COMPOSED,
-    composite=True,
-)
-
-
-def affine(x: Any, weight: Any, bias: Any = None) -> Any:
-    """x @ weight.T + bias along the last axis, as one product of two matrices."""
-    flat = x.ndim == 2
-    rows = x if flat else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
-    z = _linear(rows, weight) if bias is None else _linear(rows, weight, bias)
-    return z if flat else z.reshape(*x.shape[:-1], len(weight))
 
 
 class Linear(Module):
@@ -104,7 +58,7 @@ class Linear(Module):
             z = (x if isinstance(x, SparseRows) else SparseRows.of(x, weight.dtype)) @ weight.T
             z = z.astype(weight.dtype)
             return z if self.bias is None else z + self.bias
-        return affine(with_features(x, weight.shape[1], weight.dtype, self), weight, self.bias)
+        return ag.affine(with_features(x, weight.shape[1], weight.dtype, self), weight, self.bias)
 
     def _layer_arguments(self) -> dict[str, Any]:
         bias = self.bias is not None and (True if self.bias.ndim else "scalar")

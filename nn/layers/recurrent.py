@@ -12,7 +12,6 @@ from ..init import Initialiser
 from ..module import Module
 from .dropout import dropped
 from .inputs import as_real
-from .linear import affine
 
 Carry = tuple[Any, ...]  # the hidden state, and an LSTM's cell, each of shape (rows, hidden_size)
 
@@ -100,10 +99,10 @@ class _Recurrent(Module):
         weight_ih, weight_hh, bias_ih, bias_hh = (vars(self).get(k + suffix) for k in _TENSORS)
 
         def step(carry: Carry, given: Any) -> tuple[Carry, Any]:
-            carry = self._cell(carry, given, affine(carry[0], weight_hh, bias_hh))
+            carry = self._cell(carry, given, ag.affine(carry[0], weight_hh, bias_hh))
             return carry, carry[0]
 
-        given = affine(x, weight_ih, bias_ih)
+        given = ag.affine(x, weight_ih, bias_ih)
         return ag.scan(step, carry, given, reverse=suffix.endswith("reverse"))
 
     def _layer_arguments(self) -> dict[str, Any]:

@@ -31,6 +31,35 @@ def test_a_long_float32_sum_keeps_its_accuracy():
     np.testing.assert_allclose(x.sum(1), 100_000, rtol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("rows", "inputs", "outputs"), [(9001, 4, 30), (1024, 32, 32), (600, 3, 1)]
+)
+def test_tall_narrow_products(rows, inputs, outputs):
+    x, weight, bias, g = (
+        sample(rows, inputs),
+        sample(outputs, inputs),
+        sample(outputs),
+        sample(rows, outputs),
+    )
+    expected = [x @ weight.T + bias, g @ weight, g.T @ x, g.sum(0)]
+    for function in (ag.affine, lambda x, weight, bias: x @ weight.T + bias):
+        for order in "CF":
+            leaves = [ag.tensor(np.asarray(a, order=order), True) for a in (x, weight, bias)]
+            (z := function(*leaves)).backward(g)
+            for found, wanted in zip([z, *[a.grad for a in leaves]], expected, strict=True):
+                np.testing.assert_allclose(found.numpy(), wanted, atol=1e-9, strict=True)
+
+
+@pytest.mark.parametrize("has_cosh", [False, True])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_slope_of_tanh_keeps_its_digits(dtype, has_cosh, monkeypatch):
+    monkeypatch.setattr(ag.ops.elementwise, "_COSH_IS_FAST", has_cosh)
+    x = np.r_[np.linspace(-40, 40, 999), 1e3, -np.inf].astype(dtype)
+    small = np.exp(-2 * np.abs(x.astype(float)))
+    found = ag.grad(lambda x: np.tanh(x).sum())(x)
+    np.testing.assert_allclose(found, 4 * small / (1 + small) ** 2, 10 * np.finfo(dtype).eps)
+
+
 def test_ties_in_many_rows():
     x = np.round(sample(2000, 4))
     winners = x == x.max(1, keepdims=True)

@@ -1,5 +1,7 @@
 import numpy as np
 
+import autograd_lite as ag
+
 from .row import Row, integers, real
 
 
@@ -30,6 +32,7 @@ ROWS = [
         *[((2, 0), (0, 3)), ((0, 2, 3), (3, 2)), ((0,), (0,))],
     ),
     Row("matmul of integers", np.matmul, integers(2, 3, high=5), real(3, 2)),
+    Row("affine", ag.affine, real(2, 4, 3), real(2, 3), real(2)),
     Row("linalg.matmul", np.linalg.matmul, real(2, 3), real(3)),
     *_pairs("dot", np.dot, ((), (3,)), ((3,), (3,)), ((2, 3), (3, 2)), ((2, 2, 3), (2, 3, 2))),
     *_pairs("inner", np.inner, ((2,), ()), ((3,), (3,)), ((2, 3), (2, 2, 3))),
