@@ -37,7 +37,7 @@ def elementwise(rules: Rules, g: Any, y: Any, inputs: Any, wanted: Any, params: 
         if type(share) is Selected:
             shares[position] = _in_both(share, g)
         elif share is not None:
-            shares[position] = Selected(share, g.mask, False, g.reach)
+            shares[position] = Selected(share, g.mask, g.zeroed and share is g.cotangent, g.reach)
     return shares
 
 

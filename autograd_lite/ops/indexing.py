@@ -62,7 +62,7 @@ class Place:
         if not self.may_repeat:
             return self._set(box, self.read(box[-1]) + values)
         if is_private(box) and not self._has_tensors(values):
-            np.add.at(box[-1], fill(self.template, self.arrays), values)
+            add_at(box[-1], fill(self.template, self.arrays), values)
             return box.pop()
         return box.pop() + self.scattered([values], [self])
 
@@ -95,7 +95,7 @@ def _scatter_add(*inputs: Any, templates: tuple[Template, ...], shape: tuple[int
     arrays = iter(inputs[len(templates) :])
     for values, template in zip(inputs, templates, strict=False):
         if ARRAY in template:
-            _add_at(total, fill(template, arrays), values)
+            add_at(total, fill(template, arrays), values)
         elif len(templates) == 1:
             total[template] = values
         else:
@@ -103,7 +103,7 @@ def _scatter_add(*inputs: Any, templates: tuple[Template, ...], shape: tuple[int
     return total
 
 
-def _add_at(total: Any, index: tuple[Any, ...], values: Any) -> None:
+def add_at(total: Any, index: tuple[Any, ...], values: Any) -> None:
     row_shape = total.shape[1:]
     if values is np.True_:  # a mask of the places
         total[index] = True
@@ -121,6 +121,9 @@ def _add_at(total: Any, index: tuple[Any, ...], values: Any) -> None:
         copies = np.empty(positions.shape, total.dtype)
         copies[...] = values
         np.add.at(total.reshape(-1), positions.reshape(-1), copies.reshape(-1))
+    elif total.ndim == 1 == np.ndim(values) and any(getattr(x, "ndim", 0) > 1 for x in index):
+        # np.add.at would not broadcast these values, but read past their end.
+        np.add.at(total, index, np.broadcast_to(values, total[index].shape))
     else:
         np.add.at(total, index, values)
 

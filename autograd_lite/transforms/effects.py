@@ -72,6 +72,10 @@ def state_reached(roots: Iterable[Any]) -> list[Any]:
     return [(len(search.held), search.states(), *map(_contents, search.arrays)), *search.held]
 
 
+def reaches_tensor(roots: list[Any]) -> bool:
+    return any(issubclass(type(x), Tensor) and not x._is_plain for x in _Search([roots]).held)
+
+
 def _contents(array: np.ndarray[Any, Any]) -> int:
     """A checksum; of a large array, from evenly spaced elements, so as not to read all of it."""
     step = 1 if array.nbytes <= _READ_WHOLE else array.size // 4096 | 1

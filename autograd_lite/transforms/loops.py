@@ -6,9 +6,19 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..core import Snapshot, Tensor, as_operand, astensor, no_grad, tree
+from ..core import Snapshot, Tensor, as_operand, astensor, no_grad, to_plain, tree
 from ..ops.values import check
-from .stepping import PYTHON_NUMBERS, Step, Stepper, copied, is_weak, saving_updated, typed
+from .effects import reaches_tensor
+from .stepping import (
+    PYTHON_NUMBERS,
+    Step,
+    Stepper,
+    copied,
+    is_mutable,
+    is_weak,
+    saving_updated,
+    typed,
+)
 from .trace import is_plain
 
 Carry = TypeVar("Carry")
@@ -42,7 +52,7 @@ def scan(
             )
         return carried.flat(pair[0], given=values), results.flat(pair[1])
 
-    start, before = carried.start(carry), Snapshot()
+    start, before = _writable(carried.start(carry), f, *sequences), Snapshot()
     watched = saving_updated(before, step)
     if length == 0:
         values, stacked = start, _no_rows(watched, start, sequences, before)
@@ -82,7 +92,7 @@ def while_loop(
     def step(state: list[Any], _: list[Any]) -> tuple[list[Any], list[Any]]:
         return with_flag(carried.flat(body(carried.nested(state[1:])), given=state[1:])), []
 
-    start, before = carried.start(carry), Snapshot()
+    start, before = _writable(carried.start(carry), body), Snapshot()
     try:
         first, _ = saving_updated(before, lambda values, _: (with_flag(values), []))(start, [])
         watched = saving_updated(before, step)
@@ -162,6 +172,17 @@ class _Form:
                 f"In {self._loop}, {self._name} must hold arrays or numbers, not a "
                 f"{type(leaf).__name__}. {error}"
             ) from None
+
+
+def _writable(carry: list[Any], *others: Any) -> list[Any]:
+    """`carry`, with arrays that can take whatever a step computes from it and the `others`."""
+    arrays = [is_plain(x) and is_mutable(x) for x in carry]
+    if not any(arrays):
+        return carry
+    convert: Any = (lambda x: x) if reaches_tensor([*carry, *others]) else to_plain  # as jit has it
+    return [
+        convert(astensor(x)) if is_array else x for x, is_array in zip(carry, arrays, strict=True)
+    ]
 
 
 def _blank(leaf: Any) -> Any:

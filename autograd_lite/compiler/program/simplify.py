@@ -61,7 +61,7 @@ class _Simplifier(Rewriter):
         steady = {
             i
             for i, start in enumerate(starts)
-            if _uncopied(loop.body.outputs[i]) is loop.body.inputs[i]
+            if uncopied(loop.body.outputs[i]) is loop.body.inputs[i]
             or (start.dtype == bool and uniform_value(start) is not None)
         } - ({0} if loop.stops else set())
         while True:
@@ -105,7 +105,7 @@ class _Simplifier(Rewriter):
         return None
 
 
-def _uncopied(value: Value) -> Value:
+def uncopied(value: Value) -> Value:
     while value.primitive is cast and value.args[0].dtype == value.dtype:
         value = value.args[0]
     return value

@@ -9,7 +9,7 @@ from ...core import Primitive
 from ...ops import determinants, elementwise, linalg, scans, sorting
 from ...ops.complex_numbers import from_parts, imaginary_part, real_part
 from ...ops.elementwise import cast, detach, where
-from ...ops.indexing import gather, scatter_add, scatter_set, subscript
+from ...ops.indexing import add_at, gather, scatter_add, scatter_set, subscript
 from ...ops.indices import Template, fill
 from ...ops.products import matmul
 from ...ops.reductions import (
@@ -35,7 +35,7 @@ def _set_at(table: Any, values: Any, *arrays: Any, template: Template) -> Any:
 
 def _add_at(table: Any, values: Any, *arrays: Any, template: Template) -> Any:
     if arrays:
-        np.add.at(table, fill(template, arrays), values)
+        add_at(table, fill(template, arrays), values)
     else:
         table[template] += values
     return table

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...ops.indexing import gather, scatter_add, subscript
+from ...ops.indexing import gather, scatter_add, scatter_set, subscript
 from ...ops.shapes import reshape
 from ...ops.values import verify
 from .operations import Program, Value
@@ -86,6 +86,19 @@ def in_place_writes(program: Program, spare: Container[Value] = ()) -> dict[Valu
         if dies and not any(bases.get(arg, arg) is table for arg in others):
             taken[write] = table
     return taken
+
+
+def only_read_back(program: Program) -> set[Value]:
+    """The writes of which only the written part is ever read, so the rest need not be copied.
+
+    That is how backward finds the last of several writers to one place.
+    """
+    writes = {value for value in program.operations if value.primitive is scatter_set}
+    for value in program.operations if writes else ():
+        first = value.args[0]
+        back = value.primitive is gather and value.params == first.params
+        writes.difference_update(value.args[back and value.args[1:] == first.args[2:] :])
+    return writes.difference(program.outputs)
 
 
 def bases_of(program: Program) -> dict[Value, Value]:

@@ -1,7 +1,9 @@
 """`scan` and `while_loop` under jit, against eager code and against loops on plain arrays."""
 
+import functools
 import itertools
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -366,21 +368,63 @@ def test_a_body_that_needs_numpy_runs_between_native_stretches():
         assert "loop of 9 steps" in jitted.explain()
 
 
+def _set_row(table, row, new):
+    table[row] = new
+    return table
+
+
+def _add_to_rows(table, row, new):
+    table[row] += new
+    table[row - 1] *= 0.5
+    return table
+
+
+def _set_twice(table, row, new):
+    table[np.stack([row, row // 2])] = np.stack([new, table[row - 2]])
+    table[row, 0] = table[row, 1] ** 2
+    return table
+
+
+def _add_at(table, row, new):
+    np.add.at(table, np.stack([row, row // 2]), new)
+    return table
+
+
+def _filled(write, w, xs, scan=ag.scan):
+    def step(carry, x):
+        table, row, fixed = carry
+        table = write(table, row, np.tanh(table[row - 1] * w + x * fixed[row]))
+        return (table, row + 1, fixed), np.sin(table[row] * table[row - 2])
+
+    (table, _, _), ys = scan(step, (np.zeros(xs.shape), 0, xs * w), xs, reverse=False)
+    return np.sum(table[-1] ** 2) + ys.sum()
+
+
+@pytest.mark.parametrize("write", [_set_row, _add_to_rows, _set_twice, _add_at])
+def test_a_carried_table_has_the_derivatives_of_the_python_loop(write):
+    xs, loss = np.resize(XS, (90, 3)), functools.partial(_filled, write)
+    both = ag.jit(lambda w, xs: (*ag.value_and_grad(loss)(w, xs), ag.hvp(loss, w, XS[0], xs)))
+    value, gradient, product = [both(W, xs) for _ in range(3)][-1]
+    assert_native(both)
+    below, at, above = (loss(W + h * XS[0], xs, _python_scan) for h in (-1e-4, 0, 1e-4))
+    assert value == pytest.approx(at)
+    assert gradient @ XS[0] == pytest.approx((above - below) / 2e-4, rel=1e-5)
+    assert product @ XS[0] == pytest.approx((above - 2 * at + below) / 1e-8, rel=1e-4)
+    steps = re.findall(r"^  loop of .*\n(?:    .*\n)+", both.explain(), re.MULTILINE)
+    assert steps and not any("[90, 3]" in step for step in steps)
+
+
+def test_a_plain_table_in_the_carry_takes_rows_under_jit():
+    assert_compiles_whole(functools.partial(_filled, _set_row), W, XS)
+
+
 def test_the_gradient_of_a_table_filled_row_by_row_takes_linear_memory():
-    def loss(w, xs):
-        def step(carry, x):
-            table, row = carry
-            table[row] = np.tanh(table[row - 1] * w + x)
-            return (table, row + 1), None
-
-        return ag.scan(step, (np.zeros(xs.shape, like=w), 0), xs)[0][0].sum()
-
     replayed(ag.grad(_recurrence), W, XS)  # so that LLVM is imported
-    w, xs = np.linspace(0, 1, 500), np.ones((150, 500))
+    w, xs = np.linspace(0, 1, 50), np.ones((1500, 50))
     tracemalloc.start()
     try:
-        gradient = replayed(ag.grad(loss), w, xs)[0]
-        assert tracemalloc.get_traced_memory()[1] < len(xs) * xs.nbytes / 2
+        jitted = replayed(ag.grad(functools.partial(_filled, _set_row)), w, xs)[1]
+        assert tracemalloc.get_traced_memory()[1] < 100 * xs.nbytes
     finally:
         tracemalloc.stop()
-    assert_same(gradient, ag.grad(loss)(w, xs), 1e-9)
+    assert "loop of 1500 steps in reverse" in jitted.explain()

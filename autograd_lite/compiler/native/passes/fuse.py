@@ -24,7 +24,7 @@ from ...program.vocabulary import (
     tanh_slope,
 )
 from ...program.windows import contiguous_strides, read_window, write_window
-from ...program.writes import in_place_writes
+from ...program.writes import in_place_writes, only_read_back
 from .kernels import (
     Access,
     Buffer,
@@ -85,6 +85,7 @@ class _Fuser:
             if value.primitive is pick
         }
         self.in_place = in_place_writes(program)
+        self.uncopied = {*self.in_place, *only_read_back(program)}
         for write, table in self.in_place.items():
             self.buffers[write] = self.buffers[table]
 
@@ -254,7 +255,7 @@ class _Fuser:
             nest.reads[0], nest.writes[0] = nest.writes[0], nest.reads[0]
             yield nest
         elif kind in WRITES:
-            if value not in self.in_place:
+            if value not in self.uncopied:
                 yield self._scatter(args[0], result)
             adds = value.params["adds"] if kind is write_window else kind is scatter_onto
             yield self._scatter(args[1], *_place(value, result, args[2:]), adds=adds)

@@ -1,34 +1,29 @@
 """The derivative of a loop: a loop in the other direction, which computes each step again.
 
-It starts each step from the carries that the forward loop has stacked. Cotangents go through it
-with their masks, so that what was not selected contributes exactly zero, as in eager code.
+It starts each step from what the forward loop has stacked. Cotangents go through it with their
+masks, so that what was not selected contributes exactly zero, as in eager code.
 """
 
-from collections.abc import Iterator, Sequence
+import itertools
+import operator
+from collections.abc import Container, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ....core import (
-    Node,
-    Selected,
-    Tensor,
-    astensor,
-    backpropagate,
-    enable_grad,
-    is_grad_enabled,
-    wrap,
-)
+from ....core import Node, Selected, Tensor, astensor, backpropagate, wrap
 from ....core.cotangents import cleared
 from ....core.graph import Graph
 from ....core.masks import spread
 from ....core.modes import Mode, switched
-from ....core.tensor import saved_constants, saved_tensors
+from ....core.operands import blank
+from ....core.several import picked
 from ....transforms.stepping import Results, Step, Stepper
 from ....transforms.trace import array_of
 from ...program.nested import Loop
-from ...program.operations import Value
-from ...program.replay import Replay, differentiably
+from ...program.operations import Value, pick
+from ...program.replay import differentiably
+from .history import needed_by_rules
 
 Shape = tuple[int, ...]
 
@@ -69,12 +64,18 @@ def pull_back(
 ) -> list[Any]:
     loop, body, count = nested, nested.body, nested.carries
     _, sequences, constants = loop.split(inputs)
-    history = list(results[len(results) - count :])
-    step_back = _StepBack(loop, wanted, on_tensors=isinstance(results[0], Tensor))
+    _, row_inputs, whole_inputs = loop.split(body.inputs)
+    known = dict(
+        zip([*body.outputs[count:], *row_inputs], [*results[count:], *sequences], strict=True)
+    )
+    known = {x: stack for x, stack in known.items() if x.data is None and x not in whole_inputs}
+    step_back = _StepBack(loop, wanted, known, on_tensors=isinstance(results[0], Tensor))
+    history = {x: stack for x, stack in known.items() if x in step_back.needed}
+    whole = {x: y for x, y in zip(whole_inputs, constants, strict=True) if x in step_back.needed}
 
     # A trial on the last step shows which cotangents need masks.
     last = max(int(array_of(results[1])) - 1, 0) if loop.stops else 0 if loop.reverse else -1
-    trial = step_back.trial([*history, *sequences], last, constants, g)
+    trial = step_back.trial(history, last, whole, g)
     forms = {
         i: _Form(body.inputs[i], None if _is_whole(x) else body.inputs[i].shape)
         for i, x in trial.items()
@@ -92,14 +93,14 @@ def pull_back(
     }
 
     def step(carry: list[Any], rows: list[Any]) -> Results:
-        flat, saved = iter(carry), count + loop.sequences
-        seeds = _taken(carried, flat) | _taken(seeded, iter(rows[saved:]))
-        shares = step_back([*rows[:saved], *constants], seeds)
+        flat = iter(carry)
+        seeds = _taken(carried, flat) | _taken(seeded, iter(rows[len(history) :]))
+        shares = step_back(dict(zip(history, rows, strict=False)) | whole, seeds)
         totals = [total + share for total, share in zip(flat, _flat(summed, shares), strict=True)]
         return [*_flat(carried, shares), *totals], _flat(stacked, shares)
 
     start = [*_flat(carried, g), *_flat(summed, dict.fromkeys(summed))]
-    rows = [*history, *sequences, *_flat(seeded, g)]
+    rows = [*history.values(), *_flat(seeded, g)]
     if step_back.on_tensors:
         start = list(map(astensor, start))
     if loop.stops:
@@ -123,60 +124,86 @@ def _count_down(step: Step, start: list[Any], rows: list[Any], steps: Any, most:
 
 
 class _StepBack:
-    """Computes one step, and pulls the cotangents of its outputs back to its inputs."""
+    """Pulls the cotangents of one step's outputs back to its inputs.
 
-    def __init__(self, loop: Loop, wanted: list[bool], on_tensors: bool) -> None:
-        self.on_tensors, self._loop, body = on_tensors, loop, loop.body
-        self._replay = Replay(body.needed_for(body.outputs))
+    It makes that step's graph by hand, and computes only the values that are `needed` by the rules.
+    """
+
+    def __init__(
+        self, loop: Loop, wanted: list[bool], known: Container[Value], on_tensors: bool
+    ) -> None:
+        body = self._body = loop.body.needed_for(loop.body.outputs)
+        self.on_tensors = on_tensors
         flowing = {value for value, needed in zip(body.inputs, wanted, strict=True) if needed}
         while True:
             for value in body.operations:
-                if any(
-                    flows and arg in flowing
-                    for arg, flows in zip(value.args, value.flows, strict=False)
-                ):
+                if not flowing.isdisjoint(itertools.compress(value.args, value.flows)):
                     flowing.add(value)
             more = {body.inputs[i] for i in range(loop.carries) if body.outputs[i] in flowing}
             if more <= flowing:
                 break
             flowing |= more
         self._positions = [i for i, value in enumerate(body.inputs) if value in flowing]
+        self._differentiated = [value for value in body.operations if value in flowing]
+        self.needed = needed_by_rules(body, self._differentiated, known.__contains__)
 
-    def __call__(self, given: Sequence[Any], seeds: dict[int, Any]) -> dict[int, Any]:
-        in_graph = is_grad_enabled() and any(isinstance(x, Tensor) and x._node for x in given)
-        operands = [astensor(x) if self.on_tensors else wrap(np.asarray(x)) for x in given]
-        targets: dict[int, Node] = {}
-        with enable_grad():
-            operands = [x.copy() if in_graph else x.detach() for x in operands]
-            for i in self._positions:
-                targets[i] = operands[i]._node = operands[i]._node or Node()
-                targets[i].wants_mask = True
-            outputs = self._replay(operands, differentiably)
-        roots = [
-            (outputs[i]._node, g) for i, g in seeds.items() if getattr(outputs[i], "_node", None)
-        ]
-        graph = Graph([node for node, _ in roots], min(node.time for node in targets.values()))
-        as_tensors = saved_tensors if in_graph else saved_constants if self.on_tensors else None
+    def __call__(self, given: dict[Value, Any], seeds: dict[int, Any]) -> dict[int, Any]:
+        body = self._body
+        values = {x: astensor(y).copy() if self.on_tensors else y for x, y in given.items()}
+        for value in body.operations:
+            for arg in value.args:
+                if self.on_tensors and isinstance(arg.data, np.ndarray) and arg not in values:
+                    values[arg] = astensor(arg.data)
+            if value in self.needed and value not in values:
+                values[value] = differentiably(value, [values.get(x, x.data) for x in value.args])
+
+        def saved(value: Value, flows: bool = True) -> Any:
+            if value.parts:
+                blanks = [blank(Value(*part)) for part in value.parts]
+                return tuple(map(self._saved, values.get(value, blanks)))
+            if value not in values:
+                return self._saved(blank(value) if value.data is None else value.data)
+            return self._saved(values[value], flows)
+
+        targets = {i: Node() for i in self._positions}
+        nodes: dict[Value, Node | None] = {body.inputs[i]: node for i, node in targets.items()}
+        for target in targets.values():
+            target.wants_mask = True
+        for value in self._differentiated:
+            pairs = list(zip(value.args, value.flows, strict=True))
+            parents = [nodes.get(arg) if flows else None for arg, flows in pairs]
+            if value.primitive is pick:
+                nodes[value] = picked(parents[0], value.params["position"])
+            else:
+                inputs = list(itertools.starmap(saved, pairs))
+                nodes[value] = Node(value.primitive, inputs, value.params, parents, saved(value))
+        roots = [(node, g) for i, g in seeds.items() if (node := nodes.get(body.outputs[i]))]
+        as_tensors = operator.attrgetter("result", "inputs") if self.on_tensors else None
+        graph = Graph([node for node, _ in roots])
         found = backpropagate(graph, roots, set(targets.values()), True, as_tensors)
         return {i: found.get(node) for i, node in targets.items()}
 
+    def _saved(self, value: Any, flows: bool = True) -> Any:
+        """As a rule gets it: a Tensor of its own, an ndarray, or a Python number."""
+        if isinstance(value, Tensor):
+            return wrap(value._array, value._node if flows else None)
+        return self._private(value) if hasattr(value, "dtype") else value
+
     def trial(
-        self, stacks: list[Any], row: int, constants: list[Any], g: Sequence[Any]
+        self, stacks: dict[Value, Any], row: int, whole: dict[Value, Any], g: Sequence[Any]
     ) -> dict[int, Any]:
         """The shares from one step, which nobody observes."""
 
         def seed(cotangent: Any, like: Value) -> Any:
-            ones, mask = (
-                self._private(np.zeros(like.shape, like.dtype)),
-                self._private(np.ones(like.shape, bool)),
-            )
-            return ones if _is_whole(cotangent) else Selected(ones, mask, True, mask)
+            zeros, mask = np.zeros(like.shape, like.dtype), np.ones(like.shape, bool)
+            zeros, mask = self._private(zeros), self._private(mask)
+            return zeros if _is_whole(cotangent) else Selected(zeros, mask, True, mask)
 
         with switched(Mode(False, ())), np.errstate(all="ignore"):
-            given = [*[array_of(stack)[row] for stack in stacks], *map(array_of, constants)]
-            outputs = self._loop.body.outputs
-            seeds = {i: seed(x, outputs[i]) for i, x in enumerate(g) if x is not None}
-            return self(list(map(self._private, given)), seeds)
+            given = {x: self._private(array_of(stack)[row]) for x, stack in stacks.items()}
+            given |= {x: self._private(array_of(y)) for x, y in whole.items()}
+            outputs = self._body.outputs
+            return self(given, {i: seed(x, outputs[i]) for i, x in enumerate(g) if x is not None})
 
     def _private(self, array: Any) -> Any:
-        return wrap(np.asarray(array)) if self.on_tensors else array
+        return wrap(np.asarray(array)) if self.on_tensors else np.asarray(array)

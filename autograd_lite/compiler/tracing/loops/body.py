@@ -15,6 +15,7 @@ from ....core.views import base_of
 from ....transforms.stepping import PYTHON_NUMBERS, Stepper, copied, is_mutable, is_weak, typed
 from ....transforms.trace import array_of, is_plain
 from ...program.operations import Program, Value
+from ...program.simplify import uncopied
 from ..numbers import number_stand_in
 from ..origins import Origin, origin_of
 from ..recorder import Recorder, Refusal
@@ -25,11 +26,13 @@ from ..stand_in import make_plain, real
 class Body:
     """Its program carries the loop's own `carries`, and then `state`.
 
-    If the loop stops, there is one more in the second place, which counts the steps.
+    If the loop stops, there is one more in the second place, which counts the steps. Carries that
+    are `unchanged` are its last inputs instead.
     """
 
     program: Program
     carries: list[Value]
+    unchanged: list[int]
     state: list[Tensor]  # from outside, and updated by the body
     whole: list[Tensor]  # from outside, and only read
     flows: list[bool]  # whether each output but the count has a gradient
@@ -134,7 +137,12 @@ def _one_step(
     own = list(map(copied, inputs))  # the body may write to these
     returned, row = stepper.step(own[:count], own[count:])
     carry, row = list(map(_as_array, returned, like)), list(map(_as_array, row))
-    carry_in, carry_out = given[:count], list(map(recorder.value_of, carry))
+    news = list(map(recorder.value_of, carry))
+    unchanged = [
+        i for i in range(stepper.stops, count - stepper.common) if uncopied(news[i]) is given[i]
+    ]
+    moving = [i for i in range(count) if i not in unchanged]
+    carry_in, carry_out = [given[i] for i in moving], [news[i] for i in moving]
     if stepper.stops:
         carry_in.insert(1, recorder.external(steps).value)
         carry_out.insert(1, recorder.value_of(steps + 1))
@@ -159,8 +167,10 @@ def _one_step(
         recorder.operations,
         [*carry_out, *map(recorder.value_of, updated), *rows_out],
     )
+    program.inputs += [given[i] for i in unchanged]
     flows = list(map(needs_gradient, carry))
     flows += [needs_gradient(tensor) and not tensor._is_parameter() for tensor in updated]
     flows += map(needs_gradient, row)
     plain = all(map(is_plain, [*carry, *row]))
-    return Body(program, given[:count], updated, [x.tensor for x in whole], flows, plain), returned
+    read = [x.tensor for x in whole]
+    return Body(program, given[:count], unchanged, updated, read, flows, plain), returned

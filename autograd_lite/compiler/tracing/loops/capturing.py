@@ -10,7 +10,6 @@ import numpy as np
 
 from .... import random
 from ....core import Snapshot, Tensor, astensor, observing, to_plain
-from ....ops.elementwise import cast
 from ....transforms.stepping import (
     LoopObserver,
     Results,
@@ -25,16 +24,15 @@ from ....transforms.stepping import (
 from ....transforms.trace import is_plain
 from ...program.nested import Loop
 from ...program.operations import Program, Value
-from ...program.vocabulary import VIEWS, WRITES
 from ..recorder import Recorder, Refusal
 from .body import Body, needs_gradient, record_body, unwatched
+from .history import history_of
 from .operation import loop_operation
 
 StateWatcher = Callable[[Callable[..., Any]], Callable[[], str | None]]
 """For a function, gives another that names what has changed in its reach since then."""
 
 _HISTORY_BYTES = 2**26  # set aside for a while loop's carries, before it is known to need more
-_FEW_SAVED = 2**20  # elements
 
 
 class LoopRecorder(Recorder, LoopObserver):
@@ -78,7 +76,7 @@ def capture(
     with unwatched() if changes else nullcontext():
         later = real.carry[len(real.carry) - len(starts) :]
         body = record_body(stepper, starts, later, lambda: LoopRecorder(watch_state))
-    if body is None or any(changed() for changed in changes) or _saves_tables(stepper, body):
+    if body is None or any(changed() for changed in changes):
         return real.finish()
     if batchers() and any(tensor is not random._state for tensor in body.state):
         return real.finish()  # each sample may have a state of its own
@@ -91,17 +89,6 @@ def capture(
         return replace(stepper, carry=starts, rows=[]).for_each_sample().finish()
 
 
-def _saves_tables(stepper: Stepper, body: Body) -> bool:
-    """Whether backward would keep a whole table for each step that writes a small part of it."""
-    operations = body.program.operations
-    written = {x.shape for x in operations if x.primitive in WRITES}
-    carried = body.program.inputs[: len(body.carries) + stepper.stops + len(body.state)]
-    tables = sum(x.size for x in carried if x.shape in written)
-    computed = sum(x.size for x in operations if x.primitive not in (*WRITES, *VIEWS, cast))
-    large = tables > 8 * computed and tables * min(stepper.length, tables) > _FEW_SAVED
-    return large and any(body.flows)
-
-
 def _watching(function: Any, watch_state: StateWatcher) -> Callable[[], str | None]:
     """What cannot be examined, such as a generator, counts as changed."""
     try:
@@ -111,16 +98,22 @@ def _watching(function: Any, watch_state: StateWatcher) -> Callable[[], str | No
 
 
 def _run(stepper: Stepper, body: Body, starts: list[Any]) -> Results:
-    program, whole, count = body.program, list(body.whole), len(starts)
+    program, whole, count = (
+        body.program,
+        [*body.whole, *[starts[i] for i in body.unchanged]],
+        len(starts),
+    )
     if batchers() and any(tensor is random._state for tensor in body.state):
         whole.append(_varying())  # so that vmap batches the loop, and each sample draws afresh
         program.inputs.append(Value(whole[-1].shape, whole[-1].dtype))
-    carry = [*starts, *[tensor.copy() for tensor in body.state]]
+    carry = [x for i, x in enumerate(starts) if i not in body.unchanged]
+    carry += [tensor.copy() for tensor in body.state]
+    carries, common = len(carry) + stepper.stops, stepper.common + len(body.state)
     remaining = length = stepper.length
     if any(map(needs_gradient, [*carry, *stepper.sequences, *whole])):
-        history = program.inputs[: len(carry) + stepper.stops]  # which backward goes through
-        if stepper.stops and len(program.outputs) == len(history):
-            size = sum(x.size * x.dtype.itemsize for x in history)
+        history = history_of(program, carries, len(stepper.sequences))
+        if stepper.stops and history and len(program.outputs) == carries:
+            size = 1 + sum(x.size * x.dtype.itemsize for x in history)
             size *= math.prod(batcher.size for batcher in batchers())
             length = min(length, max(16, _HISTORY_BYTES // size))
         program.outputs += history
@@ -129,7 +122,6 @@ def _run(stepper: Stepper, body: Body, starts: list[Any]) -> Results:
     while True:
         given = [*carry, *stepper.sequences, *whole]
         given[1:1] = [np.int64(0)] * stepper.stops  # the count of steps
-        carries, common = len(carry) + stepper.stops, stepper.common + len(body.state)
         loop = Loop(
             program, carries, len(stepper.sequences), length, stepper.reverse, stepper.stops
         )
@@ -140,6 +132,8 @@ def _run(stepper: Stepper, body: Body, starts: list[Any]) -> Results:
             break
         length = min(remaining, 2 * length)
 
+    for i in body.unchanged:
+        results.insert(i, starts[i])
     results = [
         result if flows or not needs_gradient(result) else result.detach()
         for result, flows in zip(results, body.flows, strict=False)
@@ -149,7 +143,7 @@ def _run(stepper: Stepper, body: Body, starts: list[Any]) -> Results:
             tensor._replace(value)
         else:
             tensor.assign(across_samples(value, lambda same: same[0]))
-    del results[count : len(carry)]
+    del results[count : count + len(body.state)]
     results = [_delivered(result, body.is_plain) for result in results]
     return results[:count], results[count:]
 
