@@ -4,14 +4,14 @@ import numpy as np
 
 import autograd_lite as ag
 from autograd_lite.compiler.program.operations import Program
-from autograd_lite.compiler.tracing.recorder import Recorder
+from autograd_lite.compiler.tracing.loops.capturing import LoopRecorder
 from autograd_lite.core import observing, tree
 
 
 def recorded(function, *arrays):
     """The program of `function`, which gets a Tensor for each array, or ones for each shape."""
     tensors = [ag.tensor(np.ones(x) if type(x) is tuple else x) for x in arrays]
-    recorder = Recorder()
+    recorder = LoopRecorder(lambda function: lambda: None)
     inputs = [recorder.external(tensor).value for tensor in tensors]
     with observing(recorder):
         results = tree.flatten(function(*tensors))[0]
