@@ -2,7 +2,7 @@
 
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from ..program.operations import Program, Value, pick
 from ..program.vocabulary import INDEXED, ROUTINES, is_understood, ufunc_of
 from . import machine
 from .arrays import ALIGNMENT, aligned_copy, aligned_empty
+from .emit.builder import Module
 from .emit.plans import emit
 from .emit.ufuncs import EMITTERS
 from .passes.decompose import decompose
@@ -60,6 +61,7 @@ def is_all_native(program: Program) -> bool:
 
 class ObjectCode(NamedTuple):
     code: bytes
+    shared: dict[str, Callable[[Module], None]]  # how to define the shared functions that it calls
     arena_bytes: int
     threaded: bool
     cycles: float
@@ -75,9 +77,33 @@ def translate(
 ) -> ObjectCode:
     """From a decomposed program to machine code."""
     plan = planned(program, overwrites, state, target, threads)
-    text, arena_bytes = emit(plan, target)
-    code = machine.compile_object(text, target)
-    return ObjectCode(code, arena_bytes, plan.threads > 1, cycles(plan, target), str(plan))
+    module, arena_bytes = emit(plan, target)
+    code, threaded = machine.compile_object(str(module), target), plan.threads > 1
+    return ObjectCode(code, module.shared, arena_bytes, threaded, cycles(plan, target), str(plan))
+
+
+def compile_shared(
+    definitions: Iterable[Callable[[Module], None]], target: machine.Target
+) -> bytes:
+    module = Module()
+    for define in definitions:
+        define(module)
+    return machine.compile_object(str(module), target)
+
+
+_shared: dict[str, machine.Library] = {}
+
+
+def _load(translation: ObjectCode) -> machine.Library:
+    """After those of its shared functions that no earlier program has called."""
+    if missing := {name: x for name, x in translation.shared.items() if name not in _shared}:
+        library = machine.Library(compile_shared(missing.values(), machine.host()))
+        for name in missing:
+            library.publish(name)
+            _shared[name] = library
+    if translation.threaded:
+        door.start_pool()
+    return machine.Library(translation.code)
 
 
 _translations: OrderedDict[Hashable, ObjectCode] = OrderedDict()
@@ -124,9 +150,7 @@ class NativeFunction:
             _translations.move_to_end(key)
             if len(_translations) > _CACHED_PROGRAMS:
                 _translations.popitem(last=False)
-            if self._code.threaded:
-                door.start_pool()
-            self._library = machine.Library(self._code.code)
+            self._library = _load(self._code)
             self._arena = _arena(self._code.arena_bytes)
         self._copies: dict[int, Any] = {}
         self._function = self.bind(set())

@@ -85,3 +85,7 @@ class Library:
     def address(self, symbol: str) -> int:
         with lock:
             return self._engine.get_global_value_address(symbol)  # type: ignore[no-any-return]
+
+    def publish(self, symbol: str) -> None:
+        """Let code that is loaded later call it, for which this object must be kept."""
+        llvm.add_symbol(symbol, self.address(symbol))

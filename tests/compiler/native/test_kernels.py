@@ -439,3 +439,18 @@ def test_a_tiny_array_may_be_filled_from_its_end():
     values = np.array([1.0, 2.0])
     ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library.address("swap"))(values.ctypes.data)
     assert values.tolist() == [6, 1]
+
+
+def test_other_shapes_call_the_same_loops(monkeypatch):
+    random, texts, compile_object = np.random.default_rng(0), [], machine.compile_object
+    monkeypatch.setattr(
+        machine,
+        "compile_object",
+        lambda text, *rest: texts.append(text) or compile_object(text, *rest),
+    )
+    with compiling_for(TARGETS["host"], threads=1):
+        for rows, depth in ((24, 37), (48, 91)):
+            texts.clear()
+            a, b = random.standard_normal((rows, depth)), random.standard_normal((depth, 96))
+            assert_same(natively(np.matmul, a, b), a @ b)
+    assert len(texts) == 1 and "fmuladd" not in texts[0]

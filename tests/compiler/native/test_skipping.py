@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import sys
+from functools import partial, wraps
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 import autograd_lite as ag
 from autograd_lite.compiler.native import function, machine
 from autograd_lite.compiler.native.emit import products, skipping
+from autograd_lite.compiler.native.emit.shared import shared
 from autograd_lite.compiler.native.passes import stages, tiling
 from tests.compiler.native.targets import TARGETS, compiling_for, natively
 from tests.compiler.twins import assert_same, replayed
@@ -129,7 +131,9 @@ def test_slices_of_the_depth_add_up(always_skipping):
 def test_zeros_are_skipped_only_while_there_are_many(monkeypatch, target, name):
     """With the look for NaN taken out, a NaN that meets a zero shows which kernel ran."""
     without_cache(monkeypatch)
-    monkeypatch.setattr(skipping.SkippingBlock, "_bits_to_keep", lambda *_: 0)
+    monkeypatch.setattr(skipping, "_bits_to_keep", lambda *_: 0)
+    walk = skipping._walk.__wrapped__  # a copy of it, which is compiled afresh
+    monkeypatch.setattr(skipping, "_walk", shared(wraps(walk)(partial(walk))))
     (a, b), product = operands(name, (128, 256, 256), np.float32), PRODUCTS[name][1]
     few_zeros, b[0, 0] = np.ones_like(a), np.nan
     few_zeros[0, 0] = 0
@@ -184,10 +188,11 @@ def test_it_compiles_for_arm(always_skipping, monkeypatch):
     translate, made = function.translate, []
 
     def for_both(program, overwrites, state, target, threads):
-        made.append(translate(program, overwrites, state, arm, threads).code)
+        foreign = translate(program, overwrites, state, arm, threads)
+        made.extend([foreign.code, function.compile_shared(foreign.shared.values(), arm)])
         return translate(program, overwrites, state, target, threads)
 
     monkeypatch.setattr(function, "translate", for_both)
     for name, dtype in (("forward", np.float32), ("weight's gradient", np.float64)):
         natively(PRODUCTS[name][1], *operands(name, (19, 601, 150), dtype))
-    assert [int.from_bytes(code[18:20], "little") for code in made] == [183, 183]
+    assert [int.from_bytes(code[18:20], "little") for code in made] == [183] * 4

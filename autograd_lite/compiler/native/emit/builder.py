@@ -1,7 +1,7 @@
 """A small way to write LLVM's text, with operators on vectors and `with` blocks for loops."""
 
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -63,6 +63,11 @@ class Vector:
     __gt__ = _binary("fcmp ogt", "icmp sgt", "icmp ugt")
     __ge__ = _binary("fcmp oge", "icmp sge", "icmp uge")
     equal, not_equal = _binary("fcmp oeq", "icmp eq"), _binary("fcmp une", "icmp ne")
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __rsub__(self, other: int) -> "Vector":
+        return self.like(other) - self
 
     def __neg__(self) -> "Vector":
         if self.dtype.kind != "f":
@@ -135,6 +140,15 @@ class Vector:
     def inserted(self, lane: Any, element: "Vector") -> "Vector":
         text = f"insertelement {self}, {element}, {self.code.index(lane)}"
         return self.code.value(text, self.dtype, self.lanes)
+
+
+Size = Vector | int  # an int if it is known when the code is emitted
+
+
+def least(a: Size, b: Size) -> Size:
+    if isinstance(a, Vector):
+        return a.intrinsic("smin", b)
+    return b.intrinsic("smin", a) if isinstance(b, Vector) else min(a, b)
 
 
 class Pointer:
@@ -212,6 +226,7 @@ class Function:
     def __init__(self, module: "Module", parameters: Sequence[tuple[DType, int]]) -> None:
         self.module = module
         self.parameters = [Vector(self, f"%p{i}", *kind) for i, kind in enumerate(parameters)]
+        self.shares = False  # whether it calls the functions that are `shared`, or has their bodies
         self._slots: list[str] = []
         self._lines: list[str] = []
         self._block = "start"
@@ -286,8 +301,9 @@ class Function:
         self._block = block
 
     @contextmanager
-    def when(self, condition: Vector) -> Iterator[None]:
+    def when(self, condition: Vector | bool) -> Iterator[None]:
         label = f"if{len(self._lines)}"
+        condition = condition if isinstance(condition, Vector) else self.constant(condition, BOOL)
         self.emit(f"br {condition}, label %{label}, label %{label}.end")
         self._start(label)
         yield
@@ -350,7 +366,9 @@ class Function:
 
 
 class Module:
-    def __init__(self) -> None:
+    def __init__(self, processor: Hashable = None) -> None:
+        self.processor = processor
+        self.shared: dict[str, Callable[[Module], None]] = {}  # how to define those that it calls
         self.symbols: dict[str, str] = {}
         self.twins: dict[Any, str] = {}
         self.inlined_calls = 0

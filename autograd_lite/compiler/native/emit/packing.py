@@ -1,70 +1,102 @@
-"""Emits the copies that bring an operand of a product into contiguous memory."""
+"""Emits the copies that bring an operand of a product into rows of whole vectors."""
 
-import math
-
-import numpy as np
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from ..passes.tiling import Strides
-from .builder import Pointer, Vector
+from .builder import Function, Pointer, Size, Vector, least
+from .shared import shared
 
-_LINE_BYTES = 64
-_MOST_PREFETCHES = 8  # at a time; more would wait for each other
+
+class Matrix(NamedTuple):
+    """An operand, with its `Strides`."""
+
+    start: Pointer
+    across: Size
+    down: Size
+
+
+class Rows(NamedTuple):
+    """Rows of vectors. The last vector of a row starts at `last`, and may overlap the one before.
+
+    So a row of 20 elements is the vectors from 0 and from 4, and nothing outside it is touched.
+    """
+
+    start: Pointer
+    apart: Size
+    last: Size
+
+    @staticmethod
+    def of(start: Pointer, apart: int, width: int, lanes: int) -> "Rows":
+        return Rows(start, apart, max(width - lanes, 0))
+
+    def places(self, rows: Iterable[Size], vectors: int, lanes: int) -> list[Pointer]:
+        """Of each vector in these rows."""
+        offsets = [*range(0, (vectors - 1) * lanes, lanes), self.last if vectors > 1 else 0]
+        starts = [self.start + row * self.apart for row in rows]
+        return [start + offset for start in starts for offset in offsets]
 
 
 def pack(
-    source: Pointer,
-    strides: Strides,
-    steps: Vector | int,
-    width: int,
-    packed: Pointer,
-    padded: int,
-    lanes: int,
+    source: Pointer, strides: Strides, steps: Size, width: int, to: Rows, lanes: int, pads: bool
 ) -> None:
-    """For each of `steps` down, copy `width` elements across, filled up with zeros to `padded`."""
-    code, side = source.address.code, 16 // source.dtype.itemsize
-    done: Vector | int = 0
-    if strides.down == 1 and strides.across != 1 and padded % lanes == 0:
-        done = steps & -side
-        with code.when(code.index(done) > 0):
-            for start, count in code.blocks(width, lanes):
-                with code.loop(done, step=side) as k:
-                    left, right = source + start * strides.across + k, packed + start + k * padded
-                    columns = [left + column * strides.across for column in range(count)]
-                    for row, vector in enumerate(transposed(columns, side, lanes)):
-                        (right + row * padded).store(vector)
-        if isinstance(steps, int) and steps == done:
-            return
-    with code.when(code.index(done) < steps), code.loop(steps, done) as k:
-        left, right = source + k * strides.down, packed + k * padded
-        if strides.across == 1 or width <= lanes:
-            right.store(left.gather([i * strides.across for i in range(width)]).padded(padded))
-            return
-        (right + (padded - lanes)).store(code.constant(0, source.dtype, lanes))
-        with code.loop(width) as column:
-            (right + column).store((left + column * strides.across).load())
+    """For each of `steps` down, copy `width` elements across.
+
+    If they are fewer than `lanes` and it `pads`, zeros fill the vector up.
+    """
+    size = min(width, lanes)
+    way = _copy if strides.across == 1 else _transpose if strides.down == 1 else _gather
+    matrix = Matrix(source, *strides)
+    way(source.address.code, matrix, steps, width, to, size=size, stored=lanes if pads else size)
 
 
-def prefetch(
-    source: Pointer, strides: Strides, steps: int, width: int, turn: Vector | int, turns: int
+@shared
+def _copy(
+    code: Function, source: Matrix, steps: Size, width: Size, to: Rows, *, size: int, stored: int
 ) -> None:
-    """Ask for one of `turns` parts of what will be packed next."""
-    code, line = source.address.code, _LINE_BYTES // source.dtype.itemsize
-    if 1 not in strides:
-        return
-    runs, length, apart = (steps, width, strides.down)
-    if strides.across != 1:
-        runs, length, apart = (width, steps, strides.across)
-    lines = math.ceil(length / line)
-    each = min(math.ceil(runs * lines / turns), _MOST_PREFETCHES)
-    for number in range(each):
-        place = (code.index(turn) * each + number).view(np.uint64)
-        (source + place / lines * apart + place % lines * line).prefetch()
+    with code.loop(steps) as step:
+        old, new = source.start + step * source.down, to.start + step * to.apart
+        with code.loop(width, step=size) as column:
+            vector = (old + least(column, width - size)).load(size)
+            (new + least(column, to.last)).store(vector.padded(stored))
 
 
-def transposed(columns: list[Pointer], side: int, lanes: int) -> list[Vector]:
+@shared
+def _gather(
+    code: Function, source: Matrix, steps: Size, width: Size, to: Rows, *, size: int, stored: int
+) -> None:
+    with code.loop(steps) as step, code.loop(width, step=size) as column:
+        old = source.start + (step * source.down + least(column, width - size) * source.across)
+        new = to.start + (step * to.apart + least(column, to.last))
+        new.store(code.constant(0, new.dtype, stored))
+        with code.loop(size) as lane:
+            (new + lane).store((old + lane * source.across).load())
+
+
+@shared
+def _transpose(
+    code: Function, source: Matrix, steps: Size, width: Size, to: Rows, *, size: int, stored: int
+) -> None:
+    side = 16 // source.start.dtype.itemsize
+    lanes = max(side, 1 << (stored - 1).bit_length())
+    with code.when(steps < side):
+        _gather(code, source, steps, width, to, size=size, stored=stored)
+    with code.when(steps >= side), code.loop(width, step=size) as column:
+        old = source.start + least(column, width - size) * source.across
+        new = to.start + least(column, to.last)
+        with code.loop(steps, step=side) as step:
+            step = least(step, steps - side)
+            corners, row = [old + step], new + step * to.apart
+            for _ in range(4, size, 4):  # in fours, the addresses need few registers
+                corners.append(corners[-1] + 4 * source.across)
+            pieces = [(corners[i // 4] + i % 4 * source.across).load(side) for i in range(size)]
+            for i, vector in enumerate(_transposed(pieces, side, lanes)):
+                (row + i * to.apart).store(vector.shuffle(range(stored)))
+
+
+def _transposed(pieces: list[Vector], side: int, lanes: int) -> list[Vector]:
     """`side` elements of each column, as rows. Shuffles are fast if they stay within 16 bytes."""
-    pieces = [column.load(side) for column in columns]
-    pieces += [pieces[0].like(0)] * (lanes - len(pieces))
+    pieces = pieces + [pieces[0].like(0)] * (lanes - len(pieces))
     while len(pieces) > side:  # put squares side by side
         pairs = [i for i in range(len(pieces)) if i // side % 2 == 0]
         pieces = [pieces[i].shuffle(range(2 * pieces[i].lanes), pieces[i + side]) for i in pairs]

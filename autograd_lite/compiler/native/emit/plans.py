@@ -28,20 +28,20 @@ _LONGEST_FUNCTION = 64  # stages; the time that LLVM takes grows faster than a f
 _REPEATED_LONGER = 5  # times; in what runs at every step of a loop, registers are worth that time
 
 
-def emit(plan: Plan, target: Target) -> tuple[str, int]:
-    """The module's text, and the bytes of arena that it needs."""
+def emit(plan: Plan, target: Target) -> tuple[Module, int]:
+    """The module, and the bytes of arena that it needs."""
     unit = _Unit(target, plan.total_bytes)
     _Emitter(plan, unit).function("run")
     thread_bytes = unit.scratch_bytes + -unit.scratch_bytes % ALIGNMENT + THREAD_GAP
     unit.symbols[_THREAD_BYTES] = f"@{_THREAD_BYTES} = internal constant i64 {thread_bytes}"
-    return str(unit), plan.total_bytes + plan.threads * thread_bytes
+    return unit, plan.total_bytes + plan.threads * thread_bytes
 
 
 class _Unit(Module):
     """A module, with the kernels that it has so far and the most scratch that a thread needs."""
 
     def __init__(self, target: Target, scratch_start: int) -> None:
-        super().__init__()
+        super().__init__(target)
         self.target, self.scratch_start, self.scratch_bytes = target, scratch_start, 0
         self.kernels: dict[Hashable, tuple[str, int]] = {}  # each one's name and scratch bytes
 

@@ -7,9 +7,11 @@ import operator
 from ..machine import Target
 from ..passes.kernels import Product
 from ..passes.tiling import Tiling, best_tiling, skippings
-from .builder import Function, Pointer, Vector
+from .builder import Function, Pointer, Size, Vector, least
 from .skipping import SkippingBlock, likely_cost
 from .tiles import Block
+
+_LARGEST_IN_PLACE = 2048  # multiply-adds; calls would be much of the time of such a product
 
 
 def emit_product(
@@ -23,7 +25,7 @@ def emit_product(
     """C = A @ B, or C += A @ B if `adding`. Returns the bytes of `scratch` that it uses."""
     dense = best_tiling(kernel, target)
     ways = skippings(kernel, target, dense)
-    stack = kernel.shape[:-3]
+    stack, code.shares = kernel.shape[:-3], math.prod(kernel.shape[-3:]) > _LARGEST_IN_PLACE
     with code.loop(math.prod(stack)) as matrix:
         for axis, length in reversed(list(enumerate(stack))):
             if length > 1:
@@ -54,9 +56,9 @@ def _emit_blocks(
     code, (a, b, c) = scratch.address.code, operands
     a, b = (b, a) if tiling.swapped else (a, b)
     with code.loop(tiling.depth, step=tiling.block) as start:
-        depth: Vector | int = tiling.block
+        depth: Size = tiling.block
         if tiling.depth % tiling.block:
-            depth = (code.index(tiling.depth) - start).intrinsic("umin", tiling.block)
+            depth = least(tiling.depth - start, tiling.block)
         if isinstance(start, Vector):
             adding = start > 0 if adding is None else adding | (start > 0)
         block = kind(code, tiling, depth, adding)

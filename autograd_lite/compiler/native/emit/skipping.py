@@ -2,17 +2,21 @@
 
 The depth is cut into chunks. For each row of A and each chunk, a word has a bit for every element
 that is not zero. A chunk of B's panel stays in the nearest cache while every row goes through its
-bits, and adds those rows of the panel to a row of C that is held in registers.
+bits, and adds those rows of the panel to its row of C, which is held in registers.
 """
 
 import functools
+import math
 import operator
 from collections.abc import Iterator
+from typing import NamedTuple
 
+from ..arrays import ALIGNMENT
 from ..passes.tiling import CHUNK, Skipping
-from .builder import BOOL, INDEX, Pointer, Variable, Vector
-from .packing import pack, prefetch
-from .tiles import Block
+from .builder import BOOL, INDEX, Function, Pointer, Size, Variable, Vector, least
+from .packing import Rows, pack
+from .shared import shared
+from .tiles import Block, add_multiple, store
 
 
 def likely_cost(a: Pointer, tiling: Skipping) -> Vector:
@@ -27,100 +31,176 @@ def likely_cost(a: Pointer, tiling: Skipping) -> Vector:
     return count.get() * int(tiling.all_terms / samples) + int(tiling.fixed)
 
 
+class _Chunk(NamedTuple):
+    """Of A: the first row's elements, how far on the next row's are, and each row's word."""
+
+    start: Pointer
+    apart: Size
+    words: Pointer
+
+
+class _Runs(NamedTuple):
+    """Contiguous stretches of memory."""
+
+    start: Pointer
+    runs: Size
+    length: Size
+    apart: Size
+
+    def prefetch(self, number: Size) -> None:
+        code, run = self.start.address.code, self.start + number * self.apart
+        line = ALIGNMENT // run.dtype.itemsize
+        with code.when(code.index(number) < self.runs), code.loop(self.length, step=line) as at:
+            (run + at).prefetch()
+
+
 class SkippingBlock(Block):
     tiling: Skipping
 
     def emit(self, a: Pointer, b: Pointer, c: Pointer, scratch: Pointer) -> None:
-        code, tiling = self.code, self.tiling
-        self._panel, self._unfinished = scratch, scratch + CHUNK * tiling.width
-        copy = self._unfinished + tiling.rows * tiling.width
+        code, tiling, lanes = self.code, self.tiling, self.tiling.lanes
+        unfinished = scratch + CHUNK * tiling.width
+        spare = unfinished + tiling.rows * tiling.width
+        copy = spare + tiling.swapped * tiling.rows * tiling.width
         self._words = (copy + tiling.packs_a * tiling.chunks * tiling.rows * CHUNK).to(INDEX)
         self._a = copy if tiling.packs_a else a
         for start, steps in self._chunks():
             self._note_zeros(a, start, steps)
 
         for column, width in code.blocks(tiling.columns, tiling.width):
-            padded, columns = width + -width % tiling.lanes, b + column * tiling.b.across
-            for start, steps in self._chunks():
-                source, is_last = columns + start * tiling.b.down, start + steps >= self.depth
-                pack(source, tiling.b, steps, width, self._panel, padded, tiling.lanes)
-                kept = self._bits_to_keep(steps, padded)
-                below = (start + CHUNK) * tiling.b.down
-                following = columns + is_last.select(tiling.width * tiling.b.across, below)
-                with code.loop(tiling.rows) as row:
-                    prefetch(following, tiling.b, CHUNK, width, row, tiling.rows)
-                    finishes = is_last & (not tiling.swapped)
-                    sums = self._row(row, start, finishes, kept, padded)
-                    with code.when(finishes):
-                        self.store(c + row * tiling.c[0] + column, 0, [sums], width)
-            if tiling.swapped:
-                corner = c + column * tiling.c[1]
-                self.store_transposed(corner, self._unfinished, padded, tiling.rows, width)
+            with self.results(c, column, width, spare if self.adding else unfinished) as results:
+                for start, steps in self._chunks():
+                    source = b + (column * tiling.b.across + start * tiling.b.down)
+                    self.packed(source, steps, width, scratch)
+                    is_last = start + steps >= self.depth
+                    _walk(
+                        code,
+                        self._chunk(start),
+                        scratch,
+                        unfinished,
+                        results,
+                        self._following(source, is_last, start, width),
+                        tiling.rows,
+                        steps,
+                        start > 0,
+                        is_last,
+                        self.adds,
+                        height=tiling.height,
+                        vectors=math.ceil(width / lanes),
+                        lanes=lanes,
+                        written=min(width, lanes),
+                    )
 
     def _chunks(self) -> Iterator[tuple[Vector, Vector]]:
         """A loop that gives the start and the length of each."""
         code = self.code
         with code.loop(self.depth, step=CHUNK) as start:
-            yield code.index(start), (code.index(self.depth) - start).intrinsic("umin", CHUNK)
+            yield code.index(start), code.index(least(self.depth - start, CHUNK))
 
-    def _places(self, row: Vector | int, start: Vector) -> tuple[Pointer, Pointer]:
-        """Where a row of A has the elements of a chunk, and its word."""
-        tiling = self.tiling
-        number = start / CHUNK * tiling.rows + row
-        offset = number * CHUNK if tiling.packs_a else start + row * tiling.a.across
-        return self._a + offset, self._words + number
+    def _chunk(self, start: Vector) -> _Chunk:
+        tiling, earlier = self.tiling, start / CHUNK * self.tiling.rows
+        if tiling.packs_a:
+            return _Chunk(self._a + earlier * CHUNK, CHUNK, self._words + earlier)
+        return _Chunk(self._a + start, tiling.a.across, self._words + earlier)
 
     def _note_zeros(self, a: Pointer, start: Vector, steps: Vector) -> None:
-        code, tiling = self.code, self.tiling
+        code, tiling, chunk = self.code, self.tiling, self._chunk(start)
         for length in sorted({min(tiling.depth, CHUNK), tiling.depth % CHUNK} - {0}):
             with code.when(steps.equal(length)):
                 if tiling.packs_a:
-                    source, (copy, _) = a + start * tiling.a.down, self._places(0, start)
-                    pack(source, tiling.a.turned, tiling.rows, length, copy, CHUNK, tiling.lanes)
-                with code.loop(tiling.rows) as row:
-                    elements, word = self._places(row, start)
-                    flags = elements.load(length).not_equal(0).padded(CHUNK)
-                    word.store(code.value(f"bitcast {flags} to i64", INDEX))
+                    source, lanes = a + start * tiling.a.down, tiling.lanes
+                    copy = Rows.of(chunk.start, CHUNK, length, lanes)
+                    pack(source, tiling.a.turned, tiling.rows, length, copy, lanes, False)
+                _make_words(code, chunk, tiling.rows, length=length)
 
-    def _bits_to_keep(self, steps: Vector, width: int) -> Vector:
-        """All of them if the panel holds an infinity or a NaN, whose product with zero is NaN."""
-        code, lanes = self.code, self.tiling.lanes
-        zero = code.constant(0, self._panel.dtype, lanes)
-        sums = [Variable(zero) for _ in range(0, width, lanes)]
-        with code.loop(steps) as step:
-            _add_multiple(zero, self._panel + step * width, sums)
-        total = functools.reduce(operator.add, [total.get() for total in sums])
-        spoilt = code.call(f"llvm.vector.reduce.or.v{lanes}i1", [total.not_equal(0)], BOOL)
-        return spoilt.select((code.index(2) << steps - 1) - 1, 0)
+    def _following(self, source: Pointer, is_last: Vector, start: Vector, width: int) -> _Runs:
+        """The part of B that is packed after the one at `source`."""
+        across, down = self.tiling.b
+        following = source + is_last.select(width * across - start * down, CHUNK * down)
+        if across == 1:
+            return _Runs(following, CHUNK, width, down)
+        return _Runs(following, width * (down == 1), CHUNK, across)
 
-    def _row(
-        self, row: Vector | int, start: Vector, finishes: Vector, kept: Vector, width: int
-    ) -> list[Variable]:
-        """A row's sums, up to the end of this chunk. Between chunks they wait in memory."""
-        code, lanes = self.code, self.tiling.lanes
-        places = [self._unfinished + row * width + i for i in range(0, width, lanes)]
-        sums = [Variable(code.constant(0, place.dtype, lanes)) for place in places]
-        with code.when(start > 0):
-            for total, place in zip(sums, places, strict=True):
+
+@shared
+def _make_words(code: Function, a: _Chunk, rows: Size, *, length: int) -> None:
+    with code.loop(rows) as row:
+        flags = (a.start + row * a.apart).load(length).not_equal(0).padded(CHUNK)
+        (a.words + row).store(code.value(f"bitcast {flags} to i64", INDEX))
+
+
+@shared
+def _walk(
+    code: Function,
+    a: _Chunk,
+    panel: Pointer,
+    unfinished: Pointer,
+    to: Rows,
+    following: _Runs,
+    rows: Size,
+    steps: Vector,
+    goes_on: Vector,
+    is_last: Vector,
+    adding: Vector,
+    *,
+    height: int,
+    vectors: int,
+    lanes: int,
+    written: int,
+) -> None:
+    """Take every row through one chunk, from zero or from its `unfinished` sums."""
+    b, earlier = (Rows.of(x, vectors * lanes, vectors * lanes, lanes) for x in (panel, unfinished))
+    kept = _bits_to_keep(b, steps, vectors, lanes)
+    zero = code.constant(0, panel.dtype, lanes)
+    with code.loop(rows, step=height) as first:
+        group = [least(first + i, rows - 1) for i in range(height)]  # an odd one is done twice
+        for row in group:
+            following.prefetch(row)
+        sums = [Variable(zero) for _ in range(height * vectors)]
+        waiting = list(zip(sums, earlier.places(group, vectors, lanes), strict=True))
+        with code.when(goes_on):
+            for total, place in waiting:
                 total.set(place.load(lanes))
-
-        elements, word = self._places(row, start)
-        bits = Variable(word.load() | kept)
-        count = bits.get().intrinsic("ctpop")
-        with code.when(count > 0), code.loop(count):
-            step = bits.get().intrinsic("cttz", code.constant(True, BOOL))
-            bits.set(bits.get() & (bits.get() - 1))
-            _add_multiple(
-                (elements + step).load().repeated(lanes), self._panel + step * width, sums
-            )
-
-        with code.when(~finishes):
-            for total, place in zip(sums, places, strict=True):
+        _add_terms(a, group, kept, b, sums)
+        with code.when(~is_last):
+            for total, place in waiting:
                 place.store(total.get())
-        return sums
+        with code.when(is_last):
+            store(sums, to.places(group, vectors, lanes), written, adding)
 
 
-def _add_multiple(factor: Vector, row: Pointer, sums: list[Variable]) -> None:
-    for number, total in enumerate(sums):
-        vector = (row + number * factor.lanes).load(factor.lanes)
-        total.set(factor.times_plus(vector, total.get()))
+def _add_terms(a: _Chunk, rows: list[Size], kept: Vector, b: Rows, sums: list[Variable]) -> None:
+    """The rows go side by side while all have terms, so that none waits for its own last sum."""
+    code, vectors, lanes = a.start.address.code, len(sums) // len(rows), sums[0].get().lanes
+    starts = [a.start + row * a.apart for row in rows]
+    bits = [Variable((a.words + row).load() | kept) for row in rows]
+    counts = [word.get().intrinsic("ctpop") for word in bits]
+
+    def add_next(i: int) -> None:
+        step = bits[i].get().intrinsic("cttz", code.constant(True, BOOL))
+        bits[i].set(bits[i].get() & (bits[i].get() - 1))
+        terms = [place.load(lanes) for place in b.places([step], vectors, lanes)]
+        factor = (starts[i] + step).load().repeated(lanes)
+        add_multiple(factor, terms, sums[i * vectors : (i + 1) * vectors])
+
+    fewest = functools.reduce(lambda x, y: x.intrinsic("umin", y), counts)
+    with code.when(fewest > 0), code.loop(fewest):
+        for i in range(len(rows)):
+            add_next(i)
+    for i, count in enumerate(counts if len(rows) > 1 else []):
+        with code.when(count > fewest), code.loop(count, fewest):
+            add_next(i)
+
+
+def _bits_to_keep(panel: Rows, steps: Vector, vectors: int, lanes: int) -> Vector:
+    """All of them if the panel holds an infinity or a NaN, whose product with zero is NaN."""
+    code = steps.code
+    zero = code.constant(0, panel.start.dtype, lanes)
+    sums = [Variable(zero) for _ in range(vectors)]
+    with code.loop(steps) as step:
+        add_multiple(
+            zero, [place.load(lanes) for place in panel.places([step], vectors, lanes)], sums
+        )
+    total = functools.reduce(operator.add, [total.get() for total in sums])
+    spoilt = code.call(f"llvm.vector.reduce.or.v{lanes}i1", [total.not_equal(0)], BOOL)
+    return spoilt.select((code.index(2) << steps - 1) - 1, 0)

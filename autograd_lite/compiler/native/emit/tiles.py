@@ -5,11 +5,17 @@ multiplies it by one element from each row of A. Where it pays, the panel, and A
 packed into contiguous memory.
 """
 
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from ..passes.tiling import Strides, Tiling
-from .builder import Function, Pointer, Variable, Vector, type_name
-from .packing import pack, transposed
+from .builder import BOOL, Function, Pointer, Size, Variable, Vector
+from .packing import Matrix, Rows, pack
+from .shared import shared
+
+_WRITTEN_TOGETHER = 16  # long rows of C; the processor fetches ahead along only so many
 
 
 @dataclass
@@ -18,83 +24,128 @@ class Block:
 
     code: Function
     tiling: Tiling
-    depth: Vector | int
+    depth: Size
     adding: Vector | None
 
     def emit(self, a: Pointer, b: Pointer, c: Pointer, scratch: Pointer) -> None:
         code, tiling, lanes = self.code, self.tiling, self.tiling.lanes
+        strip = scratch + tiling.block * tiling.width
         strides, row_size = tiling.a, tiling.a.across
         if tiling.packs_a:
-            source, a = a, scratch + tiling.block * tiling.width
+            source, a = a, strip + tiling.swapped * tiling.rows * tiling.width
             strides, row_size = Strides(1, tiling.height), tiling.block
             for row, height in code.blocks(tiling.rows, tiling.height):
-                rows = source + row * tiling.a.across
-                pack(rows, tiling.a, self.depth, height, a + row * row_size, tiling.height, lanes)
+                copy = Rows(a + row * row_size, tiling.height, 0)
+                pack(
+                    source + row * tiling.a.across,
+                    tiling.a,
+                    self.depth,
+                    height,
+                    copy,
+                    height,
+                    False,
+                )
 
         for column, width in code.blocks(tiling.columns, tiling.width):
-            panel, down, readable = b + column * tiling.b.across, tiling.b.down, width
+            columns, written = b + column * tiling.b.across, min(width, lanes)
+            panel, read = Rows.of(columns, tiling.b.down, width, lanes), written
             if tiling.packs_b:
-                down = readable = width + -width % lanes
-                pack(panel, tiling.b, self.depth, width, scratch, readable, lanes)
-                panel = scratch
-            for row, height in code.blocks(tiling.rows, tiling.height):
-                sums = self._tile(a + row * row_size, strides, height, panel, down, readable)
-                corner = c + row * tiling.c[0] + column * tiling.c[1]
-                if tiling.swapped:
-                    self.store_transposed(
-                        corner, self._in_memory(sums), tiling.width, height, width
-                    )
-                else:
-                    self.store(corner, tiling.c[0], sums, width)
+                panel, read = self.packed(columns, self.depth, width, scratch), lanes
+            with self.results(c, column, width, strip) as to:
+                rest = tiling.rows % tiling.height
+                whole = tiling.rows - rest
+                for row, rows, height in ((0, whole, tiling.height), (whole, rest, rest)):
+                    if rows:
+                        _tiles(
+                            code,
+                            Matrix(a + row * row_size, *strides),
+                            row_size,
+                            panel,
+                            to._replace(start=to.start + row * to.apart),
+                            rows,
+                            self.depth,
+                            self.adds,
+                            height=height,
+                            vectors=math.ceil(width / lanes),
+                            lanes=lanes,
+                            read=read,
+                            written=written,
+                        )
 
-    def _tile(
-        self, a: Pointer, strides: Strides, height: int, panel: Pointer, down: int, width: int
-    ) -> list[list[Variable]]:
+    @property
+    def adds(self) -> Vector:
+        return self.adding or self.code.constant(False, BOOL)
+
+    def packed(self, columns: Pointer, steps: Size, width: int, memory: Pointer) -> Rows:
+        """A panel of B, in which each vector has a place of its own."""
         lanes = self.tiling.lanes
-        zero, starts = self.code.constant(0, a.dtype, lanes), range(0, width, lanes)
-        sums = [[Variable(zero) for _ in starts] for _ in range(height)]
-        with self.code.loop(self.depth) as k:
-            left, right = a + k * strides.down, panel + k * down
-            vectors = [(right + i).load(min(lanes, width - i)).padded(lanes) for i in starts]
-            for row, totals in enumerate(sums):
-                element = left.gather([row * strides.across] * lanes)
-                for vector, total in zip(vectors, totals, strict=True):
-                    total.set(element.times_plus(vector, total.get()))
-        return sums
+        padded = width + -width % lanes
+        panel = Rows.of(memory, padded, padded, lanes)
+        pack(columns, self.tiling.b, steps, width, panel, lanes, True)
+        return panel
 
-    def store(self, c: Pointer, down: int, sums: list[list[Variable]], width: int) -> None:
-        """Rows of `width` elements, `down` apart. Each is in vectors of one length."""
-        pieces = []
-        for row, totals in enumerate(sums):
-            for number, total in enumerate(totals):
-                value = total.get()
-                total.set(value + 0)  # a sum that underflows is then 0, whatever zeros follow it
-                start = number * value.lanes
-                pieces.append((total, c + (row * down + start), min(value.lanes, width - start)))
+    @contextmanager
+    def results(self, c: Pointer, column: Size, width: int, strip: Pointer) -> Iterator[Rows]:
+        """Where a panel's columns of C go. If C lies transposed, it is by way of the `strip`."""
+        tiling, lanes, (row_stride, column_stride) = self.tiling, self.tiling.lanes, self.tiling.c
+        corner, padded = c + column * column_stride, width + -width % lanes
+        if not tiling.swapped:
+            yield Rows.of(corner, row_stride, width, lanes)
+            return
+        rows = Rows.of(strip, padded, width, lanes)
         if self.adding is not None:
             with self.code.when(self.adding):
-                for total, place, count in pieces:
-                    value = total.get()
-                    total.set(value + place.load(count).padded(value.lanes))
-        for total, place, count in pieces:
-            place.store(total.get().shuffle(range(count)))
+                pack(corner, Strides(column_stride, 1), tiling.rows, width, rows, lanes, False)
+        yield rows
+        together = _WRITTEN_TOGETHER if tiling.rows > width else width
+        for start, count in self.code.blocks(width, together):
+            columns = Rows.of(corner + start * column_stride, column_stride, tiling.rows, lanes)
+            pack(strip + start, Strides(padded, 1), count, tiling.rows, columns, lanes, False)
 
-    def store_transposed(
-        self, c: Pointer, source: Pointer, apart: int, rows: int, width: int
-    ) -> None:
-        """Rows that lie `apart` in memory, in whole vectors, become columns of C."""
-        code, down, side = self.code, self.tiling.c[1], 16 // c.dtype.itemsize
-        for row, height in code.blocks(rows, self.tiling.lanes):
-            lanes = max(side, 1 << (height - 1).bit_length())
-            for column, count in code.blocks(width, side):
-                pieces = [source + (row + i) * apart + column for i in range(height)]
-                sums = [[Variable(x)] for x in transposed(pieces, side, lanes)[:count]]
-                self.store(c + row + column * down, down, sums, height)
 
-    def _in_memory(self, sums: list[list[Variable]]) -> Pointer:
-        tiling, dtype = self.tiling, sums[0][0].get().dtype
-        tile = Pointer(self.code.allocate(type_name(dtype), len(sums) * tiling.width), dtype)
-        for row, totals in enumerate(sums):
-            for number, total in enumerate(totals):
-                (tile + (row * tiling.width + number * tiling.lanes)).store(total.get())
-        return tile
+@shared
+def _tiles(
+    code: Function,
+    a: Matrix,
+    row_size: Size,
+    b: Rows,
+    c: Rows,
+    rows: Size,
+    depth: Size,
+    adding: Vector,
+    *,
+    height: int,
+    vectors: int,
+    lanes: int,
+    read: int,
+    written: int,
+) -> None:
+    """Of each vector's `lanes`, so many are `read` from B, and so many are `written` to C."""
+    zero = code.constant(0, a.start.dtype, lanes)
+    with code.loop(rows, step=height) as first:
+        starts = [a.start + (first * row_size + row * a.across) for row in range(height)]
+        sums = [[Variable(zero) for _ in range(vectors)] for _ in starts]
+        with code.loop(depth) as step:
+            terms = [place.load(read).padded(lanes) for place in b.places([step], vectors, lanes)]
+            offset = step * a.down
+            for start, totals in zip(starts, sums, strict=True):
+                add_multiple((start + offset).load().repeated(lanes), terms, totals)
+        places = c.places([first + row for row in range(height)], vectors, lanes)
+        store([total for totals in sums for total in totals], places, written, adding)
+
+
+def add_multiple(factor: Vector, terms: list[Vector], sums: list[Variable]) -> None:
+    for term, total in zip(terms, sums, strict=True):
+        total.set(factor.times_plus(term, total.get()))
+
+
+def store(sums: list[Variable], places: list[Pointer], size: int, adding: Vector) -> None:
+    """All are loaded before any is stored, since the last two may overlap."""
+    for total in sums:
+        total.set(total.get() + 0)  # a sum that underflows is then 0, whatever zeros follow it
+    with adding.code.when(adding):
+        for total, place in zip(sums, places, strict=True):
+            value = total.get()
+            total.set(value + place.load(size).padded(value.lanes))
+    for total, place in zip(sums, places, strict=True):
+        place.store(total.get().shuffle(range(size)))

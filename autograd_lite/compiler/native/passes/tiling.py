@@ -11,6 +11,7 @@ CHUNK = 64  # steps of the depth whose zeros are noted in one word
 _PANEL_BYTES = 64 * 1024
 _NEAR_BYTES = 32 * 1024  # what stays in a first-level cache
 _LEAST_SAVING = 2000  # cycles, to repay looking for zeros and compiling a second kernel
+_SPREAD_BYTES = 256 * 1024  # what stays in a second-level cache, however it is laid out
 _FAR_BYTES = 512  # rows this far apart crowd into a few sets of the cache
 
 
@@ -35,8 +36,9 @@ class Tiling:
         (a, b), (c,) = kernel.reads[:: -1 if swapped else 1], kernel.writes
         row, column = (-2, -3) if swapped else (-3, -2)
         itemsize = c.buffer.dtype.itemsize
-        self.swapped, self.lanes = swapped, target.lanes(c.buffer.dtype)
         self.rows, self.columns, self.depth = (kernel.shape[axis] for axis in (row, column, -1))
+        widest = max(1 << (self.columns - 1).bit_length(), 16 // itemsize)
+        self.swapped, self.lanes = swapped, min(target.lanes(c.buffer.dtype), widest)
         self.a = Strides(a.strides[row], a.strides[-1])
         self.b = Strides(b.strides[column], b.strides[-1])
         self.c = c.strides[row], c.strides[column]
@@ -49,17 +51,23 @@ class Tiling:
         blocks = math.ceil(self.depth / min(_PANEL_BYTES / self.width / itemsize, LONGEST_SUM))
         self.block = min(self.depth, CHUNK * math.ceil(self.depth / blocks / CHUNK))
 
-        far_a, far_b = (abs(x.down) * itemsize >= _FAR_BYTES for x in (self.a, self.b))
-        awkward = far_b or self.columns % self.lanes != 0
-        self.packs_b = self.b.across != 1 or (awkward and self.rows >= 4 * self.height)
-        self.packs_a = far_a and self.columns >= 4 * self.width
+        # Packing repays itself if many tiles read what lies far apart, or is less than a vector.
+        spread = abs(self.b.down) * self.block * itemsize > _SPREAD_BYTES
+        enough = 4 if self.columns < self.lanes else 16 if spread else math.inf
+        self.packs_b = self.b.across != 1 or self.rows >= enough * self.height
+        self.packs_a = abs(self.a.down) * itemsize >= _FAR_BYTES and self.columns >= 4 * self.width
         packed = self.width + self.packs_a * (self.rows + self.height)
-        self.scratch_bytes = packed * self.block * itemsize
+        self.scratch_bytes = (packed * self.block + swapped * self.rows * self.width) * itemsize
 
         # Roughly, in cycles: multiply-adds or the loads that feed them, packing, and storing.
         self.cost = self.rows * self.depth * needed * (0.5 if vectors > 1 else 0.6)
         self.cost += self.packs_b * self.depth * self.columns * _packing(self.b)
-        self.cost += (self.c[1] != 1) * self.rows * self.columns * blocks * 0.5
+        self.cost += self._transposing(itemsize)
+
+    def _transposing(self, itemsize: int) -> float:
+        """The cycles for turning C round, and back again for each further block."""
+        size, times = self.rows * self.columns, 2 * math.ceil(self.depth / self.block) - 1
+        return self.swapped * size * times * (1.5 if size * itemsize > 2 * _SPREAD_BYTES else 0.4)
 
 
 def best_tiling(kernel: Product, target: Target) -> Tiling:
@@ -67,7 +75,7 @@ def best_tiling(kernel: Product, target: Target) -> Tiling:
 
 
 class Skipping(Tiling):
-    """Leaves out the zeros of A. A tile is one wide row, and a panel is one chunk deep.
+    """Leaves out the zeros of A. A tile is one or two wide rows, and a panel is one chunk deep.
 
     It adds the same terms in the same order as the `dense` tiling, so both give the same bits.
     """
@@ -79,19 +87,22 @@ class Skipping(Tiling):
         most = min(target.registers - 4, _NEAR_BYTES // CHUNK // target.vector_bytes)
         panels = math.ceil(needed / most)
         vectors = math.ceil(needed / panels)
-        self.height, self.width, self.block = 1, vectors * self.lanes, dense.block
+        self.height = 2 if 2 * vectors + 2 <= target.registers else 1
+        self.width, self.block = vectors * self.lanes, dense.block
         self.chunks = math.ceil(self.block / CHUNK)  # in a block
         self.packs_a, self.packs_b = self.a.down != 1, True
         words = self.chunks * self.rows
-        elements = (CHUNK + self.rows) * self.width + self.packs_a * words * CHUNK
+        elements = (CHUNK + (1 + swapped) * self.rows) * self.width + self.packs_a * words * CHUNK
         self.scratch_bytes = elements * itemsize + words * 8
 
         # In cycles. Each term needs a load, and waits for the one before it in its sum.
-        self.all_terms = self.rows * self.depth * panels * max(4.4, 0.55 * (vectors + 1))
+        self.all_terms = (
+            self.rows * self.depth * panels * max(4.4 / self.height, 0.55 * (vectors + 1))
+        )
         self.fixed = self.depth * self.rows * _packing(self.a.turned)
         self.fixed += self.depth * self.columns * _packing(self.b)
         self.fixed += self.rows * math.ceil(self.depth / CHUNK) * panels * (16 + vectors)
-        self.fixed += swapped * self.rows * self.columns * math.ceil(self.depth / self.block) * 0.25
+        self.fixed += self._transposing(itemsize)
         self.cost = self.fixed + self.all_terms * (1 - kernel.zeros[swapped])
 
 

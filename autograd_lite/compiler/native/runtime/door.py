@@ -15,7 +15,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-import llvmlite.binding as llvm
 import numpy as np
 
 from ....core import ownership
@@ -127,7 +126,7 @@ def _definition(name: str) -> _MethodDefinition:
 def start_pool() -> None:
     """Call this, with the lock held, before loading a program that runs on several threads."""
     library = _load(RUN_ON_THREADS)
-    llvm.add_symbol(RUN_ON_THREADS, library.address(RUN_ON_THREADS))
+    library.publish(RUN_ON_THREADS)
     if hasattr(os, "register_at_fork"):  # a child has no workers, and starts its own
         forget = functools.partial(ctypes.memset, library.address(SLOTS), 0, SLOTS_BYTES)
         os.register_at_fork(after_in_child=forget)
