@@ -8,6 +8,9 @@ import math
 import operator
 import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -19,7 +22,9 @@ from .ops.families import ELEMENTWISE
 from .ops.values import check
 
 _STEP = 0x9E3779B97F4A7C15  # 2**64 / golden ratio: an odd step visits every count
-_state = Tensor(np.zeros(1, np.uint64))
+_SHARED = Tensor(np.zeros(1, np.uint64))
+_state = ContextVar("ag.random", default=_SHARED)
+current_state = _state.get
 _lock = threading.Lock()
 
 
@@ -72,8 +77,8 @@ def _next(size: Any, dtype: Any, *parameters: Any) -> Any:
     if math.prod(shape) > 2**32:
         raise ValueError(f"One draw has at most 2**32 elements, not {shape}. Draw it in parts.")
     with _lock:
-        count = _state + _STEP
-        _state.assign(count)
+        count = current_state() + _STEP
+        current_state().assign(count)
     return _hashed(count, shape=shape, dtype=np.dtype(dtype))
 
 
@@ -202,7 +207,7 @@ def seed(value: int | None = None) -> None:
     True
     """
     value = int.from_bytes(os.urandom(8)) if value is None else operator.index(value)
-    _state.assign(_mix64(np.array([value % 2**64], np.uint64)))
+    current_state().assign(_mix64(np.array([value % 2**64], np.uint64)))
 
 
 def get_state() -> np.ndarray[Any, Any]:
@@ -211,7 +216,7 @@ def get_state() -> np.ndarray[Any, Any]:
     >>> ag.random.get_state().shape
     (1,)
     """
-    return _state.numpy()
+    return current_state().numpy()
 
 
 def set_state(state: Any) -> None:
@@ -221,7 +226,26 @@ def set_state(state: Any) -> None:
     >>> ag.random.set_state(state); bool(ag.random.uniform() == first)
     True
     """
-    _state.assign(np.array(state, np.uint64) if isinstance(state, list) else state)
+    current_state().assign(np.array(state, np.uint64) if isinstance(state, list) else state)
+
+
+@contextmanager
+def drawing_from(state: Tensor) -> Iterator[None]:
+    """In here this thread has a generator of its own, whose state is kept in this Tensor.
+
+    >>> ag.random.seed(0); own = ag.tensor(ag.random.get_state())
+    >>> with ag.random.drawing_from(own):
+    ...     first = ag.random.uniform()
+    >>> bool(ag.random.uniform() == first)
+    True
+    """
+    if not isinstance(state, Tensor) or state.shape != (1,) or state.dtype != np.uint64:
+        raise TypeError(f"drawing_from takes ag.tensor(ag.random.get_state()), not {state!r}.")
+    token = _state.set(state)
+    try:
+        yield
+    finally:
+        _state.reset(token)
 
 
 seed()

@@ -180,3 +180,16 @@ def test_a_shuffle_passes_gradients_back():
 def test_mistakes_in_discrete_draws_are_named(mistake, message):
     with pytest.raises((TypeError, ValueError), match=message):
         mistake()
+
+
+def test_compiled_code_draws_from_the_generator_of_each_call():
+    def draws(draw):
+        ag.random.seed(1)
+        own, found = ag.tensor(np.array([7], np.uint64)), []
+        for _ in range(5):
+            found.append(draw().item())
+            with ag.random.drawing_from(own):
+                found.append(draw().item())
+        return found
+
+    assert draws(ag.jit(lambda: ag.random.uniform(), strict=True)) == draws(ag.random.uniform)

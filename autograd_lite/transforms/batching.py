@@ -88,7 +88,7 @@ class Batcher(Observer):
             _refuse_update("a mapped argument, which is only a copy,")
 
     def accessed(self, tensor: Tensor, what: str) -> None:
-        if what == "get grad" or tensor is random._state:
+        if what == "get grad" or tensor is random.current_state():
             return
         if id(tensor) not in self.made_here:
             _refuse_update("a tensor from outside, or its .grad,")

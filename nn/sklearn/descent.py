@@ -48,6 +48,7 @@ class Descent:
 
     def __init__(self, estimator: Any, network: MLP) -> None:
         self.network, self._cache = network, Cache()
+        self.generator = ag.tensor(ag.random.get_state())  # which no other thread draws from
         self._first_rate, self._power = estimator.learning_rate_init, estimator.power_t
         if estimator.solver == "adam":
             betas = estimator.beta_1, estimator.beta_2

@@ -5,7 +5,6 @@ import copy
 import dataclasses
 import itertools
 import math
-import threading
 import warnings
 from collections.abc import Iterator
 from typing import Any, Self
@@ -32,8 +31,6 @@ from .inputs import FEATURES, checked_weights, dense, is_clean, one_of
 from .minimising import minimise
 
 Data = tuple[Any, Any, Any]  # X, y, and weights or None
-
-_borrowing_generator = threading.RLock()  # there is one `ag.random` for all threads
 
 
 @dataclasses.dataclass(repr=False, eq=False)
@@ -256,7 +253,8 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
         size = 200 if self.batch_size == "auto" else count(self.batch_size, "batch_size")
         restore_optimizer = optimizer.marked()
         try:
-            with seeded(self._random.randint(2**31)):
+            with ag.random.drawing_from(descent.generator):
+                ag.random.seed(self._random.randint(2**31))
                 history = fit(
                     network,
                     *data[:2],
@@ -348,17 +346,6 @@ def _stateful_activations(network: MLP) -> list[Module]:
 
 def _warn_unconverged(reason: str) -> None:
     warnings.warn(f"Training has not converged: {reason}.", ConvergenceWarning, stacklevel=5)
-
-
-@contextlib.contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    with _borrowing_generator:
-        state = ag.random.get_state()
-        ag.random.seed(seed)
-        try:
-            yield
-        finally:
-            ag.random.set_state(state)
 
 
 @contextlib.contextmanager

@@ -264,6 +264,20 @@ def test_random_state_decides_everything_and_spares_the_global_generator():
     assert len({first, other, fit(1, dropout=0.0)}) == 3
 
 
+def test_a_thread_that_draws_meanwhile_neither_disturbs_a_fit_nor_is_disturbed():
+    def loss(prediction, target):
+        drawn.append(pool.submit(ag.random.uniform).result().item())
+        return nn.losses.cross_entropy(prediction, target)
+
+    options, drawn = {"max_iter": 3, "batch_size": 20, "dropout": 0.3, "random_state": 0}, []
+    ag.random.seed(0)
+    with ThreadPoolExecutor(1) as pool:
+        found = MLPClassifier(**options, loss=loss).fit(X, Y)
+    assert_same_weights(found, MLPClassifier(**options, loss=nn.losses.cross_entropy).fit(X, Y))
+    ag.random.seed(0)
+    assert drawn == [ag.random.uniform().item() for _ in drawn]
+
+
 def test_lbfgs_passes_over_dropout_as_over_the_other_options_of_adam():
     options = QUICK | {"solver": "lbfgs", "random_state": 0}
     fits = [MLPClassifier(**options, dropout=share).fit(X, Y) for share in (0.0, 0.5)]

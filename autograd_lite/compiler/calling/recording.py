@@ -52,10 +52,13 @@ class Recording:
         self.tensor_guards: list[Guard] = []
         self._unused: list[Unused] = []
         self.function, self.passing, self.inconclusive = function, False, False
-        own = [(getattr(function, "__name__", "f"), function), ("ag.random", random._state)]
+        generator = random.current_state()
+        own = [(getattr(function, "__name__", "f"), function), ("ag.random", generator)]
         self._watch = watch = Watch([*[(*root, False) for root in own], *signature.roots])
         self.returned = watch.run(functools.partial(function, *args, **kwargs))
         self.guards, self.refusal = watch.guards, watch.obstacle
+        if id(generator) in watch.changed:
+            self.guards.append(guards.reading("the generator of ag.random", random.current_state))
         self.compared_bytes = watch.reach.bytes
         self.was_watched = watch.saw_everything or bool(watch.obstacle)
         self._after = Snapshot()

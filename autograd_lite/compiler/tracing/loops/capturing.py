@@ -78,7 +78,7 @@ def capture(
         body = record_body(stepper, starts, later, lambda: LoopRecorder(watch_state))
     if body is None or any(changed() for changed in changes):
         return real.finish()
-    if batchers() and any(tensor is not random._state for tensor in body.state):
+    if batchers() and any(tensor is not random.current_state() for tensor in body.state):
         return real.finish()  # each sample may have a state of its own
     before.restore()
     forget([x for x in (*starts, *body.whole) if isinstance(x, Tensor)])
@@ -103,7 +103,7 @@ def _run(stepper: Stepper, body: Body, starts: list[Any]) -> Results:
         [*body.whole, *[starts[i] for i in body.unchanged]],
         len(starts),
     )
-    if batchers() and any(tensor is random._state for tensor in body.state):
+    if batchers() and any(tensor is random.current_state() for tensor in body.state):
         whole.append(_varying())  # so that vmap batches the loop, and each sample draws afresh
         program.inputs.append(Value(whole[-1].shape, whole[-1].dtype))
     carry = [x for i, x in enumerate(starts) if i not in body.unchanged]
@@ -149,7 +149,7 @@ def _run(stepper: Stepper, body: Body, starts: list[Any]) -> Results:
 
 
 def _varying() -> Tensor:
-    before = Snapshot([random._state])
+    before = Snapshot([random.current_state()])
     try:
         return random.uniform()
     finally:
