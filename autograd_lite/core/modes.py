@@ -37,6 +37,9 @@ class Observer:
     def copied(self, tensor: Any) -> None:
         """`tensor` was made from another, whose copy the last operation made."""
 
+    def sampled(self, tensor: Any) -> None:
+        """`tensor` is the first sample of a batch, for which `vmap` has computed it again."""
+
     def assigning(self, tensor: Any) -> None:
         """`tensor.assign` was called."""
 

@@ -10,7 +10,7 @@ import numpy as np
 from .. import random
 from ..core import Observer, Primitive, Tensor, astensor, observing, tree, wrap
 from ..core.cotangents import cleared, unbroadcast
-from ..core.modes import Mode, current_mode, enable_grad, switched
+from ..core.modes import Mode, current_mode, enable_grad, notify, switched
 from ..core.ownership import is_private, surrendering
 from ..core.views import base_of, drop_values
 from ..ops.arguments import owned
@@ -69,6 +69,7 @@ class Batcher(Observer):
                 twins = _in_general(primitive, batch, params, self.size, result)
             for sample, twin in zip(results, tree.flatten(twins)[0], strict=True):
                 self.pair(sample, astensor(twin))
+                notify("sampled", sample)
 
     def created(self, tensor: Tensor) -> None:
         self.made_here[id(tensor)] = tensor

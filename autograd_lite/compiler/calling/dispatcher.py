@@ -1,5 +1,6 @@
 """What happens to a call that no version in use has served: find one, record, or just run."""
 
+import functools
 import math
 import warnings
 from collections.abc import Callable
@@ -7,6 +8,7 @@ from typing import Any
 
 from ...core import current_mode
 from ..guards.profiling import collector_paused
+from ..program.operations import Program
 from ..tracing.origins import user_stack_level
 from .cache import Cache, Shelf
 from .executable import Executable
@@ -117,7 +119,7 @@ class Dispatcher(Cache):
         if not recording.refusal and self._budget.may_compile(shelf.demand, settled):
             self._recordings += 1
             with collector_paused():  # or it would search a long program again and again
-                recording.rehearse()
+                recording.rehearse(shelf.careful)
                 launcher = None if recording.refusal else self._compile(recording, shelf)
         if recording.inconclusive and shelf.demand.in_vain <= _SET_UP_CALLS:
             return recording.returned
@@ -158,7 +160,15 @@ class Dispatcher(Cache):
         if executable.replayed_because:
             self._give_up(f"{executable.replayed_because}, so it is replayed in NumPy", recording)
         self._budget.note_compile(shelf.demand, operations, effects.work())
+        executable.on_flags = functools.partial(self._note_flags, executable.program, shelf)
         return Launcher(recording, executable, self._jit, most)
+
+    def _note_flags(self, program: Program, shelf: Shelf, has_written: bool) -> None:
+        """A version that has written goes, since its state may no longer be finite."""
+        shelf.careful = True
+        for version in shelf.compiled if has_written else ():
+            if version.launcher and version.launcher.executable.program is program:
+                self.remove(version, shelf)
 
     def _forget(self, version: Version, shelf: Shelf) -> None:
         if version in self.compiled:

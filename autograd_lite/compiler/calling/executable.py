@@ -1,8 +1,9 @@
 """Turns a recorded program into something that runs: native code, NumPy, or stretches of both."""
 
 import textwrap
+import warnings
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from ...core import Primitive
 from ..native.support import why_not_native
+from ..program.errors import IN_ERRSTATE, IN_WARNINGS, INVALID
 from ..program.nested import Nested, Run, nested_in
 from ..program.operations import Program, Value, pick, several
 from ..program.outline import outline
@@ -17,6 +19,8 @@ from ..program.replay import Replay
 from ..program.simplify import simplify
 from ..program.vocabulary import VIEWS
 from ..tracing.effects import Effects
+from ..tracing.floating import is_finite
+from ..tracing.origins import user_stack_level
 
 if TYPE_CHECKING:
     from ..native.function import NativeFunction
@@ -33,6 +37,8 @@ class Executable:
     def __init__(self, effects: Effects, backend: str) -> None:
         self.program = simplify(outline(effects.program))
         self.native: NativeFunction | None = None
+        self.on_flags: Callable[[bool], None] = lambda has_written: None
+        self._watched, self._has_state = effects.watched, bool(effects.state)
         self.replayed_because = why_not_native(self.program) if backend == "native" else None
         self._stretches: list[NativeFunction] = []
         self._in_numpy = self.program.operations
@@ -46,7 +52,7 @@ class Executable:
         recorded = [external.data for external in effects.inputs]
         if function.is_all_native(self.program):
             self.native = function.NativeFunction(
-                self.program, effects.overwrites, effects.state, recorded
+                self.program, effects.overwrites, effects.state, recorded, effects.watched
             )
             self._stretches.append(self.native)
         else:
@@ -88,7 +94,9 @@ class Executable:
             inputs = [arg for arg in used if levels.get(arg) != level and arg.data is None]
             outputs = [value for value in group if value in crossing]
             stretch = Program(inputs, group, outputs)
-            self._stretches.append(NativeFunction(stretch, {}, set(), list(map(held.get, inputs))))
+            self._stretches.append(
+                NativeFunction(stretch, {}, set(), list(map(held.get, inputs)), self._watched)
+            )
             args = [new.get(arg, arg) for arg in inputs]
             made = several(Primitive("native", self._stretches[-1]), args, {}, outputs)
             operations += made
@@ -103,11 +111,31 @@ class Executable:
 
     def __call__(self, *inputs: Any) -> list[Any] | None:
         """Fresh arrays for the outputs, or None if an operation raised."""
+        actions: Any = {k: "raise" for k, bit in IN_ERRSTATE.items() if bit & self._watched.late}
         try:
-            with np.errstate(all="ignore"):  # the program checks for what NumPy would warn of
+            with np.errstate(all="ignore", **actions):
                 return [np.array(output) for output in self._run(inputs)]
+        except FloatingPointError:
+            self.on_flags(False)
+            return None
         except Exception:  # the caller runs the function itself, to raise this in its own words
             return None
+
+    def steps_taken(self, status: int, examined: list[Any], inputs: list[Any]) -> int:
+        """After native code has stopped. If it met an error in what it has written, this warns."""
+        from ..native.runtime.door import stop_of  # late, because LLVM is slow to import
+
+        step, errors, has_ended = stop_of(status)
+        has_written = has_ended and self._has_state
+        if errors:
+            self.on_flags(has_written)
+        if has_written and not all(map(is_finite, examined)):
+            if any(x.dtype.kind == "f" and np.isnan(x).any() for x in inputs):
+                errors &= ~INVALID  # to compare a NaN raises that flag too
+            for words in [words for bit, words in IN_WARNINGS.items() if bit & errors]:
+                message = f"{words} encountered in a compiled update"
+                warnings.warn(message, RuntimeWarning, stacklevel=user_stack_level())
+        return step + has_written
 
     def __str__(self) -> str:
         counts = Counter(value.name for value in self._in_numpy if value.primitive is not pick)

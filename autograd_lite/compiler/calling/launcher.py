@@ -49,6 +49,12 @@ class Launcher:
             for x in effects.inputs
         ]
         self._owners = {output: variables[x] for x, output in effects.grads.items()}
+        self._examined = [
+            f"g{output}._array"
+            if output in self._owners
+            else self._inputs[self._overwrites[output]]
+            for output in effects.examined
+        ]
         self._uncompiled = f"return {self._source.name(recording.function)}(*args, **kwargs)"
         self._not_copied = [
             variables.array(x)
@@ -146,9 +152,10 @@ class Launcher:
             fix = _stored(array, f"{name(native)}.accepted({array}, status)")
             fix = self._uncompiled if array in self._not_copied and not sequences else fix
             lines.append(f"    if status == {position}: {fix}; continue")
-        if sequences:
-            return [*lines, "    if status == -1: return 0, None", "    done = -1 - status; break"]
-        return [*lines, "    return FAILED"]
+        kept = [x for i, x in enumerate(self._inputs) if i not in self._overwrites.values()]
+        lists = f"[{', '.join(self._examined)}], [{', '.join(kept)}]"
+        lines.append(f"    if done := {name(self.executable)}.steps_taken(status, {lists}): break")
+        return [*lines, "    return 0, None" if sequences else "    return FAILED"]
 
     def _general_call(self) -> list[str]:
         call = f"outputs = {self._source.name(self.executable)}({', '.join(self._inputs)})"

@@ -79,9 +79,9 @@ class Recording:
         """Put every tensor as the real run left it."""
         self._after.restore()
 
-    def rehearse(self) -> None:
+    def rehearse(self, careful: bool) -> None:
         """Run the function again, from the same start, and write down its operations."""
-        self._rehearse()
+        self._rehearse(careful)
         first, variety, needed = self.signature, self._variety, set[int]()
         while self.refusal and (varying := variety.varying - needed):
             used = zip(self.signature.unused, self._unused, strict=False)
@@ -92,14 +92,14 @@ class Recording:
                 return
             self.signature = Signature(*self._arguments, variety.varying - needed)
             self.refusal, self.passing, self.inconclusive = None, False, False
-            self._rehearse()
+            self._rehearse(careful)
         if self.refusal:  # so the values that vary were not the cause
             self.signature = first
         else:
             variety.fix(needed)
 
-    def _rehearse(self) -> None:
-        recorder = self.recorder = LoopRecorder(self._watch.watch_state)
+    def _rehearse(self, careful: bool) -> None:
+        recorder = self.recorder = LoopRecorder(self._watch.watch_state, careful)
         self.rewind()
         try:
             returned = self._run_on_stand_ins(recorder)
@@ -115,7 +115,7 @@ class Recording:
             self._undo_stores()
         if not self.refusal and not agree((self.returned, written), rehearsed):
             self.refusal, self.inconclusive = "two runs from one start gave different results", True
-        if not self.refusal and recorder.warnings:
+        if not self.refusal and recorder.risks.met:
             self._allow_for_warnings()
 
     def _stand_ins(self, recorder: Recorder, by_identity: bool) -> list[Any]:
@@ -157,6 +157,7 @@ class Recording:
             raise Refusal(recorder.refusal)
         if not signature.matches(nested, leaves):
             raise Refusal("it changes a list or dict among its arguments")
+        recorder.risks.careful |= "overflow" in recorder.risks.met
         self.effects = Effects(recorder, returned, watch.reach.visited, passed)
         self.variables = Variables(
             signature, arguments, recorder.externals.values(), watch.reach.tensors

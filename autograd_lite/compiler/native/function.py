@@ -11,6 +11,7 @@ import numpy as np
 from ...core import ownership
 from ...ops.elementwise import where
 from ...ops.indexing import subscript
+from ..program.errors import UNWATCHED, Watched
 from ..program.nested import nested_in
 from ..program.operations import Program, Value, pick
 from ..program.vocabulary import INDEXED, ROUTINES, is_understood, ufunc_of
@@ -74,10 +75,11 @@ def translate(
     state: set[int],
     target: machine.Target,
     threads: int,
+    watched: Watched = UNWATCHED,
 ) -> ObjectCode:
     """From a decomposed program to machine code."""
     plan = planned(program, overwrites, state, target, threads)
-    module, arena_bytes = emit(plan, target)
+    module, arena_bytes = emit(plan, target, watched)
     code, threaded = machine.compile_object(str(module), target), plan.threads > 1
     return ObjectCode(code, module.shared, arena_bytes, threaded, cycles(plan, target), str(plan))
 
@@ -128,7 +130,12 @@ class NativeFunction:
     """
 
     def __init__(
-        self, program: Program, overwrites: dict[int, int], state: set[int], recorded: Sequence[Any]
+        self,
+        program: Program,
+        overwrites: dict[int, int],
+        state: set[int],
+        recorded: Sequence[Any],
+        watched: Watched = UNWATCHED,
     ) -> None:
         program, constants = decompose(program)
         mark_zeros(program, [*recorded, *constants])
@@ -142,7 +149,8 @@ class NativeFunction:
         }
 
         with machine.lock:
-            settings = machine.host(), get_num_threads()
+            watched = watched if state else Watched(late=watched.late)
+            settings = machine.host(), get_num_threads(), watched
             key = program.fingerprint(), tuple(overwrites.items()), frozenset(state), settings
             if key not in _translations:
                 _translations[key] = translate(program, overwrites, state, *settings)
@@ -190,7 +198,7 @@ class NativeFunction:
         arrays = [*inputs, *self.constants, *outputs]
         while (status := self._function(1, *arrays)) is not None:
             if status < 0:
-                raise ValueError("A check has failed.")
+                raise (FloatingPointError if door.stop_of(status)[1] else ValueError)("It failed.")
             arrays[status] = self.accepted(arrays[status], status)
         return outputs
 

@@ -12,9 +12,10 @@ from ...core.views import View, base_of
 from ...ops.indexing import gather
 from ...ops.products import matmul
 from ...ops.shapes import transpose
-from ..program.operations import Program, Value
+from ..program.errors import OVERFLOW, Watched
+from ..program.operations import Value
 from ..program.vocabulary import VIEWS
-from .floating import has_poles, is_finite, with_checks
+from .floating import Updates, is_finite
 from .nesting import flatten
 from .numbers import Number
 from .recorder import External, Recorder, Refusal, node_kind
@@ -97,22 +98,30 @@ class Effects:
         self.inputs = [x for x in recorder.externals.values() if x.value in used or x in successors]
         self.overwrites = {successors[x]: i for i, x in enumerate(self.inputs) if x in successors}
         self.state = {*self.writes.values(), *self.grads.values()}
-        operations = self._with_checks(leaves)
-        self.program = Program([x.value for x in self.inputs], operations, self._outputs)
+        self.program = recorder.program([x.value for x in self.inputs], self._outputs)
+        self._add_checks(leaves)
 
-    def _with_checks(self, leaves: list[Any]) -> list[Value]:
-        """Checks come before writes, so one on a large update would cost a copy of the state."""
-        recorder = self._recorder
-        tensors = [x for x in leaves if isinstance(x, Tensor)]
-        tensors += [x.tensor for x in self.writes if x.set_by_user and x.tensor.size <= _SMALL]
-        ends = {recorder.value_of(tensor): tensor._array for tensor in tensors}
-        finite = {x for x, array in ends.items() if array.dtype.kind == "f" and is_finite(array)}
-        # Only of what is computed anyway: vmap's run of one sample, for one, is dropped later.
-        live = set(Program([], recorder.operations, []).needed_for(self._outputs).operations)
-        before_updates = recorder.operations[: recorder.end_of_backward]
-        learning = [x for x in before_updates if x in live and (x.flows or has_poles(x))]
-        checked = (finite - recorder.silent) | recorder.fallible
-        return with_checks(recorder.operations, [*ends, *learning], checked)
+    def _add_checks(self, leaves: list[Any]) -> None:
+        """Sets the errors that are `watched`, and the outputs that are `examined` after those."""
+        recorder, careful = self._recorder, self._recorder.risks.careful
+        state = {output: x.tensor for x, output in self.writes.items()}
+        state |= {i: x.tensor._grad for x, i in self.grads.items() if x.tensor._grad is not None}
+        ends = [x for x in leaves if isinstance(x, Tensor)]
+        ends += [x.tensor for x in self.writes if x.set_by_user and x.tensor.size <= _SMALL]
+        self.examined = [i for i, x in state.items() if not careful and self._stays_finite(x)]
+        steps = {*recorder.operations[recorder.end_of_backward :]}
+        updates = Updates([self._outputs[i] for i in self.examined], steps) if state else None
+        finite = {recorder.value_of(x) for x in ends if self._stays_finite(x)}
+        self.program.operations, errors = recorder.risks.checked(self.program, finite, updates)
+        heeded = 0 if careful else recorder.heeded
+        self.watched = Watched(heeded & OVERFLOW, heeded & errors)
+
+    def _stays_finite(self, tensor: Tensor) -> bool:
+        """Whether it is finite, and an error that changed that would not be ignored."""
+        heeded = (
+            self._recorder.heeded and self._recorder.value_of(tensor) not in self._recorder.silent
+        )
+        return bool(heeded) and tensor.dtype.kind == "f" and is_finite(tensor._array)
 
     def work(self) -> float:
         """About how many multiply-adds an eager call takes the time of, beside Python's part."""

@@ -10,8 +10,9 @@ import numpy as np
 from ...core import Node, Observer, Primitive, Snapshot, Tensor, no_grad, observing, wrap
 from ...core.operands import is_blank
 from ...ops.shapes import broadcast, transpose
-from ..program.operations import Value, constant, frozen, several
-from .floating import current_settings, may_warn_later, required
+from ..program.errors import IN_ERRSTATE
+from ..program.operations import Program, Value, constant, frozen, pick, several
+from .floating import Errors, Risks, current_settings, required
 from .numbers import Number, narrowed
 from .origins import calling_line, is_users_doing
 from .stand_in import StandIn, make_plain
@@ -48,13 +49,6 @@ class Refusal(BaseException):
     """
 
 
-class _Warnings(list[str]):
-    """The floating-point errors that NumPy has met, and would have warned of."""
-
-    def __call__(self, error: str, flags: int) -> None:
-        self.append(error)
-
-
 def too_many_operations() -> str:
     return f"it has over {MOST_OPERATIONS:,} operations; write the loop with ag.scan"
 
@@ -62,7 +56,7 @@ def too_many_operations() -> str:
 class Recorder(Observer):
     """It sees each step of a loop, where `LoopRecorder` takes the loop whole."""
 
-    def __init__(self) -> None:
+    def __init__(self, careful: bool = False) -> None:
         self.operations: list[Value] = []
         self.externals: dict[int, External] = {}
         self.arguments: set[Value] = set()  # which, unlike a setting, are expected to vary
@@ -73,15 +67,16 @@ class Recorder(Observer):
         self.end_of_backward = 0  # how many operations there were by the last step of it
         self.start = Node().time
         self.updated_leaves: set[Value] = set()  # new values of parameters, used in a graph
-        self.warnings = _Warnings()
-        self.fallible: set[Value] = set()  # finite now, but NumPy may warn of them another time
-        self.silent: set[Value] = set()  # made where np.errstate says to ignore such errors
+        self.risks = Risks(careful)
+        self.heeded = 0  # the errors that np.errstate has NumPy warn of, at some operation
+        self.silent: set[Value] = set()  # made where it says to ignore one of them
         self._settings: object = None
-        self._ignoring = False
+        self._heeding = 0
         self._node_times: dict[Value, int] = {}
         self._arrays: dict[int, tuple[weakref.ref[Any], Value]] = {}
         self._constants: dict[Hashable, Value] = {}
         self._varying: set[Value] = set()
+        self._samples: set[Value] = set()
         self._inside_composite = 0
 
     def refuse(self, reason: str) -> NoReturn:
@@ -92,18 +87,20 @@ class Recorder(Observer):
     def muting_warnings(self) -> np.errstate:
         """The real run has given them already."""
         settings: Any = {k: "call" for k, action in np.geterr().items() if action == "warn"}
-        if "call" in np.geterr().values() and not isinstance(np.geterrcall(), _Warnings):
+        if "call" in np.geterr().values() and not isinstance(np.geterrcall(), Errors):
             self.refuse("native code cannot call back as np.errstate asks")
-        return np.errstate(call=self.warnings, **settings)
+        return np.errstate(call=self.risks.met, **settings)
 
     def _note_settings(self) -> None:
-        actions = np.geterr()
-        muted = isinstance(np.geterrcall(), _Warnings)
+        actions = dict[str, Any](np.geterr())
+        muted = isinstance(np.geterrcall(), Errors)
         for error, action in actions.items():
             warns = action == "warn" or (action == "call" and muted)
             if action != "ignore" and (error == "under" or not warns):
                 self.refuse(f"native code cannot {action} as np.errstate asks ({calling_line()})")
-        self._settings, self._ignoring = current_settings(), {*actions.values()} == {"ignore"}
+        self._settings = current_settings()
+        self._heeding = sum(bit for error, bit in IN_ERRSTATE.items() if actions[error] != "ignore")
+        self.heeded |= self._heeding
 
     # What a value is
 
@@ -188,10 +185,10 @@ class Recorder(Observer):
             self._varying.update(made)
             if current_settings() is not self._settings:
                 self._note_settings()
-            if self._ignoring:
+            if self._heeding != self.heeded or not self._heeding:
                 self.silent.update(made)
-            elif may_warn_later(value, args, result):
-                self.fallible.add(value)
+            if self._heeding and not value.parts:
+                self.risks.note(value, args, result)
 
         if node is not None:
             self._node_times[value] = node.time
@@ -252,6 +249,18 @@ class Recorder(Observer):
             self._inside_composite -= 1
         del self.operations[start:]
         return None
+
+    def sampled(self, tensor: Tensor) -> None:
+        value = self.value_of(tensor)
+        self._samples.add(value.args[0] if value.primitive is pick else value)
+
+    def program(self, inputs: list[Value], outputs: list[Value]) -> Program:
+        """Without `vmap`'s run of one sample, whose errors the batch has too."""
+        samples = self._samples
+        for value in self.operations if samples else ():
+            samples.update(() if samples.isdisjoint(value.args) else [value])
+        dropped = samples if samples.isdisjoint(outputs) else set()
+        return Program(inputs, [x for x in self.operations if x not in dropped], outputs)
 
     def created(self, tensor: Tensor) -> None:
         self._name(tensor._array, self._constant_array(tensor._array))

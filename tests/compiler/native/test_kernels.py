@@ -412,9 +412,9 @@ def test_kernels_compile_for_other_processors(foreign, machine_number, monkeypat
         emit_part(module, foreign)
     objects = [machine.compile_object(str(module), foreign)]
 
-    def translate_twice(program, overwrites, state, target, threads):
-        objects.append(translate(program, overwrites, state, foreign, 2).code)
-        return translate(program, overwrites, state, target, threads)
+    def translate_twice(program, overwrites, state, target, threads, watched):
+        objects.append(translate(program, overwrites, state, foreign, 2, watched).code)
+        return translate(program, overwrites, state, target, threads, watched)
 
     monkeypatch.setattr(function, "translate", translate_twice)
     monkeypatch.setattr(function, "_translations", type(function._translations)())

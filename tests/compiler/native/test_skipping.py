@@ -187,10 +187,10 @@ def test_it_compiles_for_arm(always_skipping, monkeypatch):
     arm = machine.Target("aarch64-unknown-linux-gnu", "generic", frozenset({"+neon"}))
     translate, made = function.translate, []
 
-    def for_both(program, overwrites, state, target, threads):
-        foreign = translate(program, overwrites, state, arm, threads)
+    def for_both(program, overwrites, state, target, threads, watched):
+        foreign = translate(program, overwrites, state, arm, threads, watched)
         made.extend([foreign.code, function.compile_shared(foreign.shared.values(), arm)])
-        return translate(program, overwrites, state, target, threads)
+        return translate(program, overwrites, state, target, threads, watched)
 
     monkeypatch.setattr(function, "translate", for_both)
     for name, dtype in (("forward", np.float32), ("weight's gradient", np.float64)):

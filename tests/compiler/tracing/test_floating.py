@@ -7,9 +7,18 @@ import pytest
 
 import autograd_lite as ag
 import nn
+from tests.compiler.native.targets import HOST, compiling_for
 from tests.compiler.twins import CALLS, assert_same, replayed
 
 X = np.array([1.0, 2.0, 3.0])
+
+
+def _at_the_end(function, x, steps):
+    """A loop in which only the last step gets `x`, and whose results stay finite."""
+    rows = np.concatenate([np.ones((steps - 1, 3)), x[None]])
+    return ag.scan(lambda total, row: (total + np.tanh(function(row)), None), np.zeros(3), rows)[0]
+
+
 TROUBLES = pytest.mark.parametrize(
     ("function", "bad", "message"),
     [
@@ -19,6 +28,17 @@ TROUBLES = pytest.mark.parametrize(
         (lambda x: np.where(x > 0, np.sqrt(x), 0), -1.0, "invalid value encountered in sqrt"),
         (lambda x: np.tanh(1 / x) > 0, 0.0, "divide by zero encountered in divide"),
         (ag.grad(lambda x: np.sqrt(x).sum()), 0.0, "divide by zero"),
+        (lambda x: np.tanh(x * x), 1e200, "overflow encountered in multiply"),
+        (lambda x: x.astype(np.float32) > 0, 1e200, "overflow encountered in cast"),
+        (lambda x: x.astype(np.int32) > 0, 1e10, "invalid value encountered in cast"),
+        (lambda x: x.astype(np.int32)[0] * 2**20, 1e4, "overflow encountered in scalar multiply"),
+        (lambda x: (np.log(x), x + 1)[1], -1.0, "invalid value encountered in log"),
+        (lambda x: (x * x, x + 1)[1], 1e200, "overflow encountered in multiply"),
+        (ag.grad(lambda x: np.log(x).sum()), -1.0, "invalid value encountered in log"),
+        (lambda x: np.log(x * [1, np.nan, 1]), 0.0, "divide by zero encountered in log"),
+        (lambda x: _at_the_end(np.log, x, 5), 0.0, "divide by zero encountered in log"),
+        (lambda x: _at_the_end(np.square, x, 5), 1e200, "overflow encountered in square"),
+        (lambda x: _at_the_end(np.square, x, 250), 1e200, "overflow encountered in square"),
     ],
 )
 
@@ -115,6 +135,84 @@ def test_a_gradient_or_a_state_that_nobody_returns():
         _, jitted = replayed(function, np.array([1.0]))
         with pytest.raises(RuntimeWarning):
             jitted(np.array([bad]))
+
+
+def _messages(function, *args):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        function(*args)
+    return [str(x.message).partition(" encountered")[0] for x in caught]
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize(
+    ("update", "bad", "message"),
+    [
+        (lambda old, x: old + x * x, 1e200, "overflow"),
+        (lambda old, x: old + 1 / x, 0.0, "divide by zero"),
+        (lambda old, x: old + np.sqrt(x), -1.0, "invalid value"),
+        (lambda old, x: old + np.log(x), -1.0, "invalid value"),
+        (lambda old, x: old + np.tanh(np.exp(x)), 1e4, "overflow"),
+    ],
+)
+def test_the_update_of_a_large_tensor_warns(update, bad, message, threads):
+    state, x = ag.tensor(np.zeros(2**19)), np.ones(2**19)
+    with compiling_for(HOST, threads):
+        _, jitted = replayed(lambda x: state.assign(update(state, x)) is None, x)
+        assert not _messages(jitted, x)
+        x[-1] = bad  # in the last thread's part
+        with np.errstate(all="ignore"):
+            expected = update(state, x)
+        assert _messages(jitted, x) == [message]
+        assert_same(state, expected)
+        assert not _messages(jitted, np.ones(2**19))
+
+
+@pytest.mark.parametrize("in_one_call", [False, True])
+def test_an_optimizers_update_warns(in_one_call):
+    def run(decorate):
+        w = nn.Parameter(np.ones(3, np.float32))
+        optimizer = nn.optim.Adam([w])
+
+        @decorate
+        def step(x):
+            optimizer.zero_grad()
+            np.sum(w * x).backward()
+            optimizer.step()
+
+        rows = np.ones((6, 3), np.float32)
+        rows[-1, 0] = 1e25
+        scans = in_one_call and hasattr(step, "scan")
+        said = _messages(step.scan, rows) if scans else _messages(list, map(step, rows))
+        return said, w.numpy(), optimizer.steps
+
+    assert_same(run(ag.jit), expected := run(lambda step: step))
+    assert expected[0] == ["overflow"]
+
+
+@pytest.mark.parametrize("backend", ["native", "numpy"])
+def test_a_harmless_overflow_is_quiet_and_hides_no_other(backend):
+    def function(x, y):
+        return ag.sigmoid(x) + np.tanh(y * y)
+
+    _, jitted = replayed(function, X, X, backend=backend)
+    assert_same([jitted(X * -1e4, X) for _ in range(CALLS)], [np.tanh(X * X)] * CALLS)
+    assert "4 recordings, 2 compiled" in jitted.explain()
+    assert _messages(jitted, X * -1e4, X * 1e200) == ["overflow"]
+
+
+@pytest.mark.parametrize("size", [2, 3, 10, 37])
+def test_lanes_that_only_fill_a_register_raise_no_flag(size):
+    w = nn.Parameter(np.ones(size, np.float32))
+    optimizer = nn.optim.RMSprop([w], eps=0)
+
+    def step(x):
+        optimizer.zero_grad()
+        np.sum(w / x).backward()
+        optimizer.step()
+
+    _, jitted = replayed(step, np.ones(size, np.float32))
+    assert "2 recordings, 1 compiled" in jitted.explain()
 
 
 @pytest.mark.parametrize("backend", ["native", "numpy"])

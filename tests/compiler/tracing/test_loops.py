@@ -210,7 +210,9 @@ def test_a_scan_with_no_carry():
 
 def test_the_program_does_not_depend_on_the_length():
     def text(length):
-        return replayed(ag.grad(_recurrence), W, np.resize(XS, (length, 3)))[1].explain()
+        jitted = replayed(ag.grad(_recurrence), W, np.resize(XS, (length, 3)))[1]
+        assert_native(jitted)
+        return jitted.explain().partition("Native code")[0]  # where a long sum may take threads
 
     assert text(3000).count("\n") == text(300_000).count("\n")
 

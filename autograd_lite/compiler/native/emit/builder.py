@@ -55,7 +55,7 @@ class Vector:
         _binary("fsub", "sub"),
         _binary("fmul", "mul"),
     )
-    __truediv__, __mod__ = _binary("fdiv", "sdiv", "udiv"), _binary("frem", "srem", "urem")
+    _divided, __mod__ = _binary("fdiv", "sdiv", "udiv"), _binary("frem", "srem", "urem")
     __and__, __or__, __xor__ = _binary("", "and"), _binary("", "or"), _binary("", "xor")
     __lshift__, __rshift__ = _binary("", "shl"), _binary("", "ashr", "lshr")
     __lt__ = _binary("fcmp olt", "icmp slt", "icmp ult")
@@ -68,6 +68,11 @@ class Vector:
 
     def __rsub__(self, other: int) -> "Vector":
         return self.like(other) - self
+
+    def __truediv__(self, other: Any) -> "Vector":
+        if self.dtype.kind != "f" or self.lanes < 2:
+            return self._divided(other)
+        return self.filled()._divided(self.like(other).filled()).shuffle(range(self.lanes))
 
     def __neg__(self) -> "Vector":
         if self.dtype.kind != "f":
@@ -129,6 +134,12 @@ class Vector:
 
     def padded(self, lanes: int, filler: Any = 0) -> "Vector":
         return self.shuffle([min(lane, self.lanes) for lane in range(lanes)], filler)
+
+    def filled(self) -> "Vector":
+        """Whole registers of floats. LLVM would add zeros, which can raise a flag, as in 0 / 0."""
+        full = max(1 << (self.lanes - 1).bit_length(), 16 // self.dtype.itemsize)
+        order = [lane if lane < self.lanes else 0 for lane in range(full)]
+        return self if self.lanes == full else self.shuffle(order).intrinsic("arithmetic.fence")
 
     def repeated(self, lanes: int) -> "Vector":
         """This scalar in every lane."""

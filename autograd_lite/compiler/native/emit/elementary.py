@@ -225,14 +225,24 @@ def libm(name: str, *args: Vector) -> Vector:
     return result.get().astype(args[0].dtype)
 
 
+def _in_whole_registers(function: Callable[..., Vector]) -> Callable[..., Vector]:
+    """For one that can overflow, which it must not do in a lane that holds nothing."""
+
+    def emit(*args: Vector) -> Vector:
+        lanes = args[0].lanes
+        return function(*[x.filled() if lanes > 2 else x for x in args]).shuffle(range(lanes))
+
+    return emit
+
+
 VECTORISED: dict[str, Callable[..., Vector]] = {
-    "exp": exp,
-    "expm1": expm1,
+    "exp": _in_whole_registers(exp),
+    "expm1": _in_whole_registers(expm1),
     "tanh": tanh,
     "log": log,
     "log1p": log1p,
-    "power": power,
-    "float_power": power,
+    "power": _in_whole_registers(power),
+    "float_power": _in_whole_registers(power),
     "sin": lambda x: _circular(x, 0, "sin"),
     "cos": lambda x: _circular(x, 1, "cos"),
 }

@@ -1,5 +1,7 @@
 """Emits a planned program as one LLVM function, `i32 run(ptr frame)`, which is 0 if a check fails.
 
+Otherwise it is 1 if it ran to its end, plus twice the watched errors that it met.
+
 The frame holds the address of the arena, and then that of each argument. The arena holds the
 planned buffers and then each thread's scratch memory: its slices, and room for a kernel's own use.
 """
@@ -9,6 +11,7 @@ import math
 import operator
 from collections.abc import Hashable
 
+from ...program.errors import UNWATCHED, Watched
 from ...program.operations import frozen
 from ..arrays import ALIGNMENT
 from ..machine import Target
@@ -17,6 +20,7 @@ from ..passes.memory import Plan
 from ..passes.planning import cycles
 from ..passes.stages import THREAD_GAP, Stage
 from .builder import ADDRESS, BOOL, BYTE, INDEX, INT, Function, Module, Pointer, Vector
+from .flags import take_flags
 from .nesting import emit_nesting
 from .products import emit_product
 from .routines import emit_routine
@@ -28,10 +32,10 @@ _LONGEST_FUNCTION = 64  # stages; the time that LLVM takes grows faster than a f
 _REPEATED_LONGER = 5  # times; in what runs at every step of a loop, registers are worth that time
 
 
-def emit(plan: Plan, target: Target) -> tuple[Module, int]:
+def emit(plan: Plan, target: Target, watched: Watched) -> tuple[Module, int]:
     """The module, and the bytes of arena that it needs."""
     unit = _Unit(target, plan.total_bytes)
-    _Emitter(plan, unit).function("run")
+    _Emitter(plan, unit).function("run", watched)
     thread_bytes = unit.scratch_bytes + -unit.scratch_bytes % ALIGNMENT + THREAD_GAP
     unit.symbols[_THREAD_BYTES] = f"@{_THREAD_BYTES} = internal constant i64 {thread_bytes}"
     return unit, plan.total_bytes + plan.threads * thread_bytes
@@ -53,7 +57,7 @@ class _Emitter:
         self.longest = _LONGEST_FUNCTION * (_REPEATED_LONGER if repeats else 1)
         self.is_short = len(plan.stages) <= self.longest
 
-    def function(self, name: str | None = None) -> str:
+    def function(self, name: str | None = None, watched: Watched = UNWATCHED) -> str:
         """One with no name is for a loop or a table to call."""
         plan, code = self.plan, self.unit.function(ADDRESS)
         if self.is_short:  # LLVM keeps the small variables of a function in registers
@@ -62,13 +66,23 @@ class _Emitter:
             for buffer in plan.offsets:
                 if buffer.size <= TINY and buffer not in elsewhere:
                     self.variables[buffer] = code.tiny_array(buffer.nbytes)
+        if any(watched):
+            take_flags(code, self.unit.target)
         self._run(code, plan.stages[: plan.gate])
         if plan.checks:
             flags = [self._address(code, flag).load() for flag in plan.checks]
             with code.when(~functools.reduce(operator.and_, flags)):
                 code.ret(code.constant(0, INT))
+        if watched.early:
+            errors = take_flags(code, self.unit.target) & watched.early
+            with code.when(errors.not_equal(0)):
+                code.ret(errors * 2)
         self._run(code, plan.stages[plan.gate :])
-        code.ret(code.constant(1, INT))
+        code.ret(
+            (take_flags(code, self.unit.target) & watched.late) * 2 + 1
+            if watched.late
+            else code.constant(1, INT)
+        )
         return code.define(name, inline=name is None)
 
     def _arena(self, code: Function) -> Pointer:

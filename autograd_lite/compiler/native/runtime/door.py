@@ -1,10 +1,10 @@
 """The door from Python into compiled code: a built-in function that unpacks arrays natively.
 
 `function(count, *arrays)` runs a program `count` times and returns None. If an array is not just
-what the program needs, it returns that array's position, having done nothing. If a check fails
-in step i, it returns -1 - i. A call that overwrites arrays keeps the interpreter lock, so to other
-threads it is atomic. A long one that only reads gives the lock up. It holds references to what it
-reads, so no update can be made there in place.
+what the program needs, it returns that array's position, having done nothing. If a step fails
+a check or meets an error, it returns a negative number, for `stop_of`. A call that overwrites
+arrays keeps the interpreter lock, so to other threads it is atomic. A long one that only reads
+gives the lock up. It holds references to what it reads, so no update can be made there in place.
 """
 
 import ctypes
@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+import llvmlite.binding as llvm
 import numpy as np
 
 from ....core import ownership
@@ -32,6 +33,7 @@ from ..emit.builder import (
     Variable,
     Vector,
 )
+from ..emit.flags import TAKE_FLAGS, address_of_reader
 from ..emit.plans import RUN_ON_THREADS
 from .pool import SLOTS, SLOTS_BYTES, emit_pool
 
@@ -44,6 +46,9 @@ _FASTCALL = 0x80
 _RUN, _ARENA, _ARENA_BYTES, _LONG, _COUNT, _NDARRAY, _NONE, _ARGUMENTS = range(8)  # of a table
 _LONG_CYCLES = 1e6  # a shorter call would spend too much of its time getting the lock back
 _NEVER = 2**62
+_OUTCOMES = 32  # more than a program can return
+
+llvm.add_symbol(TAKE_FLAGS, address_of_reader())
 
 
 _new_built_in = ctypes.PYFUNCTYPE(
@@ -86,6 +91,12 @@ def bind(
     header = [library.address("run"), arena.ctypes.data, arena.nbytes, long]
     header += [len(arguments), id(np.ndarray), id(None)]
     return _built_in("enter", [header, *arguments], (library, arena))
+
+
+def stop_of(status: int) -> tuple[int, int, bool]:
+    """The step that stopped a call, the errors that it met, and whether it ran to its end."""
+    step, outcome = divmod(~status, _OUTCOMES)
+    return step, outcome >> 1, bool(outcome & 1)
 
 
 def bind_comparison(
@@ -191,8 +202,9 @@ def _emit_enter(module: Module, _: machine.Target) -> None:
         code.loop(steps) as step,
     ):
         frame.store(arena)
-        failed = code.call((table + _RUN).to(ADDRESS).load(), [frame.address], INT).equal(0)
-        failure.set(failed.select(~step, 0))
+        outcome = code.call((table + _RUN).to(ADDRESS).load(), [frame.address], INT).astype(INDEX)
+        failed = outcome.not_equal(1)
+        failure.set(failed.select(~(code.index(step) * _OUTCOMES + outcome), 0))
         leave(failed)
         with code.when((count > 0) & (step + 1 < steps)), code.loop(count) as position:
             slot = frame + 1 + position

@@ -20,6 +20,7 @@ from ..emit.builder import (
     Variable,
     Vector,
 )
+from ..emit.flags import raise_flags, take_flags
 from ..emit.plans import RUN_ON_THREADS
 from ..machine import Target
 from ..threads import MOST_THREADS
@@ -27,7 +28,7 @@ from ..threads import MOST_THREADS
 SLOTS = "autograd_lite_slots"
 SLOTS_BYTES = MOST_THREADS * 128
 _WORDS = 16  # in each worker's slot, which has two cache lines to itself
-_STATE, _JOB, _FRAME, _PART, _ASLEEP, _BELL = range(6)
+_STATE, _JOB, _FRAME, _PART, _ASLEEP, _BELL, _FLAGS = range(7)
 _IDLE, _OFFERED, _CLAIMED = range(3)
 _SPINS_PER_YIELD = 64
 _SPINS_BEFORE_SLEEP = 256 * _SPINS_PER_YIELD  # about half a millisecond
@@ -63,6 +64,10 @@ def emit_pool(module: Module, target: Target) -> None:
         with code.when(_claim(slot + _STATE, _IDLE)):
             code.call(job, [frame, part])
         code.call(wait, [slot.address])
+        flags = (slot + _FLAGS).to(INT)
+        with code.when(flags.load().not_equal(0)):  # the worker's errors count as the caller's
+            raise_flags(code, flags.load())
+            flags.store(code.constant(0, INT))
     _exchange(owner, _IDLE)
     code.define(RUN_ON_THREADS)
 
@@ -80,6 +85,7 @@ def _start_worker(code: Function, slot: Pointer, part: Vector, worker: str) -> N
 def _emit_worker(module: Module, target: Target) -> str:
     code = module.function(ADDRESS)
     slot, spins = Pointer(code.parameters[0], ADDRESS), Variable(code.index(0))
+    take_flags(code, target)  # a new thread inherits them
     with code.loop(_FOREVER):
         with (
             code.when(_read(slot + _STATE).equal(_OFFERED)),
@@ -88,6 +94,7 @@ def _emit_worker(module: Module, target: Target) -> str:
             code.call(
                 (slot + _JOB).load(), [(slot + _FRAME).load(), (slot + _PART).to(INDEX).load()]
             )
+            (slot + _FLAGS).to(INT).store(take_flags(code, target))
             _exchange(slot + _STATE, _IDLE)
             spins.set(code.index(0))
         spins.set(spins.get() + 1)

@@ -155,7 +155,9 @@ class _StepBack:
                 if self.on_tensors and isinstance(arg.data, np.ndarray) and arg not in values:
                     values[arg] = astensor(arg.data)
             if value in self.needed and value not in values:
-                values[value] = differentiably(value, [values.get(x, x.data) for x in value.args])
+                with np.errstate(all="ignore"):  # the forward loop has given its warnings
+                    operands = [values.get(x, x.data) for x in value.args]
+                    values[value] = differentiably(value, operands)
 
         def saved(value: Value, flows: bool = True) -> Any:
             if value.parts:

@@ -162,12 +162,12 @@ def _one_step(
     ):
         raise Refusal("one step cannot stand for the others")
 
-    program = Program(
+    program = recorder.program(
         [*carry_in, *[x.value for x in state], *given[count:], *[x.value for x in whole]],
-        recorder.operations,
         [*carry_out, *map(recorder.value_of, updated), *rows_out],
     )
     program.inputs += [given[i] for i in unchanged]
+    program.operations, _ = recorder.risks.checked(program)
     flows = list(map(needs_gradient, carry))
     flows += [needs_gradient(tensor) and not tensor._is_parameter() for tensor in updated]
     flows += map(needs_gradient, row)

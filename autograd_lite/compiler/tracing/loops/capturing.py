@@ -36,8 +36,8 @@ _HISTORY_BYTES = 2**26  # set aside for a while loop's carries, before it is kno
 
 
 class LoopRecorder(Recorder, LoopObserver):
-    def __init__(self, watch_state: StateWatcher) -> None:
-        super().__init__()
+    def __init__(self, watch_state: StateWatcher, careful: bool = False) -> None:
+        super().__init__(careful)
         self._watch_state = watch_state
 
     def loop(self, stepper: Stepper) -> Results:
@@ -50,13 +50,14 @@ class LoopRecorder(Recorder, LoopObserver):
             self.operations[start:] = trial.needed_for(map(self.value_of, kept)).operations
             del self.reads[reads:]
 
-        return capture(stepper, self._watch_state, forget)
+        return capture(stepper, self._watch_state, forget, self.risks.careful)
 
 
 def capture(
     stepper: Stepper,
     watch_state: StateWatcher,
     forget: Callable[[list[Tensor]], None] = lambda kept: None,
+    careful: bool = False,
 ) -> Results:
     """Run the loop as one operation, or step by step if one step cannot stand for the others.
 
@@ -75,7 +76,7 @@ def capture(
 
     with unwatched() if changes else nullcontext():
         later = real.carry[len(real.carry) - len(starts) :]
-        body = record_body(stepper, starts, later, lambda: LoopRecorder(watch_state))
+        body = record_body(stepper, starts, later, lambda: LoopRecorder(watch_state, careful))
     if body is None or any(changed() for changed in changes):
         return real.finish()
     if batchers() and any(tensor is not random.current_state() for tensor in body.state):
@@ -85,7 +86,7 @@ def capture(
     likes = [np.zeros((), value.dtype) for value in body.carries]
     try:
         return _run(stepper, body, list(map(typed, starts, likes)))
-    except ValueError:  # a check has failed; if it was on Python's arithmetic, Python can go on
+    except (ValueError, FloatingPointError):  # Python may go on, or has to warn
         return replace(stepper, carry=starts, rows=[]).for_each_sample().finish()
 
 

@@ -12,6 +12,7 @@ from ....ops.families import Batch, whole
 from ....transforms.batching import run_batched
 from ....transforms.stepping import Results, Step, Stepper, keeping_finished
 from ...native.support import why_not_native
+from ...program.errors import OVERFLOW, Watched
 from ...program.nested import Loop, nested_in, with_results
 from ...program.operations import Program, Value
 from ...program.replay import Replay, differentiably
@@ -24,7 +25,11 @@ _LONGEST_REPLAYED = 200  # steps; compiling an operation takes as long as runnin
 
 
 def _forward(*arrays: Any, nested: Loop, common: int) -> tuple[Any, ...]:
-    """While a call is being recorded, a long loop is compiled by itself."""
+    """While a call is being recorded, a long loop is compiled by itself.
+
+    If NumPy may have to warn, this raises like a failed check, and then Python takes the steps.
+    """
+    warned: Any = {error: "raise" for error, action in np.geterr().items() if action == "warn"}
     arrays = tuple(map(np.asarray, arrays))
     inputs = [Value(array.shape, array.dtype) for array in arrays]
     operations = with_results(nested, inputs, nested.results)
@@ -34,12 +39,13 @@ def _forward(*arrays: Any, nested: Loop, common: int) -> tuple[Any, ...]:
             from ...native import function  # late, because LLVM is slow to import
 
             if function.is_all_native(program):
-                with contextlib.suppress(ValueError):  # a failed check, which the replay explains
-                    return tuple(function.NativeFunction(program, {}, set(), arrays)(*arrays))
-        replay, errors = Replay(program), list[str]()
-        with np.errstate(all="call", under="ignore", call=lambda error, _: errors.append(error)):
-            results = replay(arrays)  # so that a loop whose check fails has warned of nothing
-        return tuple(replay(arrays) if errors else results)
+                watched = Watched(late=OVERFLOW * ("over" in warned))
+                with contextlib.suppress(ValueError, FloatingPointError):  # the replay explains it
+                    return tuple(
+                        function.NativeFunction(program, {}, set(), arrays, watched)(*arrays)
+                    )
+        with np.errstate(all="ignore", **warned):
+            return tuple(Replay(program)(arrays))
 
 
 def _batch(_: Primitive, args: list[Any], size: int, nested: Loop, common: int) -> list[Any]:
@@ -50,7 +56,8 @@ def _batch(_: Primitive, args: list[Any], size: int, nested: Loop, common: int) 
     replay = Replay(body.needed_for([*body.outputs, *filter(may_raise, body.operations)]))
 
     def step_one(carry: list[Any], others: list[Any]) -> Results:
-        outputs = replay([*carry, *others], differentiably)
+        with np.errstate(all="ignore"):  # the body has its checks
+            outputs = replay([*carry, *others], differentiably)
         return outputs[: nested.carries], outputs[nested.carries :]
 
     step: Step = step_one
