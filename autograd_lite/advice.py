@@ -163,6 +163,8 @@ def _call_made(is_conversion: bool) -> _Call | None:
     user, inner = _frames()
     foreign = [frame for frame in inner if _package(frame) in ("numpy", "scipy", *_ONLY_LOOK)]
     package = _package(foreign[0]) if foreign else None
+    if package == "pandas" and foreign[0].f_code.co_name in ("dot", "__matmul__"):
+        return _Call("A product with a DataFrame or Series", "Write `frame.to_numpy() @ t`.")
     if package in _ONLY_LOOK:
         return _Call(f"{package}'s {foreign[0].f_code.co_qualname}", "Pass t.detach().")
     if package == "scipy":

@@ -113,6 +113,16 @@ CASES = {  # the call, part of the advice, what is refused, and what follows the
     ),
     "float()": ("as it is", lambda t: float(t[0]) * 2, lambda t: t[0] * 2),
     "ndarray.dot": ("array @ t", lambda t: A.T.dot(t), lambda t: A.T @ t),
+    "A product with a DataFrame": (
+        "to_numpy() @ t",
+        lambda t: pd.DataFrame(A) @ t,
+        lambda t: pd.DataFrame(A).to_numpy() @ t,
+    ),
+    "A product with a DataFrame or Series": (
+        "to_numpy() @ t",
+        pd.Series(X).dot,
+        lambda t: pd.Series(X).to_numpy() @ t,
+    ),
     "Storing": (FILL, lambda t: stored(t, np.zeros(2)), lambda t: stored(t, np.zeros(2, like=t))),
     "np.add with out=": (FILL, lambda t: added(t, X.copy()), lambda t: added(t, ag.tensor(X))),
     "np.clip with dtype=": (

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .graph import Node, leads_to_leaf
-from .interface import CONVERSION, ArrayInterface, Hooks, UnsupportedError
+from .interface import CONVERSION, NO_RULE, ArrayInterface, Hooks, UnsupportedError
 from .modes import current_mode, notify
 
 Array = np.ndarray[Any, Any]
@@ -45,7 +45,7 @@ class Convertible(ArrayInterface):
     def _export(self, how: str, instead: str = "") -> Array:
         if self._is_being_differentiated():
             raise UnsupportedError(Hooks.explain(how, instead, self.shape))
-        values = self._read(how).view()
+        values = self._read(how.removesuffix(f" {NO_RULE}")).view()
         values.flags.writeable = False
         return values
 

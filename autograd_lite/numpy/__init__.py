@@ -31,6 +31,7 @@ _names |= {
     "asfortranarray": _building.converting(_numpy.asfortranarray, order="F", ndmin=1),
     "full": _building.full,
     "fromiter": _building.fromiter,
+    "isscalar": _building.isscalar,
 }
 globals().update(_lists.twins(__name__, _names))
 r_, c_ = _building.Joiner(_numpy.r_), _building.Joiner(_numpy.c_)

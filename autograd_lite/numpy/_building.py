@@ -91,6 +91,11 @@ def fromiter(iter: Any, dtype: Any, count: int = -1, **options: Any) -> Any:
     return np.fromiter(items, dtype, count, **options)
 
 
+@functools.wraps(np.isscalar, updated=())
+def isscalar(element: Any) -> bool:
+    return element._is_scalar if isinstance(element, Tensor) else np.isscalar(element)
+
+
 class Joiner:
     """`np.r_` or `np.c_`. NumPy joins the elements' positions, so every option means the same."""
 

@@ -2,21 +2,24 @@
 
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.linalg._linalg import QRResult
 
-from ..core import Primitive, Selected, implements, masks
+from ..core import Family, Primitive, Selected, implements, masks
 from ..core.cotangents import cleared
 from . import determinants, eigen, einsum, norms  # noqa: F401 (the rest of np.linalg)
 from .arguments import as_dtype, as_float, in_c_order, owned
 from .complex_numbers import adjoint, in_conjugates, squared_size
-from .families import MATRICES
+from .families import MATRICES, feeding_matrices
 from .matrices import as_matrices, lower_half, mirrored, onto_triangle, or_zeros
 from .products import times
 from .spectral import through_complement
 from .values import check
+
+_BLOCK = 64  # rows of a factor, below which halving it saves no time
 
 
 def _solve_forward(a: Any, b: Any) -> Any:
@@ -41,12 +44,28 @@ def _pinv_rule(g: Any, y: Any, a: Any, cutoff: Any) -> Any:
     return columns - a @ (y @ columns) + adjoint(y) @ (rows - adjoint(rows) - rows @ (y @ a))
 
 
+def _over_factor(x: Any, factor: Any) -> Any:
+    """x @ inv(factor), for a lower triangle."""
+    return solve_triangular(factor.mT, x.mT, lower=False).mT
+
+
+def _through_factor(g: Any, factor: Any) -> Any:
+    """Go back through a factorisation by halves, which takes a fraction of the products."""
+    n = factor.shape[-1]
+    if n <= _BLOCK:
+        inner = (adjoint(factor) @ g) * lower_half(factor)
+        return _over_factor(adjoint(_over_factor(inner, factor)), factor)
+    top, bottom = slice(n // 2), slice(n // 2, n)
+    first, corner = factor[..., top, top], factor[..., bottom, top]
+    last = _through_factor(g[..., bottom, bottom], factor[..., bottom, bottom])
+    side = _over_factor(g[..., bottom, top] - (last + adjoint(last)) @ corner, first)
+    rest = _through_factor(g[..., top, top] - adjoint(side) @ corner, first)
+    return np.block([[rest, np.zeros(side.mT.shape, side.dtype)], [side, last]])
+
+
 @in_conjugates
 def _cholesky_rule(g: Any, y: Any, a: Any) -> Any:
-    inverse = solve_triangular(y, np.eye(y.shape[-1], dtype=y.dtype), lower=True)
-    return onto_triangle(
-        adjoint(inverse) @ ((adjoint(y) @ g) * lower_half(y)) @ inverse, upper=False
-    )
+    return onto_triangle(_through_factor(g, y), upper=False)
 
 
 @in_conjugates
@@ -78,7 +97,9 @@ def _substitution_forward(a: Any, b: Any, lower: bool) -> Any:
     if n <= 32:
         # Partial pivoting leaves an upper triangle as it is, so turn a lower one around.
         turn = slice(None, None, -1 if lower else 1)
-        return _solve_forward(np.triu(a[..., turn, turn]), b[..., turn, :])[..., turn, :]
+        x = _solve_forward(np.triu(a[..., turn, turn]), b[..., turn, :])[..., turn, :]
+        if n <= 1 or np.isfinite(x).all():  # or 0 * NaN has reached rows that came before it
+            return x
     first, second = (slice(half), slice(half, n))[:: 1 if lower else -1]
     known = _substitution_forward(a[..., first, first], b[..., first, :], lower)
     rest = b[..., second, :] - a[..., second, first] @ known
@@ -92,21 +113,33 @@ def _substitution_rule(g: Any, y: Any, inputs: Any, wanted: list[bool], lower: b
     return [g_a, g_b if wanted[1] else None]
 
 
-@masks.quietly
-def _solving_masks(rules: Any, g: Selected, y: Any, inputs: Any, wanted: Any, params: Any) -> Any:
-    """Each column of the solution comes from one column of b, and from all of a."""
-    if g.reach is None:
-        return rules(cleared(g), y, inputs, wanted, params)
-    columns = masks.with_rank(g.reach, y.ndim).any(-2, keepdims=True)
-    of_a, of_b = rules(cleared(g), np.where(columns, y, 0), inputs, wanted, params)
-    return [masks.restricted(of_a, columns.any(-1, keepdims=True)), masks.restricted(of_b, columns)]
+def _solving(needed: Callable[..., Any]) -> Family:
+    """`needed(reach, **params)` marks the elements of b that selected results come from."""
+
+    @masks.quietly
+    def through(rules: Any, g: Selected, y: Any, inputs: Any, wanted: Any, params: Any) -> Any:
+        if g.reach is None:
+            return rules(cleared(g), y, inputs, wanted, params)
+        used = needed(masks.spread(g.reach, y.shape), **params)
+        of_a, of_b = rules(cleared(g), np.where(used, y, 0), inputs, wanted, params)
+        return [masks.restricted(of_a, feeding_matrices(used)), masks.restricted(of_b, used)]
+
+    return MATRICES._replace(masks=through)
 
 
-_SOLVING = MATRICES._replace(masks=_solving_masks)
-_solve: Primitive = Primitive("solve", _solve_forward, joint=_solve_rule, family=_SOLVING)
+def _earlier_rows(reach: Any, lower: bool) -> Any:
+    turn = slice(None, None, -1 if lower else 1)
+    return np.cumsum(reach[..., turn, :], -2)[..., turn, :] > 0
+
+
+SOLVING = _solving(lambda reach, **_: reach.any(-2, keepdims=True))  # column by column
+_solve: Primitive = Primitive("solve", _solve_forward, joint=_solve_rule, family=SOLVING)
 # Solves a @ x = b for matrices b, and reads only one triangle of a.
 solve_triangular: Primitive = Primitive(
-    "solve_triangular", _substitution_forward, joint=_substitution_rule, family=_SOLVING
+    "solve_triangular",
+    _substitution_forward,
+    joint=_substitution_rule,
+    family=_solving(_earlier_rows),
 )
 _inv = Primitive("inv", np.linalg.inv, lambda g, y, a: -(y.mT @ g @ y.mT), family=MATRICES)
 _pinv = Primitive(

@@ -102,6 +102,11 @@ def _slopes(f: Any, spacing: Any, axis: int, edge_order: int) -> Any:
         runs = _difference(spacing, axis=0).reshape((n - 1, *[1] * (f.ndim - axis - 1)))
         chords, weight = _difference(f, axis=axis) / runs, runs[1:] / (runs[:-1] + runs[1:])
         inside = weight * _cut(chords, axis, None, -1) + (1 - weight) * _cut(chords, axis, 1, None)
+        # With even steps a point has no weight in its own slope, and NumPy does not read it.
+        skipped = ~np.isfinite(_cut(f, axis, 1, -1)) & (runs == runs[:1]).all()
+        if possibly(skipped):
+            across = _cut(f, axis, 2, None) - _cut(f, axis, None, -2)
+            inside = np.where(skipped, across / (runs[:-1] + runs[1:]), inside)
     first, last = _cut(chords, axis, None, 1), _cut(chords, axis, -1, None)
     if edge_order == 2:  # a parabola's chord has the mean of the slopes at its ends
         first = 2 * first - _cut(inside, axis, None, 1)
@@ -139,14 +144,14 @@ def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
 
 
 def _between(first: Any, last: Any, fraction: Any) -> Any:
-    infinite = np.isinf(first) | np.isinf(last)
-    if not possibly(infinite):
+    finite = np.isfinite(first) & np.isfinite(last)
+    if not possibly(~finite):
         return first + fraction * (last - first)
-    base = np.where(infinite, 0, first)
-    line = base + fraction * (np.where(infinite, 0, last) - base)
-    # An infinite end decides its whole segment, except for the other knot.
+    base = np.where(finite, first, 0)
+    line = base + fraction * (np.where(finite, last, 0) - base)
+    # An end that is infinite or NaN decides its whole segment, except for the other knot.
     ends = np.where(fraction == 1, 0, first) + np.where(fraction == 0, 0, last)
-    return np.where(infinite, ends, line)
+    return np.where(finite, line, ends)
 
 
 @implements(np.interp)

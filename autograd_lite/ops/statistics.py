@@ -189,7 +189,7 @@ def _cov(
     for factor in factors:
         if factor.shape != (length,):
             raise ValueError(f"np.cov has {length} samples, but weights of shape {factor.shape}.")
-        check(factor >= 0, "The weights of np.cov must not be negative, but one is {}.", factor)
+        check(~(factor < 0), "The weights of np.cov must not be negative, but one is {}.", factor)
     if factors:
         weights = factors[0] * factors[1] if len(factors) == 2 else factors[0]
         x = x - _average(x, 1, weights, keepdims=True)

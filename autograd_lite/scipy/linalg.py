@@ -13,8 +13,8 @@ from ..ops.arguments import as_dtype, as_float, owned
 from ..ops.elementwise import detach
 from ..ops.families import MATRICES
 from ..ops.indexing import take
-from ..ops.matrices import as_matrices, largest, lower_half, mirrored, onto_triangle, triangle
-from ._extending import NoRule, extends, is_differentiated, require_finite
+from ..ops.matrices import as_matrices, largest, mirrored, triangle
+from ._extending import NoRule, extends, require_finite
 
 __getattr__, __dir__ = fall_through(__name__)
 
@@ -100,45 +100,8 @@ def _factored_rule(g: Any, x: Any, inputs: Any, wanted: list[bool]) -> list[Any]
     return [np.tril(left @ -(right.mT @ np.tril(inputs[0]))), g_b if wanted[1] else None]
 
 
-def _inverse_by_halves(factor: Any) -> Any:
-    if len(factor) <= _SMALL:
-        return np.linalg.inv(factor.T).T  # which needs no pivots
-    first, second = slice(len(factor) // 2), slice(len(factor) // 2, None)
-    inverse = np.zeros(factor.shape, factor.dtype)
-    top = inverse[first, first] = _inverse_by_halves(factor[first, first])
-    bottom = inverse[second, second] = _inverse_by_halves(factor[second, second])
-    inverse[second, first] = -bottom @ factor[second, first] @ top
-    return inverse
-
-
-def _cholesky_share_forward(g: Any, factor: Any, inverse: Any = None) -> Any:
-    """As the engine's rule, in a fraction of the work: go back through a factorisation by halves.
-
-    It keeps to NumPy. SciPy's BLAS has threads of its own, and each change between the two would
-    wait milliseconds for a core.
-    """
-    n, inverse = len(factor), _inverse_by_halves(factor) if inverse is None else inverse
-    if n <= 2 * _SMALL:
-        return (factor.T @ np.tril(g) * lower_half(g) @ inverse).T @ inverse
-    first, second = (slice(n // 2),) * 2, (slice(n // 2, n),) * 2
-    share, corner = np.zeros((n, n), factor.dtype), (second[0], first[0])
-    last = share[second] = _cholesky_share_forward(g[second], factor[second], inverse[second])
-    side = share[corner] = (g[corner] - (last + last.T) @ factor[corner]) @ inverse[first]
-    rest = g[first] - side.T @ factor[corner]
-    share[first] = _cholesky_share_forward(rest, factor[first], inverse[first])
-    return share
-
-
-def _large_cholesky_rule(g: Any, factor: Any, a: Any) -> Any:
-    if is_differentiated(g, factor):
-        return _engine._cholesky_rule(g, factor, a)
-    return onto_triangle(_cholesky_share(g, factor), upper=False)
-
-
-_cholesky_share = Primitive("cholesky_rule", _each(_cholesky_share_forward), family=MATRICES)
-_large_cholesky = Primitive("cholesky", np.linalg.cholesky, _large_cholesky_rule, family=MATRICES)
 _factored: Primitive = Primitive(
-    "cho_solve", _each(_factored_forward), joint=_factored_rule, family=MATRICES
+    "cho_solve", _each(_factored_forward), joint=_factored_rule, family=_engine.SOLVING
 )
 _expm: Primitive = Primitive("expm", _scipy.expm, _expm_rule, family=MATRICES)
 _sylvester: Primitive = Primitive(
@@ -151,7 +114,7 @@ _sqrtm = Primitive(
     family=MATRICES,
 )
 _banded: Primitive = Primitive(
-    "solve_banded", _each(_banded_forward), joint=_banded_rule, family=MATRICES
+    "solve_banded", _each(_banded_forward), joint=_banded_rule, family=_engine.SOLVING
 )
 
 
@@ -175,12 +138,6 @@ def _is_for_lapack(a: Any) -> bool:
     return bool(a.shape[-1] > _SMALL and a.dtype.char in "fd")
 
 
-def _factor(a: Any, lower: bool) -> Any:
-    if not _is_for_lapack(a):
-        return np.linalg.cholesky(a, upper=not lower)
-    return _large_cholesky(a) if lower else owned(_large_cholesky(a.mT).mT)
-
-
 def _as_lapack_gives(x: Any) -> Any:
     """In Fortran order, since that decides which reshapes are views."""
     return x.copy("F") if x.ndim == 2 else x
@@ -200,7 +157,8 @@ def cholesky(a: Any, lower: bool = False, check_finite: bool = True) -> Any:
     >>> cholesky(ag.tensor([[4.0, 2.0], [2.0, 10.0]]))[0]
     tensor([2., 1.])
     """
-    return _as_lapack_gives(_factor(_square("cholesky", a, check_finite), lower))
+    a = _square("cholesky", a, check_finite)
+    return _as_lapack_gives(np.linalg.cholesky(a, upper=not lower))
 
 
 @extends(_scipy.cho_factor)
@@ -212,7 +170,7 @@ def cho_factor(a: Any, lower: bool = False, check_finite: bool = True) -> tuple[
     """
     a = _square("cho_factor", a, check_finite)
     below = triangle(*a.shape[-2:])
-    factor = _factor(a, lower)
+    factor = np.linalg.cholesky(a, upper=not lower)
     return _as_lapack_gives(np.where(below if lower else below.T, factor, a)), lower
 
 

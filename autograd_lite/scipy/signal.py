@@ -1,5 +1,6 @@
 """`scipy.signal`: convolutions and correlations, in any number of dimensions."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,28 +8,40 @@ from scipy import signal as _scipy
 
 from ..core import Family, Primitive, as_operand
 from ..core.cotangents import conjugated
+from ..core.masks import spread
 from ..namespaces import fall_through
 from ..ops.arguments import as_axes
-from ..ops.families import whole
+from ..ops.families import bilinear, whole
+from ..ops.indexing import placed
 from ._extending import extends
 
 __getattr__, __dir__ = fall_through(__name__)
 
 
+def _middle(full: tuple[int, ...], shape: tuple[int, ...]) -> tuple[slice, ...]:
+    return tuple([slice((m - n) // 2, (m + n) // 2) for m, n in zip(full, shape, strict=True)])
+
+
 def _forward(a: Any, b: Any, mode: str, method: str, axes: tuple[int, ...] | None) -> Any:
-    if axes is None:
-        return _scipy.convolve(a, b, mode, method)
-    return _scipy.fftconvolve(a, b, mode, axes)
+    if axes is not None:
+        return _scipy.fftconvolve(a, b, mode, axes)
+    if method == "planar" and not (np.isfinite(a).all() and np.isfinite(b).all()):
+        return _scipy.convolve2d(a, b, mode)  # which spreads no NaN, as an FFT would
+    return _scipy.convolve(a, b, mode, method.replace("planar", "auto"))
 
 
-def _left_rule(g: Any, y: Any, a: Any, b: Any, mode: str, method: str, axes: Any) -> Any:
-    other = "valid" if mode == "full" else "full"
-    return _convolution(g, np.flip(b, axes), mode=other, method=method, axes=axes)
-
-
-def _right_rule(g: Any, y: Any, a: Any, b: Any, mode: str, method: str, axes: Any) -> Any:
-    pair = (g, np.flip(a, axes))[:: 1 if mode == "full" else -1]
-    return _convolution(*pair, mode="valid", method=method, axes=axes)
+def _rule(position: int, g: Any, y: Any, a: Any, b: Any, mode: str, **params: Any) -> Any:
+    axes = params["axes"]
+    if mode == "same":
+        lengths = enumerate(zip(a.shape, b.shape, strict=True))
+        full = tuple([m + n - 1 if not axes or i in axes else max(m, n) for i, (m, n) in lengths])
+        g = placed(g, _middle(full, a.shape), full)
+    other = np.flip((b, a)[position], axes)
+    if mode != "valid":
+        return _convolution(g, other, mode="valid", **params)
+    if position == 0:
+        return _convolution(g, other, mode="full", **params)
+    return _convolution(other, g, mode="valid", **params)
 
 
 def _batch(primitive: Primitive, args: Any, size: int, axes: Any, **params: Any) -> Any:
@@ -37,9 +50,24 @@ def _batch(primitive: Primitive, args: Any, size: int, axes: Any, **params: Any)
     return primitive(*[whole(x, size) for x in args], axes=tuple([i + 1 for i in axes]), **params)
 
 
-# The mode is "full", or else "valid" with the larger input first.
+def _made_from(marked: Any, position: int, inputs: Any, **params: Any) -> Any:
+    operands = [np.ones(x.shape) for x in inputs]
+    operands[position] = marked.astype(float)
+    return _convolution(*operands, **params) > 0.5  # an FFT gives no exact zeros
+
+
+def _feeding(reach: Any, position: int, y: Any, inputs: Any, **params: Any) -> Any:
+    weights, (a, b) = spread(reach, y.shape).astype(float), [np.ones(x.shape) for x in inputs]
+    return _rule(position, weights, y, a, b, **params) > 0.5
+
+
+# With mode "valid", the larger input comes first.
 _convolution: Primitive = Primitive(
-    "convolution", _forward, _left_rule, _right_rule, family=Family(_batch)
+    "convolution",
+    _forward,
+    partial(_rule, 0),
+    partial(_rule, 1),
+    family=Family(_batch, bilinear(_made_from, _feeding)),
 )
 
 
@@ -49,15 +77,12 @@ def _convolve(a: Any, b: Any, mode: str, method: str, axes: tuple[int, ...] | No
     if mode not in ("full", "same", "valid"):
         raise ValueError(f"The mode is 'full', 'same' or 'valid', not {mode!r}.")
     if a.ndim == 0 or axes == ():
-        result = a * b
-    else:
-        smaller = [a.shape[i] < b.shape[i] for i in axes or range(a.ndim)]
-        pair = (b, a) if mode == "valid" and any(smaller) else (a, b)
-        result = _convolution(*pair, mode=mode.replace("same", "full"), method=method, axes=axes)
-    if mode != "same" or result.shape == a.shape:
-        return result
-    starts = [(m - n) // 2 for m, n in zip(result.shape, a.shape, strict=True)]
-    return result[tuple([slice(i, i + n) for i, n in zip(starts, a.shape, strict=True)])].copy()
+        product = a * b
+        cropped = mode == "same" and product.shape != a.shape
+        return product[_middle(product.shape, a.shape)].copy() if cropped else product
+    smaller = [a.shape[i] < b.shape[i] for i in axes or range(a.ndim)]
+    pair = (b, a) if mode == "valid" and any(smaller) else (a, b)
+    return _convolution(*pair, mode=mode, method=method, axes=axes)
 
 
 @extends(_scipy.convolve)
@@ -102,4 +127,4 @@ def convolve2d(in1: Any, in2: Any, mode: str = "full") -> Any:
     a, b = as_operand(in1), as_operand(in2)
     if a.ndim != 2:
         raise ValueError(f"convolve2d takes matrices, not shape {a.shape}.")
-    return _convolve(a, b, mode, "auto", None)
+    return _convolve(a, b, mode, "planar", None)

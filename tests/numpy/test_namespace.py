@@ -157,3 +157,13 @@ def test_it_needs_no_scipy():
 import autograd_lite as ag, autograd_lite.numpy as np
 assert ag.grad(lambda x: np.mean([x, x * x]))(1.0) == 1.5"""
     subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[2])
+
+
+def test_a_scalar_is_one_under_a_transform_too():
+    def kinds(x):
+        return x.sum() * [np.isscalar(y) for y in (x, x[0], x.sum(), np.array(x[0]), 1, [1])].count(
+            True
+        )
+
+    for transform in (lambda f: f, ag.jit(strict=True)):
+        assert transform(ag.grad(kinds))(numpy.ones(2)).tolist() == [3, 3]

@@ -54,22 +54,29 @@ def test_cho_solve_with_a_large_factor(lower):
     same_as_scipy(solved, np.array([1.0, 0.5, 2.0]), order=2)
 
 
-@pytest.mark.parametrize(("lower", "dtype"), [(True, np.float64), (False, np.float32)])
-def test_large_cholesky_factors_have_numpys_derivatives(lower, dtype):
-    a, weights = rng.normal(size=(2, 2, 131, 131)).astype(dtype)
-    a += 60 * np.eye(131)
+@pytest.mark.parametrize(("lower", "dtype"), [(True, "f8"), (False, "f4"), (True, "c16")])
+def test_large_cholesky_factors_have_the_closed_forms_derivatives(lower, dtype):
+    """L @ L.conj().T is the matrix again, so that its slope is known whatever L is."""
+    a, weights, turn = rng.normal(size=(3, 2, 131, 131))
+    a = (a + 1j * turn if dtype == "c16" else a).astype(dtype)
+    weights, shift = weights.astype(a.real.dtype), np.eye(131, dtype=a.real.dtype) * 90
 
-    def derivatives(factor):
-        def loss(a):
-            return np.sum(factor(a) * weights)
+    def loss(a, rebuild):
+        return np.sum(np.abs(rebuild(a + a.conj().mT + shift) - shift) ** 2 * weights)
 
-        return [ag.grad(loss)(a), ag.grad(loss)(a[0]), ag.hvp(loss, a, weights)]
+    def from_factor(a):
+        factor = linalg.cholesky(a, lower)
+        return factor @ factor.conj().mT if lower else factor.conj().mT @ factor
 
-    expected = derivatives(lambda a: np.linalg.cholesky(a, upper=not lower))
-    for found, wanted in zip(
-        derivatives(lambda a: linalg.cholesky(a, lower)), expected, strict=True
+    compiled = ag.jit(ag.grad(loss), backend="numpy", strict=True)
+    for derive in (
+        ag.grad(loss),
+        compiled,
+        compiled,
+        lambda a, f: ag.hvp(partial(loss, rebuild=f), a, a),
     ):
-        assert_allclose(found, wanted, 0, 50 * np.finfo(dtype).eps, strict=True)
+        expected = derive(a, np.positive)
+        assert_allclose(derive(a, from_factor), expected, 0, 1e4 * np.finfo(dtype).eps, strict=True)
 
 
 def test_check_finite_is_honoured():

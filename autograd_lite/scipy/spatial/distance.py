@@ -105,7 +105,8 @@ def _distances(a: Any, b: Any, sample: Any, metric: Any, options: dict[str, Any]
         total = _squares(a, b)
     elif isinstance(p, float) and p == math.inf:
         sizes = np.abs(a[:, None] - b)
-        return (sizes if w is None else np.where(w > 0, sizes, 0)).max(-1)
+        counted = ~np.isnan(sizes) if w is None else ~np.isnan(sizes) & (w > 0)  # as in SciPy
+        return np.where(counted, sizes, 0).max(-1)
     else:
         check(p > 0, "p must be greater than 0")
         powers = (a[:, None] - b) ** 2 if type(p) is int and p == 2 else np.abs(a[:, None] - b) ** p
