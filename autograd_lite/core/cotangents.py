@@ -12,6 +12,7 @@ from functools import reduce
 from typing import Any, Protocol
 
 import numpy as np
+from numpy import ndarray
 
 from .graph import Node
 from .interface import IMPLEMENTATIONS
@@ -86,20 +87,19 @@ class Totals:
                 continue
             key: Any = node.parents[position]
             kind = type(share)
-            if kind is not np.ndarray and kind in _DEFERRED:
-                key = (key, share.position) if kind is OneOfSeveral else key
-                share = share.cotangent if kind is OneOfSeveral else [share]
-            else:
+            if kind not in _DEFERRED:
                 array, value = share.cotangent if kind is Selected else share, node.inputs[position]
                 # On Tensors clear at once: a higher derivative must not see what is left out.
-                if self._on_tensors or array.shape != value.shape or array.dtype is not value.dtype:
+                if array.shape != value.shape or array.dtype is not value.dtype or self._on_tensors:
                     share = shares[position] = self._conformed(share, value, key)
-            if key not in totals:
-                totals[key] = share
-            elif kind is np.ndarray is type(totals[key]):
-                totals[key] = totals[key] + share
+            elif kind is OneOfSeveral:
+                key, share = (key, share.position), share.cotangent
             else:
+                share = [share]
+            if key in totals:
                 self._add(key, share)
+            else:
+                totals[key] = share
         if self._on_tensors and current_mode().observers:
             notify("pulled_back", node, shares)
 
@@ -167,7 +167,7 @@ def _summed(shares: list[Any], with_mask: bool) -> Any:
     if not with_mask:
         return total
     mask = _joined(masks, operator.or_, parts, _mask_of, rewritten)
-    if not rewritten and type(mask) is np.ndarray and np.count_nonzero(mask) == mask.size:
+    if not rewritten and type(mask) is ndarray and np.count_nonzero(mask) == mask.size:
         return total
     return Selected(total, mask, True, mask if far else None)
 
@@ -214,7 +214,7 @@ def conjugated(x: Any) -> Any:
 
 def keep(values: Any, mask: Any) -> Any:
     """`np.where(mask, values, 0)`, several times faster on plain arrays."""
-    if type(values) is type(mask) is np.ndarray and values.size > 256 and values.itemsize <= 8:
+    if type(values) is type(mask) is ndarray and values.size > 256 and values.itemsize <= 8:
         # Multiplying the bits by 0 or 1 has no branch to mispredict, and clears NaN too.
         return (values.view(f"i{values.itemsize}") * mask).view(values.dtype)
     return np.where(mask, values, 0.0)

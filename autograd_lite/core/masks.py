@@ -11,6 +11,7 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import ndarray
 
 from .cotangents import Part, Selected, cleared
 
@@ -29,7 +30,7 @@ def by_the_rules(rules: Rules, g: Any, *details: Any) -> list[Any]:
 def elementwise(rules: Rules, g: Any, y: Any, inputs: Any, wanted: Any, params: Any) -> list[Any]:
     if type(g) is tuple:
         return all_or_nothing(rules, g, y, inputs, wanted, params)
-    if type(y) is np.ndarray:  # plain arrays need nothing of this thread's modes
+    if type(y) is ndarray:  # plain arrays need nothing of this thread's modes
         shares = _QUIET.copy().run(rules, g.cotangent, y, inputs, wanted, params)
     else:
         shares = quietly(rules)(g.cotangent, y, inputs, wanted, params)
@@ -104,7 +105,7 @@ class Family(NamedTuple):
 
 def restricted(share: Any, mask: Any, zeroed: bool = False) -> Any:
     """`share`, of which only `mask` takes part."""
-    if share is None or ((isinstance(mask, np.bool_) or type(mask) is np.ndarray) and mask.all()):
+    if share is None or ((isinstance(mask, np.bool_) or type(mask) is ndarray) and mask.all()):
         return share
     if type(share) is Selected:
         return _in_both(share, Selected(None, mask, False, mask))

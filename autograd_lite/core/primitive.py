@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy import asarray, ndarray  # `np.ndarray` would be a slow look-up each time
 
 from .cotangents import Selected
 from .graph import Node
@@ -12,7 +13,7 @@ from .modes import current_mode, notify
 from .operands import as_operand, blank, require_numbers
 from .tensor import Tensor, wrap, wrap_several
 
-_READY = frozenset({np.ndarray, float, int, bool, np.float64, np.float32, complex})
+_READY = frozenset({ndarray, float, int, bool, np.float64, np.float32, complex})
 _MASKED = frozenset({Selected, tuple})
 _SMALL = 256  # elements: too few to be worth letting go of
 
@@ -63,18 +64,18 @@ class Primitive:
         """Run forward. The result is a Tensor if any argument is one."""
         inputs: list[Any] = []
         parents: list[Node | None] = []
-        any_tensor = any_plain = any_parent = False
+        any_tensor = any_array = False
         for arg in args:
-            if type(arg) in _READY:
-                any_plain = any_plain or type(arg) is np.ndarray
+            if isinstance(arg, Tensor):
+                inputs.append(arg._array)
+                parents.append(arg._node)
+                any_tensor = True
+            elif type(arg) in _READY:
                 inputs.append(arg)
                 parents.append(None)
-            elif isinstance(arg, Tensor):
-                inputs.append(arg._array)
-                parents.append(parent := arg._node)
-                any_tensor, any_parent = True, any_parent or parent is not None
+                any_array = any_array or type(arg) is ndarray
             else:
-                return self._call_converted(args, params)
+                return self(*[x if type(x) in _READY else as_operand(x) for x in args], **params)
         try:
             data = self.forward(*inputs, **params) if params else self.forward(*inputs)
         except Exception:
@@ -83,20 +84,23 @@ class Primitive:
         if not any_tensor:
             return data
 
-        mode, node, several = current_mode(), None, False
-        if type(data) is not np.ndarray or mode.observers:
+        mode, node = current_mode(), None
+        observed = mode.observers
+        several = type(data) is not ndarray and isinstance(data, tuple)
+        if several or observed:
             data = _as_new_arrays(data, inputs)
-            several = type(data) is tuple
+        else:
+            data = asarray(data)
         if not several and data.dtype.kind not in "fc":
             require_numbers(data)
-        elif any_parent and mode.grad_enabled and self.differentiable:
+        elif any(parents) and mode.grad_enabled and self.differentiable:
             node = Node(self, inputs, params, parents, data)
-            if any_plain or (
+            if any_array or (
                 not self.reads_values and data.size + getattr(inputs[0], "size", 0) > _SMALL
             ):
                 self._keep_only_what_is_needed(node, args)
         result = wrap_several(data, node) if several else wrap(data, node, not data.ndim)
-        if mode.observers:
+        if observed:
             notify("operation", self, args, params, result)
         return result
 
@@ -124,13 +128,10 @@ class Primitive:
             position += 1  # noqa: SIM113 (enumerate shows in the benchmark)
         return shares
 
-    def _call_converted(self, args: Sequence[Any], params: dict[str, Any]) -> Any:
-        return self(*(a if type(a) in _READY else as_operand(a) for a in args), **params)
-
     def _keep_only_what_is_needed(self, node: Node, args: Sequence[Any]) -> None:
         inputs, position = node.inputs, 0
         for value in inputs:
-            if type(value) is np.ndarray:
+            if type(value) is ndarray:
                 if self.reads_values or value.dtype.kind not in "fc":
                     if value is args[position]:  # the caller may overwrite it before backward
                         inputs[position] = value.copy("K")
@@ -147,6 +148,6 @@ def _as_new_arrays(data: Any, inputs: list[Any]) -> Any:
         return tuple([require_numbers(np.asarray(part).view()) for part in data])
     return (
         data.view()
-        if type(data) is np.ndarray and id(data) in map(id, inputs)
+        if type(data) is ndarray and id(data) in map(id, inputs)
         else np.asarray(data)
     )

@@ -18,7 +18,7 @@ def flatten(tree: Any) -> tuple[list[Any], Structure]:
     >>> ag.tree.unflatten(structure, [-x for x in leaves])
     {'w': -1.0, 'b': [-2.0, -3.0]}
     """
-    if not isinstance(tree, _CONTAINERS) and not is_record(type(tree)):
+    if not isinstance(tree, _CONTAINERS) and not hasattr(tree, "__dataclass_fields__"):
         return [tree], None
     leaves: list[Any] = []
     return leaves, _collect(tree, leaves)

@@ -34,15 +34,12 @@ class View:
     seen: Any = None
 
 
-class Aliases:
-    """What a base knows: its views that are up to date, and whether items were assigned to it."""
+class Aliases(list["weakref.ref[Tensor]"]):
+    """The views of a base that are up to date, and what it knows of writes."""
 
     limit = 16  # at this length the views that have died are swept out
-    written = False
+    written = False  # whether items were assigned to it
     positions: Any = None  # the number of each element, for writes through a view
-
-    def __init__(self) -> None:
-        self.views: list[weakref.ref[Tensor]] = []
 
 
 def viewing(source: Any, step: Callable[..., Any], writable: bool = True, /, **params: Any) -> Any:
@@ -69,18 +66,17 @@ def aliases_of(base: "Tensor") -> Aliases:
 
 
 def _register(tensor: "Tensor", view: View) -> None:
-    view.seen, aliases = view.base._array, view.base._aliases or aliases_of(view.base)
-    aliases.views.append(weakref.ref(tensor))
-    if len(aliases.views) > aliases.limit:
-        aliases.views = [reference for reference in aliases.views if reference() is not None]
-        aliases.limit = 2 * len(aliases.views) + 16
+    view.seen, aliases = view.base._array, aliases_of(view.base)
+    aliases.append(weakref.ref(tensor))
+    if len(aliases) > aliases.limit:
+        aliases[:] = [reference for reference in aliases if reference() is not None]
+        aliases.limit = 2 * len(aliases) + 16
 
 
 def expire_views(aliases: Aliases) -> None:
     """Call this whenever their base gets another array or node."""
-    views, aliases.views = aliases.views, []
-    for reference in views:
-        tensor = reference()
+    while aliases:
+        tensor = aliases.pop()()
         if tensor is not None and tensor._view is not None and tensor._view.seen is not None:
             tensor._view.seen = None
             drop_values(tensor)

@@ -230,15 +230,10 @@ scatter_set = Primitive(
 def getitem(x: Any, index: Any) -> Any:
     if type(index) is int and x.ndim == 1:
         return subscript(x, template=(index,))
-    if (
-        getattr(index, "ndim", 0) > 1
-        and index.shape == x.shape
-        and x.size > 512
-        and as_operand(index).dtype == bool
-    ):
+    if x.size > 512 and x.ndim > 1 and _is_whole_mask(index, x.shape):
         x, index = x.ravel(), as_operand(index).ravel()  # flat positions are quicker to use
     template, arrays = ((index,), []) if type(index) is int else split_index(index, x.shape)
-    if arrays and not _is_basic(index, template, x.ndim):
+    if arrays and (type(arrays[0]) is np.ndarray or not _is_basic(index, template, x.ndim)):
         return gather(x, *arrays, template=template)
     if arrays:  # the view must not follow an index that is later updated in place
         return viewing(x, part_of, template=template, arrays=[array.copy() for array in arrays])
@@ -248,10 +243,14 @@ def getitem(x: Any, index: Any) -> Any:
     return viewing(x, part_of, template=template)
 
 
+def _is_whole_mask(index: Any, shape: tuple[int, ...]) -> bool:
+    return getattr(index, "shape", None) == shape and bool(as_operand(index).dtype == bool)
+
+
 def _is_basic(index: Any, template: Template, ndim: int) -> bool:
     """Whether NumPy would give a view, since the only arrays stand for integer scalars."""
     entries = index if isinstance(index, tuple) else (index,)
-    if len(entries) != len(template) or np.ndarray in map(type, entries):
+    if len(entries) != len(template):
         return False
     computed = [x for x, entry in zip(entries, template, strict=True) if entry is ARRAY]
     scalars = [x for x in computed if isinstance(x, Tensor) and x._is_scalar]
@@ -264,7 +263,7 @@ def part_of(x: Any, template: Template, arrays: Sequence[Any] = ()) -> Any:
     """The step of a view that was made by an index."""
     if arrays:
         return gather(x, *arrays, template=template)
-    if isinstance(x, Tensor) and (x._aliases or x._view) and is_written(x):
+    if isinstance(x, Tensor) and is_written(x):
         return subscript(x, template=template, apart=True)
     return subscript(x, template=template)
 

@@ -68,7 +68,7 @@ def as_entry(entry: Any) -> Any:
         if _BOUNDS.issuperset(map(type, bounds)):
             return entry
         return slice(*[None if bound is None else operator.index(bound) for bound in bounds])
-    if type(entry) in _BASIC:
+    if type(entry) in _BASIC or (type(entry) is np.ndarray and entry.dtype.kind in "ib"):
         return entry
     if isinstance(entry, np.integer):
         return int(entry)

@@ -149,7 +149,7 @@ def _accumulating(primitive: Primitive, combine: np.ufunc) -> Callable[..., Any]
     ) -> Any:
         a = a if dtype is None and type(a) is Tensor else as_dtype(a, dtype)
         a = a if where is True else masked(a, where, combine.identity)
-        result = primitive(a, axis=as_axes(axis, a.ndim), keepdims=bool(keepdims))
+        result = primitive.__call__(a, axis=as_axes(axis, a.ndim), keepdims=bool(keepdims))
         result = result if initial is None else combine(result, as_dtype(initial, result.dtype))
         return result if dtype is None else as_dtype(result, dtype)
 
