@@ -76,6 +76,10 @@ def _attribute(name: str) -> Any:
     return property(operator.attrgetter(f"_array.{name}"), doc=f"As `ndarray.{name}`.")
 
 
+def _refuse_shape(self: Any, shape: Any) -> None:
+    raise AttributeError(f"A Tensor's shape cannot be set. Write t = t.reshape({shape}).")
+
+
 def _method(function: Any) -> Callable[..., "Tensor"]:
     def method(self: "ArrayInterface", *args: Any, **kwargs: Any) -> Any:
         return self.__array_function__(function, (), (self, *args), kwargs)
@@ -211,6 +215,7 @@ class ArrayInterface:
     __slots__ = ("_array",)
     _array: np.ndarray[Any, Any]
     __pandas_priority__ = 5000  # so that `series * tensor` comes to us
+    _labels: tuple[Any, ...] = ()  # see `labels.py`
 
     def _export(self, how: str, instead: str = "") -> np.ndarray[Any, Any]:
         """The values, for code that cannot differentiate. Raises if a gradient would be lost."""
@@ -282,7 +287,7 @@ class ArrayInterface:
         )
         return function(*args, **kwargs)
 
-    shape: tuple[int, ...] = _attribute("shape")
+    shape: tuple[int, ...] = _attribute("shape").setter(_refuse_shape)
     dtype: np.dtype[Any] = _attribute("dtype")
     ndim: int = _attribute("ndim")
     size: int = _attribute("size")

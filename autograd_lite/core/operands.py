@@ -23,7 +23,7 @@ _TABLES = ("pandas", "polars")  # their columns count as data
 def as_operand(data: Any) -> Any:
     """A Tensor or an ndarray of numbers, with no copy where possible. Lists are stacked."""
     if isinstance(data, ArrayInterface):
-        return data
+        return data[()] if data._labels else data
     if type(data) is np.ndarray:
         return require_numbers(data)
     kinds: set[Any] = {type(leaf) for leaf in tree.flatten(data)[0]}

@@ -8,6 +8,7 @@ from numpy import asarray, ndarray  # `np.ndarray` would be a slow look-up each 
 
 from .cotangents import Selected
 from .graph import Node
+from .labels import labelled
 from .masks import Family
 from .modes import current_mode, notify
 from .operands import as_operand, blank, require_numbers
@@ -75,9 +76,9 @@ class Primitive:
                 parents.append(None)
                 any_array = any_array or type(arg) is ndarray
             else:
-                return self(*[x if type(x) in _READY else as_operand(x) for x in args], **params)
+                return self._call_converted(args, params)
         try:
-            data = self.forward(*inputs, **params) if params else self.forward(*inputs)
+            data: Any = self.forward(*inputs, **params) if params else self.forward(*inputs)
         except Exception:
             notify("failed", self, args)
             raise
@@ -87,10 +88,7 @@ class Primitive:
         mode, node = current_mode(), None
         observed = mode.observers
         several = type(data) is not ndarray and isinstance(data, tuple)
-        if several or observed:
-            data = _as_new_arrays(data, inputs)
-        else:
-            data = asarray(data)
+        data = _as_new_arrays(data, inputs) if several or observed else asarray(data)
         if not several and data.dtype.kind not in "fc":
             require_numbers(data)
         elif any(parents) and mode.grad_enabled and self.differentiable:
@@ -128,6 +126,10 @@ class Primitive:
             position += 1  # noqa: SIM113 (enumerate shows in the benchmark)
         return shares
 
+    def _call_converted(self, args: Sequence[Any], params: dict[str, Any]) -> Any:
+        result = self(*[x if type(x) in _READY else as_operand(x) for x in args], **params)
+        return labelled(result, args) if isinstance(self.forward, np.ufunc) else result
+
     def _keep_only_what_is_needed(self, node: Node, args: Sequence[Any]) -> None:
         inputs, position = node.inputs, 0
         for value in inputs:
@@ -147,7 +149,5 @@ def _as_new_arrays(data: Any, inputs: list[Any]) -> Any:
     if isinstance(data, tuple):
         return tuple([require_numbers(np.asarray(part).view()) for part in data])
     return (
-        data.view()
-        if type(data) is ndarray and id(data) in map(id, inputs)
-        else np.asarray(data)
+        data.view() if type(data) is ndarray and id(data) in map(id, inputs) else np.asarray(data)
     )

@@ -1,0 +1,85 @@
+"""With a pandas operand, a Tensor gives what an ndarray gives, or says why it does not."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import autograd_lite as ag
+import nn
+
+Y = pd.Series([1.0, 2.0, 4.0], index=[5, 0, 1])
+COUNTED = pd.Series([3.0, 1.0, 2.0])
+GAPS = pd.Series([1.0, np.nan, 4.0])
+TABLE = pd.DataFrame({"a": [1.0, 2.0], "b": [3.0, 5.0], "c": [0.0, 1.0]})
+W = np.array([0.5, 1.25, 1.5])
+
+ALIKE = {
+    "residuals": lambda w: np.sum((Y - w[0] * np.exp(-w[1] * Y)) ** 2),
+    "methods": lambda w: abs(w * Y - Y).clip(0.1, 9).cumsum().mean(),
+    "a stated ddof": lambda w: (Y - w).std(ddof=1) + np.var(Y * w),
+    "a mask": lambda w: ((Y * w)[Y > 1] - Y[Y > 1]).prod(),
+    "slices": lambda w: ((Y * w)[1:] / Y[1:]).sum(),
+    "counted rows": lambda w: (COUNTED * w)[2] * (COUNTED - w)[[1, 0]].sum(),
+    "iteration": lambda w: sum(i * x for i, x in enumerate(Y * w)),
+    "differences": lambda w: np.sum(np.diff(Y * w) ** 2),
+    "gaps": lambda w: np.nansum((GAPS - w) ** 2) + (GAPS * w)[GAPS.notna()].sum(),
+    "twice": lambda w: ((TABLE * w) ** 2).sum().sum() + (TABLE - w).max().max(),
+    "an axis": lambda w: ((TABLE * w).sum(axis=1) ** 2).sum() + np.mean(TABLE / w),
+    "centred": lambda w: np.mean((TABLE * w - (TABLE * w).mean(axis=0)) ** 2),
+    "where": lambda w: (np.where(Y > 1, Y * w, 0) * COUNTED).sum(),
+}
+DIFFERENT = {
+    "ddof": (lambda w: (Y - w).std(), "ddof=1"),
+    "ddof, later": (lambda w: (-np.exp(w * Y) / 2).var(), "ddof=1"),
+    "order": (lambda w: ((Y * w - Y.sort_index()) ** 2).sum(), "labels"),
+    "two tensors": (lambda w: ((Y * w) * (w * COUNTED)).sum(), "labels"),
+    "shifted": (lambda w: (((Y * w)[1:] - (Y * w)[:-1]) ** 2).sum(), "labels"),
+    "label": (lambda w: (Y * w)[0], "as a label"),
+    "gaps": (lambda w: np.mean((GAPS - w) ** 2), "np.nanmean"),
+    "columns": (lambda w: ((TABLE * w).sum() ** 2).sum(), "each column"),
+    "other reduction": (lambda w: (TABLE * w).sum().max(), "each column"),
+    "centred": (lambda w: np.mean((TABLE * w - (TABLE * w).mean()) ** 2), "each column"),
+    "running": (lambda w: (TABLE * w).cumsum().sum().sum(), "each column"),
+}
+
+
+def differences(function):
+    return [(function(W + step) - function(W - step)) / 2e-6 for step in 1e-6 * np.eye(3)]
+
+
+@pytest.mark.parametrize("name", ALIKE)
+def test_what_pandas_does_by_position_works(name):
+    function = ALIKE[name]
+    compiled = ag.jit(ag.value_and_grad(function), warn=False)
+    for value, gradient in [ag.value_and_grad(function)(W), *[compiled(W) for _ in range(3)]]:
+        assert value == pytest.approx(function(W))
+        np.testing.assert_allclose(gradient, differences(function), rtol=1e-6, atol=1e-8)
+    np.testing.assert_allclose(ag.vmap(function)(np.stack([W, 2 * W]))[1], function(2 * W))
+
+
+@pytest.mark.parametrize("name", DIFFERENT)
+def test_what_pandas_does_in_another_way_is_refused(name):
+    function, cause = DIFFERENT[name]
+    assert np.isfinite(function(W))
+    with pytest.raises(TypeError, match=cause):
+        ag.grad(function)(W)
+
+
+def test_the_total_of_a_table_is_a_loss():
+    w = ag.tensor(W, requires_grad=True)
+    (2 * (TABLE * w).sum() + 1).backward()
+    np.testing.assert_allclose(w.grad.numpy(), 2 * TABLE.sum())
+
+
+def test_labels_do_not_reach_the_library():
+    w = ag.tensor(W, requires_grad=True)
+    ours, plain = (nn.losses.mse(y * w, COUNTED) + ag.logsumexp(y * w) for y in (Y, Y.to_numpy()))
+    assert ours.item() == plain.item()
+
+
+def test_a_loss_of_series_compiles():
+    compiled = ag.jit(ag.grad(ALIKE["residuals"]), strict=True)
+    residuals = ag.jit(lambda w: Y - w, strict=True)
+    for _ in range(4):
+        np.testing.assert_allclose(compiled(W), differences(ALIKE["residuals"]), atol=1e-6)
+        np.testing.assert_allclose(residuals(ag.tensor(W)).numpy(), Y - W)
