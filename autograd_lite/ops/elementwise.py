@@ -12,9 +12,12 @@ from ..core.cotangents import conjugated
 from .arguments import as_double, as_dtype, as_mask, covers, mutable
 from .families import ELEMENTWISE
 
+UFUNCS: dict[np.ufunc, Primitive] = {}
+
 
 def ufunc(function: np.ufunc, *rules: Callable[..., Any] | None, **traits: Any) -> Primitive:
     primitive = Primitive(function.__name__, function, *rules, family=ELEMENTWISE, **traits)
+    UFUNCS[function] = primitive
     implements(function)(primitive.__call__)
     if function.nin == 2:
         implements(function.outer)(lambda a, b: primitive(*_crossed(as_operand(a), as_operand(b))))
@@ -157,7 +160,7 @@ ufunc(np.multiply, lambda g, y, a, b: g * b, lambda g, y, a, b: g * a)
 ufunc(np.divide, lambda g, y, a, b: g / b, lambda g, y, a, b: -(g / b) * y)
 ufunc(np.remainder, lambda g, y, a, b: g, lambda g, y, a, b: -g * (a // b))
 ufunc(np.fmod, lambda g, y, a, b: g, lambda g, y, a, b: g * np.rint((y - a) / b))
-power = ufunc(np.power, _power_base, _power_exponent)
+ufunc(np.power, _power_base, _power_exponent)
 ufunc(np.negative, lambda g, y, x: -g)
 ufunc(np.positive, lambda g, y, x: g)
 ufunc(np.conjugate, lambda g, y, x: conjugated(g), reads_values=False)
@@ -168,7 +171,7 @@ ufunc(np.nextafter, lambda g, y, a, b: g, _flat)
 ufunc(np.heaviside, _flat, lambda g, y, a, b: Selected(g, as_operand(a) == 0))
 ufunc(np.ldexp, lambda g, y, x, n: np.ldexp(g, n), None)
 ufunc(np.reciprocal, lambda g, y, x: -g * y * y)
-square = ufunc(np.square, lambda g, y, x: g * 2.0 * x)
+ufunc(np.square, lambda g, y, x: g * 2.0 * x)
 ufunc(np.sqrt, lambda g, y, x: g / (2.0 * y))
 ufunc(np.cbrt, lambda g, y, x: g / (3 * y * y))
 ufunc(np.hypot, lambda g, y, a, b: g * _over(a, y), lambda g, y, a, b: g * _over(b, y))

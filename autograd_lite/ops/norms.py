@@ -11,6 +11,7 @@ from .arguments import as_axes, as_float, owned
 from .complex_numbers import is_complex
 from .families import ALONG_AXES
 from .matrices import as_matrices, possibly
+from .powers import SQUARE_OF
 from .reductions import kept_shape, unreduce
 
 
@@ -52,6 +53,7 @@ def _norm_rule(g: Any, y: Any, x: Any, axis: tuple[int, ...], power: float) -> A
 
 
 _norm = Primitive("norm", _norm_forward, _norm_rule, family=ALONG_AXES, composite=True)
+SQUARE_OF[_norm] = lambda x, axis, power: (x * x).sum(axis) if power == 2 else None
 
 
 def _greatest(sizes: Any, axis: tuple[int, ...]) -> Any:

@@ -13,6 +13,7 @@ from .arguments import as_axes, as_double, as_dtype, as_float, as_mask, covers, 
 from .complex_numbers import adjoint, is_complex, squared_size
 from .elementwise import where as select
 from .families import ALONG_AXES
+from .powers import SQUARE_OF
 from .reductions import (
     Axes,
     count,
@@ -58,6 +59,7 @@ _deviation = Primitive(
     family=ALONG_AXES,
     composite=True,
 )
+SQUARE_OF[_deviation] = _variance
 
 
 def _dispersion(primitive: Primitive) -> Callable[..., Any]:

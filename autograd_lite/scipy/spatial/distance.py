@@ -13,6 +13,7 @@ from ...namespaces import fall_through
 from ...ops.elementwise import detach, fused
 from ...ops.families import COMPOSED
 from ...ops.indexing import take
+from ...ops.powers import SQUARE_OF
 from ...ops.values import check
 from .._extending import NoRule, extends, real_double, refuse_any
 
@@ -61,6 +62,7 @@ def _root_rule(g: Any, y: Any, total: Any) -> Selected:
 
 
 _safe_root = fused("safe_root", np.sqrt, _root_rule)
+SQUARE_OF[_safe_root] = lambda total: total
 
 
 @np.errstate(invalid="ignore")

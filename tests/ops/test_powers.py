@@ -53,3 +53,55 @@ def test_a_scalar_stays_one_and_keeps_its_dtype():
     alias = square
     square += 1
     assert (alias.item(), square.dtype) == (0, np.float32)
+
+
+def test_a_primitive_is_not_taken_for_a_length_by_its_name():
+    def norm(x):
+        return 3 * x
+
+    triple = ag.primitive(norm, lambda g, y, x: 3 * g)
+    assert_allclose(ag.hessian(lambda x: (triple(x) ** 2).sum())(np.zeros(2)), 18 * np.eye(2))
+
+
+def test_a_length_that_a_checkpoint_has_dropped():
+    length = ag.checkpoint(lambda x: np.linalg.norm(x, axis=1))
+    x = np.array([[0.0, 0.0], [3.0, 4.0]])
+    assert_allclose(ag.grad(lambda x: (length(x) ** 2).sum())(x), 2 * x)
+
+
+ROOTS = {
+    "diffusion": lambda p, t: p[1] * np.sqrt(2 * p[0] * t),
+    "Weibull": lambda p, t: np.exp(-((t / p[0]) ** p[1])),
+    "Hill": lambda p, t: p[1] / (1 + (t / p[0]) ** 0.7),
+    "curved": lambda p, t: (t * p[0] * p[1]) ** 1.5,
+    "sum": lambda p, t: np.cbrt(p[0] * t + np.square(-(t * p[1]))),
+    "one at a time": lambda p, t: sum(np.sqrt(p[0] * x) * p[1] for x in t),
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
+@pytest.mark.parametrize("function", ROOTS.values(), ids=ROOTS)
+def test_a_root_at_a_constant_zero_adds_nothing(function, way):
+    p, t = np.array([1.3, 0.6]), np.array([0.0, 0.5, 2.0])
+
+    def total(p):
+        return np.sum(function(p, t))
+
+    ag.gradcheck(total, p, order=2)
+    for derivative in (ag.grad(total), ag.hessian(total)):
+        found, expected = way(derivative), derivative(p)
+        assert np.isfinite(expected).all()
+        for _ in range(3):
+            assert_allclose(found(p), expected)
+
+
+def test_a_compiled_root_follows_the_zeros_of_its_argument():
+    slope = ag.jit(ag.grad(lambda p, t: np.sqrt(p * t).sum()), strict=True)
+    for t in np.array([[1.0, 4.0], [9.0, 4.0], [0.0, 4.0], [9.0, 0.0], [1.0, 1.0]]):
+        assert_allclose(slope(4.0, t), np.sqrt(t).sum() / 4)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_root_of_a_variable_zero_stays_steep():
+    assert ag.grad(lambda p: np.sqrt(p * np.array([4.0, 0.0])).sum())(0.0) == np.inf
