@@ -27,7 +27,17 @@ from .arguments import (
     require_option,
 )
 from .families import Batch, rank_of, rearranging, whole
-from .indices import ARRAY, BatchedIndex, Template, as_entry, fill, is_moving, split_index
+from .indices import (
+    ARRAY,
+    BatchedIndex,
+    Template,
+    array_axes,
+    as_entry,
+    axes_before_block,
+    fill,
+    is_moving,
+    split_index,
+)
 from .values import check
 
 
@@ -151,17 +161,25 @@ def _scatter_set_rule(g: Any, y: Any, inputs: Any, wanted: list[bool], template:
         values = place.read(bare)
         if mask is not np.True_:
             values = masks.restricted(values, place.read(masks.spread(mask, y.shape)), zeroed=True)
-        if place.may_repeat:
-            values = masks.restricted(values, _last_writers(place, cleared(values).shape))
+        if place.may_repeat and cleared(values).size:
+            values = masks.restricted(values, _last_writers(place, cleared(values).ndim))
     return [Remainder(bare, place, mask) if wanted[0] else None, values, *shares[2:]]
 
 
-def _last_writers(place: Place, shape: tuple[int, ...]) -> Any:
-    """Of several values written to one slot, only the last is left."""
-    writers = np.arange(math.prod(shape)).reshape(shape)
-    slots = np.broadcast_to(np.intp(0), place.shape) if place._has_tensors(None) else None
-    box = [np.empty(place.shape, np.intp) if slots is None else slots]
-    return place.read(place._set(box, writers)) == writers
+def _last_writers(place: Place, rank: int) -> Any:
+    """Of several values written to one slot, only the last is left. The mask broadcasts to them."""
+    ndim, count = len(place.shape), 1
+    slots: Any = 0
+    for array, axis in zip(place.arrays, array_axes(place.template, ndim), strict=True):
+        length = place.shape[axis]
+        slots, count = slots * length + array.astype(np.intp) % length, count * length
+    flat, turns = slots.ravel(), np.arange(slots.size)
+    if slots.size**2 <= count:  # a few writes into a long table must not cost its length
+        last = ~((flat[:, None] == flat) & (turns[:, None] < turns)).any(1)
+    else:
+        last = replaced(np.broadcast_to(turns[0], count), flat, turns)[flat] == turns
+    after = rank - axes_before_block(place.template, ndim) - slots.ndim
+    return last.reshape(slots.shape + (1,) * after)
 
 
 def _subscript(x: Any, template: Template, apart: bool = False) -> Any:

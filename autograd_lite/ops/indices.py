@@ -122,6 +122,31 @@ def is_moving(entry: Any) -> bool:
     return all(isinstance(x, Tensor) and x.dtype.kind == "i" and not x.ndim for x in bounds)
 
 
+def _widths(template: Template, ndim: int) -> list[int]:
+    """How many axes each entry uses up."""
+    widths = [int(entry is ARRAY or type(entry) in (int, slice)) for entry in template]
+    return [ndim - sum(widths) if x is ... else n for x, n in zip(template, widths, strict=True)]
+
+
+def array_axes(template: Template, ndim: int) -> list[int]:
+    """The axis into which each array of an index points."""
+    widths = _widths(template, ndim)
+    return [sum(widths[:i]) for i, entry in enumerate(template) if entry is ARRAY]
+
+
+def axes_before_block(template: Template, ndim: int) -> int:
+    """The arrays of an index make one block of axes, which comes first unless they are adjacent."""
+    advanced = [i for i, entry in enumerate(template) if entry is ARRAY or isinstance(entry, int)]
+    if advanced[-1] - advanced[0] >= len(advanced):
+        return 0
+    return sum(
+        [
+            width if x is ... else 1
+            for x, width in zip(template[: advanced[0]], _widths(template, ndim), strict=False)
+        ]
+    )
+
+
 class BatchedIndex:
     """An index into one sample of `ndim` axes, as an index into the batch."""
 
@@ -132,16 +157,12 @@ class BatchedIndex:
         self.block = max([*map(rank_of, own), int(any(flags))])  # the axes that the arrays make
         used = sum(e is ARRAY or type(e) is int for e in template)
         self.rank = self.block + ndim - used + sum(entry is None for entry in template)
-        self.before = 0  # how many axes of a sample's result precede that block
+        self.before = axes_before_block(template, ndim) if own or any(flags) else 0
         self.template: Template = (slice(None), *template)
         self.arrays = []
         if own or any(flags):
             self.template = (ARRAY, *template)
             self.arrays = [aligned(array, self.block) for array in (Batch(rows), *own)]
-            advanced = [i for i, e in enumerate(template) if e is ARRAY or isinstance(e, int)]
-            if advanced[-1] - advanced[0] < len(advanced):  # side by side, they stay in place
-                skipped = ndim - used - sum(type(entry) is slice for entry in template)
-                self.before = sum(skipped if e is ... else 1 for e in template[: advanced[0]])
 
     def read(self, result: Any) -> Any:
         """Indexing the batch too has brought the block to the front: put it back."""

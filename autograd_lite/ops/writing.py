@@ -4,7 +4,10 @@ A write gives the base a new node. It overwrites the base's memory if nobody els
 that n writes into a table of n rows cost O(n).
 """
 
+import opcode
 import operator
+import sys
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -26,6 +29,8 @@ def _set_item(x: Tensor, index: Any, values: Any) -> None:
     if x._view is not None and not x._view.writable:
         raise ValueError("This view is read-only, as NumPy's would be. Write to a .copy() of it.")
     values, base = storable(values, x.dtype), base_of(x)
+    if isinstance(values, Tensor) and values._view and values._view.base is base:
+        _refuse_shuffle(sys._getframe(2))
     if x.dtype != base.dtype:
         return _set_one_part(x, index, values)
     if base._is_plain and isinstance(values, Tensor) and not values._is_plain:
@@ -44,6 +49,13 @@ def _set_item(x: Tensor, index: Any, values: Any) -> None:
         with enable_grad():
             return _write(base, place, values)
     _write(base, place, values)
+
+
+def _refuse_shuffle(caller: FrameType) -> None:
+    """NumPy's shuffle swaps the rows of anything but an ndarray as views, which loses half."""
+    code = caller.f_code
+    if "shuffle" in code.co_names and "STORE" not in opcode.opname[code.co_code[caller.f_lasti]]:
+        raise TypeError("NumPy cannot shuffle a Tensor's rows. Write t[rng.permutation(len(t))].")
 
 
 def _set_one_part(x: Any, index: Any, values: Any) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..core import Node, Observer, Primitive, Tensor, current_mode, enable_grad, observing, tree
 from ..core.operands import blank
+from ..core.tensor import wrap
 from ..ops.shapes import reshape
 
 Arguments = ParamSpec("Arguments")
@@ -71,8 +72,11 @@ class _Tape(Observer):
             return arg.copy("K") if type(arg) is np.ndarray else arg
         if arg._node in self._made:
             return self._made[arg._node]
-        # As it is now, whatever updates follow.
-        return Tensor(arg) if arg._is_plain else reshape(arg, shape=arg.shape)
+        if arg._is_plain:
+            return Tensor(arg)
+        # As it is now, whatever updates follow. With a node of its own, each checkpoint that reads
+        # one row of a table would send back a cotangent of the whole.
+        return wrap(reshape(arg, shape=arg.shape)._array, arg._node)
 
     def drop_values(self) -> None:
         """Each node keeps blanks, and gets a rule that first fetches the values from here."""

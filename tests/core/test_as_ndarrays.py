@@ -385,3 +385,49 @@ def test_a_jitted_result_that_needs_a_gradient_keeps_its_layout():
     for _ in range(3):
         value, gradient = ag.value_and_grad(function)(np.array([[1.0, 2], [3, 4]]))
         assert (value, gradient.tolist()) == (38, [[2, 4], [4, 4]])
+
+
+@pytest.mark.filterwarnings("ignore:you are shuffling")
+@pytest.mark.parametrize("generator", [np.random.default_rng, np.random.RandomState])
+def test_numpys_shuffle_loses_no_row(generator):
+    values = np.arange(12.0).reshape(6, 2)
+    table, column = ag.tensor(values), ag.tensor(values[:, 0])
+    with pytest.raises(TypeError, match="permutation"):
+        generator(0).shuffle(table)
+    assert table.tolist() == values.tolist()
+    table[0] = table[1]  # an assignment beside a shuffle is none
+    generator(0).shuffle(column)
+    assert sorted(column.tolist()) == values[:, 0].tolist()
+
+
+def test_setting_a_shape_says_what_to_write():
+    with pytest.raises(AttributeError, match=r"reshape\(\(2, 2\)\)"):
+        ag.tensor(np.ones(4)).shape = (2, 2)
+
+
+@pytest.mark.parametrize("length", [3, 400], ids=["short", "long"])
+@pytest.mark.parametrize(
+    "index",
+    [
+        np.s_[[1, -1, 1, 2]],
+        np.s_[:, [0, 0], 1],
+        np.s_[[2, 2, 0], :, [1, 1, 1]],
+        np.s_[..., None, [[0, 1], [1, 1]]],
+        np.s_[None, [[1], [1]], [0, 1, 0]],
+        np.s_[1, ::-1, np.array([1, 1], np.uint8)],
+    ],
+    ids=str,
+)
+def test_only_the_last_value_in_a_slot_has_a_gradient(index, length):
+    weights = np.random.default_rng(0).normal(size=(length, 2, 2))
+
+    def written(values):
+        table = np.zeros_like(values, shape=weights.shape)
+        table[index] = values
+        return np.sum(table * weights)
+
+    values = np.ones(weights[index].shape)
+    expected = [written(x.reshape(values.shape)) for x in np.eye(values.size)]
+    for slope in (ag.grad(written), ag.jit(ag.grad(written), backend="numpy", strict=True)):
+        for _ in range(3):
+            np.testing.assert_allclose(slope(values).ravel(), expected)

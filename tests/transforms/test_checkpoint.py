@@ -64,3 +64,18 @@ def test_it_saves_memory():
         return size
 
     assert peak(ag.checkpoint(block)) < 0.4 * peak(block)
+
+
+def test_checkpoints_that_each_read_a_row_need_one_table_of_memory():
+    def loss(x):
+        table, state = np.outer(x, np.ones(500)), x[0]
+        for i in range(len(x)):
+            state = ag.checkpoint(lambda s, i=i: np.tanh(s + table[i].mean()))(state)
+        return state
+
+    x = np.linspace(0, 1, 100)
+    tracemalloc.start()
+    ag.hvp(loss, x, x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20 * len(x) * 500 * 8

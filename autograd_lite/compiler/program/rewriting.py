@@ -191,7 +191,11 @@ class Rewriter:
             return None
         if value.size == 0 and not may_raise(value):
             return self.constant(np.empty(value.shape, value.dtype))
-        is_mask = value.dtype == bool and value.primitive not in WRITES
+        # A mask of a few indexed places, one for each step of a loop, would fill the memory.
+        indexed = value.primitive is scatter_add and len(value.args) > len(
+            value.params["templates"]
+        )
+        is_mask = value.dtype == bool and value.primitive not in WRITES and not indexed
         sources = [x.args[0] if is_mask and x.primitive is broadcast else x for x in value.args]
         if value.primitive is broadcast or any(source.data is None for source in sources):
             return None

@@ -29,7 +29,7 @@ def is_worth_adding_onto(table: Value, scatter: Value) -> bool:
     return (
         (table.shape, table.dtype) == (scatter.shape, scatter.dtype)
         and table.size >= max(SMALLEST_TABLE, 2 * sum(x.size for x in scatter.args[:count]))
-        and sum(array.size for array in scatter.args[count:]) <= _MOST_ADDED_ONTO
+        and sum(x.size for x in scatter.args[count:]) <= max(_MOST_ADDED_ONTO, table.size // 64)
     )
 
 
