@@ -1,9 +1,12 @@
 """Notices what `vmap` could not repeat: a foreign draw, or a write to an ndarray."""
 
+import dis
+import functools
 import gc
 import io
 import pickle
 import random
+import re
 import sys
 import types
 import zlib
@@ -16,7 +19,10 @@ import numpy as np
 from ..core import Primitive, Tensor
 from ..core.views import base_of
 
-_READ_WHOLE = 2**20  # bytes
+_SMALL = 2**20  # bytes
+_WRITERS = re.compile(
+    r"\b(fill|put|place|copyto|sort|partition|shuffle|_*setitem|overwrite|__i|at\b|out\b)"
+)
 _INERT = frozenset({int, float, str, bool, type(None)})
 _ENGINE = __name__.partition(".")[0]
 _LIBRARIES = frozenset({_ENGINE, "numpy", "scipy", "pandas", "torch", *sys.stdlib_module_names})
@@ -32,8 +38,7 @@ def refusing_effects(roots: Iterable[Any]) -> Iterator[None]:
     """Raise afterwards if a generator or an ndarray that `roots` reach has changed."""
     search = _Search(roots)
     before, drawn, outer = search.states(), [], sys.getprofile()
-
-    contents = list(map(_contents, search.arrays))
+    contents = search.contents()
 
     def watch(frame: types.FrameType, event: Any, detail: Any) -> None:
         unseeded = frame.f_code.co_name == "seed" and frame.f_locals.get("a", 0) is None
@@ -56,7 +61,7 @@ def refusing_effects(roots: Iterable[Any]) -> Iterator[None]:
             "A draw from NumPy's or Python's generator inside vmap would give every sample the "
             "same numbers. Use ag.random, or draw outside and map over the numbers."
         )
-    if contents != list(map(_contents, search.arrays)):
+    if contents != search.contents():
         raise RuntimeError(
             "The function wrote to an ndarray that all samples share, and vmap ran it only once. "
             "Write to a copy, or return the new value."
@@ -69,17 +74,31 @@ def state_reached(roots: Iterable[Any]) -> list[Any]:
     The first has the contents of arrays and generators, and only stays equal.
     """
     search = _Search(roots)
-    return [(len(search.held), search.states(), *map(_contents, search.arrays)), *search.held]
+    return [(len(search.held), search.states(), search.contents()), *search.held]
 
 
 def reaches_tensor(roots: list[Any]) -> bool:
     return any(issubclass(type(x), Tensor) and not x._is_plain for x in _Search([roots]).held)
 
 
-def _contents(array: np.ndarray[Any, Any]) -> int:
-    """A checksum; of a large array, from evenly spaced elements, so as not to read all of it."""
-    step = 1 if array.nbytes <= _READ_WHOLE else array.size // 4096 | 1
-    return zlib.crc32(array.tobytes() if step == 1 else array.flat[::step].tobytes())
+def _checksum(array: np.ndarray[Any, Any], whole: bool) -> Any:
+    """Of a large array only some elements count, unless the `whole` is wanted."""
+    if array.nbytes <= _SMALL or (
+        whole and (array.itemsize not in (1, 2, 4, 8) or array.dtype.hasobject)
+    ):
+        return zlib.crc32(array.tobytes())
+    bits = array.view(f"u{array.itemsize}") if whole else None  # a sum is far quicker to make
+    total = None if bits is None else bits.sum(dtype=bits.dtype)
+    return zlib.crc32(array.flat[:: array.size // 4096 | 1].tobytes()), total
+
+
+@functools.lru_cache(maxsize=1024)
+def _may_write(code: types.CodeType) -> bool:
+    return any(
+        x.opname in ("STORE_SUBSCR", "STORE_SLICE")
+        or (x.opname == "BINARY_OP" and x.argrepr.endswith("="))
+        for x in dis.get_instructions(code)
+    ) or any(map(_WRITERS.search, map(str, code.co_names + code.co_consts)))
 
 
 def _is_library(module: Any) -> bool:
@@ -92,6 +111,7 @@ class _Search:
     def __init__(self, roots: Iterable[Any]) -> None:
         self.names: set[str] = set()
         self.arrays: list[np.ndarray[Any, Any]] = []
+        self._writes = False  # whether any of the user's code could write to an array
         self.held: list[Any] = []  # by each thing on the way
         self._getters: list[Callable[[], Any]] = [random.getstate, np.random.get_state]
         self._namespaces: list[Any] = []  # of modules and classes, to be entered by name only
@@ -114,6 +134,9 @@ class _Search:
 
     def states(self) -> bytes:
         return pickle.dumps([get() for get in self._getters])
+
+    def contents(self) -> list[Any]:
+        return [_checksum(array, self._writes) for array in self.arrays]
 
     def _inside(self, thing: Any) -> Iterable[Any]:
         kind = type(thing)
@@ -150,5 +173,6 @@ class _Search:
             for code in codes:
                 codes += [x for x in code.co_consts if type(x) is types.CodeType]
                 self.names.update(code.co_names)
+                self._writes |= _may_write(code)
                 inside += map(function.__globals__.get, code.co_names)
         return inside

@@ -112,3 +112,19 @@ def test_a_shared_weight_needs_no_gradient_for_each_sample(own):
     assert peak < len(x) * w.nbytes / 5
     assert_allclose(of_x, np.cos(x @ w.T) @ w, atol=1e-12)
     assert_allclose(of_w, np.cos(x @ w.T).T @ x, atol=1e-11)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.complex128, np.uint8])
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda table: table.__setitem__((7, 3), 1),
+        lambda table: np.add.at(table, (7, 3), 1),
+        lambda table: np.add(table[7, 3:4], 1, out=table[7, 3:4]),
+        lambda table: table[7, 3:4].fill(1),
+    ],
+)
+def test_one_write_to_a_large_shared_array_is_noticed(write, dtype):
+    table = np.zeros((2000, 600), dtype)
+    with pytest.raises(RuntimeError, match="wrote to an ndarray"):
+        ag.vmap(lambda x: write(table) or x)(np.ones(3))
