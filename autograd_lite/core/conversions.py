@@ -1,6 +1,7 @@
 """The ways out of the graph: to ndarrays, Python numbers and text."""
 
 import operator
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from .modes import current_mode, notify
 
 Array = np.ndarray[Any, Any]
 TEXT = "Text made from a tensor"
+latest_cut = ContextVar("autograd_lite.latest_cut", default=(-1, ""))
+"""The time of the node whose values were last taken out on purpose, and the method that did it."""
 
 
 class Convertible(ArrayInterface):
@@ -23,15 +26,20 @@ class Convertible(ArrayInterface):
 
     def numpy(self) -> Array:
         """A copy of the values."""
-        return self._read(".numpy()").copy()
+        return self._cut(".numpy()").copy()
 
     def item(self, *index: Any) -> Any:
         """One element, as a Python number."""
-        return self._read(".item()").item(*index)
+        return self._cut(".item()").item(*index)
 
     def tolist(self) -> Any:
         """The values, as nested lists of Python numbers."""
-        return self._read(".tolist()").tolist()
+        return self._cut(".tolist()").tolist()
+
+    def _cut(self, how: str) -> Array:
+        if self._node is not None:
+            latest_cut.set((self._node.time, how))
+        return self._read(how)
 
     def _read(self, how: str) -> Array:
         if current_mode().observers:
@@ -72,7 +80,7 @@ class Convertible(ArrayInterface):
         return bool(self._read("A branch on a tensor's value"))
 
     def __round__(self, digits: int | None = None) -> Any:
-        return round(self.item()) if digits is None else self.round(digits)
+        return round(self._read("round()").item()) if digits is None else self.round(digits)
 
     def __hash__(self) -> int:
         """A scalar is a key by its value, unless a cached result would have the wrong graph."""

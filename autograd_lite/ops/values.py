@@ -57,7 +57,7 @@ _run_on(
     *(np.diag_indices_from, np.tril_indices_from, np.triu_indices_from),
 )
 _run_on(
-    lambda tensor: tensor.numpy(),
+    lambda tensor: tensor._read("A function with a plain result").copy(),
     *(np.nonzero, np.flatnonzero, np.argwhere, np.digitize, np.isin, np.lexsort),
     *(np.allclose, np.array_equal, np.array_equiv, np.array2string, np.array_str, np.array_repr),
 )

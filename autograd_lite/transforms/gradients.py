@@ -53,6 +53,8 @@ def _gradient(trace: Trace) -> list[Any]:
         raise TypeError(
             "A gradient needs a real result, not a complex one. Return its .real or abs."
         )
+    if output._node is None:
+        trace.refuse_cut_result()
     return trace.pull([np.array(1, output.dtype, ndmin=output.ndim)], last=True)
 
 

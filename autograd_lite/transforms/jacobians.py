@@ -28,6 +28,7 @@ def jacobian(function: Function, argnums: Argnums = 0) -> Function:
     @functools.wraps(function, updated=())
     def derivative(*args: Any, **kwargs: Any) -> Any:
         trace = trace_call(function, argnums, args, kwargs)
+        trace.refuse_cut_result()
         count = len(trace.inputs)
         blocks = trace.deliver(_forward(trace) or _reverse(trace))
         rows = [blocks[i * count : (i + 1) * count] for i in range(len(trace.outputs))]

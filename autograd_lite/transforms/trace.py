@@ -6,7 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Node, Tensor, as_operand, astensor, backpropagate, to_plain, tree, wrap
+from ..core import (
+    Node,
+    Tensor,
+    UnsupportedError,
+    as_operand,
+    astensor,
+    backpropagate,
+    to_plain,
+    tree,
+    wrap,
+)
+from ..core.conversions import latest_cut
 from ..core.cotangents import cleared, conjugated
 from ..core.graph import Graph, leads_to_leaf
 from ..core.modes import current_mode, enable_grad
@@ -52,6 +63,7 @@ class Trace:
             result, self.aux = _pair(result)
         outputs, self.output_structure = tree.flatten(result)
         self.outputs = list(map(as_output, outputs))
+        self._returned = outputs
         # Whether an outer derivative may want to differentiate this one.
         results = self.outputs + tree.flatten(self.aux)[0] if has_aux else self.outputs
         self._graph = Graph(_nodes(results), self.start)
@@ -83,6 +95,17 @@ class Trace:
             pairs = zip(shares, self.inputs, strict=True)
             shares = [np.zeros(x.shape, x.dtype) if share is None else share for share, x in pairs]
         return list(map(conjugated, map(cleared, shares)))
+
+    def refuse_cut_result(self) -> None:
+        """`return (r.T @ r).item()` is common in NumPy code, and its gradient is not 0."""
+        time, how = latest_cut.get()
+        if time < self.start or any(isinstance(y, Tensor) for y in self._returned):
+            return
+        if any(np.any((y != 0) & np.isfinite(y)) for y in self._returned):  # not `return 0.0`
+            raise UnsupportedError(
+                f"The function returned a plain number or array after {how}, which drops the "
+                "gradient. Return the Tensor itself, or ag.tensor(value) for a true constant."
+            )
 
     def deliver(self, values: list[Any], plain: bool = True) -> list[Any]:
         return deliver(values, plain and self.plain, self.start)

@@ -137,3 +137,22 @@ def test_a_write_to_an_ndarray_that_the_samples_share_is_refused(size):
         ag.vmap(decay, (0, None))(BATCH, shared)
     with pytest.raises(RuntimeError, match="ndarray that all samples share"):
         ag.vmap(lambda x: decay(x, shared))(BATCH)
+
+
+@pytest.mark.parametrize("transform", [ag.grad, ag.value_and_grad, ag.jacobian, ag.hessian])
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: 0.5 * (x @ x).item(), lambda x: sum(x.tolist()), lambda x: np.sum(x.numpy() ** 2)],
+)
+def test_a_result_that_has_left_the_graph_is_refused(transform, function):
+    with pytest.raises(ag.UnsupportedError, match="drops the gradient"):
+        transform(function)(np.ones(2))
+
+
+def test_a_constant_result_has_no_slope():
+    ag.tensor(1.0, requires_grad=True).item()
+    assert ag.grad(lambda x: 3.0)(1.0) == 0
+    assert ag.grad(lambda x: 2.0 * round(x) + np.digitize(x, [0.0]))(1.2) == 0
+    for constant in (0.0, np.inf, ag.tensor(7.0)):
+        assert ag.grad(lambda x, c=constant: c if x.item() < 0 else x)(-1.0) == 0
+    assert ag.hessian(lambda x: x * x.item())(2.0) == 0
