@@ -58,12 +58,33 @@ def _from_pandas(table: Any, name: str) -> Any:
                     f"values such as {odd!r}. Encode it, as with .cat.codes or pandas.get_dummies."
                 )
     dtypes = [column.dtype for _, column in columns]
-    if dtypes and all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in dtypes):
-        return table.to_numpy(np.result_type(*dtypes))  # pandas would box a mix with booleans
-    array = table.to_numpy()
-    if array.dtype.kind in "fiub":
-        return array
-    return table.astype("Float64").to_numpy(float, na_value=np.nan)
+    plain = dtypes and all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in dtypes)
+    array = table.to_numpy(np.result_type(*dtypes) if plain else None)  # or it would box booleans
+    if array.dtype.kind not in "fiub":
+        array = table.astype("Float64").to_numpy(float, na_value=np.nan)
+    for label, column in columns if array.dtype.kind == "f" else ():
+        if column.dtype.kind in "iu" and (column.gt(2**53) | column.lt(-(2**53))).any():
+            raise ValueError(
+                f"Column {label!r} of {name} has integers beyond 2**53, which would be rounded "
+                "beside the other columns. Pass it as a part of its own, as in (table, ids)."
+            )
+    return array
+
+
+def _would_round_ids(array: Array, dtype: Any) -> bool:
+    """Whether a column has nothing but whole numbers, and `dtype` cannot hold them all."""
+    exact = 2.0 ** (np.finfo(dtype).nmant + 1)
+
+    def fractional(rows: Array) -> Any:
+        return (rows > np.floor(rows)).any(0)
+
+    if array.itemsize <= np.dtype(dtype).itemsize or not array.size or fractional(array[:8]).all():
+        return False
+    if max(np.fmax.reduce(array, None), -np.fmin.reduce(array, None)) <= exact:
+        return False
+    blocks = np.array_split(array, array.nbytes // BLOCK_BYTES + 1)
+    large = sum(((abs(block) > exact) & (abs(block) <= 2.0**53)).any(0) for block in blocks)
+    return bool(np.any((large > 0) & (sum(map(fractional, blocks)) == 0)))
 
 
 def _place(index: tuple[int, ...], labels: Any = None) -> str:
@@ -80,7 +101,7 @@ def _is_mapped(array: Any) -> bool:
 
 
 class Source:
-    """One array of samples. Floats are read in the model's dtype, and integers as they are."""
+    """One array of samples. Floats are read in the model's dtype, and integers and IDs as they are."""
 
     has_nan = False  # as `require_finite` has found
 
@@ -90,6 +111,7 @@ class Source:
         self.array = self._given = array = as_rows(data, name)
         self.length = len(array)
         floats = array.dtype.kind == "f" and float_dtype is not None
+        floats = floats and not _would_round_ids(array, float_dtype)
         self.dtype = np.dtype(float_dtype if floats else array.dtype).newbyteorder("=")
         self.row_bytes = max(array[:1].size * max(array.itemsize, self.dtype.itemsize), 1)
         mapped = _is_mapped(array)

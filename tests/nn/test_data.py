@@ -139,3 +139,27 @@ def test_validation_columns_in_another_order():
         ValueError, match=r"\['b', 'a'\], but the model was trained on \['a', 'b'\]"
     ):
         nn.fit(nn.Linear(2, 1), table, y, loss=nn.losses.mse, validation=(table[["b", "a"]], y))
+
+
+@pytest.mark.parametrize("form", [lambda table: table, pd.DataFrame.to_numpy])
+def test_large_ids_beside_floats_are_not_rounded(form):
+    class Hashed(nn.Embedding):
+        def forward(self, x):
+            return super().forward(x[:, 0] % 2)
+
+    ids = np.r_[np.arange(20), 10**9 + np.arange(30)]
+    x, model = form(pd.DataFrame({"id": ids, "size": X[:, 0] / 7})), Hashed(2, 1)
+    nn.fit(model, x, ids % 2, loss=nn.losses.mse, optimizer=nn.optim.SGD(model, 0.5), epochs=15)
+    np.testing.assert_allclose(nn.predict(model, x)[:, 0], ids % 2, atol=1e-3)
+
+
+def test_other_large_floats_are_read_in_the_models_dtype():
+    assert nn.data.Source([[1.0, 0.5], [2.0, 1e9]], "x", np.float32).dtype == np.float32
+
+
+@pytest.mark.parametrize("dtype", ["int64", "Int64", "uint64"])
+def test_ids_that_no_float_holds_are_refused(dtype):
+    table = pd.DataFrame({"id": pd.Series([1, 2**53 + 1], dtype=dtype), "size": [0.5, 1.5]})
+    with pytest.raises(ValueError, match=r"'id'.*2\*\*53"):
+        as_rows(table, "x")
+    assert as_rows(table[["id"]].astype("int64"), "x")[1, 0] == 2**53 + 1
