@@ -101,7 +101,7 @@ def _is_mapped(array: Any) -> bool:
 
 
 class Source:
-    """One array of samples. Floats are read in the model's dtype, and integers and IDs as they are."""
+    """One array of samples. Floats are read in the model's dtype, integers and IDs as they are."""
 
     has_nan = False  # as `require_finite` has found
 

@@ -1,6 +1,7 @@
 """A module is an object that holds tensors, and whose `forward` computes with them."""
 
 import copy
+import inspect
 import textwrap
 import warnings
 from collections.abc import Iterator, Mapping
@@ -189,8 +190,12 @@ class Module(Holder):
             replace_members(self.modules(), arrays)
 
     def _layer_arguments(self) -> dict[str, Any]:
-        """The arguments that build a layer of ours again, apart from its values and dtype."""
-        return {}
+        """The arguments that build a layer of ours again, which it keeps as attributes."""
+        names = [name for name in _defaults(type(self)) if hasattr(self, name)]
+        arguments = {name: getattr(self, name) for name in names}
+        if "bias" in arguments and not isinstance(bias := arguments["bias"], bool):
+            arguments["bias"] = bias is not None and (True if bias.ndim else "scalar")
+        return arguments
 
     if not TYPE_CHECKING:  # or a type checker would allow any attribute
 
@@ -217,11 +222,25 @@ class Module(Holder):
         return twin
 
     def _describe(self) -> str:
-        """The settings that `repr` shows between the parentheses."""
-        return ""
+        """The first argument, and each other one that has no default or differs from it."""
+        defaults, shown = _defaults(type(self)), list[str]()
+        for name, value in self._layer_arguments().items():
+            if not shown or defaults[name] is inspect.Parameter.empty:
+                shown.append(f"{value:g}" if type(value) is float else repr(value))
+            elif np.any(np.array(value, object) != defaults[name]):
+                shown.append(f"{name}={value!r}")
+        return ", ".join(shown)
 
     def __repr__(self) -> str:
         return _outline(self, {id(self): self})
+
+
+def _defaults(kind: type) -> dict[str, Any]:
+    """Of the constructor of the nearest class of ours, but for what only sets the first values."""
+    ours: Any = next(base for base in kind.__mro__ if base.__module__.startswith("nn."))
+    parameters = inspect.signature(ours).parameters if ours.__init__ is not object.__init__ else {}
+    unkept = ("init", "bias_init", "dtype")
+    return {name: each.default for name, each in parameters.items() if name not in unkept}
 
 
 def _is_stored(item: Any) -> bool:

@@ -84,7 +84,8 @@ class Runner:
     def at_once(self, rows: range | Array) -> Any:
         index = slice(rows.start, rows.stop) if isinstance(rows, range) else rows
         output = self._forward(map_arrays(lambda source: source.read(index), self._sources))
-        return map_arrays(lambda part: np.array(as_array(part)), output)  # it may be the input
+        # `as_array` copies a Tensor. An ndarray may be the input, and needs a copy too.
+        return map_arrays(lambda x: x.copy() if type(x) is np.ndarray else as_array(x), output)
 
     def as_if_whole(self, rows: range) -> Any:
         """In batches, unless that gives another result.

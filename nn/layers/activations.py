@@ -83,12 +83,6 @@ class LeakyReLU(Module):
     def forward(self, x: Any) -> Any:
         return select(x > 0, x, self.negative_slope * x)
 
-    def _layer_arguments(self) -> dict[str, Any]:
-        return {"negative_slope": self.negative_slope}
-
-    def _describe(self) -> str:
-        return f"{self.negative_slope:g}"
-
 
 class ELU(Module):
     """x above zero, and `alpha` * (exp(x) - 1) elsewhere.
@@ -103,12 +97,6 @@ class ELU(Module):
     def forward(self, x: Any) -> Any:
         positive = x > 0
         return select(positive, x, self.alpha * np.expm1(select(positive, 0, x)))
-
-    def _layer_arguments(self) -> dict[str, Any]:
-        return {"alpha": self.alpha}
-
-    def _describe(self) -> str:
-        return f"{self.alpha:g}"
 
 
 class GELU(Module):

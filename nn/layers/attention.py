@@ -125,12 +125,7 @@ class MultiheadAttention(Module):
         return [part.reshape(*part.shape[:2], *heads).swapaxes(1, 2) for part in parts]
 
     def _layer_arguments(self) -> dict[str, Any]:
-        names = "embed_dim num_heads dropout kdim vdim batch_first"
-        bias = self.in_proj_bias is not None
-        return {name: vars(self)[name] for name in names.split()} | {"bias": bias}
-
-    def _describe(self) -> str:
-        return f"{self.embed_dim}, {self.num_heads}"
+        return super()._layer_arguments() | {"bias": self.in_proj_bias is not None}
 
 
 def _mask(mask: Any, name: str, shapes: dict[Any, Any], dtype: Any) -> Any:

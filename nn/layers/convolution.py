@@ -81,14 +81,6 @@ class _Convolution(Windowed):
         z = z.reshape(*places, self.out_channels)
         return z if self.bias is None else z + self.bias
 
-    def _layer_arguments(self) -> dict[str, Any]:
-        names = "in_channels out_channels kernel_size stride padding dilation groups padding_mode"
-        return {name: vars(self)[name] for name in names.split()} | {"bias": self.bias is not None}
-
-    def _describe(self) -> str:
-        sizes = f"{self.in_channels}, {self.out_channels}, {self.kernel_size}"
-        return f"{sizes}, stride={self.stride}, padding={self.padding!r}"
-
 
 class Conv1d(_Convolution):
     """Slide kernels along (rows, in_channels, length), to give (rows, out_channels, length').

@@ -34,9 +34,3 @@ class Dropout(Module):
 
     def forward(self, x: Any) -> Any:
         return dropped(x, self.p) if self.training else x
-
-    def _layer_arguments(self) -> dict[str, Any]:
-        return {"p": self.p}
-
-    def _describe(self) -> str:
-        return f"{self.p:g}"

@@ -53,7 +53,4 @@ class Embedding(Module):
 
     def _layer_arguments(self) -> dict[str, Any]:
         entries, features = self.weight.shape
-        return {"entries": entries, "features": features, "padding_idx": self.padding_idx}
-
-    def _describe(self) -> str:
-        return "{}, {}".format(*self.weight.shape)
+        return {"entries": entries, "features": features} | super()._layer_arguments()

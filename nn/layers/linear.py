@@ -59,11 +59,3 @@ class Linear(Module):
             z = z.astype(weight.dtype)
             return z if self.bias is None else z + self.bias
         return ag.affine(with_features(x, weight.shape[1], weight.dtype, self), weight, self.bias)
-
-    def _layer_arguments(self) -> dict[str, Any]:
-        bias = self.bias is not None and (True if self.bias.ndim else "scalar")
-        return {"in_features": self.in_features, "out_features": self.out_features, "bias": bias}
-
-    def _describe(self) -> str:
-        bias = ", bias=False" if self.bias is None else "" if self.bias.ndim else ", bias='scalar'"
-        return f"{self.in_features}, {self.out_features}{bias}"

@@ -29,6 +29,9 @@ class _Listed(Module):
         others = {name: value for name, value in vars(self).items() if name != "layers"}
         return {str(position): layer for position, layer in enumerate(self.layers)} | others
 
+    def _layer_arguments(self) -> dict[str, Any]:
+        return {}
+
     def append(self, layer: Layer) -> Self:
         self.layers.append(_checked(layer))
         return self

@@ -22,10 +22,7 @@ class _Normalisation(Module):
         self.eps = within(eps, "eps")
 
     def _layer_arguments(self) -> dict[str, Any]:
-        return {"features": self.weight.size, "eps": self.eps}
-
-    def _describe(self) -> str:
-        return str(self.weight.size)
+        return {"features": self.weight.size} | super()._layer_arguments()
 
 
 def _centred(x: Any, axes: tuple[int, ...]) -> tuple[Any, Any, Any]:
@@ -82,9 +79,6 @@ class BatchNorm(_Normalisation):
         self.momentum = within(momentum, "momentum", 0, 1)
         self.running_mean = initialisers.buffer(np.zeros, self.bias.shape, dtype)
         self.running_var = initialisers.buffer(np.ones, self.bias.shape, dtype)
-
-    def _layer_arguments(self) -> dict[str, Any]:
-        return super()._layer_arguments() | {"momentum": self.momentum, "axis": self.axis}
 
     def forward(self, x: Any) -> Any:
         if self.axis == -1:

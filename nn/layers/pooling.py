@@ -52,13 +52,6 @@ class _Pool(Windowed):
             margins.append((width, width + over * (self.ceil_mode and starts_inside)))
         return margins
 
-    def _layer_arguments(self) -> dict[str, Any]:
-        names = ("kernel_size", "stride", "padding", "ceil_mode")
-        return {name: vars(self)[name] for name in names}
-
-    def _describe(self) -> str:
-        return f"{self.kernel_size}, stride={self.stride}, padding={self.padding}"
-
 
 class _MaxPool(_Pool):
     def __init__(
@@ -82,9 +75,6 @@ class _MaxPool(_Pool):
         largest = (values == values.max(axes, keepdims=True)) | np.isnan(values)
         first = np.where(largest, order, order.size).min(axes, keepdims=True)
         return select(order == first, windows, 0.0).sum(axes)
-
-    def _layer_arguments(self) -> dict[str, Any]:
-        return super()._layer_arguments() | {"dilation": self.dilation}
 
 
 class _AvgPool(_Pool):
@@ -113,10 +103,6 @@ class _AvgPool(_Pool):
             counts = np.minimum(starts + self.kernel_size[axis], high) - np.maximum(starts, low)
             divisor = divisor[..., None] * counts.astype(x.dtype)
         return x / (self.divisor_override or divisor[..., None])
-
-    def _layer_arguments(self) -> dict[str, Any]:
-        names = ("count_include_pad", "divisor_override")
-        return super()._layer_arguments() | {name: vars(self)[name] for name in names}
 
 
 class MaxPool1d(_MaxPool):
@@ -177,9 +163,3 @@ class Flatten(Module):
         return x.reshape(
             *x.shape[:first], math.prod(x.shape[first : last + 1]), *x.shape[last + 1 :]
         )
-
-    def _layer_arguments(self) -> dict[str, Any]:
-        return {"start_dim": self.start_dim, "end_dim": self.end_dim}
-
-    def _describe(self) -> str:
-        return f"{self.start_dim}, {self.end_dim}"

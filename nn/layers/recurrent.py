@@ -105,15 +105,6 @@ class _Recurrent(Module):
         given = ag.affine(x, weight_ih, bias_ih)
         return ag.scan(step, carry, given, reverse=suffix.endswith("reverse"))
 
-    def _layer_arguments(self) -> dict[str, Any]:
-        names = "input_size hidden_size num_layers bias batch_first dropout bidirectional"
-        return {name: vars(self)[name] for name in names.split()}
-
-    def _describe(self) -> str:
-        layers = f", num_layers={self.num_layers}" * (self.num_layers > 1)
-        directions = ", bidirectional=True" * self.bidirectional
-        return f"{self.input_size}, {self.hidden_size}{layers}{directions}"
-
 
 class GRU(_Recurrent):
     """Gated recurrent units over (rows, steps, input_size), from a state `hx` or from zeros.

@@ -7,6 +7,7 @@ import numpy as np
 
 import autograd_lite as ag
 
+from ..members import walk
 from ..module import Module
 from ..state import Cache, Problems, State, as_array, mismatches, refuse, values_of
 from .settings import Group, Settings, updating
@@ -165,16 +166,13 @@ class Optimizer(Settings):
         flags = [ag.tensor(list(group._own.values())) for group in self.groups]
         return {f"groups.{number}.own": own for number, own in enumerate(flags)}
 
-    def marked(self) -> Callable[[], None]:
-        """A function that takes the optimizer back to its present state, allocating nothing."""
-        saved = ag.Snapshot(self._named_tensors().values())
-
-        def go_back() -> None:
-            saved.restore()
-            for settings in (self, *self.groups):
-                settings._find_zeros()
-
-        return go_back
+    def _parts(self) -> list[Any]:
+        """All that a step or a new setting may change, but for the parameters."""
+        parts = [self, *[value for value in vars(self).values() if value is not self._step_cache]]
+        for group in self.groups:
+            parts += [group.nonzero, group._own]
+        extras = [part for _, part in walk(self._extras())[1:]]
+        return [*parts, *self._named_tensors().values(), *extras]
 
     def state_dict(self) -> State:
         """A copy of the step count, the hyperparameters and the state, as ndarrays by name."""

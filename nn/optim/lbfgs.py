@@ -142,15 +142,6 @@ class LBFGS(Optimizer):
             direction += (share - (change @ direction) / curvature) * move
         return direction
 
-    def marked(self) -> Callable[[], None]:
-        restore_tensors, history = super().marked(), list(self._history)
-
-        def go_back() -> None:
-            restore_tensors()
-            self._history = list(history)
-
-        return go_back
-
     def state_dict(self) -> State:
         history = np.array(self._history).reshape(len(self._history), 2, self._size)
         return {**super().state_dict(), "history": history}

@@ -20,6 +20,7 @@ import autograd_lite as ag
 
 from ..arguments import count, within
 from ..layers import MLP, Linear
+from ..marks import Changeable
 from ..module import Module
 from ..objective import batch_loss
 from ..prediction import predict
@@ -251,7 +252,7 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
 
         self.n_iter_ = 0
         size = 200 if self.batch_size == "auto" else count(self.batch_size, "batch_size")
-        restore_optimizer = optimizer.marked()
+        restore_optimizer = Changeable(optimizer._parts()).marked()
         try:
             with ag.random.drawing_from(descent.generator):
                 ag.random.seed(self._random.randint(2**31))

@@ -17,8 +17,8 @@ from ..optim import LBFGS, Adam, Optimizer
 from ..schedules import Schedule
 from .evaluation import evaluate
 from .feed import Feed
+from .findings import require_held, tried
 from .history import History
-from .loss_trial import require_held, tried
 from .steps import Stepper
 
 

@@ -10,6 +10,7 @@ import autograd_lite as ag
 
 from ..data import BLOCK_BYTES
 from ..draws import is_generator, marked_draws
+from ..marks import Changeable
 from ..members import walk
 from ..modes import Modes, in_modes
 from ..module import Module
@@ -20,7 +21,6 @@ from ..prediction import Forward, compiled_forward
 from ..samples import map_arrays, run
 from ..schedules import Schedule
 from ..state import Array
-from .marks import Changeable
 from .tables import Chunk, is_excused
 from .trial import refuse_computed, require_found
 
@@ -148,11 +148,10 @@ class Stepper:
     def find_state(self) -> None:
         """Note all that training may change in the model and the optimizer, and in which modes."""
         model, optimizer = self._model, self._optimizer
-        parts = [part for _, part in walk(model)]
-        extras = [part for _, part in walk(optimizer._extras())[1:]]
+        parts, of_optimizer = [part for _, part in walk(model)], optimizer._parts()
         self._of_model = Changeable(parts + optimizer.parameters)
-        self._of_optimizer = Changeable([optimizer, *extras])
-        self._generators = [*filter(is_generator, parts + extras)]
+        self._of_optimizer = Changeable(of_optimizer)
+        self._generators = [*filter(is_generator, parts + of_optimizer)]
         # A model in train mode may have parts that were set to eval on purpose. Their flags also
         # outlast a callback's `model.eval()`.
         if model.training:
@@ -196,7 +195,7 @@ class Stepper:
         self._optimizer.zero_grad()
         # A large array is taken for a constant, since a copy for each chunk would be felt.
         undo = [each.marked(BLOCK_BYTES) for each in (self._of_model, self._of_optimizer)]
-        mark = _Mark(chunk, [*undo, self._optimizer.marked(), marked_draws(self._generators)])
+        mark = _Mark(chunk, [*undo, marked_draws(self._generators)])
         try:
             losses = self._take(chunk, chunk.steps)
             if not self._finite():  # no later loss may come to show it
@@ -216,10 +215,14 @@ class Stepper:
                 "finds the operation."
             ) from None
         self._previous = mark
-        sizes = np.full(chunk.steps, chunk.batches.shape[1])
-        sizes[len(chunk.batches) :] = len(chunk.last)
-        counted = ~np.isnan(losses)
-        return float((losses * sizes)[counted].sum()), int(sizes[counted].sum())
+        whole, total, rows = len(chunk.batches), 0.0, 0
+        for part, size in (
+            (losses[:whole], chunk.batches.shape[1]),
+            (losses[whole:], len(chunk.last)),
+        ):
+            part = part[~np.isnan(part)] if chunk.table.has_gaps else part
+            total, rows = total + size * float(part.sum()), rows + size * len(part)
+        return total, rows
 
     def _take(self, chunk: Chunk, count: int) -> Array:
         """The first `count` steps of the chunk. Returns their losses."""

@@ -9,9 +9,9 @@ import numpy as np
 
 import autograd_lite as ag
 
-from ..members import is_record
-from ..module import Module
-from ..optim import Optimizer
+from .members import is_record
+from .module import Module
+from .optim import Optimizer
 
 
 class Changeable:
