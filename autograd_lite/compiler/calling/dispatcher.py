@@ -10,6 +10,7 @@ from ...core import current_mode
 from ..guards.profiling import collector_paused
 from ..program.operations import Program
 from ..tracing.origins import user_stack_level
+from . import abandoned
 from .cache import Cache, Shelf
 from .executable import Executable
 from .launcher import Launcher
@@ -110,6 +111,8 @@ class Dispatcher(Cache):
         self, args: Arguments, kwargs: Keywords, shelf: Shelf, settled: bool, failed: object
     ) -> Any:
         change = self._what_changed(args, kwargs, shelf, failed)
+        if len(shelf.compiled).bit_count() == 1:  # the more there are, the longer it takes
+            abandoned.drop_abandoned()
         recording = Recording(self._function, args, kwargs, shelf.variety)
         if not recording.was_watched:
             return recording.returned
@@ -125,6 +128,7 @@ class Dispatcher(Cache):
             return recording.returned
         version = Version(recording, launcher, lambda dead: self._forget(dead, shelf))
         self.add(version, shelf)
+        abandoned.track(version)
         if version.refusal:
             self._refuse(version, shelf, recording)
         if launcher is None or not recording.effects.state or not launcher.is_native:

@@ -20,18 +20,18 @@ class Version:
     """`call(args, kwargs)` runs it, and `arrays` picks those out. Both give MISS unless it applies.
 
     It has a `launcher`, or a `refusal`, or else it waits to see whether a call like it comes again.
-    `forget` is called if an object among its arguments dies.
+    `forget` takes it out of its cache, once an object that it is for has gone.
     """
 
     def __init__(
-        self, recording: Recording, launcher: Launcher | None, forget: Callable[["Version"], None]
+        self, recording: Recording, launcher: Launcher | None, forget: Callable[["Version"], object]
     ) -> None:
         self.launcher, self.refusal, self.passing = launcher, recording.refusal, recording.passing
         signature = recording.signature
         self._lines, self._source = signature.lines, signature.source
-        self._watched = [
-            weakref.ref(thing, lambda _: forget(self)) for _, thing, weak in signature.roots if weak
-        ]
+        itself = weakref.ref(self)  # in a cycle, it would outlast its place in the cache
+        self.forget: Callable[..., object] = lambda *_: (version := itself()) and forget(version)
+        self._watched = [weakref.ref(x, self.forget) for _, x, weak in signature.roots if weak]
         count = guards.item(
             "the number of threads", lambda: vars(threads), "chosen", threads.chosen
         )
@@ -66,6 +66,11 @@ class Version:
 
     def applies(self, args: Arguments, kwargs: Keywords) -> bool:
         return self.arrays(args, kwargs) is not MISS
+
+    def unbound(self) -> set[int]:
+        """The ids of the objects that the function once reached by name, and may no longer."""
+        broken = [x for x in self._guards if x.bound and first_broken([x])]
+        return {key for guard in broken for key in guards.identities(guard.bound)}
 
     def obstacle(self, args: Arguments, kwargs: Keywords) -> Test | Guard | None:
         """What keeps this version from applying."""

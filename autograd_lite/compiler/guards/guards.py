@@ -3,7 +3,7 @@
 import operator
 import types
 import weakref
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,6 +42,7 @@ class Guard:
     holds: Callable[[], bool]
     place: tuple[Any, ...] | None = None
     reading: tuple[Callable[..., Any], tuple[Any, ...], Any] | None = None
+    bound: Collection[object] = ()  # the values that it expects to find
     exactly: Callable[[], bool] | None = None  # for a loose guard: whether nothing has changed
     repair: Callable[[], object] | None = None  # takes out a stand-in that a rehearsal has stored
 
@@ -63,6 +64,7 @@ def item(subject: str, table: Table, key: Any, value: Any) -> Guard:
         subject,
         lambda: same(found_in(table(), key), value),
         ("item", table, key),
+        bound=(value,),
         repair=lambda: _holds_stand_ins(table().get(key)) and table().update({key: value}),
     )
 
@@ -97,17 +99,22 @@ def field(subject: str, owner: Callable[[], Any], name: str, value: Any) -> Guar
         if _holds_stand_ins(getattr(owner(), name, None)):
             setattr(owner(), name, value)
 
-    return Guard(subject, holds, ("field", owner, name), repair=repair)
+    return Guard(subject, holds, ("field", owner, name), bound=(value,), repair=repair)
 
 
 def in_class(kind: type, guard: Guard) -> Guard:
     """`guard`, which is about the dict of a class. Only `setattr` may write to that."""
-    return Guard(guard.subject, guard.holds, ("in_class", kind, guard.place))
+    return Guard(guard.subject, guard.holds, ("in_class", kind, guard.place), bound=guard.bound)
 
 
 def reading(subject: str, read: Callable[..., Any], *arguments: Any) -> Guard:
     value = read(*arguments)
-    return Guard(subject, lambda: same(read(*arguments), value), reading=(read, arguments, value))
+    return Guard(
+        subject,
+        lambda: same(read(*arguments), value),
+        reading=(read, arguments, value),
+        bound=(value,),
+    )
 
 
 def contents(subject: str, container: Any) -> Guard:
@@ -131,7 +138,7 @@ def contents(subject: str, container: Any) -> Guard:
 
     then, length = listed(), len(container)
     place = ("contents", container) if type(container) in (list, dict) else None
-    return Guard(subject, holds, place, repair=repair)
+    return Guard(subject, holds, place, bound=then, repair=repair)
 
 
 _comparisons = weakref.WeakValueDictionary[int, Callable[[], bool]]()  # each holds its array
@@ -151,6 +158,15 @@ def elements(subject: str, array: np.ndarray[Any, Any]) -> Guard:
 
     _comparisons[id(array)] = holds
     return Guard(subject, holds)
+
+
+def identities(values: Iterable[object]) -> Iterator[int]:
+    """The ids of the objects for which `same` would take no other."""
+    for value in values:
+        if type(value) is tuple:
+            yield from identities(value)
+        elif not issubclass(type(value), BY_VALUE) and value is not None:
+            yield id(value.__self__ if type(value) is types.MethodType else value)
 
 
 def first_broken(guards: Iterable[Guard]) -> Guard | None:

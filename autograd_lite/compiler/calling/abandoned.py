@@ -1,0 +1,73 @@
+"""Drops the versions whose objects the program has let go of, as after `del model`.
+
+Guards hold what they name, so that native code can compare addresses and read the memory behind
+them. Lists and dicts cannot be held weakly. So, like Python's own collector, this counts references
+to find the objects that only versions hold. It runs before each full collection.
+"""
+
+import gc
+import sys
+import types
+import weakref
+from collections import Counter
+from collections.abc import Callable, Iterable
+
+from .version import Version
+
+_MOST_OBJECTS = 10**6  # rather than go through more, it drops each version that may be abandoned
+_versions = weakref.WeakValueDictionary[int, Version]()
+
+
+def track(version: Version) -> None:
+    _versions[id(version)] = version
+
+
+def drop_abandoned() -> None:
+    versions = [version for held in _versions.valuerefs() if (version := held())]
+    suspects = {version: unbound for version in versions if (unbound := version.unbound())}
+    unused = _held_only_by([*suspects, *[version.call for version in suspects]])
+    for version, unbound in suspects.items():
+        if not unused.isdisjoint(unbound):
+            version.forget()
+
+
+def _held_only_by(owners: list[object]) -> set[int]:
+    """The ids of the objects to which every way leads through one of the `owners`."""
+    inside, references = _closure(owners, _is_lasting)
+    inside[0] = object()  # nothing else holds this one, so it shows what counting itself adds
+    spare = {key: sys.getrefcount(inside[key]) - references[key] for key in inside}
+    barred = set(map(id, owners))
+    held = [inside[key] for key in inside.keys() - barred if spare[key] > spare[0]]
+    in_use, _ = _closure(held, lambda x: id(x) in barred or id(x) not in inside)
+    return inside.keys() - in_use.keys() if len(inside) < _MOST_OBJECTS else set(inside)
+
+
+def _closure(
+    starts: Iterable[object], is_end: Callable[[object], bool]
+) -> tuple[dict[int, object], Counter[int]]:
+    """What `starts` lead to, by id, and how many references those have to each object."""
+    found, references = {id(x): x for x in starts}, Counter[int]()
+    newest = found.copy()
+    while newest and len(found) < _MOST_OBJECTS:
+        inner = gc.get_referents(*newest.values())
+        references.update(map(id, inner))
+        unique = dict(zip(map(id, inner), inner, strict=True))
+        newest = {
+            key: unique[key] for key in unique.keys() - found.keys() if not is_end(unique[key])
+        }
+        found |= newest
+    return found, references
+
+
+def _is_lasting(thing: object) -> bool:
+    if type(thing) is dict and type(name := thing.get("__name__")) is str:
+        return thing is getattr(sys.modules.get(name), "__dict__", None)
+    return issubclass(type(thing), type | types.ModuleType | types.FrameType | str | int)
+
+
+def _before_collection(phase: str, details: dict[str, int]) -> None:
+    if phase == "start" and details["generation"] == 2:
+        drop_abandoned()
+
+
+gc.callbacks.append(_before_collection)
