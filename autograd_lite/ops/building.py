@@ -212,6 +212,7 @@ def _geomspace(
     check((start != 0) & (stop != 0), "np.geomspace cannot start or stop at 0.")
     sign = np.sign(start)
     points = sign * _logspace(np.log10(start / sign), np.log10(stop / sign), num, endpoint)
+    points = where(np.arange(num).reshape(num, *[1] * (points.ndim - 1)) == 0, start, points)
     return owned(np.moveaxis(as_dtype(points, dtype), 0, axis))
 
 

@@ -53,7 +53,7 @@ def _power_base(g: Any, y: Any, x: Any, p: Any) -> Any:
     # x**0 is flat, even where x**-1 is infinite. But its slope does change with p.
     flat = (p == 0) & (x == 0) if getattr(p, "requires_grad", False) else p == 0
     p = as_dtype(p, y.dtype)
-    return g * p * x ** np.where(flat, 1, p - 1)
+    return g * p * np.where(flat, 0, x) ** np.where(flat, 1, p - 1)
 
 
 def _power_exponent(g: Any, y: Any, x: Any, p: Any) -> Any:

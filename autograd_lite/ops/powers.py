@@ -81,8 +81,9 @@ def _always_zero(node: Node | None, steps: int = _FARTHEST) -> Any:
     if node is None or not node.parents or not steps or node.primitive not in _FACTORS:
         return None
     if node.primitive is _add:
-        first, second = [_always_zero(parent, steps - 1) for parent in node.parents]
-        return None if first is None or second is None else first & second
+        first = _always_zero(node.parents[0], steps - 1)
+        second = None if first is None else _always_zero(node.parents[1], steps - 1)
+        return None if second is None else first & second
     masks = []
     for position, parent in enumerate(node.parents[: _FACTORS[node.primitive]]):
         if parent is not None:

@@ -334,7 +334,7 @@ _cross: Primitive = Primitive(
     _cross_forward,
     lambda g, y, a, b: _cross(b, g),
     lambda g, y, a, b: _cross(g, a),
-    family=VECTORS,
+    family=VECTORS._replace(masks=COMPOSED.masks),
     composite=True,
 )
 

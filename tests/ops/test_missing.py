@@ -16,7 +16,6 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 ACCIDENTAL = re.compile(
     "solve|inv|det|cholesky|qr|svd|eig|lstsq|polyfit|cond|rank|fft|written parts|dia_|"
     "correlate same|convolve2d|interp one knot|odeint|brentq"
-    "|cross|vander|geomspace"  # these still spread it a little further than NumPy does
 )
 GAPPED = np.array([1, 2, np.nan, 4, 6, 5])
 IMAGE = np.where(np.arange(1600).reshape(40, 40) == 810, np.nan, 1.0)
