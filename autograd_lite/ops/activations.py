@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from ..core import Primitive
 from ..core.cotangents import keep
-from .arguments import as_axes, as_real
+from .arguments import Axis, Values, as_axes, as_real
 from .elementwise import clamp, detach, fused, logistic
 from .families import ALONG_AXES
 from .matrices import possibly
@@ -113,76 +113,76 @@ _softmax = Primitive(
 )
 
 
-def relu(x: Any) -> Any:
+def relu(x: Values) -> Values:
     """max(x, 0) for each element, with slope 0 at 0.
 
     >>> ag.relu(ag.tensor([-1.0, 2.0]))
     tensor([0., 2.])
     """
-    return _relu(x)
+    return cast(Values, _relu(x))
 
 
-def sigmoid(x: Any) -> Any:
+def sigmoid(x: Values) -> Values:
     """1 / (1 + exp(-x)) for each element.
 
     >>> ag.sigmoid(ag.tensor([-800.0, 0.0]))
     tensor([0. , 0.5])
     """
-    return logistic(as_real("sigmoid", x))
+    return cast(Values, logistic(as_real("sigmoid", x)))
 
 
-def softplus(x: Any) -> Any:
+def softplus(x: Values) -> Values:
     """log(1 + exp(x)) for each element, with no overflow.
 
     >>> ag.softplus(ag.tensor([-800.0, 800.0]))
     tensor([  0., 800.])
     """
-    return _softplus(as_real("softplus", x))
+    return cast(Values, _softplus(as_real("softplus", x)))
 
 
-def erf(x: Any) -> Any:
+def erf(x: Values) -> Values:
     """The error function of each element.
 
     >>> ag.erf(ag.tensor([0.0, np.inf]))
     tensor([0., 1.])
     """
-    return _erf(as_real("erf", x))
+    return cast(Values, _erf(as_real("erf", x)))
 
 
-def softmax(x: Any, axis: Any = -1) -> Any:
+def softmax(x: Values, axis: Axis = -1) -> Values:
     """exp(x), scaled to sum to 1 along `axis`.
 
     >>> ag.softmax(ag.tensor([3.0, -np.inf, 3.0]))
     tensor([0.5, 0. , 0.5])
     """
-    x = as_real("softmax", x)
-    return _softmax(x, axis=as_axes(axis, x.ndim) if x.size else ())
+    real = as_real("softmax", x)
+    return cast(Values, _softmax(real, axis=as_axes(axis, real.ndim) if real.size else ()))
 
 
-def log_softmax(x: Any, axis: Any = -1) -> Any:
+def log_softmax(x: Values, axis: Axis = -1) -> Values:
     """The logarithm of `softmax`, which cannot overflow.
 
     >>> ag.log_softmax(ag.tensor([0.0, 900.0]))
     tensor([-900.,    0.])
     """
-    x = as_real("log_softmax", x)
-    return _log_softmax(x, axis=as_axes(axis, x.ndim) if x.size else ())
+    real = as_real("log_softmax", x)
+    return cast(Values, _log_softmax(real, axis=as_axes(axis, real.ndim) if real.size else ()))
 
 
-def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
+def logsumexp(x: Values, axis: Axis = None, keepdims: bool = False) -> Values:
     """log(sum(exp(x), axis)), with no overflow. A row of -inf gives -inf, with gradient 0.
 
     >>> ag.logsumexp(ag.tensor([[0.0, 900.0], [-np.inf, -np.inf]]), axis=1)
     tensor([900., -inf])
     """
-    x = as_real("logsumexp", x)
-    axes, keepdims = as_axes(axis, x.ndim), bool(keepdims)
-    if x.size == 0:
-        return reduce_sum(x, axis=axes, keepdims=keepdims) - np.inf
-    peak = reduce_max(detach(x), axis=axes, keepdims=True)
-    total = reduce_sum(np.exp(_below_peak(x, peak)), axis=axes, keepdims=keepdims)
+    real = as_real("logsumexp", x)
+    axes, keepdims = as_axes(axis, real.ndim), bool(keepdims)
+    if real.size == 0:
+        return cast(Values, reduce_sum(real, axis=axes, keepdims=keepdims) - np.inf)
+    peak = reduce_max(detach(real), axis=axes, keepdims=True)
+    total = reduce_sum(np.exp(_below_peak(real, peak)), axis=axes, keepdims=keepdims)
     # The total is at least 1, except in a row of -inf.
-    return np.log(total + (total == 0)) + peak.reshape(total.shape)
+    return cast(Values, np.log(total + (total == 0)) + peak.reshape(total.shape))
 
 
 reduces(np.logaddexp, logsumexp)

@@ -2,14 +2,17 @@
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.typing import NDArray
 
 from ..core import Tensor, as_operand, implements
 from ..core.interface import COVERED, Function, UnsupportedOptionError, is_option
 
+Values = TypeVar("Values", Tensor, NDArray[Any], float)  # a Tensor gives a Tensor
+Axis = int | tuple[int, ...] | None
 _AXES = tuple(range(64))  # as many as NumPy allows
 
 

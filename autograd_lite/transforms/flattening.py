@@ -5,12 +5,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from ..core import as_operand, tree
 from ..ops.arguments import as_float
+from .gradients import Tree
 
 
-def flatten(parameters: Any) -> tuple[Any, Callable[[Any], Any]]:
+def flatten(parameters: Tree) -> tuple[NDArray[Any], Callable[[ArrayLike], Tree]]:
     """All the elements of a tree as one real vector, and the function that puts one back.
 
     The vector has the widest dtype of the leaves; integers count as float64, and a complex element

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ParamSpec, TypeVar, cast
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from .trace import Trace, is_plain, matching
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+Tree = TypeVar("Tree")
 
 
 def trace_call(
@@ -63,7 +66,9 @@ def _aux(trace: Trace) -> Any:
     return tree.unflatten(structure, trace.deliver(leaves))
 
 
-def grad(function: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+def grad(
+    function: Callable[Arguments, object], argnums: Argnums = 0, has_aux: bool = False
+) -> Callable[Arguments, Any]:
     """The gradient of a scalar function, shaped and nested like the argument `argnums`.
 
     A tuple of `argnums` gives a tuple of gradients. With `has_aux`, `function` returns
@@ -82,7 +87,9 @@ def grad(function: Function, argnums: Argnums = 0, has_aux: bool = False) -> Fun
     return gradient
 
 
-def value_and_grad(function: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+def value_and_grad(
+    function: Callable[Arguments, Result], argnums: Argnums = 0, has_aux: bool = False
+) -> Callable[Arguments, tuple[Result, Any]]:
     """As `grad`, but returns `(value, gradient)`, or `((value, aux), gradient)` with `has_aux`.
 
     >>> ag.value_and_grad(lambda x: x**2)(3.0)
@@ -99,7 +106,9 @@ def value_and_grad(function: Function, argnums: Argnums = 0, has_aux: bool = Fal
     return value_and_gradient
 
 
-def vjp(function: Function, *args: Any) -> tuple[Any, Function]:
+def vjp(
+    function: Callable[..., Result], *args: object
+) -> tuple[Result, Callable[[Result], tuple[Any, ...]]]:
     """`function(*args)`, and a function from a cotangent of it to a tuple of those of `args`.
 
     >>> value, pull_back = ag.vjp(np.square, np.array([1.0, 2.0]))
@@ -126,7 +135,9 @@ def transposed(trace: Trace) -> Trace:
         return Trace(trace.pull, ones)
 
 
-def jvp(function: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+def jvp(
+    function: Callable[..., Result], primals: Sequence[object], tangents: Sequence[object]
+) -> tuple[Result, Result]:
     """`function(*primals)`, and its derivative along `tangents`, which are shaped like `primals`.
 
     >>> ag.jvp(np.square, (3.0,), (10.0,))
@@ -143,7 +154,7 @@ def jvp(function: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> 
     return tree.unflatten(structure, results[:count]), tree.unflatten(structure, results[count:])
 
 
-def hvp(function: Function, x: Any, v: Any, *args: Any) -> Any:
+def hvp(function: Function, x: Tree, v: Tree, *args: object) -> Tree:
     """The Hessian of the scalar `function(x, *args)` times `v`, at the cost of a few gradients.
 
     >>> ag.hvp(lambda x: np.sum(x**3), np.array([1.0, 2.0]), np.array([1.0, 0.0]))
@@ -152,4 +163,4 @@ def hvp(function: Function, x: Any, v: Any, *args: Any) -> Any:
     trace = trace_call(grad(function), 0, (x, *args), {})
     seeds = matching(v, trace.output_structure, trace.outputs, "The vector v")
     product = trace.deliver(trace.pull(seeds, last=True), all(map(is_plain, seeds)))
-    return tree.unflatten(trace.input_structure, product)
+    return cast(Tree, tree.unflatten(trace.input_structure, product))

@@ -1,7 +1,7 @@
 """Whole Jacobians and Hessians, from one batched backward pass."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,13 @@ from ..core import Selected, Tensor, UnsupportedError, tree
 from ..ops.complex_numbers import from_parts, is_complex
 from ..ops.families import Batch
 from .batching import run_batched
-from .gradients import Argnums, Function, trace_call, transposed
+from .gradients import Argnums, Arguments, trace_call, transposed
 from .trace import Trace
 
 
-def jacobian(function: Function, argnums: Argnums = 0) -> Function:
+def jacobian(
+    function: Callable[Arguments, object], argnums: Argnums = 0
+) -> Callable[Arguments, Any]:
     """The derivative of each result element by each argument element: shape (*result, *argument).
 
     It takes the reverse or the forward direction, whichever has fewer elements to start from.
@@ -39,7 +41,9 @@ def jacobian(function: Function, argnums: Argnums = 0) -> Function:
     return derivative
 
 
-def hessian(function: Function, argnums: Argnums = 0) -> Function:
+def hessian(
+    function: Callable[Arguments, object], argnums: Argnums = 0
+) -> Callable[Arguments, Any]:
     """The second derivatives, of shape (*result, *argument, *argument).
 
     >>> ag.hessian(lambda x: x[0] ** 2 * x[1])(np.array([2.0, 3.0]))

@@ -11,10 +11,13 @@ from ..core import Node, as_operand, tree
 from ..ops.families import Batch
 from .batching import run_batched
 from .effects import refusing_effects
+from .gradients import Arguments, Result
 from .trace import deliver, is_plain
 
 
-def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+def vmap(
+    function: Callable[Arguments, Result], in_axes: Any = 0, out_axes: Any = 0
+) -> Callable[Arguments, Result]:
     """`function` for each sample along `in_axes`, with the results stacked along `out_axes`.
 
     `in_axes` is an axis, or a tuple with an entry for each positional argument, nested as deep

@@ -3,7 +3,7 @@
 import functools
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,9 +11,7 @@ from ..core import Node, Observer, Primitive, Tensor, current_mode, enable_grad,
 from ..core.operands import blank
 from ..core.tensor import wrap
 from ..ops.shapes import reshape
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
+from .gradients import Arguments, Result
 
 
 def checkpoint(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

@@ -79,8 +79,8 @@ def _pull_back(replay: Replay, g: Any, mask: Any, wanted: tuple[int, ...], array
             (result,) = replay(inputs, differentiably)
         return result if mask is None else np.where(mask, result, 0)
 
-    shares = vjp(compute, *[arrays[position] for position in wanted])[1](conjugated(g))
-    shares = list(map(conjugated, shares))
+    pull = vjp(compute, *[arrays[position] for position in wanted])[1]
+    shares = list(map(conjugated, pull(conjugated(g))))
     found = [noted.get(position) for position in wanted]
     if is_plain(shares[0]):
         found = [to_plain(x) if isinstance(x, Tensor) else x for x in found]
