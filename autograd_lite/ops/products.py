@@ -37,7 +37,8 @@ def _matmul_forward(a: Any, b: Any) -> Any:
     if a.ndim == 2 and b.ndim > 2 and b.shape[-1] == 1:
         return _matmul_forward(b.mT, a.T).mT
     if a.shape[-1] == 1 == b.shape[-2]:  # np.matmul has no fast loop for an outer product
-        return np.dot(a, b) if a.ndim == 2 == b.ndim else a * b
+        # np.dot skips a multiplication by a lone zero, and so makes 0 of 0 * inf.
+        return np.dot(a, b) if a.ndim == 2 == b.ndim and a.size > 1 < b.size else a * b
     if a.ndim == 2 == b.ndim and a.size * b.shape[1] > 2 * _BLOCK_WORK:
         return _large_product(_dense(a), _dense(b))
     return _dense(a) @ _dense(b)
@@ -63,7 +64,10 @@ def _large_product(a: Any, b: Any) -> Any:
 
 def times(a: Any, b: Any) -> Any:
     """`matmul`, without the cost of its entry point when a rule runs on plain arrays."""
-    return _matmul_forward(a, b) if type(a) is type(b) is np.ndarray else matmul(a, b)
+    if not (type(a) is type(b) is np.ndarray):
+        return matmul(a, b)
+    small = a.ndim == 2 == b.ndim and 1 < a.size <= 4096 and 1 < b.size <= 4096
+    return a.dot(b) if small else _matmul_forward(a, b)
 
 
 def _matmul_left(g: Any, y: Any, a: Any, b: Any) -> Any:
@@ -150,7 +154,7 @@ def _affine_forward(x: Any, weight: Any, bias: Any = None) -> Any:
 
 def _bias_rule(g: Any, *_: Any) -> Any:
     """NumPy adds up many short rows far slower than BLAS."""
-    return _ones(len(g), g.dtype) @ g if type(g) is np.ndarray else g.sum(0)
+    return _ones(len(g), g.dtype).dot(g) if type(g) is np.ndarray else g.sum(0)
 
 
 _ones = functools.lru_cache(maxsize=4)(np.ones)

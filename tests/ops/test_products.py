@@ -136,3 +136,10 @@ def test_cross_of_plane_vectors():
 def test_bad_calls_say_why(call, message):
     with pytest.raises((ValueError, ag.UnsupportedError), match=message):
         call(ag.tensor(np.ones((2, 3)), requires_grad=True))
+
+
+def test_a_lone_zero_times_infinity_is_nan():
+    column, zero = np.array([[np.inf], [1.0]]), np.zeros((1, 1))
+    with np.errstate(invalid="ignore"):
+        for a, b in (column, zero), (zero, column.T):
+            np.testing.assert_array_equal((ag.tensor(a) @ b).numpy(), a @ b)
