@@ -3,7 +3,7 @@
 import functools
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import CodeType
 from typing import Any
 
@@ -90,27 +90,27 @@ class Runner:
     def as_if_whole(self, rows: range) -> Any:
         """In batches, unless that gives another result.
 
-        Rows from all over are also computed together, in other places, company and number than
-        they have in their batches. If rows act on each other, the two results differ.
+        The batches overlap, and rows from all over are also computed together. So some rows of each
+        batch come twice, in other places and other company. If rows act on each other, they differ.
         """
         if len(rows) <= self._most:
             return self.at_once(rows)
-        size = math.ceil(len(rows) / math.ceil(len(rows) / self._most))
-        places = scattered(len(rows), size)
+        overlap = self._most // 32
+        gaps = math.ceil((len(rows) - self._most) / (self._most - overlap))
+        size = math.ceil((len(rows) + gaps * overlap) / (gaps + 1))  # one shape for all batches
+        places = rows.start + scattered(len(rows), size)
         try:
-            sample = arrays_in(self.at_once(rows.start + places))
+            sample = arrays_in(self.at_once(places))
             first = self.at_once(rows[:size])
             axes = _row_axes(arrays_in(first), size, sample, len(places))
         except Exception:  # the first axis is no batch, or else the whole will raise too
             return self.at_once(rows)
-        # The last batch overlaps the one before, so that all have one shape.
-        starts = [*range(size, len(rows) - size, size), len(rows) - size]
-        output = self._joined(first, axes, rows, starts, size)
-        found = [x.take(places, axis) for x, axis in zip(arrays_in(output), axes, strict=True)]
+        starts = [(len(rows) - size) * number // gaps for number in range(gaps + 1)]
+        output, agreed = self._joined(first, axes, rows, starts, size)
+        pairs = zip(arrays_in(output), axes, strict=True)
+        agreed = agreed and _alike(sample, [x.take(places - rows.start, axis) for x, axis in pairs])
         # A model that draws noise differs even from itself.
-        if _alike(sample, found) or not _alike(
-            sample, arrays_in(self.at_once(rows.start + places))
-        ):
+        if agreed or not _alike(sample, arrays_in(self.at_once(places))):
             return output
         return self.at_once(rows)
 
@@ -123,25 +123,34 @@ class Runner:
             axes = [array.shape.index(size) for array in arrays]
         else:
             axes = _row_axes(arrays, size, arrays_in(self.at_once(rows[: size + 1])), size + 1)
-        return self._joined(first, axes, rows, [*range(size, len(rows), size)], size)
+        return self._joined(first, axes, rows, range(0, len(rows), size), size)[0]
 
     def _joined(
-        self, first: Any, axes: list[int], rows: range, starts: list[int], size: int
-    ) -> Any:
-        """The output of the `first` batch, and of those that begin at the `starts`."""
+        self, first: Any, axes: list[int], rows: range, starts: Sequence[int], size: int
+    ) -> tuple[Any, bool]:
+        """The output of the batches at `starts`, and whether they agree where they overlap."""
         pairs = zip(arrays_in(first), axes, strict=True)
         results = [np.empty(_with(array, axis, len(rows)), array.dtype) for array, axis in pairs]
-        for start in (0, *starts):
+        agreed, filled = True, 0
+        for start in starts:
             output = self.at_once(rows[start : start + size]) if start else first
             for result, array, axis in zip(results, arrays_in(output), axes, strict=True):
-                part = result[(slice(None),) * axis + (slice(start, start + size),)]
+                part = result[_along(axis, start, start + size)]
                 if part.shape != array.shape:
                     raise ValueError(
                         f"A batch gave an output of shape {array.shape}, where the first one "
                         f"calls for {part.shape}. Pass batch_size={len(rows)}."
                     )
+                if agreed and start < filled:
+                    shared = _along(axis, 0, filled - start)
+                    agreed = _alike([part[shared]], [array[shared]])
                 part[...] = array
-        return with_arrays(first, results)
+            filled = start + size
+        return with_arrays(first, results), agreed
+
+
+def _along(axis: int, start: int, stop: int) -> tuple[slice, ...]:
+    return (*[slice(None)] * axis, slice(start, stop))
 
 
 def scattered(length: int, size: int) -> Array:

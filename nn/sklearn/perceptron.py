@@ -22,7 +22,7 @@ from ..arguments import count, within
 from ..layers import MLP, Linear
 from ..marks import Changeable
 from ..module import Module
-from ..objective import batch_loss
+from ..objective import Loss, batch_loss
 from ..prediction import predict
 from ..sparse import SparseRows, is_sparse
 from ..state import Array, refuse_mask
@@ -236,7 +236,8 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
         def after_epoch(history: History) -> bool:
             nonlocal best
             self.n_iter_, self.t_ = history.epochs, self.t_ + len(data[1])
-            score = self._record(history.loss[-1], network, held_out)
+            scores = [series[-1] for series in history.metrics.values()]
+            score = self._record(history.loss[-1], *scores)
             if self.early_stopping:
                 earlier = self.best_validation_score_
                 if (gain := math.inf if earlier is None else score - earlier) > 0:
@@ -265,6 +266,8 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
                     loss=descent.objective(self._loss_function(), self._alpha(data)),
                     optimizer=optimizer,
                     epochs=1 if incremental else count(self.max_iter, "max_iter"),
+                    validation=held_out,
+                    metrics=self._metrics(held_out),
                     callback=after_epoch,
                     progress=False,
                 )
@@ -283,18 +286,24 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
         """scikit-learn divides the penalty by the batch's total weight."""
         return float(self.alpha / (1 if data[2] is None else data[2].mean()))
 
-    def _record(self, loss: float, network: MLP, held_out: Data | None) -> float:
-        """Note an iteration's loss, and return its validation score."""
-        self.loss_, score, scored = loss, math.nan, ""
+    def _metrics(self, held_out: Data | None) -> dict[str, Loss]:
+        """The score and the loss with no penalty, as functions of the outputs for these rows."""
+        if held_out is None:
+            return {}
+        (_, y, weights), loss = held_out, batch_loss(self._loss_function())
+        relative = None if weights is None else weights / weights.mean()
+        return {
+            "score": lambda outputs, _: self._validation_score(outputs, y, weights),
+            "plain_loss": lambda outputs, _: loss(ag.tensor(outputs), y, relative).item(),
+        }
+
+    def _record(self, loss: float, score: float = math.nan, held_out: float | None = None) -> float:
+        """Note an iteration's loss and any `_metrics`, and return its score."""
+        self.loss_, scored = loss, ""
         self.loss_curve_.append(loss)
         if held_out is not None:
-            X, y, weights = held_out
-            outputs = predict(network, X)
-            score = self._validation_score(outputs, y, weights)
-            relative = None if weights is None else weights / weights.mean()
-            value = batch_loss(self._loss_function())(ag.tensor(outputs), y, relative).item()
             earlier = vars(self).get("validation_loss_curve_")
-            self.validation_loss_curve_ = [*(earlier or []), value]
+            self.validation_loss_curve_ = [*(earlier or []), held_out]
             self.validation_scores_ = [*(self.validation_scores_ or []), score]
             scored = f", validation score = {score:.6f}"
         if self.verbose:
@@ -309,7 +318,8 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
 
         def report(value: float) -> None:
             self.n_iter_ += 1
-            self._record(value, network, held_out)
+            outputs = held_out and predict(network, held_out[0])
+            self._record(value, *[f(outputs, None) for f in self._metrics(held_out).values()])
 
         result = minimise(
             network,

@@ -107,6 +107,24 @@ def test_rows_that_act_on_each_other_are_not_cut(layer, x):
     assert_allclose(nn.predict(model, x), np.asarray(model.freeze()(x)), atol=1e-6)
 
 
+def test_a_rare_effect_across_the_edge_of_a_batch_is_seen():
+    model = nn.Sequential(lambda x: x + np.pad(x, (1, 0))[:-1])
+    for row in range(820, 880):
+        x = np.zeros(2500)
+        x[row] = 1
+        assert_allclose(nn.predict(model, x), model(x))
+
+
+@pytest.mark.parametrize("most", [1, 2, 33, 127])
+def test_batches_cover_any_number_of_rows(most, monkeypatch):
+    monkeypatch.setattr(nn.prediction, "rows_at_once", lambda _: most)
+    sizes = []
+    model = nn.Sequential(lambda x: sizes.append(len(x)) or -x)
+    for length in range(3, 300, 7):
+        assert_allclose(nn.predict(model, X[:length]), -X[:length])
+    assert max(sizes) <= most + 1
+
+
 def test_a_noisy_model_is_still_cut():
     rng, rows = np.random.default_rng(0), []
     nn.predict(nn.Sequential(lambda x: rows.append(len(x)) or x + rng.normal(size=x.shape)), X)
