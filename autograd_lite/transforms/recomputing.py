@@ -3,11 +3,13 @@
 import functools
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..core import Node, Observer, Primitive, Tensor, current_mode, enable_grad, observing, tree
+from ..core.modes import Mode, switched
 from ..core.operands import blank
 from ..core.tensor import wrap
 from ..ops.shapes import reshape
@@ -35,6 +37,12 @@ def checkpoint(function: Callable[Arguments, Result]) -> Callable[Arguments, Res
         return result
 
     return checkpointed
+
+
+def untaped() -> AbstractContextManager[None]:
+    """Hide operations from each `checkpoint` under way, which would repeat them in backward."""
+    grad_enabled, observers = current_mode()
+    return switched(Mode(grad_enabled, tuple([x for x in observers if type(x) is not _Tape])))
 
 
 class _Earlier(NamedTuple):
@@ -120,7 +128,7 @@ class _Recomputing(Primitive):
 
     def __init__(self, original: Primitive) -> None:
         vars(self).update(vars(original))
-        self._original = original
+        self._original: Primitive = getattr(original, "_original", original)  # under two tapes
 
     def pull_back(
         self,

@@ -50,6 +50,11 @@ def test_while_loop_differentiates_in_both_modes_and_twice():
     assert ag.grad(ag.grad(ag.checkpoint(_root)))(9.0) == pytest.approx(-1 / 108)
 
 
+def test_a_checkpoint_in_the_body_of_a_checkpointed_scan():
+    step = ag.checkpoint(lambda h, x: (np.sin(h * x), None))
+    ag.gradcheck(ag.checkpoint(lambda w: ag.scan(step, w, XS)[0]), XS[0])
+
+
 def test_each_sample_of_vmap_takes_its_own_number_of_steps():
     a = np.array([[4.0, 1e3], [0.25, 50.0]])
     np.testing.assert_allclose(ag.vmap(ag.vmap(_root))(a), np.sqrt(a))

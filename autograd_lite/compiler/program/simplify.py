@@ -13,6 +13,7 @@ from ...ops.elementwise import cast
 from ...ops.shapes import broadcast
 from .complex_parts import in_parts
 from .conditions import simpler_condition
+from .deferring import with_products_deferred
 from .nested import Loop, nested_in
 from .operations import Program, Value
 from .rewriting import Rewriter, uniform_value
@@ -77,7 +78,8 @@ class _Simplifier(Rewriter):
 
         stacked = list(dict.fromkeys(x for x in outputs[loop.carries :] if x in inner._varying))
         body, outside = _closed(inner.needed(inputs, [*[outputs[i] for i in carries], *stacked]))
-        made = self.nested(
+        made = with_products_deferred(
+            self,
             replace(loop, body=body, carries=len(carries), sequences=len(moving)),
             [*[starts[i] for i in carries], *moving.values(), *outside],
         )

@@ -80,6 +80,13 @@ def _table(w, xs=XS):
     return np.sum(ag.scan(step, (ag.astensor(np.ones((99, 3))), 0), xs)[0][0] ** 2)
 
 
+def _solving(w, xs=XS):
+    def step(h, x):
+        return np.linalg.solve(np.outer(h, x) + 3 * np.eye(3), x * w), None
+
+    return np.sum(ag.scan(step, w, xs)[0] ** 2)
+
+
 def _noisy(w, xs=XS):
     return np.sum(ag.scan(lambda h, x: (h * w + x * ag.random.normal(size=3), None), w, xs)[0])
 
@@ -103,6 +110,7 @@ _TRANSFORMS = {
         *itertools.product([_recurrence, _roots], _TRANSFORMS),
         *itertools.product([_nested, _shift_register, _table, _noisy], ["grad", "vmap of grad"]),
         (_table, "hessian"),
+        (_solving, "checkpoint"),
         (_noisy, "grad of vmap"),
     ],
 )

@@ -20,6 +20,7 @@ from ....core.operands import blank
 from ....core.several import picked
 from ....transforms.stepping import Results, Step, Stepper
 from ....transforms.trace import array_of
+from ...program.deferring import ROUND
 from ...program.nested import Loop
 from ...program.operations import Value, pick
 from ...program.replay import differentiably
@@ -120,6 +121,7 @@ def _count_down(step: Step, start: list[Any], rows: list[Any], steps: Any, most:
         left = carry[1] - 1
         return [left > 0, left, *step(carry[2:], [table[left] for table in tables])[0]], []
 
+    most += -most % ROUND  # so that it can go in rounds
     return Stepper(counting, [steps > 0, steps, *start], [], most, stops=True).run()[0][2:], []
 
 

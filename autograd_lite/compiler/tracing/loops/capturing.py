@@ -10,6 +10,7 @@ import numpy as np
 
 from .... import random
 from ....core import Snapshot, Tensor, astensor, observing, to_plain
+from ....transforms.recomputing import untaped
 from ....transforms.stepping import (
     LoopObserver,
     Results,
@@ -67,7 +68,7 @@ def capture(
     starts, real, before = list(map(copied, stepper.carry)), stepper.for_each_sample(), Snapshot()
     changes = []
     if stepper.function is not None:
-        with observing(UpdateWatcher(before)):
+        with untaped(), observing(UpdateWatcher(before)):
             while len(real.rows) < 2 and real.goes_on():
                 changes.append(_watching(stepper.function, watch_state))
                 real.advance()
