@@ -10,7 +10,8 @@ from dataclasses import replace
 from typing import Any
 
 from ...ops.elementwise import cast
-from ...ops.shapes import broadcast
+from ...ops.products import matmul
+from ...ops.shapes import broadcast, transpose
 from .complex_parts import in_parts
 from .conditions import simpler_condition
 from .deferring import with_products_deferred
@@ -18,6 +19,8 @@ from .nested import Loop, nested_in
 from .operations import Program, Value
 from .rewriting import Rewriter, uniform_value
 from .vocabulary import is_understood, may_raise
+
+_FITS_TWICE = 4096  # elements, in the nearest cache
 
 
 def simplify(program: Program) -> Program:
@@ -122,12 +125,22 @@ def _closed(body: Program) -> tuple[Program, list[Value]]:
     """`body` with a further input for each value that it takes from outside, and those values."""
     inside = {value: value for value in (*body.inputs, *body.operations)}
     outside: list[Value] = []
-    broadcasts: list[Value] = []  # made again inside, where they take no memory
+    views: list[Value] = []  # made again inside, where they take no memory
+    # A product with a vector reads a matrix as well either way round, and one copy fits a cache.
+    laid_out = {
+        arg
+        for value in body.operations
+        for arg in value.args
+        if value.primitive is not matmul or 1 not in value.shape[-2:] or arg.size <= _FITS_TWICE
+    }
 
     def local(value: Value) -> Value:
-        if value not in inside and value.primitive is broadcast:
+        is_view = value.primitive is broadcast or (
+            value.primitive is transpose and value not in laid_out
+        )
+        if value not in inside and is_view:
             inside[value] = replace(value, args=(local(value.args[0]),))
-            broadcasts.append(inside[value])
+            views.append(inside[value])
         elif value not in inside and value.data is None:
             inside[value] = Value(value.shape, value.dtype)
             outside.append(value)
@@ -137,4 +150,4 @@ def _closed(body: Program) -> tuple[Program, list[Value]]:
         value.args = tuple(map(local, value.args))
     outputs = list(map(local, body.outputs))
     inputs = [*body.inputs, *[inside[value] for value in outside]]
-    return Program(inputs, [*broadcasts, *body.operations], outputs), outside
+    return Program(inputs, [*views, *body.operations], outputs), outside

@@ -210,6 +210,28 @@ def test_python_numbers_in_the_carry_take_the_dtype_that_they_meet():
     assert "loop of 9 steps" in jitted.explain()
 
 
+@pytest.mark.parametrize("transform", ["grad", "jvp", "vmap of grad"])
+@pytest.mark.parametrize("stops", [False, True])
+def test_the_gradient_of_a_matrix_that_each_step_uses_is_summed_afterwards(stops, transform):
+    mixing = np.random.default_rng(0).normal(size=(3, 70, 70)) / 20
+
+    def loss(w, xs):
+        matrix, start = np.tensordot(w, mixing, 1), np.resize(xs, 70)
+
+        def step(h):
+            return np.sin(matrix @ h + start) + np.cos(h @ matrix)
+
+        if not stops:
+            return ag.scan(lambda h, _: (step(h), None), start, length=5)[0].sum()
+        steps = 19 + 20 * xs[0, 0]  # more than one round, and then none that is whole
+        return ag.while_loop(
+            lambda c: c[0] < steps, lambda c: (c[0] + 1, step(c[1])), (0, start), 99
+        )[1].sum()
+
+    jitted = assert_compiles_whole(_TRANSFORMS[transform](loss), W, XS, other=(W, -XS))
+    assert ("up to 16 steps" if stops else "70, 5]") in jitted.explain() or transform != "grad"
+
+
 def test_a_scan_with_no_carry():
     assert_compiles_whole(
         ag.grad(lambda w, xs: ag.scan(lambda _, x: (None, np.sin(x * w)), None, xs)[1].sum()), W, XS
