@@ -12,6 +12,10 @@ from .guards import Guard, Table
 from .kinds import slots_of
 
 _ANY_NAME = "*"
+_BOOKKEEPING = frozenset(  # Python's own, some of which it adds on first use
+    {"__slotnames__", "__warningregistry__"}
+    | {"__annotations__", "__annotate_func__", "__annotations_cache__"}
+)
 
 
 class Access(enum.IntEnum):
@@ -70,7 +74,7 @@ class Namespace:
         shared = self.is_module or self.is_class
         for key in sorted((self.before.keys() & names) - self._guarded, key=str):
             value, subject = self.before[key], f"{self.path}.{key}"
-            runs = callable(value) or hasattr(type(value), "__get__")
+            runs = (callable(value) or hasattr(type(value), "__get__")) and key not in _BOOKKEEPING
             special = str(key)[:2] == "__" == str(key)[-2:]  # Python looks these up unasked
             used = (special and (runs or not shared)) or self._is_named(key, runs)
             if not used and (special or not self.access):
@@ -94,6 +98,6 @@ class Namespace:
 
 
 def _matters(sets: tuple[set[str], ...], key: str) -> bool:
-    if key in ("__slotnames__", "__annotations__", "__warningregistry__"):  # Python's own caches
+    if key in _BOOKKEEPING:
         return False
     return str(key)[:2] == "__" or any(key in names or _ANY_NAME in names for names in sets)
