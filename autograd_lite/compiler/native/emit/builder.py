@@ -227,10 +227,11 @@ class Variable:
 
     def get(self) -> Vector:
         model = self._model
-        return model.code.value(f"load {model.type}, {self._slot}", model.dtype, model.lanes)
+        text = f"load {model.type}, {self._slot}, align 16"
+        return model.code.value(text, model.dtype, model.lanes)
 
     def set(self, value: Vector) -> None:
-        value.code.emit(f"store {value}, {self._slot}")
+        value.code.emit(f"store {value}, {self._slot}, align 16")
 
 
 class Function:
@@ -238,6 +239,7 @@ class Function:
         self.module = module
         self.parameters = [Vector(self, f"%p{i}", *kind) for i, kind in enumerate(parameters)]
         self.shares = False  # whether it calls the functions that are `shared`, or has their bodies
+        self.is_cold = False  # whether all its time goes to its callees, so LLVM need take no care
         self._slots: list[str] = []
         self._lines: list[str] = []
         self._block = "start"
@@ -368,7 +370,8 @@ class Function:
         """Add this to the module, with `name` if outside code calls it. Twins are added once."""
         ending = "ret void" if self._returns == "void" else "unreachable"
         body = "\n".join(["start:", *self._slots, *self._lines, ending])
-        attributes = f'{"alwaysinline " if inline else ""}nounwind "min-legal-vector-width"="512"'
+        manner = "alwaysinline " if inline else "optnone noinline " if self.is_cold else ""
+        attributes = f'{manner}nounwind "min-legal-vector-width"="512"'
         text = f"({', '.join(map(str, self.parameters))}) {attributes} {{\n{body}\n}}"
         linkage = "" if name else "internal "
         name = name or self.module.twins.setdefault(text, f"f{len(self.module.twins)}")

@@ -79,7 +79,12 @@ class _NestEmitter:
             rows = (4 if is_polynomial else 1) * lanes // inner
             if inner <= lanes and work < 6 and any(s[-2] and not s[-1] for s in self.written):
                 rows = max(rows, min(lanes, 8))  # short rows share the shuffles that sum them
-            return last - 1, max(1, min(rows, self.shape[-2]))
+            rows = max(1, min(rows, self.shape[-2]))
+            # Rows that are left over need code of their own, which doubles the time to compile.
+            even = [
+                n for n in range(rows, math.ceil(rows * 0.6) - 1, -1) if self.shape[-2] % n == 0
+            ]
+            return last - 1, even[0] if even else rows
         if any(strides[-1] == 0 for strides in self.written) and inner >= 8 * lanes and work < 6:
             lanes *= 4 if work < 3 else 2
         elif is_polynomial:

@@ -38,7 +38,13 @@ class Rows(NamedTuple):
 
 
 def pack(
-    source: Pointer, strides: Strides, steps: Size, width: int, to: Rows, lanes: int, pads: bool
+    source: Pointer,
+    strides: Strides,
+    steps: Size,
+    width: int,
+    to: Rows,
+    lanes: int,
+    pads: bool = False,
 ) -> None:
     """For each of `steps` down, copy `width` elements across.
 

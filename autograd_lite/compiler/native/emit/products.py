@@ -12,6 +12,7 @@ from .skipping import SkippingBlock, likely_cost
 from .tiles import Block
 
 _LARGEST_IN_PLACE = 2048  # multiply-adds; calls would be much of the time of such a product
+_LARGEST_HOT = 2**18  # and the loops round those calls would be of one up to this size
 
 
 def emit_product(
@@ -25,7 +26,8 @@ def emit_product(
     """C = A @ B, or C += A @ B if `adding`. Returns the bytes of `scratch` that it uses."""
     dense = best_tiling(kernel, target)
     ways = skippings(kernel, target, dense)
-    stack, code.shares = kernel.shape[:-3], math.prod(kernel.shape[-3:]) > _LARGEST_IN_PLACE
+    stack, size = kernel.shape[:-3], math.prod(kernel.shape[-3:])
+    code.shares, code.is_cold = size > _LARGEST_IN_PLACE, size > _LARGEST_HOT
     with code.loop(math.prod(stack)) as matrix:
         for axis, length in reversed(list(enumerate(stack))):
             if length > 1:

@@ -14,21 +14,29 @@ from typing import NamedTuple
 from ..arrays import ALIGNMENT
 from ..passes.tiling import CHUNK, Skipping
 from .builder import BOOL, INDEX, Function, Pointer, Size, Variable, Vector, least
-from .packing import Rows, pack
+from .packing import Matrix, Rows, pack
 from .shared import shared
 from .tiles import Block, add_multiple, store
 
 
 def likely_cost(a: Pointer, tiling: Skipping) -> Vector:
     """In cycles, from a sample. A wrong answer costs only time, since the result is the same."""
-    code = a.address.code
-    count, samples = Variable(code.index(0)), int(min(max(tiling.all_terms / 500, 32), 512))
+    code, samples = a.address.code, int(min(max(tiling.all_terms / 500, 32), 512))
+    count = Pointer(code.allocate("i64"), INDEX)
+    _count_terms(code, Matrix(a, *tiling.a), tiling.rows, tiling.depth, samples, count)
+    return count.load() * int(tiling.all_terms / samples) + int(tiling.fixed)
+
+
+@shared
+def _count_terms(
+    code: Function, a: Matrix, rows: Size, depth: Size, samples: Size, result: Pointer
+) -> None:
+    count, spacing = Variable(code.index(0)), (code.index(rows) << 16) / samples
     with code.loop(samples) as sample:
-        row = sample * tiling.rows / samples
-        step = (sample * 40503 & 0xFFFF) * tiling.depth >> 16  # by the golden ratio, so evenly
-        element = (a + row * tiling.a.across + step * tiling.a.down).load()
+        step = (sample * 40503 & 0xFFFF) * depth >> 16  # by the golden ratio, so evenly
+        element = (a.start + ((sample * spacing >> 16) * a.across + step * a.down)).load()
         count.set(count.get() + element.not_equal(0).astype(INDEX))
-    return count.get() * int(tiling.all_terms / samples) + int(tiling.fixed)
+    result.store(count.get())
 
 
 class _Chunk(NamedTuple):
@@ -110,7 +118,7 @@ class SkippingBlock(Block):
                 if tiling.packs_a:
                     source, lanes = a + start * tiling.a.down, tiling.lanes
                     copy = Rows.of(chunk.start, CHUNK, length, lanes)
-                    pack(source, tiling.a.turned, tiling.rows, length, copy, lanes, False)
+                    pack(source, tiling.a.turned, tiling.rows, length, copy, lanes)
                 _make_words(code, chunk, tiling.rows, length=length)
 
     def _following(self, source: Pointer, is_last: Vector, start: Vector, width: int) -> _Runs:

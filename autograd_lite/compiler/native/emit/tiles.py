@@ -30,21 +30,17 @@ class Block:
     def emit(self, a: Pointer, b: Pointer, c: Pointer, scratch: Pointer) -> None:
         code, tiling, lanes = self.code, self.tiling, self.tiling.lanes
         strip = scratch + tiling.block * tiling.width
-        strides, row_size = tiling.a, tiling.a.across
-        if tiling.packs_a:
-            source, a = a, strip + tiling.swapped * tiling.rows * tiling.width
-            strides, row_size = Strides(1, tiling.height), tiling.block
-            for row, height in code.blocks(tiling.rows, tiling.height):
-                copy = Rows(a + row * row_size, tiling.height, 0)
-                pack(
-                    source + row * tiling.a.across,
-                    tiling.a,
-                    self.depth,
-                    height,
-                    copy,
-                    height,
-                    False,
-                )
+        bands = []  # of each height: the first row, their number, and where A has them
+        for first, rows, height in tiling.bands():
+            source = a + first * tiling.a.across
+            left, row_size = Matrix(source, *tiling.a), tiling.a.across
+            if tiling.packs_a:
+                copy = strip + (tiling.swapped * tiling.rows * tiling.width + first * tiling.block)
+                left, row_size = Matrix(copy, 1, height), tiling.block
+                with code.loop(rows, step=height) as row:
+                    tile = Rows(copy + row * row_size, height, 0)
+                    pack(source + row * tiling.a.across, tiling.a, self.depth, height, tile, height)
+            bands.append((first, rows, height, left, row_size))
 
         for column, width in code.blocks(tiling.columns, tiling.width):
             columns, written = b + column * tiling.b.across, min(width, lanes)
@@ -52,25 +48,22 @@ class Block:
             if tiling.packs_b:
                 panel, read = self.packed(columns, self.depth, width, scratch), lanes
             with self.results(c, column, width, strip) as to:
-                rest = tiling.rows % tiling.height
-                whole = tiling.rows - rest
-                for row, rows, height in ((0, whole, tiling.height), (whole, rest, rest)):
-                    if rows:
-                        _tiles(
-                            code,
-                            Matrix(a + row * row_size, *strides),
-                            row_size,
-                            panel,
-                            to._replace(start=to.start + row * to.apart),
-                            rows,
-                            self.depth,
-                            self.adds,
-                            height=height,
-                            vectors=math.ceil(width / lanes),
-                            lanes=lanes,
-                            read=read,
-                            written=written,
-                        )
+                for first, rows, height, left, row_size in bands:
+                    _tiles(
+                        code,
+                        left,
+                        row_size,
+                        panel,
+                        to._replace(start=to.start + first * to.apart),
+                        rows,
+                        self.depth,
+                        self.adds,
+                        height=height,
+                        vectors=math.ceil(width / lanes),
+                        lanes=lanes,
+                        read=read,
+                        written=written,
+                    )
 
     @property
     def adds(self) -> Vector:
@@ -81,7 +74,7 @@ class Block:
         lanes = self.tiling.lanes
         padded = width + -width % lanes
         panel = Rows.of(memory, padded, padded, lanes)
-        pack(columns, self.tiling.b, steps, width, panel, lanes, True)
+        pack(columns, self.tiling.b, steps, width, panel, lanes, pads=True)
         return panel
 
     @contextmanager
@@ -95,12 +88,12 @@ class Block:
         rows = Rows.of(strip, padded, width, lanes)
         if self.adding is not None:
             with self.code.when(self.adding):
-                pack(corner, Strides(column_stride, 1), tiling.rows, width, rows, lanes, False)
+                pack(corner, Strides(column_stride, 1), tiling.rows, width, rows, lanes)
         yield rows
         together = _WRITTEN_TOGETHER if tiling.rows > width else width
         for start, count in self.code.blocks(width, together):
             columns = Rows.of(corner + start * column_stride, column_stride, tiling.rows, lanes)
-            pack(strip + start, Strides(padded, 1), count, tiling.rows, columns, lanes, False)
+            pack(strip + start, Strides(padded, 1), count, tiling.rows, columns, lanes)
 
 
 @shared
@@ -130,7 +123,8 @@ def _tiles(
             offset = step * a.down
             for start, totals in zip(starts, sums, strict=True):
                 add_multiple((start + offset).load().repeated(lanes), terms, totals)
-        places = c.places([first + row for row in range(height)], vectors, lanes)
+        corner = c._replace(start=c.start + first * c.apart)
+        places = corner.places(range(height), vectors, lanes)
         store([total for totals in sums for total in totals], places, written, adding)
 
 

@@ -56,13 +56,20 @@ class Tiling:
         enough = 4 if self.columns < self.lanes else 16 if spread else math.inf
         self.packs_b = self.b.across != 1 or self.rows >= enough * self.height
         self.packs_a = abs(self.a.down) * itemsize >= _FAR_BYTES and self.columns >= 4 * self.width
-        packed = self.width + self.packs_a * (self.rows + self.height)
+        packed = self.width + self.packs_a * self.rows
         self.scratch_bytes = (packed * self.block + swapped * self.rows * self.width) * itemsize
 
         # Roughly, in cycles: multiply-adds or the loads that feed them, packing, and storing.
         self.cost = self.rows * self.depth * needed * (0.5 if vectors > 1 else 0.6)
         self.cost += self.packs_b * self.depth * self.columns * _packing(self.b)
         self.cost += self._transposing(itemsize)
+
+    def bands(self) -> list[tuple[int, int, int]]:
+        """Tiles of nearly one height: the first row of each height, their rows, and the height."""
+        tiles = math.ceil(self.rows / self.height)
+        height, taller = divmod(self.rows, tiles)
+        split = taller * (height + 1)
+        return [x for x in [(0, split, height + 1), (split, self.rows - split, height)] if x[1]]
 
     def _transposing(self, itemsize: int) -> float:
         """The cycles for turning C round, and back again for each further block."""
