@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from ..core import Primitive, as_operand, implements
 from ..core.cotangents import conjugated
-from .arguments import along, as_float, covers
+from .arguments import along, as_dtype, as_float, covers
 from .families import ALONG_AXES
 from .indexing import placed
 
@@ -23,39 +23,39 @@ def _resized(x: Any, length: int, axis: int) -> Any:
     return placed(x, along(axis, slice(x.shape[axis])), shape)
 
 
-def _twice_counted(half: Any, length: int, axis: int) -> Any:
+def twice_counted(half: Any, length: int, axis: int) -> Any:
     """2 for each frequency of a half spectrum that also stands for its negative, and else 1."""
-    frequencies = np.arange(half.shape[axis]).reshape(-1, *[1] * (half.ndim - axis - 1))
+    frequencies = np.arange(half.shape[axis]).reshape(-1, *[1] * len(half.shape[axis + 1 :]))
     return np.where(2 * frequencies % length == 0, 1, 2).astype(np.finfo(half.dtype).dtype)
 
 
 def _from_real_rule(g: Any, y: Any, x: Any, axis: int, norm: str) -> Any:
     length = x.shape[axis]
-    spectrum = conjugated(g) / _twice_counted(g, length, axis)
-    return _to_real(spectrum, axis=axis, norm=_OPPOSITE[norm], length=length)
+    spectrum = conjugated(g) / twice_counted(g, length, axis)
+    return to_real(spectrum, axis=axis, norm=_OPPOSITE[norm], length=length)
 
 
 def _to_real_rule(g: Any, y: Any, x: Any, axis: int, norm: str, length: int) -> Any:
-    spectrum = _from_real(g, axis=axis, norm=_OPPOSITE[norm])
-    return conjugated(spectrum) * _twice_counted(x, length, axis)
+    spectrum = from_real(g, axis=axis, norm=_OPPOSITE[norm])
+    return conjugated(spectrum) * twice_counted(x, length, axis)
 
 
 # Its matrix is symmetric, so it is its own rule.
-_transform: Primitive = Primitive(
+transform: Primitive = Primitive(
     "fft",
     lambda x, axis, norm, inverse: (np.fft.ifft if inverse else np.fft.fft)(x, None, axis, norm),
-    lambda g, y, x, **params: _transform(g, **params),
+    lambda g, y, x, **params: transform(g, **params),
     family=ALONG_AXES,
     reads_values=False,
 )
-_from_real: Primitive = Primitive(
+from_real: Primitive = Primitive(
     "rfft",
     lambda x, axis, norm: np.fft.rfft(x, None, axis, norm),
     _from_real_rule,
     family=ALONG_AXES,
     reads_values=False,
 )
-_to_real: Primitive = Primitive(
+to_real: Primitive = Primitive(
     "irfft",
     lambda x, axis, norm, length: np.fft.irfft(x, length, axis, norm),
     _to_real_rule,
@@ -66,7 +66,7 @@ _to_real: Primitive = Primitive(
 
 def _along_one_axis(function: Any, run: Callable[..., Any], from_half: bool = False) -> Any:
     @covers(function)
-    def transform(a: Any, n: int | None = None, axis: int = -1, norm: str | None = None) -> Any:
+    def apply(a: Any, n: int | None = None, axis: int = -1, norm: str | None = None) -> Any:
         a = as_float(a)
         axis = normalize_axis_index(axis, a.ndim)
         length = n if n is not None else 2 * (a.shape[axis] - 1) if from_half else a.shape[axis]
@@ -78,19 +78,19 @@ def _along_one_axis(function: Any, run: Callable[..., Any], from_half: bool = Fa
         x = _resized(a, length // 2 + 1 if from_half else length, axis)
         return run(x, axis, norm or "backward", length)
 
-    return transform
+    return apply
 
 
 def _rfft(x: Any, axis: int, norm: str, _: int) -> Any:
-    return _from_real(x, axis=axis, norm=norm)
+    return from_real(x, axis=axis, norm=norm)
 
 
 def _irfft(x: Any, axis: int, norm: str, length: int) -> Any:
-    return _to_real(x, axis=axis, norm=norm, length=length)
+    return to_real(as_dtype(x, np.result_type(x, 1j)), axis=axis, norm=norm, length=length)
 
 
 def _complex(inverse: bool) -> Callable[..., Any]:
-    return lambda x, axis, norm, _: _transform(x, axis=axis, norm=norm, inverse=inverse)
+    return lambda x, axis, norm, _: transform(x, axis=axis, norm=norm, inverse=inverse)
 
 
 _fft = _along_one_axis(np.fft.fft, _complex(False))
@@ -106,7 +106,7 @@ _along_one_axis(np.fft.ihfft, lambda x, i, norm, n: conjugated(_rfft(x, i, _OPPO
 def _along_axes(two: Any, many: Any, last: Any, others: Any) -> None:
     """The `last` axis may be a real one, which is then next to the real data."""
 
-    def transform(a: Any, s: Sequence[Any] | None, axes: Sequence[int] | None, norm: Any) -> Any:
+    def apply(a: Any, s: Sequence[Any] | None, axes: Sequence[int] | None, norm: Any) -> Any:
         a = as_operand(a)
         axes = range(-(a.ndim if s is None else len(s)), 0) if axes is None else axes
         lengths = [None] * len(axes) if s is None else list(s)
@@ -118,8 +118,8 @@ def _along_axes(two: Any, many: Any, last: Any, others: Any) -> None:
             a = run(a, a.shape[axis] if length == -1 else length, axis, norm)
         return a
 
-    covers(many)(lambda a, s=None, axes=None, norm=None: transform(a, s, axes, norm))
-    covers(two)(lambda a, s=None, axes=(-2, -1), norm=None: transform(a, s, axes, norm))
+    covers(many)(lambda a, s=None, axes=None, norm=None: apply(a, s, axes, norm))
+    covers(two)(lambda a, s=None, axes=(-2, -1), norm=None: apply(a, s, axes, norm))
 
 
 _along_axes(np.fft.fft2, np.fft.fftn, _fft, _fft)

@@ -1,7 +1,7 @@
 """Part of `simplify`: turns complex arithmetic into real arithmetic on the two parts.
 
 Each complex result becomes `from_parts(real, imaginary)`, and whatever uses it takes the parts
-straight from there. So only the ends of such a stretch, as at a Fourier transform, stay complex.
+straight from there. So only the ends of such a stretch, as at the results, stay complex.
 """
 
 from collections.abc import Callable
@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from ...ops import fourier
+from ...ops.arguments import along
 from ...ops.complex_numbers import from_parts, imaginary_part, real_part
 from ...ops.elementwise import cast, detach, where
 from ...ops.indexing import gather, scatter_add, scatter_set, subscript
@@ -17,56 +19,65 @@ from ...ops.products import matmul
 from ...ops.reductions import reduce_sum
 from ...ops.scans import running_sum
 from ...ops.shapes import concatenate
-from .operations import Value
+from .operations import Value, several
 from .rewriting import Rewriter, uniform_value
-from .vocabulary import VIEWS, as_pairs, ufunc_of
+from .vocabulary import TRANSFORMS, VIEWS, as_pairs, transform_parts, ufunc_of
 
+_LONGEST_TRANSFORM = 2**16  # beyond it, each round would have to go through main memory
 _LINEAR = frozenset(
     {*VIEWS, gather, scatter_add, scatter_set, concatenate, reduce_sum, running_sum}
 )
 
 
 @dataclass(frozen=True)
-class _Real:
+class Real:
     """A real value with operators, so that formulas read as formulas."""
 
     build: Rewriter
     value: Value
 
-    def apply(self, ufunc: np.ufunc, *others: Any) -> "_Real":
-        return _Real(self.build, self.build.apply(ufunc, self.value, *map(self._like, others)))
+    def apply(self, ufunc: np.ufunc, *others: Any) -> "Real":
+        return Real(self.build, self.build.apply(ufunc, self.value, *map(self._like, others)))
 
     def _like(self, other: Any) -> Value:
-        return other.value if type(other) is _Real else self.build.number(other, self.value.dtype)
+        return other.value if type(other) is Real else self.build.number(other, self.value.dtype)
 
-    def chooses(self, yes: "_Real", no: Any) -> "_Real":
+    def chooses(self, yes: "Real", no: Any) -> "Real":
         args = self.value, yes.value, yes._like(no)
         shape = np.broadcast_shapes(*[arg.shape for arg in args])
-        return _Real(self.build, self.build.make(where, args, shape, yes.value.dtype))
+        return Real(self.build, self.build.make(where, args, shape, yes.value.dtype))
 
-    def __add__(self, other: Any) -> "_Real":
+    def __add__(self, other: Any) -> "Real":
         return self.apply(np.add, other)
 
-    def __sub__(self, other: Any) -> "_Real":
+    def __sub__(self, other: Any) -> "Real":
         return self.apply(np.subtract, other)
 
-    def __mul__(self, other: Any) -> "_Real":
+    def __mul__(self, other: Any) -> "Real":
         return self.apply(np.multiply, other)
 
-    def __truediv__(self, other: Any) -> "_Real":
+    def __truediv__(self, other: Any) -> "Real":
         return self.apply(np.divide, other)
 
-    def __neg__(self) -> "_Real":
+    def __neg__(self) -> "Real":
         return self.apply(np.negative)
 
-    def __abs__(self) -> "_Real":
+    def __abs__(self) -> "Real":
         return self.apply(np.absolute)
 
 
-Pair = tuple[_Real, _Real]
+Pair = tuple[Real, Real]
 
 
-def _times(z: Pair, w: Pair) -> Pair:
+def plus(z: Pair, w: Pair) -> Pair:
+    return z[0] + w[0], z[1] + w[1]
+
+
+def minus(z: Pair, w: Pair) -> Pair:
+    return z[0] - w[0], z[1] - w[1]
+
+
+def times(z: Pair, w: Pair) -> Pair:
     return z[0] * w[0] - z[1] * w[1], z[0] * w[1] + z[1] * w[0]
 
 
@@ -80,7 +91,7 @@ def _over(z: Pair, w: Pair) -> Pair:
     return (a + b * ratio) / scale, flat.chooses(imaginary, -imaginary)
 
 
-def _size(z: Pair) -> _Real:
+def _size(z: Pair) -> Real:
     long, short = abs(z[0]).apply(np.maximum, abs(z[1])), abs(z[0]).apply(np.minimum, abs(z[1]))
     ratio = short.apply(np.less, long).chooses(short / long, 1)
     size = long * (ratio * ratio + 1).apply(np.sqrt)
@@ -95,20 +106,67 @@ def _exp(z: Pair) -> Pair:
     )
 
 
-def _both(test: np.ufunc, join: np.ufunc) -> Callable[..., _Real]:
-    def apply(z: Pair, *others: Pair) -> _Real:
+def _both(test: np.ufunc, join: np.ufunc) -> Callable[..., Real]:
+    def apply(z: Pair, *others: Pair) -> Real:
         real, imaginary = (z[i].apply(test, *[w[i] for w in others]) for i in (0, 1))
         return real.apply(join, imaginary)
 
     return apply
 
 
-_FORMULAS: dict[np.ufunc | None, Callable[..., Pair | _Real]] = {
-    np.add: lambda z, w: (z[0] + w[0], z[1] + w[1]),
-    np.subtract: lambda z, w: (z[0] - w[0], z[1] - w[1]),
+def radices(length: int) -> list[int] | None:
+    """The factors by which native code makes a Fourier transform, or None if NumPy is quicker.
+
+    The even ones come last, which keeps the highest frequency of real data exactly real.
+    """
+    found, rest = [], length
+    for radix in (7, 5, 3, 4, 2):
+        while rest % radix == 0:
+            found.append(radix)
+            rest //= radix
+    return found if rest == 1 and 1 < length <= _LONGEST_TRANSFORM else None
+
+
+def _length(transform: Value) -> int:
+    axis = transform.params["axis"]
+    return int(max(transform.shape[axis], transform.args[0].shape[axis]))
+
+
+def _transformed(build: Rewriter, value: Value, z: Pair) -> Pair | Real:
+    """Each kind of Fourier transform, from the forward one. All take or give complex numbers."""
+    axis, length, dtype = value.params["axis"], _length(value), z[0].value.dtype
+    inverse = value.params.get("inverse", value.primitive is fourier.to_real)
+    if value.primitive is fourier.to_real:  # the real part of the sum over one side
+        weights = Real(build, build.constant(fourier.twice_counted(z[0].value, length, axis)))
+        unread = weights.apply(np.equal, 1)  # the imaginary parts that real data has none of
+        sides = z[0] * weights, unread.apply(np.logical_not).chooses(z[1] * weights, 0)
+        rest = [length - n if i == axis else n for i, n in enumerate(value.args[0].shape)]
+        zeros = build.broadcast(build.number(0, dtype), rest)
+        halves = [
+            build.make(concatenate, [x.value, zeros], value.shape, dtype, axis=axis) for x in sides
+        ]
+    else:
+        halves = [x.value for x in z]
+    norm = value.params["norm"]
+    power = 0.5 if norm == "ortho" else float(inverse == (norm == "backward"))
+    order = -1 if inverse else 1  # to swap the parts, before and after, reverses the direction
+    params = {"axis": axis, "scale": length**-power}
+    call, *picks = several(transform_parts, halves[::order], params, halves)
+    call = build.add(call)
+    halves = [build.add(replace(x, args=(call,))) for x in picks[::order]]
+    index = along(axis, slice(value.shape[axis]))  # for real data, half of the frequencies
+    real, imaginary = (
+        Real(build, build.make(subscript, [x], value.shape, dtype, template=index)) for x in halves
+    )
+    return real if value.primitive is fourier.to_real else (real, imaginary)
+
+
+_FORMULAS: dict[np.ufunc | None, Callable[..., Pair | Real]] = {
+    np.add: plus,
+    np.subtract: minus,
     np.negative: lambda z: (-z[0], -z[1]),
     np.conjugate: lambda z: (z[0], -z[1]),
-    np.multiply: _times,
+    np.multiply: times,
     np.divide: _over,
     np.absolute: _size,
     np.exp: _exp,
@@ -148,10 +206,10 @@ def in_parts(build: Rewriter, value: Value) -> Value | None:
             halves = [
                 build.make(subscript, [pairs], arg.shape, of, template=(..., i)) for i in (0, 1)
             ]
-        real, imaginary = (_Real(build, build.cast(half, dtype)) for half in halves)
+        real, imaginary = (Real(build, build.cast(half, dtype)) for half in halves)
         return real, imaginary
 
-    result: Pair | _Real
+    result: Pair | Real
     if kind in (real_part, imaginary_part):
         result = parts(value.args[0])[kind is imaginary_part]
     elif kind is cast and value.dtype.kind in "cf":
@@ -162,7 +220,7 @@ def in_parts(build: Rewriter, value: Value) -> Value | None:
             data = len(value.params.get("templates", ())) or 1 + (kind is scatter_set)
         chosen = range(kind is where, data)
         result = tuple(  # type: ignore[assignment]
-            _Real(build, build.add(replace(value, dtype=dtype, args=tuple(args))))
+            Real(build, build.add(replace(value, dtype=dtype, args=tuple(args))))
             for half in (0, 1)
             for args in [
                 [parts(x)[half].value if i in chosen else x for i, x in enumerate(value.args)]
@@ -171,15 +229,17 @@ def in_parts(build: Rewriter, value: Value) -> Value | None:
     elif kind is matmul:
         (a, b), (c, d) = map(parts, value.args)
 
-        def product(left: _Real, right: _Real) -> _Real:
-            return _Real(build, build.make(matmul, [left.value, right.value], value.shape, dtype))
+        def product(left: Real, right: Real) -> Real:
+            return Real(build, build.make(matmul, [left.value, right.value], value.shape, dtype))
 
         result = product(a, c) - product(b, d), product(a, d) + product(b, c)
+    elif kind in TRANSFORMS and radices(_length(value)):
+        result = _transformed(build, value, parts(value.args[0]))
     elif formula := _FORMULAS.get(ufunc_of(value)):
         result = formula(*map(parts, value.args))
     else:
         return None
-    if isinstance(result, _Real):
+    if isinstance(result, Real):
         return build.cast(result.value, value.dtype)
     halves = [build.broadcast(half.value, value.shape) for half in result]
     return build.make(from_parts, halves, value.shape, value.dtype)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...core import Primitive
-from ...ops import determinants, elementwise, linalg, scans, sorting
+from ...ops import determinants, elementwise, fourier, linalg, scans, sorting
 from ...ops.complex_numbers import from_parts, imaginary_part, real_part
 from ...ops.elementwise import cast, detach, where
 from ...ops.indexing import add_at, gather, scatter_add, scatter_set, subscript
@@ -79,7 +79,16 @@ _OTHERS = frozenset(
 as_pairs = Primitive(
     "pairs", lambda z: np.asarray(z, order="C")[..., None].view(np.finfo(z.dtype).dtype)
 )
-PARTS = frozenset({as_pairs, real_part, imaginary_part, from_parts})
+
+
+def _transform_parts(real: Any, imaginary: Any, axis: int, scale: float) -> tuple[Any, Any]:
+    spectrum = np.fft.fft(from_parts(real, imaginary), axis=axis)
+    return spectrum.real * scale, spectrum.imag * scale
+
+
+transform_parts = Primitive("fft_of_parts", _transform_parts)
+TRANSFORMS = frozenset({fourier.transform, fourier.from_real, fourier.to_real})
+PARTS = frozenset({as_pairs, real_part, imaginary_part, from_parts, transform_parts, *TRANSFORMS})
 _UNDERSTOOD = frozenset(
     {tanh_slope, *PARTS, *VIEWS, *INDEXED, *SEARCHES, *REDUCTIONS, *ROUTINES, *_OTHERS}
 )

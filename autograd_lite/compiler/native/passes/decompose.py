@@ -24,8 +24,10 @@ from ...program.vocabulary import (
     copy,
     is_elementwise,
     tanh_slope,
+    transform_parts,
 )
 from ...program.windows import read_window, write_window
+from .fourier import lower_transform
 from .layouts import Layouts, indexed_axes
 from .lowering import Lowering
 from .nesting import lower_calls, lower_loop
@@ -72,6 +74,8 @@ class _Decomposer(Lowering):
             return args[0]
         if kind is determinants._slogdet:
             return self.results([self.cast(x, args[0].dtype) for x in lower_slogdet(self, value)])
+        if kind is transform_parts:
+            return self.results(lower_transform(self, value))
         if kind in LOWERINGS:
             return self.reshape(self.cast(LOWERINGS[kind](self, value), value.dtype), value.shape)
         if isinstance(nested := nested_in(value), Loop):

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -26,6 +26,7 @@ from ...program.vocabulary import (
 from ...program.windows import contiguous_strides, read_window, write_window
 from ...program.writes import in_place_writes, only_read_back
 from .kernels import (
+    TINY,
     Access,
     Buffer,
     Dataflow,
@@ -88,6 +89,7 @@ class _Fuser:
         self.uncopied = {*self.in_place, *only_read_back(program)}
         for write, table in self.in_place.items():
             self.buffers[write] = self.buffers[table]
+        self.placed = self._made_in_place()
 
     def run(self) -> Dataflow:
         groups = self._groups()
@@ -109,6 +111,18 @@ class _Fuser:
                 for values in (self.program.inputs, outputs, checks)
             ],
         )
+
+    def _made_in_place(self) -> dict[Value, Layout]:
+        """The maps that only a concatenation uses. They write straight to their part of it."""
+        outputs = [self.layouts[output].base for output in self.program.outputs]
+        uses = Counter([*outputs, *[self.layouts[x].base for v in self.operations for x in v.args]])
+        return {
+            part: place
+            for value in self.operations
+            if value.primitive is concatenate and value.size > TINY and value not in outputs
+            for part, place in zip(value.args, _places(value, self.layouts[value]), strict=True)
+            if _is_map(part) and uses[part] == 1
+        }
 
     def _groups(self) -> list[list[Value]]:
         """Each operation runs as late as it can. Neighbours that are then due together fuse.
@@ -208,7 +222,7 @@ class _Fuser:
         for value in group:
             shape = _nest_shape(value) or ()
             args = tuple([operand(arg, shape) for arg in value.args])
-            layout = self.layouts[value]
+            layout = self.placed.get(value) or self.layouts[value]
             if value.primitive in _REDUCTIONS:
                 axis = value.params.get("axis", range(len(shape)))
                 kept = tuple([1 if i in axis else length for i, length in enumerate(shape)])
@@ -245,11 +259,9 @@ class _Fuser:
             )
             yield Routine(shape, [source], [target], value.params["name"])
         elif kind is concatenate:
-            axis, start = value.params["axis"], 0
-            for part in args:
-                place = result._replace(shape=part.shape, offset=start * result.strides[axis])
-                yield self._scatter(part, place)
-                start += part.shape[axis]
+            for arg, place in zip(value.args, _places(value, result), strict=True):
+                if arg not in self.placed:
+                    yield self._scatter(self.layouts[arg], place)
         elif kind is gather or kind is read_window:
             nest = self._scatter(result, *_place(value, args[0], args[1:]))
             nest.reads[0], nest.writes[0] = nest.writes[0], nest.reads[0]
@@ -305,6 +317,13 @@ class _Fuser:
         nest.reads += [self._access(array, place.shape) for array, _, _ in lookups]
         nest.lookups = tuple([Lookup(1 + i, n, stride) for i, (_, n, stride) in enumerate(lookups)])
         return nest
+
+
+def _places(concatenation: Value, result: Layout) -> Iterator[Layout]:
+    axis, start = concatenation.params["axis"], 0
+    for part in concatenation.args:
+        yield result._replace(shape=part.shape, offset=start * result.strides[axis])
+        start += part.shape[axis]
 
 
 def _covers_once(scatter: Value) -> bool:
