@@ -20,7 +20,7 @@ _KINDS = {1: "a vector, of shape (n,)", 2: "a column, of shape (n, 1)"}
 class _Pairings(ag.Observer):
     """Finds the `operands` that a loss pairs in that way with a value made from the prediction.
 
-    A column that the loss has made of a vector, as with `p[:, None]`, is meant to be paired so.
+    A column that the loss has made of a vector with `p[:, None]` is meant to be paired so.
     """
 
     def __init__(self, prediction: Any, rows: int) -> None:
@@ -30,14 +30,16 @@ class _Pairings(ag.Observer):
         self._made = {id(output): (output, False) for output in arrays_in(prediction)}
 
     def operation(self, primitive: Any, args: Sequence[Any], params: Any, result: Any) -> None:
-        made = [arg for arg in args if id(arg) in self._made]
+        made, others = list[Any](), list[Any]()
+        for arg in args:  # `ag.tensor` and the transforms make tensors that no operation shows
+            is_made = id(arg) in self._made or getattr(arg, "requires_grad", False)
+            (made if is_made else others).append(arg)
         if not made or isinstance(result, tuple):
             return
-        meant = any(self._made[id(arg)][1] for arg in made)
+        meant = any(self._made[id(arg)][1] for arg in made if id(arg) in self._made)
         turned = result.shape == self._column and all(arg.shape == self._vector for arg in made)
-        self._made[id(result)] = result, meant or (turned and primitive.rearranges)
+        self._made[id(result)] = result, meant or (turned and primitive.name == "subscript")
         if result.shape == self._vector * 2 and not meant:
-            others = [arg for arg in args if id(arg) not in self._made]
             for shapes in (self._column, self._vector), (self._vector, self._column):
                 if shapes[0] in map(np.shape, made):
                     self.operands += [arg for arg in others if np.shape(arg) == shapes[1]]
@@ -62,7 +64,7 @@ def _paired(model: Module, loss: Loss, table: Table, rows: int) -> Source | None
     chosen = np.arange(rows) % table.length
     x, *targets = table.read(chosen)
     pairings = _Pairings((), rows)
-    with contextlib.suppress(Exception):  # it may need other rows
+    with contextlib.suppress(Exception), ag.enable_grad():  # it may need other rows
         pairings = _Pairings(prediction := run(model, x), rows)
         with ag.observing(pairings):
             loss(prediction, *targets)

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ..arguments import count, within
+from ..members import is_ours
 from ..metrics import accuracy
 from ..module import Module
 from ..objective import Loss, batch_loss
@@ -105,7 +106,7 @@ def fit(
         stepper = Stepper(model, given_loss, optimizer, schedule, clip_norm)
         bar = stack.enter_context(_progress_bar(progress, epochs))
         for epoch in range(epochs):
-            if epoch and callback is not None:  # which may have changed the model
+            if epoch and callback is not None and not is_ours(callback):  # it may change the model
                 stepper.find_state()
                 named = _name_untrained(model, optimizer, named)
             total, counted, rows, before = 0.0, 0, 0, optimizer.steps
