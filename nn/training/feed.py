@@ -89,20 +89,21 @@ class Feed:
     def chunks(self, size: int, shuffle: bool, most_steps: Callable[[int], int]) -> Iterator[Chunk]:
         for table in self.tables():
             rows = min(size, table.length) if self.table else table.length
-            order = np.arange(table.length)
-            if shuffle and rows < table.length:
-                self._shuffle(order)
+            shuffled = shuffle and rows < table.length
+            order = self._permutation(table.length) if shuffled else np.arange(table.length)
             yield from table.chunks(order, rows, most_steps(rows), self._pair_last)
 
     @functools.cached_property
     def _generator(self) -> "np.random.Generator":  # in quotes, or it would be imported at once
         return np.random.Generator(np.random.PCG64(0))
 
-    def _shuffle(self, order: Array) -> None:
+    def _permutation(self, length: int) -> Array:
         """Start from `ag.random` and move it on, so that seeds and checkpoints cover the order."""
         bits = self._generator.bit_generator
         # Far cheaper than seeding a new generator, which a short epoch would feel.
         state = {"state": int(ag.random.get_state()[0]), "inc": _INCREMENT}
         bits.state = {"bit_generator": "PCG64", "state": state, "has_uint32": 0, "uinteger": 0}
         ag.random.set_state(ag.tensor(bits.random_raw(2)[1:]))
-        self._generator.shuffle(order)
+        if length > 10_000:  # from where NumPy's `choice` takes well under half the time
+            return self._generator.choice(length, length, replace=False)
+        return self._generator.permutation(length)

@@ -72,6 +72,14 @@ def test_shuffling_visits_each_row_once_an_epoch():
     assert sorted(orders[0]) == sorted(orders[1]) == list(range(100)) != orders[0] != orders[1]
 
 
+def test_a_long_table_is_shuffled_too():
+    seen, rows = [], np.arange(10_001)
+    model = nn.Sequential(lambda x: seen.append(x) or x, nn.Linear(1, 1))
+    nn.fit(model, rows[:, None], rows, loss=mse, batch_size=6000)
+    order = np.concatenate(seen[-2:]).ravel()
+    assert (np.sort(order) == rows).all() and abs(np.corrcoef(order, rows)[0, 1]) < 0.06
+
+
 def test_validation_and_metrics_are_measured_in_eval_mode():
     model = network(dropout=0.5).eval()
     history = nn.fit(
