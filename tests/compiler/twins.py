@@ -29,7 +29,7 @@ def assert_same(actual, expected, tolerance=None):
         got, wanted = values(got), values(wanted)
         if not isinstance(wanted, np.ndarray | np.generic):
             assert got == wanted
-        elif wanted.dtype.kind != "f":
+        elif wanted.dtype.kind not in "fc":
             np.testing.assert_array_equal(got, wanted, strict=True)
         else:
             rounding = tolerance or 200 * np.finfo(wanted.dtype).eps
