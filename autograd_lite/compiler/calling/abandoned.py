@@ -1,8 +1,8 @@
-"""Drops the versions whose objects the program has let go of, as after `del model`.
+"""Drops the versions whose objects the program has let go of, as after `del weights`.
 
-Guards hold what they name, so that native code can compare addresses and read the memory behind
-them. Lists and dicts cannot be held weakly. So, like Python's own collector, this counts references
-to find the objects that only versions hold. It runs before each full collection.
+A version goes at once with an instance, which it holds weakly. But lists and dicts cannot be held
+so, and tensors must be quick to get at. So, like Python's own collector, this counts references to
+find the objects that only versions hold. It runs before each full collection.
 """
 
 import gc

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakValueDictionary
 
+from ..guards.guards import is_instance
 from .policy import Budget, Demand
-from .signature import is_instance
 from .variety import Variety
 from .version import Version
 

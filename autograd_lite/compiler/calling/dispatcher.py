@@ -24,6 +24,7 @@ MOST_ARGUMENTS = 10_000
 _SET_UP_CALLS = 2  # in a row that may change Python's state, with nothing said
 _PATIENCE = 32  # calls in a row that may run uncompiled for want of a version, with nothing said
 _MANY_SIGNATURES = 128
+_LONGEST_REST = 64  # calls
 _FAILURES = 4  # in a row, after which a version whose reads have changed is dropped
 
 
@@ -77,11 +78,13 @@ class Dispatcher(Cache):
         elif self._budget.may_record(demand, settled):
             if alike:
                 self.remove(alike, shelf)
-            return self._record(args, kwargs, shelf, settled, failed)
+            with collector_paused():  # or it would search a long program again and again
+                return self._record(args, kwargs, shelf, settled, failed)
         else:
             self._wait(args, kwargs, shelf, failed)
         if self._refusal and not self.compiled and not self._strict:
-            self.resting = min(demand.waited // 4, 64)
+            self.resting = min(demand.unserved // 4, _LONGEST_REST)
+            demand.unserved += self.resting
             demand.waited += self.resting
         return self._function(*args, **kwargs)
 
@@ -121,9 +124,8 @@ class Dispatcher(Cache):
         launcher = None
         if not recording.refusal and self._budget.may_compile(shelf.demand, settled):
             self._recordings += 1
-            with collector_paused():  # or it would search a long program again and again
-                recording.rehearse(shelf.careful)
-                launcher = None if recording.refusal else self._compile(recording, shelf)
+            recording.rehearse(shelf.careful)
+            launcher = None if recording.refusal else self._compile(recording, shelf)
         if recording.inconclusive and shelf.demand.in_vain <= _SET_UP_CALLS:
             return recording.returned
         version = Version(recording, launcher, lambda dead: self._forget(dead, shelf))

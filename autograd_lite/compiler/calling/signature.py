@@ -2,7 +2,6 @@
 
 import enum
 import pathlib
-import types
 import weakref
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator
@@ -11,14 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core import Tensor, current_mode, tree
-from ..guards.guards import same
+from ..guards.guards import is_instance, same
 from ..program.operations import signature
 from ..tracing.nesting import branches, flatten
 from .source import Source
 
 _PLAIN = frozenset({np.ndarray, np.memmap, np.float32, np.float64, np.complex64, np.complex128})
 _CARRIED = (float, int, str, bytes, np.integer, np.ndarray, pathlib.PurePath)
-_NO_INSTANCES = (Tensor, type, types.MethodType, types.FunctionType, types.ModuleType, np.ndarray)
 
 
 class Test(NamedTuple):
@@ -55,11 +53,6 @@ def _is_an_agent(value: object) -> bool:
     return jitted or any(
         callable(x) and not hasattr(x, "__name__") for x in tree.fields_of(value).values()
     )
-
-
-def is_instance(leaf: object) -> bool:
-    """Whether it is an object such as a model, which a version is for and holds weakly."""
-    return bool(type(leaf).__weakrefoffset__) and not isinstance(leaf, _NO_INSTANCES)
 
 
 def _sharing(reached: Container[int], things: Iterable[object]) -> list[int]:

@@ -1,7 +1,16 @@
 """Python functions written at run time, since straight-line code is the cheapest way to guard."""
 
+import functools
 from collections.abc import Callable
+from types import CodeType, FunctionType
 from typing import Any
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled(text: str) -> CodeType:
+    """A second model of the same shapes has the same text."""
+    (code,) = [x for x in compile(text, "<jit>", "exec").co_consts if isinstance(x, CodeType)]
+    return code
 
 
 class Source:
@@ -18,6 +27,5 @@ class Source:
 
     def function(self, parameters: list[str], lines: list[str]) -> Callable[..., Any]:
         text = "\n    ".join([f"def function({', '.join(parameters)}):", *lines])
-        defined: dict[str, Any] = {}
-        exec(compile(text, "<jit>", "exec"), self.namespace, defined)
-        return defined["function"]  # type: ignore[no-any-return]
+        # A copy, since Python tunes code to the globals that it runs with.
+        return FunctionType(_compiled(text).replace(), self.namespace)

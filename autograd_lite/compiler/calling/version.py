@@ -1,11 +1,13 @@
 """One version of a jitted function: the calls that it applies to, and what to do with them."""
 
+import functools
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 from ..guards import guards
-from ..guards.guards import Guard, PlacedGuards, first_broken
+from ..guards.guards import Guard, first_broken
+from ..guards.placed import PlacedGuards
 from ..native import threads
 from .launcher import Launcher
 from .outcomes import MISS
@@ -24,14 +26,19 @@ class Version:
     """
 
     def __init__(
-        self, recording: Recording, launcher: Launcher | None, forget: Callable[["Version"], object]
+        self, recording: Recording, launcher: Launcher | None, forget: Callable[["Version"], None]
     ) -> None:
         self.launcher, self.refusal, self.passing = launcher, recording.refusal, recording.passing
         signature = recording.signature
         self._lines, self._source = signature.lines, signature.source
         itself = weakref.ref(self)  # in a cycle, it would outlast its place in the cache
-        self.forget: Callable[..., object] = lambda *_: (version := itself()) and forget(version)
-        self._watched = [weakref.ref(x, self.forget) for _, x, weak in signature.roots if weak]
+
+        def go(_: object = None) -> None:
+            if version := itself():
+                version._placed.at_a_glance = bool  # its memory is about to be freed
+                forget(version)
+
+        self.forget = go
         count = guards.item(
             "the number of threads", lambda: vars(threads), "chosen", threads.chosen
         )
@@ -40,15 +47,26 @@ class Version:
             self._guards = [x for x in self._guards if x.place or x.reading]
             self._guards += [recording.changed] if recording.changed else []
 
+        self._placed = PlacedGuards(
+            [x for x in self._guards if x.place],
+            natively=launcher is not None and launcher.is_native,
+        )
+        instances = [x for _, x, weak in signature.roots if weak] + self._placed.instances()
+        self._watched = [weakref.ref(x, self.forget) for x in instances]
         tests: list[str | Test] = [*self._lines, *[Test(x, "") for x in self._guard_tests()]]
-        lines = [
+        self._testing = [
             x if isinstance(x, str) else f"if not ({x.expression}): return MISS" for x in tests
         ]
+        self._arrays = "".join(f"a{position}, " for position in signature.arrays)
         self._source.namespace.update(MISS=MISS)
-        arrays = "".join(f"a{position}, " for position in signature.arrays)
-        self.arrays = self._source.function(["args", "kwargs"], [*lines, f"return ({arrays})"])
-        body = launcher.lines if launcher else ["return MISS"]
-        self.call = self._source.function(["args", "kwargs"], [*lines, *body])
+        self.call = self._after_tests(launcher.lines) if launcher else self.arrays
+
+    @functools.cached_property
+    def arrays(self) -> Callable[[Arguments, Keywords], Any]:
+        return self._after_tests([f"return ({self._arrays})"])
+
+    def _after_tests(self, lines: list[str]) -> Callable[[Arguments, Keywords], Any]:
+        return self._source.function(["args", "kwargs"], [*self._testing, *lines])
 
     def _guard_tests(self) -> list[str]:
         name, tests = self._source.name, []
@@ -57,8 +75,7 @@ class Version:
                 read, arguments, value = guard.reading
                 call = f"{name(read)}({', '.join(map(name, arguments))})"
                 tests.append(f"{call} is {name(value)} or {name(guard.holds)}()")
-        natively = self.launcher is not None and self.launcher.is_native
-        placed = name(PlacedGuards([x for x in self._guards if x.place], natively))
+        placed = name(self._placed)
         tests.append(f"{placed}.at_a_glance() or {placed}.hold()")
         if others := [x for x in self._guards if not x.place and not x.reading]:
             tests.append(f"not {name(first_broken)}({name(others)})")
@@ -69,8 +86,8 @@ class Version:
 
     def unbound(self) -> set[int]:
         """The ids of the objects that the function once reached by name, and may no longer."""
-        broken = [x for x in self._guards if x.bound and first_broken([x])]
-        return {key for guard in broken for key in guards.identities(guard.bound)}
+        broken = [x.expected() for x in self._guards if x.expected and first_broken([x])]
+        return set(guards.identities(tuple(broken)))
 
     def obstacle(self, args: Arguments, kwargs: Keywords) -> Test | Guard | None:
         """What keeps this version from applying."""

@@ -1,7 +1,7 @@
 """Notes the memory behind some guards, so that native code can tell that it is unchanged.
 
-A glance keeps alive every value that it names, so an equal address is the same object. It can
-only err by reporting a change, and then the guards are tested in Python.
+A glance keeps alive every value that it names, or goes when that dies, so an equal address is the
+same object. It can only err by reporting a change, and then the guards are tested in Python.
 """
 
 import ctypes
@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..native.runtime import door
-from .guards import Table
+from .guards import Table, is_instance
 
 _WORD = ctypes.sizeof(ctypes.c_void_p)
 _SIZE, _ITEMS = 2 * _WORD, 3 * _WORD  # in a list or a dict, and in a list
@@ -58,9 +58,10 @@ class _Notes:
         self._versions: set[tuple[int, int]] = set()
         self._positions: dict[int, tuple[dict[Any, tuple[int, Any]], int]] = {}
 
-    def _expect(self, address: int, thing: object) -> None:
-        self.kept.append(thing)
-        self.words.append((address, id(thing)))
+    def _address(self, value: object) -> int:
+        if not is_instance(value):
+            self.kept.append(value)
+        return id(value)
 
     def _layout(self, table: dict[Any, Any]) -> tuple[dict[Any, tuple[int, Any]], int]:
         """For each key, where PyDict_Next finds it and the key object itself; and the end."""
@@ -100,8 +101,7 @@ class _Notes:
         if key not in positions:
             return self.keys(table, None)
         position, key = positions[key]
-        self.kept.append(found.get(key))
-        self.entries[id(found), position] = id(key), id(self.kept[-1])
+        self.entries[id(found), position] = id(key), self._address(found.get(key))
 
     def keys(self, table: Table, defaults: Mapping[str, object] | None) -> None:
         """A new key comes last, even where another has gone and left the size as it was."""
@@ -131,8 +131,7 @@ class _Notes:
         words = range(start + _WORD, start + type(owner()).__basicsize__, _WORD)
         found = [address for address in words if _word_at(address) == id(value)]
         self.complete &= bool(found) and hasattr(owner(), name)
-        for address in found:
-            self._expect(address, value)
+        self.words += [(address, self._address(value)) for address in found]
 
     def dict_of(self, owner: Callable[[], Any]) -> None:
         table, address = vars(owner()), _dict_address(owner())
@@ -149,4 +148,4 @@ class _Notes:
             items = _word_at(id(container) + _ITEMS)
             self.words.append((id(container) + _ITEMS, items))
             for position, item in enumerate(container[:length]):
-                self._expect(items + position * _WORD, item)
+                self.words.append((items + position * _WORD, self._address(item)))

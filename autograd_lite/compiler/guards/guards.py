@@ -3,13 +3,13 @@
 import operator
 import types
 import weakref
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ...core import tree
+from ...core import Tensor, tree
 from ..program.operations import frozen
 from ..tracing.disguise import is_disguise
 from ..tracing.effects import BY_VALUE
@@ -18,6 +18,13 @@ from ..tracing.stand_in import real
 MISSING = object()
 Table = Callable[[], dict[Any, Any]]
 """Gives a dict when asked, so that a guard need not keep the dict's owner alive."""
+_NO_INSTANCES = (Tensor, type, types.MethodType, types.FunctionType, types.ModuleType, np.ndarray)
+
+
+def is_instance(thing: object) -> bool:
+    """Whether it is an object such as a model, which a version is for and holds weakly."""
+    kind = type(thing)
+    return bool(kind.__weakrefoffset__) and not issubclass(kind, (*_NO_INSTANCES, *BY_VALUE))
 
 
 def same(now: Any, then: Any) -> bool:
@@ -42,7 +49,7 @@ class Guard:
     holds: Callable[[], bool]
     place: tuple[Any, ...] | None = None
     reading: tuple[Callable[..., Any], tuple[Any, ...], Any] | None = None
-    bound: Collection[object] = ()  # the values that it expects to find
+    expected: Callable[[], object] | None = None  # the value; for an instance, a weak reference
     exactly: Callable[[], bool] | None = None  # for a loose guard: whether nothing has changed
     repair: Callable[[], object] | None = None  # takes out a stand-in that a rehearsal has stored
 
@@ -58,14 +65,24 @@ def found_in(table: dict[Any, Any], key: Any) -> Any:
     return MISSING if is_disguise(key, value) else value
 
 
+def _holder(value: object) -> Callable[[], Any]:
+    return weakref.ref(value) if is_instance(value) else lambda: value
+
+
+def _is_expected(now: object, expected: Callable[[], Any]) -> bool:
+    has_died = now is None and type(expected) is weakref.ref
+    return same(now, expected()) and not has_died
+
+
 def item(subject: str, table: Table, key: Any, value: Any) -> Guard:
     """`table()[key]` is `value`, which may be MISSING."""
+    expected = _holder(value)
     return Guard(
         subject,
-        lambda: same(found_in(table(), key), value),
+        lambda: _is_expected(found_in(table(), key), expected),
         ("item", table, key),
-        bound=(value,),
-        repair=lambda: _holds_stand_ins(table().get(key)) and table().update({key: value}),
+        expected=expected,
+        repair=lambda: _holds_stand_ins(table().get(key)) and table().update({key: expected()}),
     )
 
 
@@ -91,20 +108,23 @@ def absent(
 
 def field(subject: str, owner: Callable[[], Any], name: str, value: Any) -> Guard:
     """For an attribute that is stored in the object itself, and not in a dict."""
+    expected = _holder(value)
 
     def holds() -> bool:
-        return same(getattr(owner(), name, MISSING), value)
+        return _is_expected(getattr(owner(), name, MISSING), expected)
 
     def repair() -> None:
         if _holds_stand_ins(getattr(owner(), name, None)):
-            setattr(owner(), name, value)
+            setattr(owner(), name, expected())
 
-    return Guard(subject, holds, ("field", owner, name), bound=(value,), repair=repair)
+    return Guard(subject, holds, ("field", owner, name), expected=expected, repair=repair)
 
 
 def in_class(kind: type, guard: Guard) -> Guard:
     """`guard`, which is about the dict of a class. Only `setattr` may write to that."""
-    return Guard(guard.subject, guard.holds, ("in_class", kind, guard.place), bound=guard.bound)
+    return Guard(
+        guard.subject, guard.holds, ("in_class", kind, guard.place), expected=guard.expected
+    )
 
 
 def reading(subject: str, read: Callable[..., Any], *arguments: Any) -> Guard:
@@ -113,7 +133,7 @@ def reading(subject: str, read: Callable[..., Any], *arguments: Any) -> Guard:
         subject,
         lambda: same(read(*arguments), value),
         reading=(read, arguments, value),
-        bound=(value,),
+        expected=lambda: value,
     )
 
 
@@ -138,7 +158,7 @@ def contents(subject: str, container: Any) -> Guard:
 
     then, length = listed(), len(container)
     place = ("contents", container) if type(container) in (list, dict) else None
-    return Guard(subject, holds, place, bound=then, repair=repair)
+    return Guard(subject, holds, place, expected=lambda: tuple(then), repair=repair)
 
 
 _comparisons = weakref.WeakValueDictionary[int, Callable[[], bool]]()  # each holds its array
@@ -160,13 +180,13 @@ def elements(subject: str, array: np.ndarray[Any, Any]) -> Guard:
     return Guard(subject, holds)
 
 
-def identities(values: Iterable[object]) -> Iterator[int]:
-    """The ids of the objects for which `same` would take no other."""
-    for value in values:
-        if type(value) is tuple:
-            yield from identities(value)
-        elif not issubclass(type(value), BY_VALUE) and value is not None:
-            yield id(value.__self__ if type(value) is types.MethodType else value)
+def identities(value: object) -> Iterator[int]:
+    """The ids of the objects in `value` for which `same` would take no other."""
+    if type(value) is tuple:
+        for part in value:
+            yield from identities(part)
+    elif not issubclass(type(value), BY_VALUE) and value is not None:
+        yield id(value.__self__ if type(value) is types.MethodType else value)
 
 
 def first_broken(guards: Iterable[Guard]) -> Guard | None:
@@ -178,44 +198,3 @@ def first_broken(guards: Iterable[Guard]) -> Guard | None:
     except Exception:  # say, a cell has been emptied
         return guard
     return None
-
-
-def _and_all(glance: Callable[[], bool], others: Collection[Guard]) -> Callable[[], bool]:
-    return (lambda: glance() and not first_broken(others)) if others else glance
-
-
-class PlacedGuards:
-    """Guards that have a place.
-
-    `at_a_glance()` is true only if the memory behind them is as it was when they last held, which
-    native code sees far sooner than Python could. `hold()` is the full test.
-    """
-
-    def __init__(self, guards: Collection[Guard], natively: bool) -> None:
-        self.at_a_glance: Callable[[], bool] = bool
-        self._guards, self._natively = list(guards), natively
-        self._restless: list[Guard] = []  # loose guards whose values do change
-        self._last_broken: list[Guard] = []
-        self._passes = 0
-
-    def hold(self) -> bool:
-        if first_broken(self._last_broken):
-            return False
-        newer = None
-        # Memory may keep changing harmlessly, so each new glance waits twice as long.
-        if self._natively and self._passes.bit_count() == 1:
-            from .glance import glance  # late, because LLVM is slow to import
-
-            steady = [x for x in self._guards if x not in self._restless]
-            newer = _and_all(glance([x.place for x in steady if x.place]), tuple(self._restless))
-        if broken := first_broken(self._guards):
-            self._last_broken = [broken]
-            return False
-        self._passes += 1
-        moved = [
-            x for x in self._guards if x.exactly and x not in self._restless and not x.exactly()
-        ]
-        if moved:
-            self._restless, self._passes = self._restless + moved, 1
-        self.at_a_glance = newer or self.at_a_glance
-        return True

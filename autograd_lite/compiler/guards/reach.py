@@ -216,15 +216,22 @@ class Reach:
     def _holder(self, thing: object) -> Callable[[], Any]:
         return weakref.ref(thing) if id(thing) in self._weak else lambda: thing
 
+    def _guarded(self, value: Any) -> Any:
+        """Its guard holds an instance weakly, so those on what is in it must do the same."""
+        if guards.is_instance(value):
+            self._weak.add(id(value))
+            self._held.append(value)
+        return value
+
     def _item(self, table: dict[str, Any], key: str, path: str) -> Any:
         value = guards.found_in(table, key)
         self.add_guard((id(table), key), guards.item(path, lambda: table, key, value))
-        return value
+        return self._guarded(value)
 
     def _field(self, owner: object, name: str, path: str) -> Any:
         value = getattr(owner, name, MISSING)
         self.add_guard((id(owner), name), guards.field(path, self._holder(owner), name, value))
-        return value
+        return self._guarded(value)
 
     def _chain(self, table: Any, chain: Chain, access: Access, origin: Origin) -> None:
         """As far as it leads through modules, a chain's names are meant for those alone."""
@@ -258,6 +265,7 @@ class Reach:
     def _use(self, namespace: Namespace, names: Iterable[str]) -> None:
         for key, guard, value, access in namespace.newly_used(names):
             self._guards[id(namespace), key] = guard
+            self._guarded(value)
             if namespace.is_class and type(value) is types.FunctionType:
                 self._only_if_run[id(namespace), key] = value.__code__
             if namespace.is_module and type(value) is types.BuiltinFunctionType:

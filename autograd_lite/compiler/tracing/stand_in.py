@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ...core import Tensor, current_mode, tree, wrap
+from ...core import Tensor, current_mode, to_plain, tree, wrap
 from ...core.interface import Hooks
 from ...core.views import base_of, derive_again
 from .origins import Origin, calling_line, origin_of_frame, package_of
@@ -108,7 +108,9 @@ class StandIn(Tensor):
     def _update(self, ufunc: np.ufunc, other: Any) -> Any:
         _require_ordinary([other])
         if not self._is_scalar and isinstance(other, Tensor) and not other._is_plain:
-            refuse("Writing a Tensor into a plain array")
+            if other.requires_grad:
+                refuse("Writing a Tensor that needs a gradient into a plain array")
+            other = to_plain(other)
         return super()._update(ufunc, other)
 
     def _copied(self, copy_state: Any) -> Tensor:

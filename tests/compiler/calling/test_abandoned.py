@@ -14,6 +14,11 @@ from tests.compiler.twins import CALLS, assert_same, compiled
 X = np.ones((2, 3), np.float32)
 
 
+class _Scaling:
+    def __init__(self, scale):
+        self.scale = scale
+
+
 def _in_a_cycle():
     model = nn.Linear(3, 2)
     model.owner = types.SimpleNamespace(model=model)
@@ -76,6 +81,18 @@ def test_a_step_keeps_no_earlier_models_even_with_no_collector():
         assert [x() for x in watched] == [None, None, None, model]
     finally:
         gc.enable()
+
+
+def test_a_model_dies_at_once_and_nothing_takes_its_place_unnoticed():
+    model = _Scaling(ag.tensor(0.0))
+    jitted = ag.jit(lambda x: x if model is None else model.scale * x, strict=True)
+    for scale in (2.0, 3.0, 4.0):
+        watched = [weakref.ref(model), weakref.ref(model.scale)]
+        model = None
+        assert [x() for x in watched] == [None, None]
+        assert_same(jitted(X), X)
+        model = _Scaling(ag.tensor(scale))  # most likely at the same address
+        assert_same([jitted(X) for _ in range(CALLS)], [model.scale * X] * CALLS)
 
 
 def test_a_function_that_runs_uncompiled_keeps_nothing_either():

@@ -31,6 +31,16 @@ def _has_a_gradient(x):
         return False
 
 
+def test_a_tensor_that_is_added_onto_an_array_leaves_it_an_array():
+    def function(x):
+        table = np.outer(x, x)
+        table += ag.tensor(np.eye(3)) * x
+        return table
+
+    jitted = ag.jit(function, strict=True)
+    assert_same([jitted(X * k) for k in range(CALLS)], [function(X * k) for k in range(CALLS)])
+
+
 def _by_pattern(x):
     match x:
         case np.ndarray():

@@ -281,6 +281,7 @@ class Function:
         If each part is stored once and the whole is loaded once, LLVM 22 merges the stores as if
         they came in the order of their addresses, and makes invalid code. Clearing prevents that.
         """
+        size += -size % 16  # LLVM may load up to there, and stale bits could raise a flag
         memory, zero = self.allocate(f"[{size} x i8]"), self.constant(0, BYTE)
         self.call("llvm.memset.p0.i64", [memory, zero, self.index(size), self.constant(0, BOOL)])
         return memory

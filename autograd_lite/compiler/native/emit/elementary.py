@@ -225,8 +225,8 @@ def libm(name: str, *args: Vector) -> Vector:
     return result.get().astype(args[0].dtype)
 
 
-def _in_whole_registers(function: Callable[..., Vector]) -> Callable[..., Vector]:
-    """For one that can overflow, which it must not do in a lane that holds nothing."""
+def in_whole_registers(function: Callable[..., Vector]) -> Callable[..., Vector]:
+    """For one that can raise a flag, which it must not do in a lane that holds nothing."""
 
     def emit(*args: Vector) -> Vector:
         lanes = args[0].lanes
@@ -236,13 +236,13 @@ def _in_whole_registers(function: Callable[..., Vector]) -> Callable[..., Vector
 
 
 VECTORISED: dict[str, Callable[..., Vector]] = {
-    "exp": _in_whole_registers(exp),
-    "expm1": _in_whole_registers(expm1),
+    "exp": in_whole_registers(exp),
+    "expm1": in_whole_registers(expm1),
     "tanh": tanh,
     "log": log,
     "log1p": log1p,
-    "power": _in_whole_registers(power),
-    "float_power": _in_whole_registers(power),
+    "power": in_whole_registers(power),
+    "float_power": in_whole_registers(power),
     "sin": lambda x: _circular(x, 0, "sin"),
     "cos": lambda x: _circular(x, 1, "cos"),
 }

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..passes.kernels import Step
 from .builder import DType, Function, Vector
-from .elementary import VECTORISED, exp, libm, log1p, tanh_slope
+from .elementary import VECTORISED, exp, in_whole_registers, libm, log1p, tanh_slope
 
 Emitter = Callable[..., Vector]
 _MOST_INLINED = 48  # copies of long functions in one module; more would make compiling slow
@@ -104,13 +104,11 @@ _LOGIC: dict[str, Emitter] = {
 }
 _SHIFTS = {"left_shift": _shift(operator.lshift), "right_shift": _shift(operator.rshift)}
 _FLOAT: dict[str, Emitter] = {
-    **{
-        name: _intrinsic(name)
-        for name in ("sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign")
-    },
+    **{name: _intrinsic(name) for name in ("fabs", "floor", "ceil", "trunc", "rint", "copysign")},
     **dict.fromkeys(("deg2rad", "radians"), lambda x: x * (math.pi / 180)),
     **dict.fromkeys(("rad2deg", "degrees"), lambda x: x * (180 / math.pi)),
     "absolute": _intrinsic("fabs"),
+    "sqrt": in_whole_registers(_intrinsic("sqrt")),
     "divide": operator.truediv,
     "reciprocal": lambda x: x.like(1) / x,
     "isinf": lambda x: x.intrinsic("fabs").equal(math.inf),
