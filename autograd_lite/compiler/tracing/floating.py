@@ -154,7 +154,7 @@ class Risks:
 
     def note(self, value: Value, args: Sequence[Any], result: Any) -> None:
         condition = _condition_of(value, args)
-        if condition and condition(operator.call, result._array, *map(array_of, args)).all():
+        if condition and _holds(condition(operator.call, result._array, *map(array_of, args))):
             self._conditions[value] = condition
         elif condition and value.dtype.kind in "iu":  # a stand-in for a scalar wraps in silence
             self.met.append("an error of integers")
@@ -241,7 +241,12 @@ def required(condition: Value) -> Value:
 
 
 def is_finite(array: np.ndarray[Any, Any]) -> bool:
-    return bool(np.isfinite(array).all()) if array.ndim else cmath.isfinite(array.item())
+    return _holds(np.isfinite(array)) if array.ndim else cmath.isfinite(array.item())
+
+
+def _holds(condition: Any) -> bool:
+    """`condition.all()`, which takes three times as long on a small array."""
+    return bool(np.count_nonzero(condition) == condition.size)
 
 
 def warnings_repeat() -> bool:

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from ... import ops
 from ...core import Node, Observer, Primitive, Snapshot, Tensor, no_grad, observing, wrap
 from ...core.operands import is_blank
 from ...ops.shapes import broadcast, transpose
@@ -77,6 +78,7 @@ class Recorder(Observer):
         self._constants: dict[Hashable, Value] = {}
         self._varying: set[Value] = set()
         self._samples: set[Value] = set()
+        self._opened: dict[Hashable, tuple[Value, list[Value]]] = {}  # with their insides
         self._inside_composite = 0
 
     def refuse(self, reason: str) -> NoReturn:
@@ -175,7 +177,7 @@ class Recorder(Observer):
             results, node = (result,), result._node
             made = [Value(result.shape, result.dtype, primitive, operands, params)]
             if primitive.composite:
-                made[0].expansion = self._look_inside(made[0], args)
+                made[0].expansion = self._expansion(made[0], args)
             self._name(result._array, made[0])
         self.operations += made
         if len(self.operations) > MOST_OPERATIONS:
@@ -226,6 +228,29 @@ class Recorder(Observer):
         if parent.time < self.start:
             self.updated_leaves.add(operand)
         return parent.time < self.start
+
+    def _expansion(self, value: Value, args: Sequence[Any]) -> Value | None:
+        """In a Python loop a composite repeats, and copying its inside is ten times as fast."""
+        assert value.primitive is not None
+        if not str(getattr(value.primitive.forward, "__module__", "")).startswith(ops.__name__):
+            return self._look_inside(value, args)  # a user's may depend on more than its arguments
+        forms = [(x.shape, x.dtype) if x in self._varying else x for x in value.args]
+        key = value.primitive, frozen(value.params), *forms, *map(value.args.index, value.args)
+        if key not in self._opened:
+            start = len(self.operations)
+            inner, inside = self._look_inside(value, args), self.operations[start:]
+            if inner in inside and self._varying.issuperset(inside):
+                self._opened[key] = value, inside
+            return inner
+        first, inside = self._opened[key]
+        new: dict[Any, Value] = dict(zip(first.args, value.args, strict=True))
+        for x in inside:
+            operands = tuple([new.get(arg, arg) for arg in x.args])
+            new[x] = Value(x.shape, x.dtype, x.primitive, operands, x.params, parts=x.parts)
+            new[x].expansion = new.get(x.expansion, x.expansion)
+            self.operations.append(new[x])
+        self._varying.update(self.operations[-len(inside) :])
+        return new[first.expansion]
 
     def _look_inside(self, value: Value, args: Sequence[Any]) -> Value | None:
         """Run a composite's forward again, on stand-ins. None if it has to stay opaque."""
