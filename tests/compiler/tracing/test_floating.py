@@ -128,7 +128,7 @@ def test_a_gradient_or_a_state_that_nobody_returns():
 
     def step(x):
         optimizer.zero_grad()
-        np.sqrt(w * x).sum().backward()
+        np.sqrt(w - w.detach() + x).sum().backward()
         optimizer.step()
 
     for function, bad in [(step, 0.0), (lambda x: state.assign(state * x * x) is None, 1e200)]:
