@@ -1,4 +1,4 @@
-"""Twenty losses from different fields, each written once for any library's `np`.
+"""Twenty losses from different fields and three hard ones, each written for any library's `np`.
 
 The first argument is differentiated. Each is timed at a small and a large size n.
 """
@@ -11,7 +11,11 @@ import numpy
 from .runner import Case
 
 STARTS = 16  # sets of parameters, for vmap
+BATCH, RATE = 100, 0.001  # for fitting by SGD
 _MOST_FOR_A_HESSIAN = 64  # parameters
+_FITTED = (
+    "poisson_regression multinomial_regression camera_pose matrix_factorisation clipped_policy"
+)
 
 
 class Indices(NamedTuple):
@@ -24,14 +28,15 @@ class Job(NamedTuple):
     small: int
     large: int
     shapes: Callable
+    is_hard: bool
 
 
 JOBS = {}
 
 
-def job(small, large, shapes):
+def job(small, large, shapes, is_hard=False):
     def register(loss):
-        JOBS[loss.__name__] = Job(loss, small, large, shapes)
+        JOBS[loss.__name__] = Job(loss, small, large, shapes, is_hard)
         return loss
 
     return register
@@ -52,7 +57,7 @@ def transformed(library, np, name, way):
     """`library` is autograd_lite or jax."""
 
     def loss(*args):
-        return JOBS[name].loss(np, *args)
+        return pinn(np, library, *args) if name == "pinn" else JOBS[name].loss(np, *args)
 
     if way == "hessian":
         return lambda *args: (library.hessian(loss)(*args),)
@@ -215,16 +220,53 @@ def clipped_policy(np, w, states, actions, before, advantage):
     return -np.mean(np.minimum(ratio * advantage, np.clip(ratio, 0.8, 1.2) * advantage))
 
 
+# Hard ones
+
+
+@job(27, 343, lambda n: [(n, 3)], is_hard=True)
+def lennard_jones(np, shifts):
+    side = round(len(shifts) ** (1 / 3))
+    atoms = 1.2 * numpy.indices([side] * 3, shifts.dtype).reshape(3, -1).T + shifts / 8
+    r = np.sqrt(_squared_distances(np, atoms, atoms) + np.eye(len(atoms), dtype=atoms.dtype))
+    return 2 * np.sum(r**-12 - r**-6)
+
+
+@job(100, 20_000, lambda n: [(2, 8), (n, 8), (n,)], is_hard=True)
+def power_law(np, p, x, y):
+    return np.mean((np.sum((np.abs(x) + np.exp(p[0])) ** p[1], axis=1) - y) ** 2)
+
+
+@job(32, 2000, lambda n: [(36, 32), (n,)], is_hard=True)
+def pinn(np, library, p, points):
+    def u(x):
+        return np.tanh(np.tanh(x * p[0] + p[1]) @ p[4:] / 4 + p[2]) @ p[3]
+
+    curvature = library.vmap(library.grad(library.grad(u)))(points)
+    return np.mean((curvature + np.sin(points)) ** 2)
+
+
+def _case(name, label, n, way, target):
+    contenders = {x: (f"{x}.field", name, n, way) for x in ("ours", "jax")}
+    return Case(f"{name} {label}", target, contenders, tolerance=1e-3)
+
+
 def fields(options):
-    """Compiled gradients, Hessians and mapped gradients of losses from many fields, against JAX."""
-    for name, (_, small, large, shapes) in JOBS.items():
-        cases = [
-            ("small", small, "gradient"),
-            ("large", large, "gradient"),
-            ("vmap", small, "vmap"),
-        ]
-        if numpy.prod(shapes(small)[0]) <= _MOST_FOR_A_HESSIAN:
-            cases.append(("hessian", small, "hessian"))
-        for label, n, way in cases:
-            contenders = {x: (f"{x}.field", name, n, way) for x in ("ours", "jax")}
-            yield Case(f"{name} {label}", 1, contenders, tolerance=1e-3)
+    """Compiled gradients, Hessians, mapped gradients and fits of losses from many fields."""
+    for name, (_, small, large, shapes, is_hard) in JOBS.items():
+        if not is_hard:
+            yield _case(name, "small", small, "gradient", 1)
+            yield _case(name, "large", large, "gradient", 1)
+            yield _case(name, "vmap", small, "vmap", 1)
+            if numpy.prod(shapes(small)[0]) <= _MOST_FOR_A_HESSIAN:
+                yield _case(name, "hessian", small, "hessian", 1)
+        if name in _FITTED.split():
+            contenders = {x: (f"{x}.field_fit", name, large) for x in ("ours", "jax")}
+            yield Case(f"{name} fit", 1, contenders, tolerance=1e-3)
+
+
+def hard(options):
+    """Compiled gradients of powers, and of second derivatives under vmap, against JAX."""
+    for name, (_, small, large, _, is_hard) in JOBS.items():
+        if is_hard:
+            yield _case(name, "small", small, "gradient", 3)
+            yield _case(name, "large", large, "gradient", 3)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from . import functions
-from .fields import fields
+from .fields import fields, hard
 from .likelihoods import likelihoods
 from .loops import loops, undecorated
 from .networks import networks
@@ -154,7 +154,7 @@ def gradients(options):
 SECTIONS = {
     section.__name__: section
     for section in (
-        *(jit, fit, eager, shapes, losses, fields, likelihoods, inference, compiling),
+        *(jit, fit, eager, shapes, losses, fields, hard, likelihoods, inference, compiling),
         *(networks, loops, undecorated, estimators, imports, memory, growth, gradients),
     )
 }

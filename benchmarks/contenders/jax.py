@@ -145,12 +145,16 @@ def fit(workload, batches, epochs):
 
     run_epoch = _stateful(epoch, _initial_state(workload))
     x, y = jax.device_put(workload.data(batches))
+    return _epochs(partial(run_epoch, x, y), len(x), batches, epochs)
+
+
+def _epochs(run_epoch, rows, batches, epochs):
     random = np.random.default_rng(0)  # many times faster than JAX's permutation on a CPU
 
     def call():
-        return [run_epoch(x, y, random.permutation(len(x)).astype(np.int32)) for _ in range(epochs)]
+        return [run_epoch(random.permutation(rows).astype(np.int32)) for _ in range(epochs)]
 
-    losses = [float(run_epoch(x, y, np.arange(len(x), dtype=np.int32))) for _ in range(2)]
+    losses = [float(run_epoch(np.arange(rows, dtype=np.int32))) for _ in range(2)]
     return timed(call, [losses], batches * epochs, jax.block_until_ready)
 
 
@@ -173,3 +177,19 @@ def field(name, n, way):
     function = jax.jit(fields.transformed(jax, jnp, name, way))
     arguments = jax.device_put(fields.arguments(name, n, way))
     return timed(lambda: function(*arguments)[-1].block_until_ready(), function(*arguments))
+
+
+def field_fit(name, n, epochs=20):
+    jax.config.update("jax_enable_x64", False)
+    both = fields.transformed(jax, jnp, name, "gradient")
+
+    def epoch(weights, data, order):
+        def step(weights, rows):
+            loss, slope = both(weights, *[x.at[rows].get(mode="promise_in_bounds") for x in data])
+            return weights - fields.RATE * slope, loss
+
+        weights, losses = jax.lax.scan(step, weights, order.reshape(-1, fields.BATCH))
+        return weights, losses.mean()
+
+    start, *data = jax.device_put(fields.arguments(name, n))
+    return _epochs(partial(_stateful(epoch, start), data), n, n // fields.BATCH, epochs)

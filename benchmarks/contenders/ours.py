@@ -121,6 +121,28 @@ def field(name, n, way):
     return timed(call, _settled(call))
 
 
+def field_fit(name, n, epochs=20):
+    start, *data = fields.arguments(name, n)
+
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weights = nn.Parameter(start)
+
+        def forward(self, batch):
+            return batch
+
+    def loss(batch, last):
+        return fields.JOBS[name].loss(np, model.weights, *batch, last)
+
+    model = Model()
+    options = {"loss": loss, "optimizer": nn.optim.SGD(model.parameters(), lr=fields.RATE)}
+    options |= {"batch_size": fields.BATCH, "progress": False}
+    call = partial(nn.fit, model, tuple(data[:-1]), data[-1], **options)
+    losses = call(epochs=2, shuffle=False).loss
+    return timed(partial(call, epochs=epochs), [losses], n // fields.BATCH * epochs)
+
+
 def gradient(family, side):
     call = partial(ag.grad(partial(family, np)), functions.square_matrix(side))
     return timed(call, [call()])
