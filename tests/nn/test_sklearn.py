@@ -278,6 +278,11 @@ def test_a_thread_that_draws_meanwhile_neither_disturbs_a_fit_nor_is_disturbed()
     assert drawn == [ag.random.uniform().item() for _ in drawn]
 
 
+def test_a_loss_that_pairs_a_vector_with_the_column_of_targets_is_refused():
+    with pytest.raises(ValueError, match="y is a column"):
+        MLPRegressor(loss=lambda p, t: np.mean((p[:, 0] - t) ** 2)).fit(X, X[:, 0])
+
+
 def test_lbfgs_passes_over_dropout_as_over_the_other_options_of_adam():
     options = QUICK | {"solver": "lbfgs", "random_state": 0}
     fits = [MLPClassifier(**options, dropout=share).fit(X, Y) for share in (0.0, 0.5)]

@@ -148,6 +148,7 @@ def test_sample_weights_count_in_any_batch(loss, batch_size):
     [
         lambda p, t: np.mean((p - t) ** 2),
         lambda p, t: abs(p - t),
+        ag.jit(lambda p, t: abs(p - t)),
         lambda p, t: abs(p.ravel().reshape(-1, 1) - t),
         lambda p, t: abs(ag.vmap(np.sin)(ag.tensor(p)) - t),
         lambda p, t: mse(p, t) + 1e-6 * np.mean(np.abs(np.tanh(p) - ag.astensor(t) / 2)),
