@@ -22,7 +22,8 @@ class Origin(enum.Enum):
 
 
 def package_of(module: object) -> str:
-    return str(module).partition(".")[0]
+    package = str(module).partition(".")[0]
+    return "warnings" if package == "_py_warnings" else package  # where Python 3.14 keeps its code
 
 
 def origin_of(module: object) -> Origin:
