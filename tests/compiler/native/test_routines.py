@@ -46,6 +46,7 @@ def _linear_algebra(a, b):
         ((40, 3, 3), (3, 5), np.float64),
         ((2, 1, 7, 7), (3, 7, 37), np.float32),
         ((64, 64), (64,), np.float64),
+        ((2, 25, 25), (2, 25, 75), np.float64),
     ],
 )
 def test_linear_algebra(a_shape, b_shape, dtype):

@@ -5,7 +5,7 @@ Each is a function of the code, one matrix of the operand and the same matrix of
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from ..machine import Target
@@ -14,12 +14,14 @@ from ..runtime.sorting import argsort_symbol
 from .builder import ADDRESS, INDEX, INT, Function, Pointer, Variable, Vector
 from .ufuncs import apply
 
+_SUMS_IN_FLIGHT = 8  # vectors
+
 
 def emit_routine(code: Function, kernel: Routine, target: Target, pointers: list[Pointer]) -> None:
     (count, rows, columns), lanes = kernel.shape, target.lanes(pointers[0].dtype)
     with code.loop(count) as number:
         source, result = (
-            _Matrix(code, pointer + number * access.strides[0], rows, columns, lanes)
+            _Matrix(code, pointer + number * access.strides[0], rows, columns, columns, lanes)
             for pointer, access in zip(pointers, kernel.accesses, strict=True)
         )
         _ROUTINES[kernel.name](code, source, result)
@@ -31,10 +33,15 @@ class _Matrix:
     start: Pointer
     rows: int
     columns: int
+    stride: int
     lanes: int
 
     def row(self, row: Vector | int) -> Pointer:
-        return self.start + row * self.columns
+        return self.start + row * self.stride
+
+    def between(self, start: int, stop: int) -> "_Matrix":
+        """Some of the columns."""
+        return replace(self, start=self.start + start, columns=stop - start)
 
     def pieces(self, *rows: Pointer) -> Iterator[tuple[list[Pointer], int]]:
         """Go along some rows side by side, a vector at a time. Gives their places and its size."""
@@ -89,13 +96,18 @@ def _argsort(stable: bool, code: Function, source: _Matrix, result: _Matrix) -> 
         result.start.store(code.constant(-1, INDEX))
 
 
-def _eliminate(code: Function, source: _Matrix, result: _Matrix) -> None:
+def _eliminate(wide: bool, code: Function, source: _Matrix, result: _Matrix) -> None:
     """Gaussian elimination of [A, B], with partial pivoting.
 
     It leaves the solution in place of B, and on A's diagonal numbers whose product is det(A).
+    A `wide` B comes after room for the factors, [A, L, B], and gets its subtractions afterwards.
     """
     result.copy_from(source)
     size = result.rows
+    factors, unknowns = (
+        result.between(size, 2 * size),
+        result.between(size * (1 + wide), result.columns),
+    )
     with code.loop(size) as column:
         best = Variable(code.index(column))
         largest = Variable((result.row(column) + column).load().intrinsic("fabs"))
@@ -110,22 +122,35 @@ def _eliminate(code: Function, source: _Matrix, result: _Matrix) -> None:
                 other.store(-first)  # the sign keeps the determinant, and the solution
         pivot = (result.row(column) + column).load()
         with code.when(pivot.not_equal(0)), result.rows_between(column + 1, size) as row:
-            result.subtract(row, (result.row(row) + column).load() / pivot, column)
+            factor = (result.row(row) + column).load() / pivot
+            (result.between(0, size) if wide else result).subtract(row, factor, column)
+            if wide:
+                (factors.row(row) + column).store(factor)
 
-    if result.columns > size:
-        unknowns = _Unknowns(code, result.start + size, size, result.columns - size, result.lanes)
-        with code.loop(size) as done:
-            column = code.index(size - 1) - code.index(done)
-            unknowns.divide(column, (result.row(column) + column).load())
-            with result.rows_between(0, column) as row:
-                unknowns.subtract(row, (result.row(row) + column).load(), column)
+    for start, width in code.blocks(unknowns.columns, _SUMS_IN_FLIGHT * result.lanes):
+        panel = replace(unknowns, start=unknowns.start + start, columns=width)
+        if wide:
+            _substitute(code, factors, panel, upwards=False)
+        _substitute(code, result, panel, upwards=True)
 
 
-class _Unknowns(_Matrix):
-    """The columns to the right of a square matrix."""
+def _substitute(code: Function, triangle: _Matrix, panel: _Matrix, upwards: bool) -> None:
+    """Solve with the upper triangle, or else with the lower one and a diagonal of ones."""
 
-    def row(self, row: Vector | int) -> Pointer:
-        return self.start + row * (self.rows + self.columns)
+    def place(count: Vector | int) -> Vector:
+        return code.index(panel.rows - 1) - code.index(count) if upwards else code.index(count)
+
+    with code.loop(panel.rows) as done:
+        row, width = place(done), panel.columns
+        rest = Variable(panel.row(row).load(width))
+        with panel.rows_between(0, done) as earlier:
+            factor = (triangle.row(row) + place(earlier)).load()
+            with code.when(factor.not_equal(0)):
+                solved = panel.row(place(earlier)).load(width)
+                rest.set((-factor).repeated(width).times_plus(solved, rest.get()))
+        if upwards:
+            rest.set(rest.get() / (triangle.row(row) + row).load().repeated(width))
+        panel.row(row).store(rest.get())
 
 
 def _cholesky(code: Function, source: _Matrix, result: _Matrix) -> None:
@@ -142,6 +167,7 @@ _ROUTINES: dict[str, Callable[[Function, _Matrix, _Matrix], None]] = {
     "running product": partial(_running, "multiply"),
     "argsort": partial(_argsort, False),
     "stable argsort": partial(_argsort, True),
-    "eliminate": _eliminate,
+    "eliminate": partial(_eliminate, False),
+    "eliminate wide": partial(_eliminate, True),
     "cholesky": _cholesky,
 }

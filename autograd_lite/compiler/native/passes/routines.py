@@ -19,6 +19,7 @@ from ..runtime.sorting import is_available
 from .lowering import Lowering
 
 _LARGEST_MATRIX = 128  # rows; on a larger one, LAPACK gains more than leaving native code loses
+_WIDE = 24  # rows and right sides, from which those are best solved for in registers
 _DOUBLE = np.dtype(np.float64)  # in which NumPy factorises, whatever the dtype
 _ROUNDING = 4 * np.finfo(_DOUBLE).eps
 
@@ -79,15 +80,17 @@ def _solved(build: Lowering, a: Value, b: Value) -> tuple[Value, Value]:
         solution, pivots = _solved(build, build.reshape(a, (size, size)), columns)
         return build.swap_axes(build.reshape(solution, rows.shape), 0, -2), pivots
     a, b = (build.stack_of(build.cast(x, _DOUBLE), stack) for x in (a, b))
-    shape = (*stack, size, size + b.shape[-1])
-    both = build.make(concatenate, [a, b], shape, _DOUBLE, axis=len(shape) - 1)
-    eliminated = _routine(build, "eliminate", both)
+    wide = min(size, b.shape[-1]) >= _WIDE
+    parts = [a, a, b] if wide else [a, b]
+    shape = (*stack, size, sum(part.shape[-1] for part in parts))
+    both = build.make(concatenate, parts, shape, _DOUBLE, axis=len(shape) - 1)
+    eliminated = _routine(build, "eliminate wide" if wide else "eliminate", both)
     pivots = _diagonal(build, eliminated)
     heights = build.reduce(reduce_max, build.apply(np.absolute, a), [len(shape) - 2])
     noise = build.apply(np.multiply, heights, build.number(_ROUNDING, _DOUBLE))
     singular = build.apply(np.less_equal, build.apply(np.absolute, pivots), noise)
     build.check(build.apply(np.logical_not, singular))
-    return build.subscript(eliminated, (..., slice(size, None))), pivots
+    return build.subscript(eliminated, (..., slice(-b.shape[-1], None))), pivots
 
 
 def _inverted(build: Lowering, a: Value) -> tuple[Value, Value]:
