@@ -223,6 +223,7 @@ class Rewriter:
                 self._added_onto(value)
                 or self._simpler_elementwise(value)
                 or self._before_transpose(value)
+                or self._before_reshape(value)
             )
             if simpler is None or simpler.shape == value.shape:
                 return simpler
@@ -237,11 +238,13 @@ class Rewriter:
         if value.primitive in REDUCTIONS:
             if first.size == value.size:
                 return self.reshape(self.cast(first, value.dtype), value.shape)
-            if not value.params["keepdims"] and first.dtype == value.dtype:  # so that twins meet
+            source, axis = first, value.params["axis"]
+            if value.size == 1 and first.primitive is reshape and is_elementwise(first.args[0]):
+                source, axis = first.args[0], range(len(first.args[0].shape))  # with which it fuses
+            # With keepdims for all, twins meet.
+            if first.dtype == value.dtype and (source is not first or not value.params["keepdims"]):
                 assert value.primitive is not None
-                return self.reshape(
-                    self.reduce(value.primitive, first, value.params["axis"]), value.shape
-                )
+                return self.reshape(self.reduce(value.primitive, source, axis), value.shape)
         return None
 
     def _without_empty(self, value: Value) -> Value | None:
@@ -328,6 +331,22 @@ class Rewriter:
             args.append(self.transpose(padded, np.argsort(axes).tolist()) if arg.shape else arg)
         inner = replace(value, args=tuple(args), shape=full[0].args[0].shape)
         return self.transpose(self.add(inner), axes)
+
+    def _before_reshape(self, value: Value) -> Value | None:
+        """Compute first and reshape afterwards, so as to fuse with the work before the reshape."""
+        full = [arg for arg in value.args if arg.size > 1]
+        if not full or any(
+            arg.primitive is not reshape or arg.shape != value.shape for arg in full
+        ):
+            return None
+        sources = [arg.args[0] for arg in full]
+        shape = sources[0].shape
+        if squeezed(shape) == squeezed(value.shape) or any(x.shape != shape for x in sources):
+            return None
+        if not any(map(is_elementwise, sources)):
+            return None
+        args = [self.reshape(x, shape if x in full else ()) if x.shape else x for x in value.args]
+        return self.reshape(self.add(replace(value, args=tuple(args), shape=shape)), value.shape)
 
     def _added_onto(self, value: Value) -> Value | None:
         """`table + scatter_add(...)` need only touch the few places that are added to."""

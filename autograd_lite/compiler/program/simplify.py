@@ -9,16 +9,21 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from ...ops.elementwise import cast
+from ...ops.indexing import gather
+from ...ops.indices import ARRAY
 from ...ops.products import matmul
 from ...ops.shapes import broadcast, transpose
+from ...ops.sorting import order
 from .complex_parts import in_parts
 from .conditions import simpler_condition
 from .deferring import with_products_deferred
 from .nested import Loop, nested_in
 from .operations import Program, Value
 from .rewriting import Rewriter, uniform_value
-from .vocabulary import is_understood, may_raise
+from .vocabulary import is_understood, may_raise, sort
 
 _FITS_TWICE = 4096  # elements, in the nearest cache
 
@@ -43,7 +48,24 @@ class _Simplifier(Rewriter):
         return super().add(value)
 
     def lowered(self, value: Value) -> Value | None:
-        return in_parts(self, value) or simpler_condition(self, value)
+        return in_parts(self, value) or simpler_condition(self, value) or self._sorted(value)
+
+    def _sorted(self, value: Value) -> Value | None:
+        """Sorting is several times as quick as finding the order, if nothing else needs that."""
+        if value.primitive is not gather or any(x is not ARRAY for x in value.params["template"]):
+            return None
+        x, *index = value.args
+        axis = next((i for i, array in enumerate(index) if array.primitive is order), None)
+        if axis is None or index[axis].args != (x,) or self._uses[index[axis]] > 1:
+            return None
+        if index[axis].params != {"axis": axis, "stable": False} or len(index) != len(x.shape):
+            return None
+        for i, (array, grid) in enumerate(
+            zip(index, np.indices(x.shape, sparse=True), strict=True)
+        ):
+            if i != axis and not np.array_equal(array.data, grid[(0,) * i]):
+                return None
+        return self.make(sort, [x], x.shape, x.dtype, axis=axis)
 
     def constant(self, data: Any) -> Value:
         return self._outer.constant(data) if self._outer else super().constant(data)

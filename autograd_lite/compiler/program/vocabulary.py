@@ -41,7 +41,8 @@ def _add_at(table: Any, values: Any, *arrays: Any, template: Template) -> Any:
     return table
 
 
-# Only passes make these two.
+# Only passes make these three.
+sort = Primitive("sort", np.sort)
 copy = Primitive("copy", np.copy)
 scatter_onto = Primitive(
     "scatter_onto",
@@ -70,7 +71,7 @@ REDUCTIONS: dict[Primitive | None, str] = {  # and the ufunc that combines two e
 _MAY_BE_SINGULAR = frozenset(
     {linalg._solve, linalg._inv, linalg.solve_triangular, linalg._cholesky}
 )
-ROUTINES = {scans.running_sum, scans.running_product, sorting.order, *_MAY_BE_SINGULAR}
+ROUTINES = {scans.running_sum, scans.running_product, sort, sorting.order, *_MAY_BE_SINGULAR}
 ROUTINES |= {determinants._det, determinants._slogdet, determinants._cofactors}
 _OTHERS = frozenset(
     {cast, copy, detach, where, concatenate, matmul, verify, pick, read_window, write_window}

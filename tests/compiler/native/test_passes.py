@@ -12,8 +12,9 @@ from autograd_lite.compiler.native.passes.planning import planned
 from autograd_lite.compiler.native.passes.schedule import schedule
 from autograd_lite.compiler.program.replay import Replay
 from autograd_lite.compiler.program.simplify import simplify
-from tests.compiler.native.targets import TARGETS
+from tests.compiler.native.targets import TARGETS, natively
 from tests.compiler.program.programs import names, recorded
+from tests.compiler.twins import assert_same, replayed
 
 X = np.random.default_rng(0).normal(size=(3, 4))
 WIDE = TARGETS["wide"]
@@ -120,3 +121,44 @@ def test_state_is_updated_in_place_only_where_that_is_safe(update, in_place):
     assert (plan.arena_bytes == 0) == in_place
     early = [x for stage in plan.stages[: plan.gate] for k in stage.axes for x in k.writes]
     assert all(access.buffer.argument is None for access in early)
+
+
+def _sparse_product(weights, columns, values, rows):
+    return ag.tensor(np.zeros((3, 40))).at[rows].add(weights[columns] * values[:, None] + 1)
+
+
+@pytest.mark.parametrize(
+    ("function", "loops"),
+    [
+        (_sparse_product, 1),
+        (lambda w, c, v, r: (_sparse_product(w, c, v, r), w[c].max()), 3),
+        (lambda w, c, v, r: _sparse_product(w, c, v, r).at[r].add(np.exp(w[c])), 4),
+        (
+            lambda w, c, v, r: ag.scan(
+                lambda t, _: (t.at[r].add(t[c]), None), ag.tensor(w), length=3
+            ),
+            2,
+        ),
+    ],
+)
+def test_a_scatter_computes_its_rows_unless_they_are_dear_or_needed_or_in_its_table(
+    function, loops
+):
+    random = np.random.default_rng(0)
+    args = [random.normal(size=(5, 40)), random.integers(-5, 5, 70), random.normal(size=70)]
+    args.append(random.integers(0, 3, 70))
+    assert_same(natively(function, *args), function(*args))
+    assert replayed(function, *args)[1].explain().count("loop [70, 40]") == loops
+
+
+def test_work_after_a_reshape_fuses_with_that_before_it():
+    assert _kernels(lambda x: np.maximum((x + x[0]).reshape(2, 6), 0).sum(), X) == [
+        "loop [3, 4]: add, maximum, add.reduce"
+    ]
+
+
+def test_a_sort_finds_no_order_unless_that_is_needed():
+    assert "argsort" not in str(_kernels(lambda x: np.sort(x, 0), X))
+    assert "'sort" not in str(_kernels(ag.grad(lambda x: np.sum(np.sort(x) ** 2 * X)), X))
+    other_rows = lambda x: x[np.array([[2], [1], [0]]), np.argsort(x)]  # noqa: E731
+    assert_same(natively(other_rows, X), other_rows(X))

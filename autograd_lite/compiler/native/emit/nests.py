@@ -11,7 +11,7 @@ from ..machine import Target
 from ..passes.kernels import Nest, Step, Store
 from ..passes.stages import LONGEST_SUM
 from .builder import BOOL, INT, Function, Pointer, Variable, Vector
-from .ufuncs import apply, cycles, identity
+from .ufuncs import apply, cycles, identity, is_called
 
 _LONG_ROW, _LARGE_TABLE = 256, 2**18  # elements
 
@@ -72,11 +72,11 @@ class _NestEmitter:
             ]
             is_contiguous = all(strides[-1] in (0, 1) for strides in self.strides)
             return last, 1 if any(moving + stuck) else lanes * (4 if is_contiguous else 1)
-        # Several vectors side by side hide the wait for a running total, or inside a polynomial.
+        # Several vectors side by side hide the wait for a running total, a polynomial or a call.
         work = sum(map(cycles, kernel.steps))
-        is_polynomial = 12 <= work <= 24
+        is_wide = 12 <= work <= 24 or any(map(is_called, kernel.steps))
         if last and (inner < 2 * lanes or inner in (2 * lanes, 3 * lanes, 4 * lanes)):
-            rows = (4 if is_polynomial else 1) * lanes // inner
+            rows = (4 if is_wide else 1) * lanes // inner
             if inner <= lanes and work < 6 and any(s[-2] and not s[-1] for s in self.written):
                 rows = max(rows, min(lanes, 8))  # short rows share the shuffles that sum them
             rows = max(1, min(rows, self.shape[-2]))
@@ -87,7 +87,7 @@ class _NestEmitter:
             return last - 1, even[0] if even else rows
         if any(strides[-1] == 0 for strides in self.written) and inner >= 8 * lanes and work < 6:
             lanes *= 4 if work < 3 else 2
-        elif is_polynomial:
+        elif is_wide:
             lanes *= min(4, inner // lanes) or 1
         return last, min(lanes, inner)
 
@@ -152,19 +152,16 @@ class _NestEmitter:
             self._store(write, self.totals[write].get(), pointers, self.step)
 
     def _looked_up(self, pointers: list[Pointer]) -> list[Pointer]:
-        kernel = self.kernel
-        for read, length, stride in kernel.lookups:
+        pointers = list(pointers)
+        for read, length, stride, moves in self.kernel.lookups:
             # A bad index has failed a check. Until that is seen, it must stay inside the array.
             index = pointers[read].load()
             index = (index < 0).select(index + length, index).intrinsic("umin", length - 1)
-            pointers = [
-                p + index * stride if x.indirect else p
-                for p, x in zip(pointers, kernel.accesses, strict=True)
-            ]
+            pointers[moves] += index * stride
         return pointers
 
     def _reads_far_rows(self) -> bool:
-        reach = sum(length * abs(stride) for _, length, stride in self.kernel.lookups)
+        reach = sum(lookup.length * abs(lookup.stride) for lookup in self.kernel.lookups)
         return self.shape[-1] >= _LONG_ROW and reach >= _LARGE_TABLE and self.step > 1
 
     def _prefetch(self, pointers: list[Pointer], axis: int, row: Vector) -> None:

@@ -10,7 +10,7 @@ from functools import partial
 
 from ..machine import Target
 from ..passes.kernels import Routine
-from ..runtime.sorting import argsort_symbol
+from ..runtime import borrowed
 from .builder import ADDRESS, INDEX, INT, Function, Pointer, Variable, Vector
 from .ufuncs import apply
 
@@ -92,8 +92,14 @@ def _argsort(stable: bool, code: Function, source: _Matrix, result: _Matrix) -> 
         (result.start + column).store(code.index(column))
     count, nothing = code.index(result.columns), code.constant(0, ADDRESS)
     args = [source.start.address, result.start.address, count, nothing]
-    with code.when(code.call(argsort_symbol(source.start.dtype, stable), args, INT) < 0):
+    with code.when(code.call(str(borrowed.argsort(source.start.dtype, stable)), args, INT) < 0):
         result.start.store(code.constant(-1, INDEX))
+
+
+def _sort(code: Function, source: _Matrix, result: _Matrix) -> None:
+    result.copy_from(source)
+    args = [result.start.address, code.index(result.columns), code.constant(0, ADDRESS)]
+    code.call(str(borrowed.sort(result.start.dtype)), args, INT)
 
 
 def _eliminate(wide: bool, code: Function, source: _Matrix, result: _Matrix) -> None:
@@ -169,5 +175,6 @@ _ROUTINES: dict[str, Callable[[Function, _Matrix, _Matrix], None]] = {
     "stable argsort": partial(_argsort, True),
     "eliminate": partial(_eliminate, False),
     "eliminate wide": partial(_eliminate, True),
+    "sort": _sort,
     "cholesky": _cholesky,
 }

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from ..passes.kernels import Step
-from .builder import DType, Function, Vector
+from ..runtime import borrowed
+from .builder import ADDRESS, INDEX, DType, Function, Pointer, Vector, type_name
 from .elementary import VECTORISED, exp, in_whole_registers, libm, log1p, tanh_slope
 
 Emitter = Callable[..., Vector]
@@ -57,6 +58,29 @@ def _shift(move: Callable[[Vector, Any], Vector]) -> Emitter:
 def _logaddexp(a: Vector, b: Vector) -> Vector:
     gap = a.equal(b).select(0, (a - b).intrinsic("fabs"))  # equal infinities have no difference
     return (a > b).select(a, b) + log1p(exp(-gap))
+
+
+def _borrowed(name: str, *args: Vector) -> Vector:
+    """By NumPy's loop, which on some processors is ten times as quick as the C library."""
+    code, dtype, lanes = args[0].code, args[0].dtype, args[0].lanes
+    loop = borrowed.ufunc_loop(name, dtype) if lanes > 2 else None
+    if loop is None:
+        return libm(_C_NAMES[name], *args)
+    # With a gap after each, since NumPy may take arrays that touch to overlap, and go slowly.
+    places = [Pointer(code.allocate(type_name(dtype), lanes + 2), dtype) for _ in (*args, None)]
+    for place, arg in zip(places, args, strict=False):
+        place.store(arg)
+
+    def table(*words: Vector) -> Vector:
+        start = Pointer(code.allocate("i64", len(words)), INDEX)
+        for number, word in enumerate(words):
+            (start + number).store(word)
+        return start.address
+
+    strides = table(*[code.index(dtype.itemsize)] * len(places))
+    arrays, nothing = table(*[place.address for place in places]), code.constant(0, ADDRESS)
+    code.call(loop, [arrays, table(code.index(lanes)), strides, nothing])
+    return places[-1].load(lanes)
 
 
 def _intrinsic(name: str) -> Emitter:
@@ -125,7 +149,7 @@ _C_NAMES = {
 }
 _LONG: dict[str, Emitter] = {
     **VECTORISED,
-    **{name: functools.partial(libm, c_name) for name, c_name in _C_NAMES.items()},
+    **{name: functools.partial(_borrowed, name) for name in _C_NAMES},
     "logaddexp": _logaddexp,
 }
 _CALLED = {**_LONG, "tanh_slope": tanh_slope}
@@ -172,9 +196,14 @@ def identity(combine: str, dtype: DType) -> Any:
     return least if combine == "maximum" else most
 
 
+def is_called(step: Step) -> bool:
+    """Whether another library computes it."""
+    return step.name in _C_NAMES
+
+
 def cycles(step: Step) -> float:
     """Roughly what a step costs on one vector."""
-    if step.name in _C_NAMES or step.name in ("floor_divide", "remainder"):
+    if is_called(step) or step.name in ("floor_divide", "remainder"):
         return 200
     if step.name in ("power", "float_power"):
         return 50

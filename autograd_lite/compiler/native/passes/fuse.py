@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -89,7 +89,8 @@ class _Fuser:
         self.uncopied = {*self.in_place, *only_read_back(program)}
         for write, table in self.in_place.items():
             self.buffers[write] = self.buffers[table]
-        self.placed = self._made_in_place()
+        self.placed: defaultdict[Value, list[Layout]] = defaultdict(list)
+        self.pieces = self._place_maps()
 
     def run(self) -> Dataflow:
         groups = self._groups()
@@ -97,7 +98,8 @@ class _Fuser:
         outputs = [self.layouts[output].base for output in self.program.outputs]
         stored = set(outputs)
         for value in self.operations:
-            bases = (self.layouts[arg].base for arg in value.args)
+            read = [x for x, _ in self.pieces[value]] if value in self.pieces else value.args
+            bases = (self.layouts[arg].base for arg in read)
             stored.update(base for base in bases if group_of.get(base) != group_of[value])
         kernels: list[Kernel] = []
         for group in groups:
@@ -112,17 +114,23 @@ class _Fuser:
             ],
         )
 
-    def _made_in_place(self) -> dict[Value, Layout]:
-        """The maps that only a concatenation uses. They write straight to their part of it."""
-        outputs = [self.layouts[output].base for output in self.program.outputs]
-        uses = Counter([*outputs, *[self.layouts[x].base for v in self.operations for x in v.args]])
-        return {
-            part: place
-            for value in self.operations
-            if value.primitive is concatenate and value.size > TINY and value not in outputs
-            for part, place in zip(value.args, _places(value, self.layouts[value]), strict=True)
-            if _is_map(part) and uses[part] == 1
-        }
+    def _place_maps(self) -> dict[Value, list[tuple[Value, Layout]]]:
+        """A map writes straight into whatever is pieced together from it.
+
+        Returns, for each value that is made of pieces, those that are left to copy.
+        """
+        outputs = {self.layouts[output].base for output in self.program.outputs}
+        pieces: dict[Value, list[tuple[Value, Layout]]] = {}
+        for value in self.operations:
+            if places := _places(value, self.layouts[value]):
+                pieces[value] = []
+                for part, place in zip(value.args, places, strict=True):
+                    fits = _is_map(part) and part.shape == place.shape
+                    if fits and value.size > TINY and value not in outputs:
+                        self.placed[part].append(place)
+                    else:
+                        pieces[value].append((part, place))
+        return pieces
 
     def _groups(self) -> list[list[Value]]:
         """Each operation runs as late as it can. Neighbours that are then due together fuse.
@@ -222,7 +230,7 @@ class _Fuser:
         for value in group:
             shape = _nest_shape(value) or ()
             args = tuple([operand(arg, shape) for arg in value.args])
-            layout = self.placed.get(value) or self.layouts[value]
+            layout = self.layouts[value]
             if value.primitive in _REDUCTIONS:
                 axis = value.params.get("axis", range(len(shape)))
                 kept = tuple([1 if i in axis else length for i, length in enumerate(shape)])
@@ -230,8 +238,8 @@ class _Fuser:
                 nest.stores.append(Store(args[0], _REDUCTIONS[value.primitive]))
                 continue
             number = step(value, Step(value.name, args, value.dtype))
-            if value in stored:
-                nest.writes.append(access(layout, shape))
+            for place in [layout] * (value in stored) + self.placed[value]:
+                nest.writes.append(access(place, shape))
                 nest.stores.append(Store(number))
         return nest
 
@@ -258,13 +266,16 @@ class _Fuser:
                 for x in (args[0], result)
             )
             yield Routine(shape, [source], [target], value.params["name"])
-        elif kind is concatenate:
-            for arg, place in zip(value.args, _places(value, result), strict=True):
-                if arg not in self.placed:
-                    yield self._scatter(self.layouts[arg], place)
+        elif value in self.pieces:
+            for piece, place in self.pieces[value]:
+                yield self._scatter(self.layouts[piece], place)
+            if kind is scatter_add and len(args) == 1 and (boxes := large_boxes(value)):
+                for template in border(boxes[0], value.shape):
+                    yield self._zeros(indexed(result, template, [])[0])
         elif kind is gather or kind is read_window:
             nest = self._scatter(result, *_place(value, args[0], args[1:]))
             nest.reads[0], nest.writes[0] = nest.writes[0], nest.reads[0]
+            nest.lookups = tuple([lookup._replace(moves=0) for lookup in nest.lookups])
             yield nest
         elif kind in WRITES:
             if value not in self.uncopied:
@@ -273,20 +284,16 @@ class _Fuser:
             yield self._scatter(args[1], *_place(value, result, args[2:]), adds=adds)
         else:
             assert kind is scatter_add
-            templates, adds = value.params["templates"], not _covers_once(value)
-            blanks = [result] * adds
-            if len(templates) == 1 and (boxes := large_boxes(value)):
-                adds, blanks = (
-                    False,
-                    [indexed(result, x, [])[0] for x in border(boxes[0], value.shape)],
-                )
-            for blank in blanks:
-                zero = Step("number", (0,), value.dtype)
-                yield Nest(blank.shape, [], [self._access(blank, blank.shape)], [zero], [Store(0)])
+            yield self._zeros(result)
+            templates = value.params["templates"]
             arrays = iter(args[len(templates) :])
             for part, template in zip(args, templates, strict=False):
                 own = list(itertools.islice(arrays, template.count(ARRAY)))
-                yield self._scatter(part, *indexed(result, template, own), adds=adds)
+                yield self._scatter(part, *indexed(result, template, own), adds=True)
+
+    def _zeros(self, place: Layout) -> Nest:
+        zero = Step("number", (0,), place.base.dtype)
+        return Nest(place.shape, [], [self._access(place, place.shape)], [zero], [Store(0)])
 
     def _nesting(self, value: Value, nested: Nested, args: list[Layout]) -> Iterator[Kernel]:
         """An access's one stride is how far it moves from one step of a loop to the next."""
@@ -319,11 +326,20 @@ class _Fuser:
         return nest
 
 
-def _places(concatenation: Value, result: Layout) -> Iterator[Layout]:
-    axis, start = concatenation.params["axis"], 0
-    for part in concatenation.args:
-        yield result._replace(shape=part.shape, offset=start * result.strides[axis])
-        start += part.shape[axis]
+def _places(value: Value, result: Layout) -> list[Layout]:
+    """Where each argument goes, if `value` is made by laying them side by side."""
+    if value.primitive is concatenate:
+        axis = value.params["axis"]
+        starts = itertools.accumulate([part.shape[axis] for part in value.args], initial=0)
+        return [
+            result._replace(shape=part.shape, offset=start * result.strides[axis])
+            for part, start in zip(value.args, starts, strict=False)
+        ]
+    if value.primitive is scatter_add and (
+        (len(value.args) == 1 and large_boxes(value)) or _covers_once(value)
+    ):
+        return [indexed(result, template, [])[0] for template in value.params["templates"]]
+    return []
 
 
 def _covers_once(scatter: Value) -> bool:

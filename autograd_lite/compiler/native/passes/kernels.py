@@ -51,6 +51,7 @@ class Lookup(NamedTuple):
     read: int
     length: int
     stride: int
+    moves: int = -1  # which of the accesses it picks for
 
 
 @dataclass(eq=False)

@@ -9,6 +9,7 @@ from .fuse import fuse
 from .kernels import Nesting
 from .memory import Plan, plan_memory
 from .nesting import Table
+from .scatters import fuse_into_scatters
 from .schedule import schedule
 from .stages import cost
 
@@ -25,6 +26,7 @@ def planned(
 ) -> Plan:
     flow = fuse(program)
     old = {flow.outputs[output]: flow.inputs[given] for output, given in overwrites.items()}
+    flow = fuse_into_scatters(flow, old.values())
     stages = schedule(flow, old, target, threads)
     plan = plan_memory(flow, stages, old, {flow.outputs[output] for output in state}, is_inner)
     for kernel in flow.kernels:

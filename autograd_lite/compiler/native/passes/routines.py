@@ -15,7 +15,8 @@ from ....ops.elementwise import where
 from ....ops.reductions import reduce_max, reduce_prod, reduce_sum
 from ....ops.shapes import concatenate
 from ...program.operations import Value
-from ..runtime.sorting import is_available
+from ...program.vocabulary import sort
+from ..runtime import borrowed
 from .lowering import Lowering
 
 _LARGEST_MATRIX = 128  # rows; on a larger one, LAPACK gains more than leaving native code loses
@@ -29,7 +30,9 @@ routine = Primitive("routine", np.empty_like)  # a kernel's name; this forward i
 def has_routine(value: Value) -> bool:
     """For an operation among `ROUTINES`."""
     if value.primitive is sorting.order:
-        return is_available(value.args[0].dtype, value.params["stable"])
+        return bool(borrowed.argsort(value.args[0].dtype, value.params["stable"]))
+    if value.primitive is sort:
+        return bool(borrowed.sort(value.dtype))
     if value.primitive in (scans.running_sum, scans.running_product):
         return True
     if value.primitive is determinants._cofactors:  # any further arguments ask for its derivatives
@@ -53,15 +56,20 @@ def _running(name: str) -> Callable[[Lowering, Value], Value]:
     return lower
 
 
-def _argsort(build: Lowering, value: Value) -> Value:
+def _along_axis(build: Lowering, name: str, value: Value) -> Value:
+    """From a routine that takes matrices of one row."""
     axis = value.params["axis"]
     rows = build.swap_axes(value.args[0], axis, -1)
-    name = "stable argsort" if value.params["stable"] else "argsort"
     stack = build.reshape(rows, (*rows.shape[:-1], 1, rows.shape[-1]))
-    order = _routine(build, name, stack, value.dtype)
-    first = build.subscript(order, (..., 0))
+    result = _routine(build, name, stack, value.dtype)
+    return build.swap_axes(build.reshape(result, rows.shape), axis, -1)
+
+
+def _argsort(build: Lowering, value: Value) -> Value:
+    order = _along_axis(build, "stable argsort" if value.params["stable"] else "argsort", value)
+    first = build.subscript(order, (*[slice(None)] * value.params["axis"], slice(1)))
     build.check(build.apply(np.greater_equal, first, build.number(0, value.dtype)))
-    return build.swap_axes(build.reshape(order, rows.shape), axis, -1)
+    return order
 
 
 def _diagonal(build: Lowering, matrices: Value) -> Value:
@@ -143,6 +151,7 @@ LOWERINGS: dict[Primitive | None, Callable[[Lowering, Value], Value]] = {
     scans.running_sum: _running("running sum"),
     scans.running_product: _running("running product"),
     sorting.order: _argsort,
+    sort: lambda build, value: _along_axis(build, "sort", value),
     linalg._solve: lambda build, value: _solved(build, *value.args)[0],
     linalg.solve_triangular: _solve_triangular,
     linalg._inv: lambda build, value: _inverted(build, value.args[0])[0],

@@ -99,7 +99,10 @@ class _Scheduler:
         newest = next(iter(stage.axes))
         while True:
             for access in newest.writes:
-                written[access.buffer] = row_stride(newest, stage.axes[newest], access)
+                stride = row_stride(newest, stage.axes[newest], access)
+                written[access.buffer] = (
+                    stride if written.get(access.buffer, stride) == stride else None
+                )
             read.update(access.buffer for access in newest.reads)
             candidates = [k for k in self.ready if k not in refused and self._has_waited(k)]
             for newest in sorted(candidates, key=self.position.__getitem__):
