@@ -14,7 +14,7 @@ from . import determinants, eigen, einsum, norms  # noqa: F401 (the rest of np.l
 from .arguments import as_dtype, as_float, in_c_order, owned
 from .complex_numbers import adjoint, in_conjugates, squared_size
 from .families import MATRICES, feeding_matrices
-from .matrices import as_matrices, lower_half, mirrored, onto_triangle, or_zeros
+from .matrices import as_matrices, lower_half, mirrored, onto_triangle, or_zeros, triangle
 from .products import times
 from .spectral import through_complement
 from .values import check
@@ -44,21 +44,17 @@ def _pinv_rule(g: Any, y: Any, a: Any, cutoff: Any) -> Any:
     return columns - a @ (y @ columns) + adjoint(y) @ (rows - adjoint(rows) - rows @ (y @ a))
 
 
-def _over_factor(x: Any, factor: Any) -> Any:
-    """x @ inv(factor), for a lower triangle."""
-    return solve_triangular(factor.mT, x.mT, lower=False).mT
-
-
 def _through_factor(g: Any, factor: Any) -> Any:
     """Go back through a factorisation by halves, which takes a fraction of the products."""
     n = factor.shape[-1]
     if n <= _BLOCK:
-        inner = (adjoint(factor) @ g) * lower_half(factor)
-        return _over_factor(adjoint(_over_factor(inner, factor)), factor)
+        inverse = _inv(adjoint(factor))  # an upper triangle, so that nothing is pivoted
+        return inverse @ ((adjoint(factor) @ g) * lower_half(factor)) @ adjoint(inverse)
     top, bottom = slice(n // 2), slice(n // 2, n)
     first, corner = factor[..., top, top], factor[..., bottom, top]
     last = _through_factor(g[..., bottom, bottom], factor[..., bottom, bottom])
-    side = _over_factor(g[..., bottom, top] - (last + adjoint(last)) @ corner, first)
+    side = g[..., bottom, top] - (last + adjoint(last)) @ corner
+    side = solve_triangular(first.mT, side.mT, lower=False).mT
     rest = _through_factor(g[..., top, top] - adjoint(side) @ corner, first)
     return np.block([[rest, np.zeros(side.mT.shape, side.dtype)], [side, last]])
 
@@ -97,7 +93,8 @@ def _substitution_forward(a: Any, b: Any, lower: bool) -> Any:
     if n <= 32:
         # Partial pivoting leaves an upper triangle as it is, so turn a lower one around.
         turn = slice(None, None, -1 if lower else 1)
-        x = _solve_forward(np.triu(a[..., turn, turn]), b[..., turn, :])[..., turn, :]
+        upper = np.where(triangle(n, n).T, a[..., turn, turn], 0)
+        x = _solve_forward(upper, b[..., turn, :])[..., turn, :]
         if n <= 1 or np.isfinite(x).all():  # or 0 * NaN has reached rows that came before it
             return x
     first, second = (slice(half), slice(half, n))[:: 1 if lower else -1]

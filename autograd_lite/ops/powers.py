@@ -94,7 +94,7 @@ def _always_zero(node: Node | None, steps: int = _FARTHEST) -> Any:
     return functools.reduce(operator.or_, masks) if masks else None
 
 
-def _held(x: Any, root: Any) -> Any:
+def held(x: Any, root: Any) -> Any:
     """A `root` of `x`, with no gradient where no variable can move `x` from 0."""
     mask = _always_zero(x._node) if isinstance(x, Tensor) else None
     return root if mask is None or not _may_have_zeros(x) else where(mask, detach(root), root)
@@ -109,9 +109,9 @@ def _power(x: Any, p: Any) -> Any:
     result = _raise(x, p)
     if type(p) is int or (type(p) is float and p.is_integer()):
         return _smoothed(x, result) if p == 2 else result
-    return _held(x, result)
+    return held(x, result)
 
 
 implements(np.square)(lambda x: _smoothed(x, _square(x)))
-implements(np.sqrt)(lambda x: _held(x, _sqrt(x)))
-implements(np.cbrt)(lambda x: _held(x, _cbrt(x)))
+implements(np.sqrt)(lambda x: held(x, _sqrt(x)))
+implements(np.cbrt)(lambda x: held(x, _cbrt(x)))

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core import Tensor, as_operand, is_grad_enabled, to_plain, tree
+from ..core import Tensor, as_operand, is_grad_enabled, to_plain
 from ..core.interface import Function
 from ..core.modes import Mode, is_observed, switched
 from ._closures import as_input, put_together, taken_apart
@@ -29,7 +29,19 @@ class Callback(NamedTuple):
         return as_operand(function(*leading, *args)).reshape(-1)
 
 
-def split_args(function: Callable[..., Any], args: Any) -> tuple[Callback, list[Any]]:
+class Problem(NamedTuple):
+    """A callback with the recipe for the solver's options, which may hold another function."""
+
+    callback: Callback
+    options: Any
+
+    def given(self, arrays: Sequence[Any]) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+        """The function, its args and the options, on plain values that they may write to."""
+        values = values_of(*arrays)
+        return *self.callback.given(values), put_together(self.options, values)
+
+
+def split_args(function: Any, args: Any, options: dict[str, Any]) -> tuple[Problem, list[Any]]:
     arrays: list[Any] = []
     recipes = [
         as_input(x, arrays)
@@ -37,7 +49,8 @@ def split_args(function: Callable[..., Any], args: Any) -> tuple[Callback, list[
         else taken_apart(x, arrays)
         for x in args
     ]
-    return Callback(taken_apart(function, arrays), tuple(recipes)), arrays
+    callback = Callback(taken_apart(function, arrays), tuple(recipes))
+    return Problem(callback, taken_apart(options, arrays)), arrays
 
 
 def extends_solver(original: Callable[..., Any]) -> Callable[[Function], Function]:
@@ -47,9 +60,7 @@ def extends_solver(original: Callable[..., Any]) -> Callable[[Function], Functio
 
 def _followed_tensors(arguments: Any) -> list[Any]:
     found: list[Any] = []
-    for argument in arguments:
-        for leaf in tree.flatten(argument)[0]:
-            taken_apart(leaf, found)
+    taken_apart(arguments, found)
     return [x for x in found if is_observed() or x._is_being_differentiated()]
 
 
@@ -90,7 +101,7 @@ def copies(arrays: Sequence[Any]) -> list[Any]:
 
 
 def values_of(*arrays: Any) -> list[Any]:
-    """For a call of SciPy's that only reports, such as the times of its steps."""
+    """For a call of SciPy's, which nothing follows."""
     return copies([x.numpy() if isinstance(x, Tensor) else x for x in arrays])
 
 
@@ -106,8 +117,5 @@ def varying(
     return of_chosen, [arrays[i] for i in chosen]
 
 
-def wanted_arrays(arrays: Sequence[Any], wanted: Sequence[bool]) -> tuple[int, ...]:
-    chosen = tuple([i for i, is_wanted in enumerate(wanted) if is_wanted])
-    if any(arrays[i].dtype.kind == "c" for i in chosen):
-        raise TypeError("A solver's args must be real. Pass the real and imaginary parts apart.")
-    return chosen
+def positions_of(wanted: Sequence[bool]) -> tuple[int, ...]:
+    return tuple([i for i, is_wanted in enumerate(wanted) if is_wanted])

@@ -12,6 +12,7 @@ from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from ..core import Tensor, tree
+from ..ops.complex_numbers import from_parts
 
 
 class _Input(NamedTuple):
@@ -33,6 +34,8 @@ def taken_apart(thing: Any, inputs: list[Any], within: tuple[Any, ...] = ()) -> 
         recipes = [taken_apart(part, inputs, (*within, thing)) for part in parts]
         return _Parts(build, fixed, tuple(recipes))
 
+    if isinstance(thing, Tensor) and thing.dtype.kind == "c":  # a solver's unknowns are all real
+        return parts_of(_complex, None, (thing.real, thing.imag))
     if isinstance(thing, Tensor):
         return as_input(thing, inputs)
     if any(thing is outer for outer in within):
@@ -46,9 +49,14 @@ def taken_apart(thing: Any, inputs: list[Any], within: tuple[Any, ...] = ()) -> 
         defaults = thing.__defaults__, thing.__kwdefaults__
         return parts_of(_function, _template(thing), (*defaults, *values))
     leaves, structure = tree.flatten(thing)
-    if structure is not None and any(isinstance(leaf, Tensor) for leaf in leaves):
-        return parts_of(tree.unflatten, structure, leaves)
-    return thing
+    if structure is None or not any(isinstance(x, Tensor) or callable(x) for x in leaves):
+        return thing
+    recipe = parts_of(tree.unflatten, structure, leaves)
+    return recipe if _has_inputs(recipe) else thing
+
+
+def _has_inputs(recipe: Any) -> bool:
+    return any(map(_has_inputs, recipe.parts)) if type(recipe) is _Parts else type(recipe) is _Input
 
 
 def as_input(array: Any, inputs: list[Any]) -> _Input:
@@ -68,6 +76,10 @@ def code_of(recipe: Any) -> object:
     if type(recipe) is _Parts:
         return code_of(recipe.parts[0] if recipe.build is _partial else recipe.fixed)
     return getattr(recipe, "__code__", type(recipe))
+
+
+def _complex(_: None, parts: list[Any]) -> Any:
+    return from_parts(*parts)[()]
 
 
 def _partial(_: None, parts: list[Any]) -> Any:
@@ -95,13 +107,14 @@ def _assigned(code: CodeType) -> frozenset[str]:
 
 
 @functools.lru_cache(maxsize=64)
-def _shelf(code: CodeType, scope: int) -> list[FunctionType]:
+def _shelf(code: int, scope: int) -> list[FunctionType]:
+    """By ids, since two copies of one source give code that compares equal."""
     return []
 
 
 def _template(function: FunctionType) -> FunctionType:
     """One object for all the functions of one `def`, so that `jit` compiles for them once."""
-    shelf = _shelf(function.__code__, id(function.__globals__))
+    shelf = _shelf(id(function.__code__), id(function.__globals__))
     if not shelf:
         shelf.append(_function(function, [None] * (2 + len(function.__code__.co_freevars))))
     return shelf[0]

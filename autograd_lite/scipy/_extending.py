@@ -42,8 +42,7 @@ def extends(
                 return original(*args, **kwargs)
             positional, given = _beyond_defaults(signature, args, kwargs)
             try:
-                if not takes_any:
-                    refuse_any(**{k: v for k, v in given.items() if k not in supported})
+                refuse_any(**{key: True for key in given if not takes_any and key not in supported})
                 return ours(*positional, **given)
             except NoRule as error:
                 problem, instead = (*error.args, "")[:2]

@@ -22,7 +22,7 @@ from ..ops.families import Batch
 from ..ops.values import check
 from ..transforms import jacobian, vjp
 from ..transforms.trace import array_of
-from ._callbacks import Callback, as_scipy_would, copies, varying, wanted_arrays
+from ._callbacks import Callback, as_scipy_would, copies, positions_of, varying
 from ._closures import code_of
 from ._extending import is_differentiated
 from ._jumps import refuse_jumps
@@ -44,13 +44,13 @@ class Field(NamedTuple):
 
     def marks(self, solver: Solver, y0: Any, start: Any, times: Any, arrays: Any) -> Any:
         """Repeat the user's solve, and note when it calls the function."""
-        (function, args), called = self.callback.given(copies(arrays)), []
+        (function, *rest), called = solver.problem.given(arrays), []
 
         def noting(*given: Any) -> Any:
             called.append(given[0 if self.time_first else 1])
             return function(*given)
 
-        solver.run(noting, args, y0.copy(), start[()], times.copy())
+        solver.run(noting, *rest, y0.copy(), start[()], times.copy())
         return as_marks(called)
 
 
@@ -129,7 +129,7 @@ def _path(
 def _flow_forward(y0: Any, start: Any, times: Any, *arrays: Any, field: Any, solver: Solver) -> Any:
     solver.witness.check()
     if type(field) is Field:
-        return solver.run(*field.callback.given(copies(arrays)), y0.copy(), start[()], times.copy())
+        return solver.run(*solver.problem.given(arrays), y0.copy(), start[()], times.copy())
     return _solve_sensitivities(y0, start, times, arrays, field, solver), np.True_
 
 
@@ -192,7 +192,7 @@ def _flow_rule(g: Any, ys: Any, inputs: Any, wanted: list[bool], field: Any, sol
         success | np.all(g == 0),
         "odeint failed, as its warning says, so its result has no derivative.",
     )
-    n, chosen = len(y0), wanted_arrays(arrays, wanted[3:])
+    n, chosen = len(y0), positions_of(wanted[3:])
     if is_differentiated(g, *inputs):
         skipped = 0 if wanted[0] or wanted[1] else n
         slopes = np.eye(n + sum(arrays[i].size for i in chosen), n)[skipped:]

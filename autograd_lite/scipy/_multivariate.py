@@ -11,7 +11,7 @@ from ..ops.families import MATRICES
 from ..ops.linalg import solve_triangular
 from ..ops.special.defining import special
 from ..ops.values import check
-from ._extending import real_double, require_finite
+from ._extending import is_differentiated, real_double, refuse_any, require_finite
 
 _SINGULAR = 1e6 * np.finfo(float).eps  # SciPy's limit for the ratio of two eigenvalues
 
@@ -29,10 +29,12 @@ def _definite_forward(cov: Any) -> Any:
 _definite = Primitive("definite", _definite_forward, lambda g, y, cov: g, family=MATRICES)
 
 
-def normal(x: Any, mean: Any = None, cov: Any = 1) -> Any:
+def normal(x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Any:
     """As SciPy does, it reads only the lower triangle of `cov`."""
-    x, cov = real_double(x), real_double(1 if cov is None else cov)
+    x, cov = real_double(x), real_double(1 if cov is None else getattr(cov, "covariance", cov))
     mean = real_double(np.zeros(len(cov) if cov.ndim > 1 else 1) if mean is None else mean)
+    if not is_differentiated(x, mean, cov):
+        refuse_any(allow_singular=allow_singular)  # so that SciPy does it
     n = mean.size
     if n == 1 and cov.size == 1:
         mean, cov, x = mean.reshape(1), cov.reshape(1), x[..., None] if x.ndim < 2 else x

@@ -10,16 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import integrate
 
-from ._callbacks import Witness
+from ._callbacks import Problem, Witness
 
 Rate = Callable[[float, Any], Any]
 FAILED = "The differential equation could not be solved."
 
 
 class Solver(NamedTuple):
-    """`run(function, args, y0, start, times)` is the user's call, which gives the states and
-    whether it succeeded. The rest is for our own solves."""
+    """`run(function, args, options, y0, start, times)` is the user's call, which gives the states
+    and whether it succeeded. The rest is for our own solves."""
 
+    problem: Problem
     run: Callable[..., Any]
     method: Any
     rtol: float

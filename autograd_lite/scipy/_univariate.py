@@ -144,8 +144,8 @@ FORMULAS = {
     ),
     "poisson": _discrete(
         lambda k, mu: Density(-mu - special.gammaln(k + 1), mu, k),
-        lambda k, mu: special.gammaincc(k + 1, mu),
-        lambda k, mu: special.gammainc(k + 1, mu),
+        lambda k, mu: special.gammaincc(k + 1, mu) + 0 * k,  # older SciPy drops a NaN at mu = 0
+        lambda k, mu: special.gammainc(k + 1, mu) + 0 * k,
         conditions=lambda mu: [mu >= 0],
     ),
     "bernoulli": _discrete(

@@ -1,19 +1,21 @@
 """`scipy.integrate`. Solutions have derivatives in the start, the times, `args` and closures."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import integrate as _scipy
 from scipy.optimize import OptimizeResult as _Result
 
-from ..core import Tensor
+from ..core import Tensor, as_operand
 from ..core.interface import IMPLEMENTATIONS
 from ..namespaces import fall_through
 from ..ops.arguments import as_float, owned
+from ..ops.complex_numbers import from_parts, is_complex
 from ..ops.values import check
-from ._callbacks import Witness, extends_solver, split_args, values_of
-from ._extending import NoRule, extends, real_double, refuse_any
+from ._callbacks import Problem, Witness, extends_solver, split_args, values_of
+from ._extending import NoRule, extends, real_double
 from ._flow import Field, flow
 from ._stepping import FAILED, Solver
 
@@ -23,16 +25,17 @@ _LOOSEST = 1e-6  # the relative tolerance of a gradient: the errors of its solve
 _SUCCESSES = "Integration successful", "Nothing was done"
 
 
-def _solver(run: Any, method: Any, rtol: Any, atol: Any, max_step: float) -> Solver:
+def _solver(
+    problem: Problem,
+    run: Any,
+    method: Any,
+    rtol: Any,
+    atol: Any,
+    max_step: float,
+) -> Solver:
     rtol = min(float(np.min(rtol)), _LOOSEST)
     atol = min(float(np.min(atol)), rtol / 100) or rtol * 1e-10  # our equations start from 0
-    return Solver(run, method, rtol, atol, max_step, Witness())
-
-
-def _succeeded(solution: Any) -> Any:
-    if not solution.success:
-        raise RuntimeError(f"{FAILED} {solution.message}")
-    return solution
+    return Solver(problem, run, method, rtol, atol, max_step, Witness())
 
 
 def _vector(name: str, x: Any) -> Any:
@@ -54,23 +57,43 @@ def odeint(func: Any, y0: Any, t: Any, args: Any = (), **options: Any) -> Any:
     if not isinstance(args, tuple):
         raise TypeError("odeint takes its args in a tuple, as in args=(rate,).")
 
-    def run(function: Any, args: Any, y0: Any, start: Any, times: Any) -> Any:
+    def run(function: Any, args: Any, options: Any, y0: Any, start: Any, times: Any) -> Any:
         states, report = _scipy.odeint(function, y0, times, args, full_output=True, **options)
         return states, np.bool_(report["message"].startswith(_SUCCESSES))
 
     tolerances = [1.49012e-8 if options.get(x) is None else options[x] for x in ("rtol", "atol")]
-    solver = _solver(run, "LSODA", tolerances[0], tolerances[1], options.get("hmax") or math.inf)
+    limits = [*tolerances, options.get("hmax") or math.inf]
+    (problem, arrays), times = split_args(func, args, options), _vector("t", t)
+    solver = _solver(problem, run, "LSODA", *limits)
     if options.get("tcrit") is not None:
         solver = solver._replace(critical=tuple(np.unique(np.asarray(options["tcrit"])).tolist()))
-    (callback, arrays), times = split_args(func, args), _vector("t", t)
-    field = Field(callback, bool(options.get("tfirst")))
+    field = Field(problem.callback, bool(options.get("tfirst")))
     y0 = _vector("y0", y0)
     states = flow(field, solver, y0, times[:1], times, arrays)
     if not full_output:
         return states
-    y0, times, *values = values_of(y0, times, *arrays)
-    func, args = callback.given(values)
-    return states, _scipy.odeint(func, y0, times, args, full_output=True, **options)[1]
+    func, args, options = problem.given(arrays)
+    return states, _scipy.odeint(func, *values_of(y0, times), args, full_output=True, **options)[1]
+
+
+def _to_reals(z: Any) -> Any:
+    return np.concatenate([z.real, z.imag])
+
+
+def _to_complex(y: Any) -> Any:
+    return from_parts(y[: len(y) // 2], y[len(y) // 2 :])
+
+
+def _in_reals(fun: Any, t: Any, y: Any, *args: Any) -> Any:
+    return _to_reals(np.broadcast_to(as_operand(fun(t, _to_complex(y), *args)), (len(y) // 2,)))
+
+
+def _in_complex(fun: Any, t: Any, z: Any, *args: Any) -> Any:
+    return _to_complex(fun(t, _to_reals(z), *args))
+
+
+def _of_one_column(fun: Any, t: Any, y: Any, *args: Any) -> Any:
+    return as_operand(fun(t, y[:, None], *args)).reshape(-1)
 
 
 @extends_solver(_scipy.solve_ivp)
@@ -95,34 +118,44 @@ def solve_ivp(
     """
     if options.get("events") is not None:
         raise NoRule("with events=", "Find the time with optimize.brentq, and solve up to it.")
-    refuse_any(vectorized=options.get("vectorized"))
+    if options.pop("vectorized", False):
+        fun = partial(_of_one_column, fun)
+    if in_parts := is_complex(y0 := as_operand(y0)):  # the derivative's equations are real
+        fun, y0 = partial(_in_reals, fun), _to_reals(y0)
     span, y0 = _vector("t_span", t_span), _vector("y0", y0)
     if span.size != 2:
         raise ValueError(f"t_span holds a start and an end, not {span.size} times.")
     span, y0 = span.copy(), y0.copy()  # `sol` may be called after they have changed
-    callback, arrays = split_args(fun, () if args is None else args)
+    problem, arrays = split_args(fun, () if args is None else args, options)
     arrays = [x.copy() for x in arrays] if dense_output else arrays
-    if t_eval is None:
-        ends, first, *values = values_of(span, y0, *arrays)
-        fun, args = callback.given(values)
-        steps = _succeeded(_scipy.solve_ivp(fun, ends, first, method, args=args, **options)).t
-        t_eval = np.concatenate([span[:1], steps[1:-1], span[1:]])
 
-    def run(function: Any, args: Any, y0: Any, start: Any, times: Any) -> Any:
+    def solve(function: Any, args: Any, options: Any, ends: Any, y0: Any, times: Any = None) -> Any:
+        if in_parts:  # SciPy chooses other steps for complex numbers
+            function, y0 = partial(_in_complex, function), _to_complex(y0)
+        solution = _scipy.solve_ivp(function, ends, y0, method, times, args=args or None, **options)
+        if not solution.success:
+            raise RuntimeError(f"{FAILED} {solution.message}")
+        return solution
+
+    def run(function: Any, args: Any, options: Any, y0: Any, start: Any, times: Any) -> Any:
         """The end of the span comes last among the times, since the solver's steps depend on it."""
-        solution = _scipy.solve_ivp(
-            function, (start, times[-1]), y0, method, times[:-1], args=args or None, **options
-        )
-        states = np.transpose(_succeeded(solution).y) if start != times[-1] else y0
+        states = y0
+        if start != times[-1]:
+            found = solve(function, args, options, (start, times[-1]), y0, times[:-1]).y
+            states = np.transpose(_to_reals(found) if in_parts else found)
         states = np.broadcast_to(states, (len(times) - 1, len(y0)))
         return np.pad(states, [(0, 1), (0, 0)], "edge"), np.True_
 
+    if t_eval is None:
+        steps = solve(*problem.given(arrays), *values_of(span, y0)).t
+        t_eval = np.concatenate([span[:1], steps[1:-1], span[1:]])
     limits = [options.get(*x) for x in (("rtol", 1e-3), ("atol", 1e-6), ("max_step", math.inf))]
-    solver, times = _solver(run, method, *limits), _vector("t_eval", t_eval)
+    solver, times = _solver(problem, run, method, *limits), _vector("t_eval", t_eval)
 
     def states_at(times: Any) -> Any:
         stops = np.concatenate([times, span[1:]])
-        return owned(flow(Field(callback, True), solver, y0, span[:1], stops, arrays)[:-1].T)
+        states = flow(Field(problem.callback, True), solver, y0, span[:1], stops, arrays)[:-1].T
+        return _to_complex(states) if in_parts else owned(states)
 
     def interpolated(t: Any) -> Any:
         """Another solve takes the same steps, and so interpolates between the same states."""

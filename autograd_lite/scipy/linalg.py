@@ -6,23 +6,20 @@ import numpy as np
 from scipy import linalg as _scipy
 
 from ..core import Primitive, as_operand
-from ..core.cotangents import conjugated
 from ..namespaces import fall_through
 from ..ops import linalg as _engine
 from ..ops.arguments import as_dtype, as_float, owned
+from ..ops.complex_numbers import adjoint
 from ..ops.elementwise import detach
 from ..ops.families import MATRICES
 from ..ops.indexing import take
 from ..ops.matrices import as_matrices, largest, mirrored, triangle
-from ._extending import NoRule, extends, require_finite
+from ._extending import extends, require_finite
 
 __getattr__, __dir__ = fall_through(__name__)
 
 _SMALL = 32  # rows: up to here the engine's own solves, which compile, beat a call of LAPACK
-
-
-def _adjoint(a: Any) -> Any:
-    return conjugated(a.mT)
+_KEEPS_OTHER_TRIANGLE = _scipy.cho_factor(np.tri(2))[0][1, 0] != 0  # until SciPy 1.18
 
 
 def _each(function: Any) -> Any:
@@ -134,10 +131,6 @@ def _for_columns(name: str, a: Any, b: Any, check_finite: bool, solve: Any) -> A
     return solve(b) if b.ndim > 1 else owned(solve(b[:, None])[..., 0])
 
 
-def _is_for_lapack(a: Any) -> bool:
-    return bool(a.shape[-1] > _SMALL and a.dtype.char in "fd")
-
-
 def _as_lapack_gives(x: Any) -> Any:
     """In Fortran order, since that decides which reshapes are views."""
     return x.copy("F") if x.ndim == 2 else x
@@ -145,7 +138,7 @@ def _as_lapack_gives(x: Any) -> Any:
 
 def _from_triangle(a: Any, lower: bool, hermitian: bool) -> Any:
     if hermitian:
-        return mirrored(a if lower else _adjoint(a))
+        return mirrored(a if lower else adjoint(a))
     below = triangle(*a.shape[-2:])
     return np.where(below if lower else below.T, a, a.mT)
 
@@ -163,15 +156,16 @@ def cholesky(a: Any, lower: bool = False, check_finite: bool = True) -> Any:
 
 @extends(_scipy.cho_factor)
 def cho_factor(a: Any, lower: bool = False, check_finite: bool = True) -> tuple[Any, bool]:
-    """What `cho_solve` takes: `a` with `cholesky(a)` in one triangle, and `lower`.
+    """What `cho_solve` takes: a matrix with `cholesky(a)` in one triangle, and `lower`.
 
     >>> cho_factor(ag.tensor([[4.0]]))
     (tensor([[2.]]), False)
     """
     a = _square("cho_factor", a, check_finite)
-    below = triangle(*a.shape[-2:])
-    factor = np.linalg.cholesky(a, upper=not lower)
-    return _as_lapack_gives(np.where(below if lower else below.T, factor, a)), lower
+    factor, below = np.linalg.cholesky(a, upper=not lower), triangle(*a.shape[-2:])
+    if _KEEPS_OTHER_TRIANGLE:
+        factor = np.where(below if lower else below.T, factor, a)
+    return _as_lapack_gives(factor), lower
 
 
 @extends(_scipy.cho_solve)
@@ -182,13 +176,13 @@ def cho_solve(c_and_lower: tuple[Any, bool], b: Any, check_finite: bool = True) 
     tensor([0.5])
     """
     c = _square("cho_solve", c_and_lower[0], check_finite)
-    factor = c if np.all(c_and_lower[1]) else _adjoint(c)
+    factor = c if np.all(c_and_lower[1]) else adjoint(c)
 
     def both(b: Any) -> Any:
-        if _is_for_lapack(c):
+        if c.shape[-1] > _SMALL and c.dtype.char in "fd":
             return _factored(factor, b)
         half = _engine.solve_triangular(factor, b, lower=True)
-        return _engine.solve_triangular(_adjoint(factor), half, lower=False)
+        return _engine.solve_triangular(adjoint(factor), half, lower=False)
 
     return _for_columns("cho_solve", c, b, check_finite, both)
 
@@ -213,7 +207,7 @@ def solve_triangular(
     if unit_diagonal:
         a = np.where(np.eye(a.shape[-1], dtype=bool), 1, a)
     if trans not in (0, "N"):
-        a, lower = a.mT if trans in (1, "T") else _adjoint(a), not lower
+        a, lower = a.mT if trans in (1, "T") else adjoint(a), not lower
     x = _for_columns(
         "solve_triangular",
         a,
@@ -298,7 +292,7 @@ def solve_continuous_lyapunov(a: Any, q: Any) -> Any:
     tensor([[0.25]])
     """
     a = _square("solve_continuous_lyapunov", a)
-    return solve_sylvester(a, _adjoint(a), q)
+    return solve_sylvester(a, adjoint(a), q)
 
 
 @extends(_scipy.expm)
@@ -312,13 +306,15 @@ def expm(A: Any) -> Any:
 
 
 @extends(_scipy.sqrtm)
-def sqrtm(A: Any) -> Any:
+def sqrtm(A: Any, disp: bool = True, blocksize: Any = None) -> Any:
     """The principal square root. Repeated eigenvalues are fine, but it has no slope at one of 0.
 
     >>> sqrtm(ag.tensor([[4.0, 5.0], [0.0, 9.0]]))[0]
     tensor([2., 1.])
     """
-    return _sqrtm(_square("sqrtm", A))
+    a = _square("sqrtm", A)
+    root = _sqrtm(a)
+    return root if disp else (root, np.linalg.norm(root @ root - a) ** 2 / np.linalg.norm(a))
 
 
 @extends(_scipy.inv)
@@ -369,11 +365,11 @@ def eigh(
     if b is not None:
         b = _from_triangle(_square("eigh", b, check_finite), lower, hermitian=True)
         whiten = np.linalg.inv(np.linalg.cholesky(b))
-        a = whiten @ a @ _adjoint(whiten)
+        a = whiten @ a @ adjoint(whiten)
     if eigvals_only:
         return np.linalg.eigvalsh(a)
     values, vectors = np.linalg.eigh(a)
-    return values, _as_lapack_gives(vectors if b is None else _adjoint(whiten) @ vectors)
+    return values, _as_lapack_gives(vectors if b is None else adjoint(whiten) @ vectors)
 
 
 @extends(_scipy.block_diag)
@@ -405,9 +401,8 @@ def toeplitz(c: Any, r: Any = None) -> Any:
     tensor([[1., 2.],
             [2., 1.]])
     """
-    c = np.atleast_1d(as_operand(c))
-    r = np.conjugate(c) if r is None else np.atleast_1d(as_operand(r))
-    if c.ndim > 1 or r.ndim > 1:  # SciPy flattened these before 1.17, and stacks them since
-        raise NoRule("of more than vectors", "Pass c.ravel(), or use ag.vmap for a stack.")
-    positions = np.arange(len(c))[:, None] - np.arange(len(r))
-    return take(np.concatenate([c, r[:0:-1]]), positions, 0)
+    c = as_operand(c)
+    r = np.conjugate(c) if r is None else as_operand(r)
+    # SciPy arranges the positions, since its versions differ on what a stack means.
+    places = np.arange(c.size).reshape(c.shape), c.size + np.arange(r.size).reshape(r.shape)
+    return take(np.concatenate([c.ravel(), r.ravel()]), _scipy.toeplitz(*places), 0)

@@ -24,16 +24,15 @@ _NOISE = 1e-4  # relative: the function may itself come from a solver
 
 
 class _Search(NamedTuple):
-    callback: _callbacks.Callback
-    run: Callable[..., Any]  # takes the function, its args and the first guess
+    problem: _callbacks.Problem
+    run: Callable[..., Any]  # takes the function, its args, the options and the first guess
     witness: _callbacks.Witness
     tolerance: float  # the loosest that the user gave
 
 
 def _root_forward(start: Any, *arrays: Any, search: _Search) -> Any:
     search.witness.check()
-    function, args = search.callback.given(_callbacks.copies(arrays))
-    return np.asarray(search.run(function, args, start.copy()), np.float64)
+    return np.asarray(search.run(*search.problem.given(arrays), start.copy()), np.float64)
 
 
 def _is_near(root: Any, start: Any, miss: Any, slopes: Any, tolerance: float) -> Any:
@@ -48,12 +47,12 @@ def _is_near(root: Any, start: Any, miss: Any, slopes: Any, tolerance: float) ->
 def _root_rule(g: Any, root: Any, inputs: Any, wanted: list[bool], search: _Search) -> Any:
     """If f(x, p) stays 0, then dx = -(df/dx)⁻¹ (df/dp) dp."""
     arrays, shares = inputs[1:], [None] * len(inputs)
-    chosen = _callbacks.wanted_arrays(arrays, wanted[1:])
+    chosen = _callbacks.positions_of(wanted[1:])
     if not chosen:
         return shares
     search.witness.check()
     residual, values = _callbacks.varying(
-        lambda x, arrays: search.callback.result([x], arrays), arrays, chosen
+        lambda x, arrays: search.problem.callback.result([x], arrays), arrays, chosen
     )
     slopes = jacobian(residual)(root, *values).reshape(-1, root.size)
     if len(slopes) != root.size:
@@ -78,20 +77,21 @@ def _root_rule(g: Any, root: Any, inputs: Any, wanted: list[bool], search: _Sear
 _root = Primitive("root", _root_forward, joint=_root_rule)
 
 
-def _find_root(function: Any, args: Any, start: Any, solve: Any, options: dict[str, Any]) -> Any:
-    full_output, run = options.pop("full_output", False), functools.partial(solve, **options)
-    callback, arrays = _callbacks.split_args(function, args if isinstance(args, tuple) else (args,))
+def _find_root(function: Any, args: Any, start: Any, run: Any, options: dict[str, Any]) -> Any:
+    full_output = options.pop("full_output", False)
+    args = args if isinstance(args, tuple) else (args,)
+    problem, arrays = _callbacks.split_args(function, args, options)
     tolerance = max(1e-12, *[options.get(key) or 0 for key in ("xtol", "rtol", "tol")])
-    search, start = _Search(callback, run, _callbacks.Witness(), tolerance), real_double(start)
+    search, start = _Search(problem, run, _callbacks.Witness(), tolerance), real_double(start)
     root = _root(start, *arrays, search=search)
     found = array_of(root)
     guess = array_of(start).reshape(-1)[: found.size].reshape(found.shape)
-    search.witness.see(callback, [[found], [guess]], arrays)
+    search.witness.see(problem.callback, [[found], [guess]], arrays)
     root = _callbacks.as_scipy_would(root)
     if not full_output:
         return root
-    start, *values = _callbacks.values_of(start, *arrays)
-    return root, *run(*callback.given(values), start, full_output=True)[1:]
+    *given, options = problem.given(arrays)
+    return root, *run(*given, options | {"full_output": True}, *_callbacks.values_of(start))[1:]
 
 
 @functools.wraps(_scipy.brentq)
@@ -109,7 +109,7 @@ def brentq(f: Any, a: Any, b: Any, args: Any = (), **options: Any) -> Any:
     0.25
     """
     return _find_root(
-        f, args, [a, b], lambda f, args, ends, **rest: _brentq(f, *ends, args, **rest), options
+        f, args, [a, b], lambda f, args, rest, ends: _brentq(f, *ends, args, **rest), options
     )
 
 
@@ -122,7 +122,7 @@ def fsolve(func: Any, x0: Any, args: Any = (), **options: Any) -> Any:
     0.25
     """
     return _find_root(
-        func, args, x0, lambda f, args, x0, **rest: _scipy.fsolve(f, x0, args, **rest), options
+        func, args, x0, lambda f, args, rest, x0: _scipy.fsolve(f, x0, args, **rest), options
     )
 
 
@@ -134,9 +134,9 @@ def root(fun: Any, x0: Any, args: Any = (), **options: Any) -> Any:
     0.25
     """
 
-    def solve(f: Any, args: Any, x0: Any, full_output: bool = False, **rest: Any) -> Any:
-        result = _scipy.root(f, x0, args, **rest)
-        return (None, result) if full_output else result.x
+    def solve(f: Any, args: Any, rest: dict[str, Any], x0: Any) -> Any:
+        result = _scipy.root(f, x0, args, **{k: x for k, x in rest.items() if k != "full_output"})
+        return (None, result) if "full_output" in rest else result.x
 
     refuse_any(jac=options.get("jac") is True)  # the function would then return a pair
     x0 = np.ravel(real_double(x0))

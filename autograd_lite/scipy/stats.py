@@ -26,6 +26,8 @@ from ._univariate import FORMULAS, Formulas
 
 __getattr__, __dir__ = fall_through(__name__)
 
+_UNREAD = ("seed", "maxpts", "abseps", "releps")  # by the methods that take Tensors
+
 
 class Distribution:
     """One of SciPy's distributions, with some `methods` that take Tensors."""
@@ -36,6 +38,8 @@ class Distribution:
 
     def __call__(self, *args: Any, **kwargs: Any) -> "Frozen":
         return Frozen(self, args, kwargs)
+
+    freeze = __call__
 
     def __getattr__(self, name: str) -> Any:
         if name == "_original":
@@ -62,7 +66,7 @@ class Frozen:
             raise AttributeError(name)
         if name not in self.dist._methods:
             return getattr(self._original, name)
-        parameters = {key: value for key, value in self.kwds.items() if key != "seed"}
+        parameters = {key: value for key, value in self.kwds.items() if key not in _UNREAD}
 
         def method(*args: Any, **kwargs: Any) -> Any:
             (x,) = (*args, *kwargs.values())

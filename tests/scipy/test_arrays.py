@@ -1,5 +1,6 @@
 """Linear algebra, signals and distances, where the table's rows do not go."""
 
+import inspect
 import itertools
 from functools import partial
 
@@ -136,8 +137,8 @@ def test_a_hermitian_diagonal_is_read_as_real(kind, lower):
 def test_integrals_of_any_number_of_samples(n):
     y, x = rng.normal(size=(n, 2)), (0.2 + rng.random((n, 2))).cumsum(0)
     for rule in (integrate.simpson, partial(integrate.cumulative_trapezoid, initial=0)):
-        same_as_scipy(partial(rule, axis=0), y, x)
-        same_as_scipy(rule, y.T, x[:, 0])
+        same_as_scipy(lambda y, x, rule=rule: rule(y, x=x, axis=0), y, x)
+        same_as_scipy(lambda y, x, rule=rule: rule(y, x=x), y.T, x[:, 0])
         same_as_scipy(partial(rule, dx=0.3), y.T)
 
 
@@ -159,3 +160,12 @@ def test_complex_numbers_with_no_rule_are_left_to_scipy(function):
     assert_allclose(function(ag.tensor(z)), function(z))
     with pytest.raises(ag.UnsupportedError, match="of complex numbers"):
         function(ag.tensor(z, requires_grad=True))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_what_depends_on_scipys_version_follows_it():
+    a = rng.random((2, 2)) + 2 * np.eye(2)
+    same_as_scipy(linalg.toeplitz, a, rng.random((2, 3)))
+    same_as_scipy(lambda a: linalg.cho_factor(a)[0], a)
+    if "disp" in inspect.signature(linalg.sqrtm).parameters:
+        same_as_scipy(lambda a: sum(linalg.sqrtm(a, disp=False)), a)

@@ -304,18 +304,50 @@ def test_with_nothing_to_follow_the_solvers_are_scipys():
     assert_allclose(optimize.brentq(lambda x: x - one[0], 0, 3 * one[0]), 1)
 
 
-@pytest.mark.parametrize(
-    ("options", "cause"),
-    [
-        ({"events": lambda t, y: y[0] - 0.5}, "with events="),
-        ({"vectorized": True}, "with vectorized="),
-        ({"y0": [1j]}, "of complex numbers"),
-    ],
-)
-def test_a_refusal_names_the_option_also_for_a_closure(options, cause):
+def test_a_refusal_names_the_option_also_for_a_closure():
     w = ag.tensor(1.0, requires_grad=True)
-    with pytest.raises(ag.UnsupportedError, match=f"solve_ivp {cause}"):
-        integrate.solve_ivp(lambda t, y: -w * y, (0, 1), **{"y0": [1.0], **options})
+    with pytest.raises(ag.UnsupportedError, match="solve_ivp with events="):
+        integrate.solve_ivp(lambda t, y: -w * y, (0, 1), [1.0], events=lambda t, y: y[0] - 0.5)
+
+
+@pytest.mark.parametrize("vectorized", [False, True])
+def test_complex_states_and_parameters(vectorized):
+    def state(p, solver=integrate.solve_ivp):
+        h = p[0] * np.array([[0, 1j], [-1j, 0]]) + p[1] * np.diag([1, -1])
+        start = np.array([1, 1j]) * p[1]
+        return solver(lambda t, y: -1j * h @ y, (0, 1), start, t_eval=[1], vectorized=vectorized).y
+
+    def exactly(p):
+        h = p[0] * np.array([[0, 1j], [-1j, 0]]) + p[1] * np.diag([1, -1])
+        return linalg.expm(-1j * h) @ np.array([[1], [1j]]) * p[1]
+
+    p = np.array([0.7, 1.2])
+    found = state(ag.tensor(p, requires_grad=True)).numpy()
+    assert_allclose(found, state(p, scipy.integrate.solve_ivp), 1e-13, strict=True)
+    for derive in (
+        ag.jacobian,
+        lambda f: ag.jit(ag.hessian(lambda p: f(p).imag[0, 0]), strict=True),
+    ):
+        assert_allclose(derive(state)(p), derive(exactly)(p), 1e-4)
+
+
+def test_a_jacobian_may_close_over_tensors_too():
+    def total(k):
+        end = integrate.odeint(
+            lambda y, t: -1e4 * k * (y - k), 0.0, [0, 2], Dfun=lambda y, t: [[-1e4 * k]]
+        )
+        root = optimize.fsolve(lambda x: k * x - 1, 1.0, fprime=lambda x: [[k]])
+        return end[1, 0] + root[0]
+
+    gradient = ag.jit(ag.grad(total), strict=True)
+    for k in np.linspace(0.5, 3, 4):
+        assert_allclose(gradient(k), 1 - 1 / k**2, 1e-5)
+
+
+def test_the_same_source_may_be_run_twice_as_in_a_notebook():
+    for _ in range(2):
+        solve = eval("lambda k: optimize.brentq(lambda x: x - 2 * k, 0, 9)")
+        assert ag.jit(ag.grad(solve), strict=True)(1.0) == 2
 
 
 def test_derivatives_stop_at_critical_times():

@@ -120,6 +120,25 @@ def test_zeros_and_ends_have_their_slopes(function, polynomial, points):
         np.testing.assert_allclose(found, expected, 1e-12, 1e-12)
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        special.gammainc,
+        special.chdtrc,
+        lambda a, x: special.betainc(a, 2.0, x),
+        lambda a, x: special.jv(0.5, x) * a,
+        lambda a, x: special.entr(x) + special.xlogy(x, x * a) + special.rel_entr(x, a),
+    ],
+)
+def test_a_grid_may_start_at_zero_where_the_slope_is_infinite(function):
+    def total(p, grid):
+        return function(p[0], grid / p[1]).sum()
+
+    p, grid = np.array([0.7, 1.3]), np.array([0, 0.4, 1])
+    for derive in (ag.grad, ag.hessian):
+        np.testing.assert_allclose(derive(total)(p, grid), derive(total)(p, grid[1:]), 1e-12)
+
+
 def test_an_order_is_refused_and_not_taken_for_constant():
     with pytest.raises(ag.UnsupportedError, match="jv has no derivative rule for v"):
         ag.grad(special.jv)(1.0, 2.0)

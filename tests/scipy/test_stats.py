@@ -73,9 +73,9 @@ def test_points_outside_the_support_do_no_harm():
     p = np.array([2.5, 1.5])
     assert ag.gradcheck(lambda p: loss(p, grid), p, order=2)
     compiled = ag.jit(ag.hessian(loss), strict=True)
-    for _ in range(3):
+    for _ in range(6):
         assert_allclose(compiled(p, grid), ag.hessian(loss)(p, grid))
-    assert "2 recordings" in compiled.explain()
+    assert "uncompiled" not in compiled.explain()
 
 
 @pytest.mark.parametrize(
@@ -147,8 +147,16 @@ def test_bad_input_raises_as_in_scipy():
         stats.dirichlet.logpdf(x, [1, 2])
     with pytest.raises(np.linalg.LinAlgError):
         stats.multivariate_normal.logpdf(x, cov=[[1, 2], [2, 1]])
-    with pytest.raises(ag.UnsupportedError, match="allow_singular="):
-        stats.multivariate_normal.logpdf(x, [0, 0], allow_singular=True)
+
+
+def test_allow_singular_and_covariance_objects():
+    x, singular = np.array([0.5, 0.5]), np.ones((2, 2))
+    for options in ({"allow_singular": True}, {"cov": stats.Covariance.from_diagonal([1, 1])}):
+        assert_allclose(ag.grad(stats.multivariate_normal.freeze([0, 0], **options).logpdf)(x), -x)
+    law = stats.multivariate_normal([0, 0], singular, allow_singular=True)
+    assert law.logpdf(ag.tensor(x)) == law.logpdf(x)
+    with pytest.raises(np.linalg.LinAlgError, match="Add a little"):
+        ag.grad(law.logpdf)(x)
 
 
 def test_a_covariance_that_scipy_finds_singular_is_refused():

@@ -54,7 +54,7 @@ def _register(
     rule: Formula, of_any_order: list[np.ufunc], zeroth: Any, first: Any, **traits: Any
 ) -> None:
     for function in of_any_order:
-        ufunc(function, no_rule(function.__name__, "v"), rule, **traits)
+        ufunc(function, no_rule(function.__name__, "v"), rule, root=1, **traits)
     for order, function in enumerate((zeroth, first)):
         ufunc(function, lambda g, y, x, v=float(order): rule(g, y, v, x))
 

@@ -11,6 +11,7 @@ from ...core import Primitive, Selected, Tensor, UnsupportedError, implements
 from ..arguments import as_dtype, as_real
 from ..families import ELEMENTWISE
 from ..matrices import possibly
+from ..powers import held
 
 Formula = Callable[..., Any]
 
@@ -22,11 +23,16 @@ for _name, _function in vars(scipy.special).items():
 
 
 def ufunc(
-    function: np.ufunc, *rules: Formula, native: Formula | None = None, analytic: bool = False
+    function: np.ufunc,
+    *rules: Formula,
+    native: Formula | None = None,
+    analytic: bool = False,
+    root: int | None = None,
 ) -> Primitive:
     """`native` computes the same in float64, with no branch, from operations that `jit` emits.
 
-    The rules hold for complex numbers too only if `analytic`.
+    The rules hold for complex numbers too only if `analytic`. Where input number `root` is 0, the
+    slope may be infinite, and the other inputs do not matter.
     """
 
     def for_reals(rule: Formula) -> Formula:
@@ -42,7 +48,9 @@ def ufunc(
         return _in_double(native, inputs, function(*ones).dtype, name)
 
     primitive = Primitive(name, forward, *rules, family=ELEMENTWISE, composite=native is not None)
-    implements(function)(primitive.__call__)
+    implements(function)(
+        primitive.__call__ if root is None else lambda *x: held(x[root], primitive(*x))
+    )
     return primitive
 
 

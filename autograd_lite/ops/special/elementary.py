@@ -64,22 +64,27 @@ ufunc(
     lambda g, z, x, y: g * _log(y),
     lambda g, z, x, y: g * _over(x, y),
     native=lambda x, y: np.where((x == 0) & (y == y), 0.0, x * np.log(y)),
+    analytic=True,
+    root=0,
 )
 ufunc(
     special.xlog1py,
     lambda g, z, x, y: g * np.log1p(y),
     lambda g, z, x, y: g * _over(x, 1 + y),
     native=lambda x, y: np.where((x == 0) & (y == y), 0.0, x * np.log1p(y)),
+    analytic=True,
 )
 ufunc(
     special.entr,
     lambda g, y, x: -g * (_log(x) + 1),
     native=lambda x: np.where(x < 0, -np.inf, -special.xlogy(x, x)),
+    root=0,
 )
 ufunc(
     special.rel_entr,
     lambda g, z, x, y: g * (_log(_over(x, y)) + 1),
     lambda g, z, x, y: -g * _over(x, y),
+    root=0,
 )
 ufunc(
     special.kl_div,
@@ -96,11 +101,11 @@ ufunc(
     _pseudo_huber_width,
     lambda g, y, delta, r: g * delta * _over(r, np.hypot(delta, r)),
 )
-ufunc(special.log1p, lambda g, y, x: g / (1 + x), native=np.log1p)
-ufunc(special.expm1, lambda g, y, x: g * np.exp(x), native=np.expm1)
+ufunc(special.log1p, lambda g, y, x: g / (1 + x), native=np.log1p, analytic=True)
+ufunc(special.expm1, lambda g, y, x: g * np.exp(x), native=np.expm1, analytic=True)
 ufunc(special.exp2, lambda g, y, x: g * y * math.log(2), native=np.exp2)
 ufunc(special.exp10, lambda g, y, x: g * y * math.log(10))
-ufunc(special.cbrt, lambda g, y, x: g / (3 * y * y), native=np.cbrt)
+ufunc(special.cbrt, lambda g, y, x: g / (3 * y * y), native=np.cbrt, root=0)
 ufunc(special.cosm1, lambda g, y, x: -g * np.sin(x))
 ufunc(special.exprel, lambda g, y, x: g * _exprel_slope(x))
 ufunc(
@@ -118,8 +123,8 @@ ufunc(
     lambda g, x, y, power: g * x ** (1.0 - power),
     lambda g, x, y, power: -g * x ** (1.0 - power) * _boxcox_slope(_log(x), power),
 )
-ufunc(special.exp1, lambda g, y, x: -g * np.exp(-x) / x)
-ufunc(special.expi, lambda g, y, x: g * np.exp(x) / x)
+ufunc(special.exp1, lambda g, y, x: -g * np.exp(-x) / x, analytic=True)
+ufunc(special.expi, lambda g, y, x: g * np.exp(x) / x, analytic=True)
 ufunc(
     special.hyp1f1,
     *[no_rule("hyp1f1", name) for name in "ab"],

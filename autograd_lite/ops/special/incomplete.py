@@ -153,7 +153,9 @@ _derivative: Primitive = helper(
 )
 
 
-def _register(function: np.ufunc, inverse: np.ufunc, sign: float, slope: Formula) -> None:
+def _register(
+    function: np.ufunc, inverse: np.ufunc, sign: float, slope: Formula, **traits: Any
+) -> None:
     """`sign * slope(position, *inputs)` is a derivative of `function`, whose last input is x."""
     last = function.nin - 1
 
@@ -172,7 +174,7 @@ def _register(function: np.ufunc, inverse: np.ufunc, sign: float, slope: Formula
         )
 
     for target, general in ((function, rule), (inverse, inverse_rule)):
-        ufunc(target, *[functools.partial(general, i) for i in range(function.nin)])
+        ufunc(target, *[functools.partial(general, i) for i in range(function.nin)], **traits)
 
 
 def _first_slope(position: int, *inputs: Any) -> Any:
@@ -191,10 +193,10 @@ def _student_slope(position: int, df: Any, t: Any) -> Any:
     return np.where(np.isinf(t) | np.isinf(df), 0, side * shapes / 2 - density * t / (2 * df))
 
 
-_register(special.gammainc, special.gammaincinv, 1.0, _first_slope)
-_register(special.gammaincc, special.gammainccinv, -1.0, _first_slope)
-_register(special.betainc, special.betaincinv, 1.0, _first_slope)
-_register(special.betaincc, special.betainccinv, -1.0, _first_slope)
+_register(special.gammainc, special.gammaincinv, 1.0, _first_slope, root=-1)
+_register(special.gammaincc, special.gammainccinv, -1.0, _first_slope, root=-1)
+_register(special.betainc, special.betaincinv, 1.0, _first_slope, root=-1)
+_register(special.betaincc, special.betainccinv, -1.0, _first_slope, root=-1)
 _register(special.stdtr, special.stdtrit, 1.0, _student_slope)
 implements(special.chdtr)(lambda df, x: special.gammainc(np.divide(df, 2), np.divide(x, 2)))
 implements(special.chdtrc)(lambda df, x: special.gammaincc(np.divide(df, 2), np.divide(x, 2)))

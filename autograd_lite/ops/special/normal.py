@@ -104,6 +104,7 @@ ufunc(
     special.ndtr,
     lambda g, y, x: unless_infinite(g * _bell(x, 0.5) / _ROOT_TWO_PI, x),
     native=lambda x: _erfc(x / -_ROOT_TWO) / 2,
+    analytic=True,
 )
 ufunc(
     special.log_ndtr,

@@ -9,6 +9,7 @@ unit = partial(real, low=0.1, high=0.9)
 
 
 ANALYTIC = ["erf", "erfc", "erfi", "jv", "yv", "iv", "kv"]
+ANALYTIC += ["ndtr", "log1p", "expm1", "xlogy", "xlog1py", "exp1", "expi"]
 
 
 def real_row(id, function, *domains):
