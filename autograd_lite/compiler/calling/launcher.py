@@ -84,7 +84,7 @@ class Launcher:
         self._closing += [f"{variables[x]}._grad = None" for x in effects.cleared]
 
         self._closing += [
-            f"{variables[x]}.requires_grad = {x.tensor.requires_grad}" for x in effects.flags
+            f"{variables[x]}.requires_grad = {x.tensor.requires_grad}" for x in effects.toggled
         ]
 
         result = ResultCode(recording, jit)
@@ -94,7 +94,7 @@ class Launcher:
 
         read = [x for x in recording.recorder.externals.values() if x.grad_read]
         steady = all((x.grad is None) == (x.tensor._grad is None) for x in read)
-        repeatable = executable.native and steady and not effects.flags and result.stacked
+        repeatable = executable.native and steady and not effects.toggled and result.stacked
         # How many of the first arrays `repeater` can take with a row for each step.
         self.most_sequences = min(
             map(self._parameters.index, turned), default=len(self._parameters)

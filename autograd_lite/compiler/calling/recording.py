@@ -115,7 +115,9 @@ class Recording:
             self._undo_stores()
         if not self.refusal and not agree((self.returned, written), rehearsed):
             self.refusal, self.inconclusive = "two runs from one start gave different results", True
-        if not self.refusal and recorder.risks.met:
+        if not self.refusal and "overflow" in recorder.risks.met and not careful:
+            self._rehearse(careful=True)  # or the flags would stop every call
+        elif not self.refusal and recorder.risks.met:
             self._allow_for_warnings()
 
     def _stand_ins(self, recorder: Recorder, by_identity: bool) -> list[Any]:
@@ -157,7 +159,6 @@ class Recording:
             raise Refusal(recorder.refusal)
         if not signature.matches(nested, leaves):
             raise Refusal("it changes a list or dict among its arguments")
-        recorder.risks.careful |= "overflow" in recorder.risks.met
         self.effects = Effects(recorder, returned, watch.reach.visited, passed)
         self.variables = Variables(
             signature, arguments, recorder.externals.values(), watch.reach.tensors

@@ -30,7 +30,7 @@ The function does                           which is
   a call into C                             pure if it is in `_PURE_C`; else uncompiled
   a change to anything that is guarded      that call is not compiled; it may be set-up
   printing, logging, warning, threads       uncompiled
-  a floating-point warning                  a check or a flag; see tracing/floating.py
+  a floating-point warning                  a check or a flag; see tracing/risks.py
   anything under a debugger's prompt        unseen, so that call is not compiled
 """
 

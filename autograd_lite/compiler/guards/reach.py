@@ -104,7 +104,8 @@ class Reach:
         self._usage.attributes.update(attributes)
         self._usage.methods.update(methods)
         for namespace in list(self._namespaces.values()) if new else ():
-            self._use(namespace, new)
+            if not namespace.before.keys().isdisjoint(new):
+                self._use(namespace, new)
         self._walk()
 
     def add_names_of(self, owner: object, names: set[str]) -> bool:

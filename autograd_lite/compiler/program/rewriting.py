@@ -5,7 +5,6 @@ import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -27,6 +26,7 @@ from .vocabulary import (
     is_elementwise,
     is_understood,
     may_raise,
+    primitive_for,
     scatter_onto,
     tanh_slope,
     ufunc_of,
@@ -43,11 +43,6 @@ _LARGEST_MULTIPLIED_POWER = 16  # each factor may add half a rounding
 
 
 _RESULTS = Primitive("results", tuple)  # holds results for `pick`; it is in no program
-
-
-@cache
-def _primitive_for(ufunc: np.ufunc) -> Primitive:
-    return Primitive(ufunc.__name__, ufunc)
 
 
 def squeezed(shape: Sequence[int]) -> tuple[int, ...]:
@@ -154,7 +149,7 @@ class Rewriter:
     def apply(self, ufunc: np.ufunc, *args: Value) -> Value:
         dtype = ufunc.resolve_dtypes((*[arg.dtype for arg in args], None))[-1]
         shape = np.broadcast_shapes(*[arg.shape for arg in args])
-        return self.make(_primitive_for(ufunc), args, shape, dtype)
+        return self.make(primitive_for(ufunc), args, shape, dtype)
 
     def cast(self, value: Value, dtype: Any) -> Value:
         if value.data is not None and not isinstance(value.data, np.ndarray):

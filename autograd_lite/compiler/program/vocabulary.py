@@ -1,5 +1,6 @@
 """The primitives that the compiler understands. Any other one is opaque, and runs in NumPy."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ from ...core import Primitive
 from ...ops import determinants, elementwise, fourier, linalg, scans, sorting
 from ...ops.complex_numbers import from_parts, imaginary_part, real_part
 from ...ops.elementwise import cast, detach, where
+from ...ops.families import ELEMENTWISE
 from ...ops.indexing import add_at, gather, scatter_add, scatter_set, subscript
 from ...ops.indices import Template, fill
 from ...ops.products import matmul
@@ -93,6 +95,11 @@ PARTS = frozenset({as_pairs, real_part, imaginary_part, from_parts, transform_pa
 _UNDERSTOOD = frozenset(
     {tanh_slope, *PARTS, *VIEWS, *INDEXED, *SEARCHES, *REDUCTIONS, *ROUTINES, *_OTHERS}
 )
+
+
+@functools.cache
+def primitive_for(ufunc: np.ufunc) -> Primitive:
+    return Primitive(ufunc.__name__, ufunc, family=ELEMENTWISE)
 
 
 def ufunc_of(value: Value) -> np.ufunc | None:

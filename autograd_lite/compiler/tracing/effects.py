@@ -15,10 +15,11 @@ from ...ops.shapes import transpose
 from ..program.errors import OVERFLOW, Watched
 from ..program.operations import Value
 from ..program.vocabulary import VIEWS
-from .floating import Updates, is_finite
+from .floating import is_finite
 from .nesting import flatten
 from .numbers import Number
 from .recorder import External, Recorder, Refusal, node_kind
+from .risks import Updates
 
 BY_VALUE = (int, float, complex, str, bytes, range, slice, np.number, np.bool_, np.dtype)
 _PER_ELEMENT = 30
@@ -57,7 +58,7 @@ class Effects:
         self._outputs: list[Value] = []
         self.writes: dict[External, int] = {}  # the output that holds each tensor's new values
         self.grads: dict[External, int] = {}  # and each one's new .grad
-        self.flags: dict[External, bool] = {}  # whose requires_grad changes
+        self.toggled: list[External] = []  # whose requires_grad changes
         self.cleared: list[External] = []  # whose .grad becomes None
         for external in list(recorder.externals.values()):
             if external.value_set:
@@ -118,10 +119,9 @@ class Effects:
 
     def _stays_finite(self, tensor: Tensor) -> bool:
         """Whether it is finite, and an error that changed that would not be ignored."""
-        heeded = (
-            self._recorder.heeded and self._recorder.value_of(tensor) not in self._recorder.silent
-        )
-        return bool(heeded) and tensor.dtype.kind == "f" and is_finite(tensor._array)
+        recorder = self._recorder
+        is_heeded = recorder.heeded and recorder.value_of(tensor) not in recorder.silent
+        return bool(is_heeded) and tensor.dtype.kind == "f" and is_finite(tensor._array)
 
     def work(self) -> float:
         """About how many multiply-adds an eager call takes the time of, beside Python's part."""
@@ -152,7 +152,7 @@ class Effects:
                 "graph; detach what you accumulate"
             )
         if node_kind(tensor._node) != node_kind(external.node):
-            self.flags[external] = tensor.requires_grad
+            self.toggled.append(external)
         if tensor._array is not external.data:
             if owner and owner.tensor._grad not in {None, tensor}:
                 raise Refusal("it updates a .grad in place and then replaces it")
@@ -237,7 +237,7 @@ class Effects:
         inner = topological_order([node], since=recorder.start)
         if any(x.holder is not None and x.holder() is not None for x in inner):
             raise Refusal("its result would give a .grad to a tensor made inside; detach it")
-        if self.flags or not recorder.updated_leaves <= {
+        if self.toggled or not recorder.updated_leaves <= {
             self._outputs[i] for i in self.writes.values()
         }:
             raise Refusal(

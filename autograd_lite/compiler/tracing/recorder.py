@@ -13,9 +13,10 @@ from ...core.operands import is_blank
 from ...ops.shapes import broadcast, transpose
 from ..program.errors import IN_ERRSTATE
 from ..program.operations import Program, Value, constant, frozen, pick, several
-from .floating import Errors, Risks, current_settings, required
+from .floating import current_settings
 from .numbers import Number, narrowed
 from .origins import calling_line, is_users_doing
+from .risks import Errors, Risks, required
 from .stand_in import StandIn, make_plain
 
 MOST_OPERATIONS = 2_000_000
@@ -190,7 +191,7 @@ class Recorder(Observer):
             if self._heeding != self.heeded or not self._heeding:
                 self.silent.update(made)
             if self._heeding and not value.parts:
-                self.risks.note(value, args, result)
+                self.risks.note(value, args, result, self._heeding)
 
         if node is not None:
             self._node_times[value] = node.time

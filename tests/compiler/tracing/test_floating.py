@@ -137,6 +137,24 @@ def test_a_gradient_or_a_state_that_nobody_returns():
             jitted(np.array([bad]))
 
 
+def test_a_loop_with_missing_values_and_ignored_errors_stays_a_loop():
+    def step(total, row):
+        with np.errstate(divide="ignore"):
+            logs = np.log(row)
+        _ = row * row  # which nothing uses
+        return total + np.nansum(np.exp(logs) + row**1.5), None
+
+    def function(rows):
+        return ag.scan(step, 0.0, rows)[0]
+
+    rows = np.ones((9, 2))
+    rows[5] = 0, np.nan
+    result, jitted = replayed(function, rows)
+    assert result == 32 and "loop of 9 steps" in jitted.explain()
+    rows[5] = -1
+    assert set(_messages(jitted, rows)) == {"invalid value"}
+
+
 def _messages(function, *args):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
