@@ -121,6 +121,11 @@ for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
 @covers(np.transpose)
 def _transpose(a: Any, axes: Any = None) -> Any:
     order = range(a.ndim)[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
+    if len(order) != a.ndim:
+        raise ValueError(
+            f"transpose needs all {a.ndim} axes in their new order, not {axes}. To exchange two, "
+            "use swapaxes."
+        )
     return viewing(a, transpose, axes=tuple(order))
 
 

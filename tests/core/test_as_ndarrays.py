@@ -431,3 +431,8 @@ def test_only_the_last_value_in_a_slot_has_a_gradient(index, length):
     for slope in (ag.grad(written), ag.jit(ag.grad(written), backend="numpy", strict=True)):
         for _ in range(3):
             np.testing.assert_allclose(slope(values).ravel(), expected)
+
+
+def test_transposing_two_of_three_axes_names_swapaxes():
+    with pytest.raises(ValueError, match="swapaxes"):
+        ag.tensor(np.ones((2, 3, 4))).transpose(1, 2)
