@@ -14,7 +14,7 @@ import numpy as np
 from scipy import integrate
 
 from ..compiler import jit
-from ..compiler.guards.watch import unwatched
+from ..compiler.tracing.origins import unwatched
 from ..core import Family, Primitive, Tensor
 from ..core.cotangents import cleared
 from ..core.modes import Mode, switched
@@ -110,8 +110,8 @@ def _on_its_own(solve: Callable[..., Any]) -> Callable[..., Any]:
     """No outer transform or `jit` sees it. The user's own solve has shown them all they need."""
 
     def run(*args: Any, **params: Any) -> Any:
-        with switched(Mode(True, ())):
-            return unwatched(functools.partial(solve, *args, **params))
+        with switched(Mode(True, ())), unwatched():
+            return solve(*args, **params)
 
     return run
 

@@ -199,3 +199,9 @@ def test_erf_is_right_to_a_few_ulp(dtype):
     result = ag.erf(x)
     assert result.dtype == dtype
     assert np.max(np.abs(result - exact) / np.spacing(np.abs(exact).astype(dtype))) <= 6
+
+
+def test_adding_one_row_at_several_places():
+    table, row, expected = ag.tensor(np.ones((5, 8))), np.arange(8.0), np.ones((5, 8))
+    expected[[0, 3]] += row
+    np.testing.assert_array_equal(table.at[[0, 3]].add(row), expected)

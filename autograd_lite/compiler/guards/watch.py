@@ -176,7 +176,7 @@ class Watch(LoopObserver):
 
     def _stop(self, obstacle: str) -> None:
         self.obstacle = self.obstacle or obstacle
-        if _is_watching():
+        if getattr(sys.getprofile(), "__module__", None) == __name__:
             sys.setprofile(None)
 
     def _note_event(self, frame: FrameType, event: str, detail: Any) -> None:
@@ -286,22 +286,6 @@ class Watch(LoopObserver):
         if function == purity.WARNING:
             return purity.is_floating_point(frame.f_locals[code.co_varnames[0]].message)
         return function in purity.HARMLESS or code.co_name == purity.IMPORT
-
-
-def _is_watching() -> bool:
-    return getattr(sys.getprofile(), "__module__", None) == __name__
-
-
-def unwatched(function: Callable[[], Any]) -> Any:
-    """For long work inside a primitive, which a program does afresh and so needs no guards for."""
-    if not _is_watching():
-        return function()
-    hook = sys.getprofile()
-    sys.setprofile(None)
-    try:
-        return function()
-    finally:
-        sys.setprofile(hook)
 
 
 def _probe() -> None:

@@ -219,13 +219,12 @@ def in_parts(build: Rewriter, value: Value) -> Value | None:
         if kind in (gather, scatter_set, scatter_add):
             data = len(value.params.get("templates", ())) or 1 + (kind is scatter_set)
         chosen = range(kind is where, data)
-        result = tuple(  # type: ignore[assignment]
-            Real(build, build.add(replace(value, dtype=dtype, args=tuple(args))))
-            for half in (0, 1)
-            for args in [
-                [parts(x)[half].value if i in chosen else x for i, x in enumerate(value.args)]
-            ]
-        )
+
+        def on(half: int) -> Real:
+            args = [parts(x)[half].value if i in chosen else x for i, x in enumerate(value.args)]
+            return Real(build, build.add(replace(value, dtype=dtype, args=tuple(args))))
+
+        result = on(0), on(1)
     elif kind is matmul:
         (a, b), (c, d) = map(parts, value.args)
 

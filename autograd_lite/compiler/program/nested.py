@@ -1,5 +1,6 @@
 """Operations that run programs of their own: a loop, and a list of calls to a few blocks."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -21,10 +22,7 @@ class Nested(ABC):
     """What such an operation has as its parameter `nested`. Equal if they compute the same."""
 
     results: list[Value]  # their shapes and dtypes
-
-    @property
-    @abstractmethod
-    def programs(self) -> Sequence[Program]: ...
+    programs: Sequence[Program]
 
     @abstractmethod
     def run(self, args: Sequence[Any], runs: Sequence[Run]) -> tuple[Any, ...]:
@@ -84,14 +82,11 @@ class Loop(Nested):
     stops: bool = False
 
     def __post_init__(self) -> None:
+        self.programs = [self.body]
         self.results = [
             Value(y.shape if position < self.carries else (self.length, *y.shape), y.dtype)
             for position, y in enumerate(self.body.outputs)
         ]
-
-    @property
-    def programs(self) -> Sequence[Program]:
-        return [self.body]
 
     @property
     def settings(self) -> Hashable:
@@ -101,6 +96,21 @@ class Loop(Nested):
         """Its arguments, or those of the body, as carries, sequences and whole values."""
         start, stop = self.carries, self.carries + self.sequences
         return list(args[:start]), list(args[start:stop]), list(args[stop:])
+
+    def dependents(
+        self, marked: Sequence[bool], carries: int, depends: Callable[[Value, set[Value]], bool]
+    ) -> set[Value]:
+        """The body's `marked` inputs, and all that they reach, also by the first `carries`."""
+        body = self.body
+        found = set(itertools.compress(body.inputs, marked))
+        while True:
+            for value in body.operations:
+                if depends(value, found):
+                    found.add(value)
+            more = {body.inputs[i] for i in range(carries) if body.outputs[i] in found}
+            if more <= found:
+                return found
+            found |= more
 
     def spare(self, program: Program) -> set[Value]:
         """A table that each step writes into and hands on, to no other carry than itself."""
@@ -154,9 +164,8 @@ class Calls(Nested):
     returned: list[int]  # the variables that are its results
     results: list[Value]
 
-    @property
-    def programs(self) -> Sequence[Program]:
-        return [block.program for block in self.blocks]
+    def __post_init__(self) -> None:
+        self.programs = [block.program for block in self.blocks]
 
     @property
     def settings(self) -> Hashable:

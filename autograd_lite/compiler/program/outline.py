@@ -5,7 +5,6 @@ alike. Pieces that differ only in their constants and in where they index become
 the blocks go through the other passes, so those take no longer for a longer loop.
 """
 
-import gc
 import itertools
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
@@ -36,16 +35,7 @@ def outline(program: Program) -> Program:
     """A program of one `Calls`, or else a straight one, if it is short or repeats too little."""
     if len(program.operations) <= _SHORT:
         return program
-    collecting = gc.isenabled()
-    gc.disable()  # it would walk the whole program again and again, which doubles the time
-    try:
-        return _outlined(unwind(program))
-    finally:
-        if collecting:
-            gc.enable()
-
-
-def _outlined(program: Program) -> Program:
+    program = unwind(program)
     count, elements = len(program.operations), sum([v.size for v in program.operations])
     if count <= min(_SHORT + elements / _ELEMENTS_PER_OPERATION, MOST_DISTINCT):
         return program

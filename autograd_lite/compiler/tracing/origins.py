@@ -5,6 +5,8 @@ import functools
 import linecache
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType
 
 _ENGINE = __name__.partition(".")[0]
@@ -52,6 +54,20 @@ def _installed_in(init_file: str | None) -> str:
 
 def origin_of_frame(frame: FrameType) -> Origin:
     return origin_of(frame.f_globals.get("__name__"))
+
+
+@contextmanager
+def unwatched() -> Iterator[None]:
+    """Suspend jit's profile hook, for work in which it would see nothing that needs a guard."""
+    hook = sys.getprofile()
+    is_ours = hook is not None and origin_of(getattr(hook, "__module__", None)) is Origin.ENGINE
+    if is_ours:
+        sys.setprofile(None)
+    try:
+        yield
+    finally:
+        if is_ours:
+            sys.setprofile(hook)
 
 
 def is_users_doing() -> bool:

@@ -87,6 +87,14 @@ def _solving(w, xs=XS):
     return np.sum(ag.scan(step, w, xs)[0] ** 2)
 
 
+def _detaching(w, xs=XS):
+    def step(carry, x):
+        h, fixed, first = carry
+        return (np.sin(h * fixed + x * first), fixed, ag.astensor(first).detach()), None
+
+    return np.sum(ag.scan(step, (xs[0], w, w * w), xs)[0][0])
+
+
 def _noisy(w, xs=XS):
     return np.sum(ag.scan(lambda h, x: (h * w + x * ag.random.normal(size=3), None), w, xs)[0])
 
@@ -110,6 +118,7 @@ _TRANSFORMS = {
         *itertools.product([_recurrence, _roots], _TRANSFORMS),
         *itertools.product([_nested, _shift_register, _table, _noisy], ["grad", "vmap of grad"]),
         (_table, "hessian"),
+        (_detaching, "grad"),
         (_solving, "checkpoint"),
         (_noisy, "grad of vmap"),
     ],

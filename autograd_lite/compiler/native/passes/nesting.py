@@ -43,9 +43,8 @@ class Table(Nested):
     count: int
     results: list[Value]
 
-    @property
-    def programs(self) -> Sequence[Program]:
-        return [block.program for block in self.blocks]
+    def __post_init__(self) -> None:
+        self.programs = [block.program for block in self.blocks]
 
     @property
     def settings(self) -> Hashable:

@@ -66,10 +66,9 @@ def pull_back(
     loop, body, count = nested, nested.body, nested.carries
     _, sequences, constants = loop.split(inputs)
     _, row_inputs, whole_inputs = loop.split(body.inputs)
-    known = dict(
-        zip([*body.outputs[count:], *row_inputs], [*results[count:], *sequences], strict=True)
-    )
+    known = dict(zip(body.outputs[count:], results[count:], strict=True))
     known = {x: stack for x, stack in known.items() if x.data is None and x not in whole_inputs}
+    known |= zip(row_inputs, sequences, strict=True)
     step_back = _StepBack(loop, wanted, known, on_tensors=isinstance(results[0], Tensor))
     history = {x: stack for x, stack in known.items() if x in step_back.needed}
     whole = {x: y for x, y in zip(whole_inputs, constants, strict=True) if x in step_back.needed}
@@ -125,6 +124,10 @@ def _count_down(step: Step, start: list[Any], rows: list[Any], steps: Any, most:
     return Stepper(counting, [steps > 0, steps, *start], [], most, stops=True).run()[0][2:], []
 
 
+def _gets_gradient(value: Value, flowing: set[Value]) -> bool:
+    return not flowing.isdisjoint(itertools.compress(value.args, value.flows))
+
+
 class _StepBack:
     """Pulls the cotangents of one step's outputs back to its inputs.
 
@@ -136,15 +139,7 @@ class _StepBack:
     ) -> None:
         body = self._body = loop.body.needed_for(loop.body.outputs)
         self.on_tensors = on_tensors
-        flowing = {value for value, needed in zip(body.inputs, wanted, strict=True) if needed}
-        while True:
-            for value in body.operations:
-                if not flowing.isdisjoint(itertools.compress(value.args, value.flows)):
-                    flowing.add(value)
-            more = {body.inputs[i] for i in range(loop.carries) if body.outputs[i] in flowing}
-            if more <= flowing:
-                break
-            flowing |= more
+        flowing = loop.dependents(wanted, loop.carries, _gets_gradient)
         self._positions = [i for i, value in enumerate(body.inputs) if value in flowing]
         self._differentiated = [value for value in body.operations if value in flowing]
         self.needed = needed_by_rules(body, self._differentiated, known.__contains__)

@@ -1,9 +1,7 @@
 """Records one step of a loop, out of sight of every other observer, and undoes it."""
 
-import contextlib
 import itertools
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +15,6 @@ from ....transforms.trace import array_of, is_plain
 from ...program.operations import Program, Value
 from ...program.simplify import uncopied
 from ..numbers import number_stand_in
-from ..origins import Origin, origin_of
 from ..recorder import Recorder, Refusal
 from ..stand_in import make_plain, real
 
@@ -37,20 +34,6 @@ class Body:
     whole: list[Tensor]  # from outside, and only read
     flows: list[bool]  # whether each output but the count has a gradient
     is_plain: bool  # whether no Tensor took part
-
-
-@contextlib.contextmanager
-def unwatched() -> Iterator[None]:
-    """Suspend jit's profile hook, for when it has seen the user's code already."""
-    hook = sys.getprofile()
-    is_ours = hook is not None and origin_of(getattr(hook, "__module__", None)) is Origin.ENGINE
-    if is_ours:
-        sys.setprofile(None)
-    try:
-        yield
-    finally:
-        if is_ours:
-            sys.setprofile(hook)
 
 
 def needs_gradient(value: Any) -> bool:
@@ -139,7 +122,9 @@ def _one_step(
     carry, row = list(map(_as_array, returned, like)), list(map(_as_array, row))
     news = list(map(recorder.value_of, carry))
     unchanged = [
-        i for i in range(stepper.stops, count - stepper.common) if uncopied(news[i]) is given[i]
+        i
+        for i in range(stepper.stops, count - stepper.common)
+        if uncopied(news[i]) is given[i] and needs_gradient(carry[i]) == needs_gradient(inputs[i])
     ]
     moving = [i for i in range(count) if i not in unchanged]
     carry_in, carry_out = [given[i] for i in moving], [news[i] for i in moving]

@@ -25,8 +25,9 @@ from ....transforms.stepping import (
 from ....transforms.trace import is_plain
 from ...program.nested import Loop
 from ...program.operations import Program, Value
+from ..origins import unwatched
 from ..recorder import Recorder, Refusal
-from .body import Body, needs_gradient, record_body, unwatched
+from .body import Body, needs_gradient, record_body
 from .history import history_of
 from .operation import loop_operation
 
@@ -100,11 +101,8 @@ def _watching(function: Any, watch_state: StateWatcher) -> Callable[[], str | No
 
 
 def _run(stepper: Stepper, body: Body, starts: list[Any]) -> Results:
-    program, whole, count = (
-        body.program,
-        [*body.whole, *[starts[i] for i in body.unchanged]],
-        len(starts),
-    )
+    program, count = body.program, len(starts)
+    whole = [*body.whole, *[starts[i] for i in body.unchanged]]
     if batchers() and any(tensor is random.current_state() for tensor in body.state):
         whole.append(_varying())  # so that vmap batches the loop, and each sample draws afresh
         program.inputs.append(Value(whole[-1].shape, whole[-1].dtype))

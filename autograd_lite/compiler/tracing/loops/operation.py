@@ -18,8 +18,8 @@ from ...program.operations import Program, Value
 from ...program.replay import Replay, differentiably
 from ...program.simplify import simplify
 from ...program.vocabulary import may_raise
+from ..origins import unwatched
 from .backward import pull_back
-from .body import unwatched
 
 _LONGEST_REPLAYED = 200  # steps; compiling an operation takes as long as running it so many times
 
@@ -101,17 +101,12 @@ def _padded(stack: Any, like: Value, size: int) -> Any:
 
 def _varying_carries(loop: Loop, given: list[bool], common: int) -> list[bool]:
     """Which carries may differ between samples, after any number of steps."""
-    body, own = loop.body, loop.carries - common
-    varying = {value for value, flag in zip(body.inputs, given, strict=True) if flag}
-    while True:
-        for value in body.operations:
-            if _draws(value) or not varying.isdisjoint(value.args):
-                varying.add(value)
-        uneven = loop.stops and body.inputs[0] in varying
-        more = {body.inputs[i] for i in range(own) if uneven or body.outputs[i] in varying}
-        if more <= varying:
-            return [i < own and body.inputs[i] in varying for i in range(loop.carries)]
-        varying |= more
+    inputs, own = loop.body.inputs, loop.carries - common
+    varying = loop.dependents(
+        given, own, lambda x, found: _draws(x) or not found.isdisjoint(x.args)
+    )
+    uneven = loop.stops and inputs[0] in varying
+    return [i < own and (uneven or inputs[i] in varying) for i in range(loop.carries)]
 
 
 def _draws(value: Value) -> bool:
