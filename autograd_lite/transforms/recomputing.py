@@ -12,6 +12,7 @@ from ..core import Node, Observer, Primitive, Tensor, current_mode, enable_grad,
 from ..core.modes import Mode, switched
 from ..core.operands import blank
 from ..core.tensor import wrap
+from ..ops.indexing import gather, scatter_set, subscript
 from ..ops.shapes import reshape
 from .gradients import Arguments, Result
 
@@ -67,11 +68,18 @@ class _Tape(Observer):
     ) -> None:
         results = tree.flatten(result)[0]
         nodes = {position: y._node for position, y in enumerate(results) if y._node is not None}
-        if nodes:
+        if nodes and not self._touches_a_table(primitive, args, results[0]):
             self._steps.append((primitive, list(map(self._operand, args)), params))
             node = next(iter(nodes.values()))
             self._nodes.append(node.parents[0] if type(result) is tuple else node)
             self._made |= {x: _Earlier(len(self._nodes) - 1, i) for i, x in nodes.items()}
+
+    def _touches_a_table(self, primitive: Primitive, args: Sequence[Any], result: Tensor) -> bool:
+        """To repeat a small read or write, the tape would have to keep the whole as it was."""
+        if primitive not in (subscript, gather, scatter_set):
+            return False
+        part = args[1] if primitive is scatter_set else result
+        return getattr(args[0], "_node", None) not in self._made and 4 * part.size <= args[0].size
 
     def _operand(self, arg: Any) -> Any:
         if not isinstance(arg, Tensor):

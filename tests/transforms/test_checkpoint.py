@@ -79,3 +79,22 @@ def test_checkpoints_that_each_read_a_row_need_one_table_of_memory():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 20 * len(x) * 500 * 8
+
+
+def test_a_body_that_fills_a_table_keeps_no_copy_of_it_for_each_step():
+    def step(carry, u):
+        table, i = carry
+        table[i] = np.sin(table[i - 1]) * u + u
+        return (table, i + 1), None
+
+    def loss(x, body):
+        return ag.scan(body, (np.zeros_like(x, shape=(len(x), 500)), 0), x)[0][0].sum()
+
+    x = np.linspace(0, 1, 100)
+    tracemalloc.start()
+    slope = ag.grad(loss)(x, ag.checkpoint(step))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20 * len(x) * 500 * 8
+    assert_allclose(slope, ag.grad(loss)(x, step))
+    assert_allclose(ag.hvp(loss, x, x, ag.checkpoint(step)), ag.hvp(loss, x, x, step))
