@@ -13,7 +13,9 @@ Labels = tuple[Any, ...]  # pandas' Index of each axis
 
 _REPEATABLE = frozenset({np.sum, np.mean, np.prod, np.min, np.max})  # as in `.sum().sum()`
 _SKIPPING_NAN = _REPEATABLE | {np.std, np.var, np.cumsum, np.cumprod, np.argmax, np.argmin}
-_KEEPING = frozenset({np.absolute, np.positive, np.invert, np.clip, np.round, np.astype})
+_KEEPING = frozenset(
+    {np.absolute, np.positive, np.invert, np.clip, np.round, np.astype, np.squeeze}
+)
 _BY_COLUMN = "reduce each column. Say axis=0, or axis=None for all elements"
 
 
@@ -24,22 +26,31 @@ def _differs(what: str) -> TypeError:
     )
 
 
-def _common(operands: Sequence[Any]) -> Labels:
-    common: Labels = ()
-    for operand in operands:
-        is_pandas = hasattr(operand, "__pandas_priority__") and not isinstance(operand, Tensor)
-        labels = tuple(getattr(operand, "axes" if is_pandas else "_labels", ()))
-        if not all(a.equals(b) for a, b in zip(common[::-1], labels[::-1], strict=False)):
-            raise _differs("match the two by their labels, which differ. Use .reindex first")
-        common = max(common, labels, key=len)
-    return common
+def _labels_of(operand: Any) -> Labels:
+    is_pandas = hasattr(operand, "__pandas_priority__") and not isinstance(operand, Tensor)
+    return tuple(getattr(operand, "axes" if is_pandas else "_labels", ()))
+
+
+def _match(*labels: Labels) -> Labels:
+    """The longest of them. As in broadcasting, the last axes meet."""
+    longest = max(labels, key=len)
+    if not all(a.equals(b) for x in labels for a, b in zip(x[::-1], longest[::-1], strict=False)):
+        raise _differs("match the two by their labels, which differ. Use .reindex first")
+    return longest
 
 
 def labelled(result: Any, operands: Sequence[Any]) -> Any:
     """The `result` of an elementwise operation, with the labels of its operands."""
     if any(type(x) is Labelled and x.ndim == 0 for x in operands) and np.ndim(result):
         raise _differs(f"first {_BY_COLUMN}")
-    return _with_labels(result, _common(operands))
+    return _with_labels(result, _match(*map(_labels_of, operands)))
+
+
+def labelled_product(result: Any, a: Any, b: Any) -> Any:
+    """The same for `a @ b`."""
+    left, right = _labels_of(a), _labels_of(b)
+    _match(left[-1:], right[:1])
+    return _with_labels(result, left[:-1] + right[1:])
 
 
 def _with_labels(result: Any, labels: Labels) -> Any:
@@ -65,13 +76,20 @@ class Labelled(Tensor):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         result = getattr(ufunc, method)(*_unlabelled(args), **_unlabelled(kwargs))
-        is_elementwise = method == "__call__" and ufunc.signature is None and "out" not in kwargs
-        return labelled(result, args) if is_elementwise else result
+        if method != "__call__" or "out" in kwargs:
+            return result
+        return labelled_product(result, *args) if ufunc is np.matmul else labelled(result, args)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         result = super().__array_function__(function, types, *_unlabelled((args, kwargs)))
         if function in _KEEPING:
             return labelled(result, args)
+        if function is np.dot and not types:
+            return labelled_product(result, *args)
+        if function is np.transpose:
+            return _with_labels(result, self._labels[::-1])
+        if function in (np.flip, np.flipud) and self.ndim == 1:
+            return _with_labels(result, (self._labels[0][::-1],))
         if function not in _SKIPPING_NAN or args[0] is not self:
             return result
         name, is_method = function.__name__, not types
@@ -82,7 +100,7 @@ class Labelled(Tensor):
         if is_method and function in (np.std, np.var) and "ddof" not in kwargs:
             raise _differs(f"use ddof=1 in .{name}(). Say which ddof you mean")
         axis = args[1] if len(args) > 1 else kwargs.get("axis", ... if is_method else None)
-        if self.ndim == 2 and axis is ... and result.ndim:
+        if self.ndim == 2 and axis in (..., None) and result.ndim == 1:
             raise _differs(_BY_COLUMN)
         if self.ndim == 2 and axis is ...:
             result = _with_labels(result, self._labels[1:])
@@ -93,22 +111,34 @@ class Labelled(Tensor):
             result = _with_labels(result, (self._labels[axis % 2 - 1],))
         return result
 
-    def __getitem__(self, index: Any) -> Tensor:
+    def __getitem__(self, index: Any) -> Any:
         result = Tensor.__getitem__(self, index)
+        rows = self._rows_at(index)
+        return _with_labels(result, (rows, *self._labels[1:])) if np.ndim(rows) == 1 else result
+
+    def __setitem__(self, index: Any, values: Any) -> None:
+        self._rows_at(index)
+        Tensor.__setitem__(self, index, values)
+
+    def _rows_at(self, index: Any) -> Any:
+        """The labels of the rows, if pandas takes such an index."""
         if isinstance(index, tuple) or index is None or index is ...:
-            return result
-        rows, *others = self._labels
-        key = index._array if isinstance(index, Tensor) else index
-        if type(key) is not slice and (key := np.asarray(key)).dtype != bool:
-            last = self._labels[-1]
-            named = [i for i in key.ravel().tolist() if i in last]
-            if named and (others or not last.is_unique or list(map(last.get_loc, named)) != named):
-                raise _differs("take this index as a label. Write t[i, ...] for a position")
-        is_rows = result.ndim == self.ndim and np.ndim(key) < 2
-        return _with_labels(result, (rows[key], *others)) if is_rows else result
+            return None
+        rows, last = self._labels[0], self._labels[-1]
+        if type(index) is slice:
+            return rows[index]
+        key = index._array if isinstance(index, Tensor) else np.asarray(index)
+        if key.dtype == bool:
+            _match(self._labels[:1], _labels_of(index)[:1])
+        elif any(
+            i in last and (self.ndim > 1 or not last.is_unique or last.get_loc(i) != i)
+            for i in key.ravel().tolist()
+        ):
+            raise _differs("take this index as a label. Write t[i, ...] for a position")
+        return rows[key] if key.ndim == 1 else None
 
     def __iter__(self) -> Iterator[Tensor]:
-        return iter(self[()])
+        return Tensor.__iter__(self[()])
 
 
 def _keeping_labels(operator: Callable[..., Any]) -> Callable[..., Any]:

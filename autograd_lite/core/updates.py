@@ -45,6 +45,9 @@ class Updatable(Convertible):
         result = ufunc(self, other)
         if self._is_scalar:
             return result
+        if result._labels and not (self._labels or self._is_parameter()):
+            self._update(ufunc, as_data(other))
+            return result  # as `array += series` leaves the name on a Series
         if (result.shape, result.dtype) != (self.shape, self.dtype):
             result = self._like_self(result, f"The result of the in-place {ufunc.__name__}")
         if result._array.strides != self._array.strides and result.ndim > 1:

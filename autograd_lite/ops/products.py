@@ -9,12 +9,15 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..core import Primitive, Tensor, as_operand, implements
 from ..core.cotangents import at_most, conjugated
+from ..core.labels import labelled_product
 from ..core.operands import is_sparse
 from .arguments import covers, in_c_order, mutable, owned
 from .families import COMPOSED, MATRICES, VECTORS, bilinear
 from .sparse import dense_times_sparse, sparse_times_dense
 
 _BLOCK_WORK, _NARROW_AREA = 2**18, 1024  # multiply-adds, and elements
+
+_READY = (Tensor, np.ndarray)
 
 
 def _rows(x: Any) -> Any:
@@ -195,14 +198,16 @@ def _mismatch(name: str, a: Any, b: Any, need: str) -> ValueError:
 
 @implements(np.matmul, np.linalg.matmul)
 def _matmul(a: Any, b: Any) -> Any:
-    if type(a) is not Tensor and type(a) is not np.ndarray:
-        if is_sparse(a):
-            return sparse_times_dense(a, b)
-        a = as_operand(a)
-    if type(b) is not Tensor and type(b) is not np.ndarray:
-        if is_sparse(b):
-            return dense_times_sparse(a, b)
-        b = as_operand(b)
+    if type(a) in _READY and type(b) in _READY:
+        return _product(a, b)
+    if is_sparse(a):
+        return sparse_times_dense(a, b)
+    if is_sparse(b):
+        return dense_times_sparse(as_operand(a), b)
+    return labelled_product(_product(as_operand(a), as_operand(b)), a, b)
+
+
+def _product(a: Any, b: Any) -> Any:
     left, right = a.shape, b.shape
     if not left or not right or left[-1] != right[-2 if len(right) > 1 else 0]:
         need = "the last axis of the first must be as long as a column of the second"

@@ -1,5 +1,7 @@
 """With a pandas operand, a Tensor gives what an ndarray gives, or says why it does not."""
 
+import operator
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -26,6 +28,11 @@ ALIKE = {
     "twice": lambda w: ((TABLE * w) ** 2).sum().sum() + (TABLE - w).max().max(),
     "an axis": lambda w: ((TABLE * w).sum(axis=1) ** 2).sum() + np.mean(TABLE / w),
     "centred": lambda w: np.mean((TABLE * w - (TABLE * w).mean(axis=0)) ** 2),
+    "products": lambda w: (
+        (Y * w) @ Y + (w @ TABLE.T).var(ddof=1) + (TABLE * w).T.sum(axis=1).prod()
+    ),
+    "reversed": lambda w: np.sum(np.flip(Y * w) * Y[::-1]),
+    "added to": lambda w: np.sum(operator.iadd(w * 2, Y) * Y),
     "where": lambda w: (np.where(Y > 1, Y * w, 0) * COUNTED).sum(),
 }
 DIFFERENT = {
@@ -39,6 +46,16 @@ DIFFERENT = {
     "columns": (lambda w: ((TABLE * w).sum() ** 2).sum(), "each column"),
     "other reduction": (lambda w: (TABLE * w).sum().max(), "each column"),
     "centred": (lambda w: np.mean((TABLE * w - (TABLE * w).mean()) ** 2), "each column"),
+    "product": (lambda w: (Y * w) @ COUNTED.set_axis([0, 1, 5]), "labels"),
+    "dot": (lambda w: (Y * w).dot(Y.sort_index()), "labels"),
+    "after a product": (lambda w: (w @ TABLE.T).var(), "ddof=1"),
+    "mask": (lambda w: (Y * w)[Y.sort_index() > 1].sum(), "labels"),
+    "writing": (lambda w: operator.setitem(y := Y * w, 0, 0.0) or y.sum(), "as a label"),
+    "added to": (lambda w: operator.iadd(np.zeros_like(w), Y * w).std(), "ddof=1"),
+    "transposed": (lambda w: (TABLE * w).T.var(axis=0).sum(), "ddof=1"),
+    "squeezed": (lambda w: np.squeeze(Y * w).std(), "ddof=1"),
+    "reversed": (lambda w: np.sum(np.flip(Y * w) * Y), "labels"),
+    "flattened": (lambda w: np.sum(np.cumsum(TABLE * w).sum()), "each column"),
     "running": (lambda w: (TABLE * w).cumsum().sum().sum(), "each column"),
 }
 
@@ -79,7 +96,13 @@ def test_labels_do_not_reach_the_library():
 
 def test_a_loss_of_series_compiles():
     compiled = ag.jit(ag.grad(ALIKE["residuals"]), strict=True)
-    residuals = ag.jit(lambda w: Y - w, strict=True)
     for _ in range(4):
         np.testing.assert_allclose(compiled(W), differences(ALIKE["residuals"]), atol=1e-6)
-        np.testing.assert_allclose(residuals(ag.tensor(W)).numpy(), Y - W)
+
+
+def test_jit_loses_no_labels():
+    doubled, made = ag.jit(lambda y: y * 2, warn=False), ag.jit(lambda w: w * Y, warn=False)
+    for _ in range(4):
+        for result in (doubled(Y * ag.tensor(W)), made(ag.tensor(W))):
+            with pytest.raises(TypeError, match="ddof"):
+                result.std()

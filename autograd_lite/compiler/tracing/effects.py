@@ -177,6 +177,7 @@ class Effects:
         if id(leaf) in self._passed:
             return Result("passed", self._passed[id(leaf)])
         if isinstance(leaf, Tensor):
+            self._recorder.refuse_labels(leaf)
             return self._tensor_result(leaf)
         if leaf is None or isinstance(leaf, BY_VALUE) or id(leaf) in known:
             return Result("static", leaf)

@@ -87,6 +87,10 @@ class Recorder(Observer):
             self.refusal = self.refusal or reason
         raise Refusal(reason)
 
+    def refuse_labels(self, tensor: Tensor) -> None:
+        if tensor._labels and tensor.ndim:
+            self.refuse("it takes or returns a Tensor with pandas' labels; use .to_numpy() first")
+
     def muting_warnings(self) -> np.errstate:
         """The real run has given them already."""
         settings: Any = {k: "call" for k, action in np.geterr().items() if action == "warn"}
@@ -117,6 +121,7 @@ class Recorder(Observer):
 
     def external(self, tensor: Tensor) -> External:
         if id(tensor) not in self.externals:
+            self.refuse_labels(tensor)
             value = Value(tensor.shape, tensor.dtype)
             self._varying.add(value)
             if tensor._node is not None:
