@@ -52,14 +52,17 @@ def _target_machine(target: Target) -> Any:
     )
 
 
+_compiling_machine = functools.cache(_target_machine)  # a `Library` has to own the one that it gets
+
+
 def compile_object(text: str, target: Target) -> bytes:
     """The code comes vectorised and tiled, so it needs few of LLVM's slow optimisations."""
     with (
         lock,
-        _target_machine(target) as machine,
         llvm.create_context() as context,
         llvm.parse_assembly(text, context) as module,
     ):
+        machine = _compiling_machine(target)
         module.triple, module.data_layout = target.triple, str(machine.target_data)
         module.verify()
         passes = llvm.create_new_module_pass_manager()
