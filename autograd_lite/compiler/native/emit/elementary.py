@@ -1,6 +1,7 @@
 """exp, log, power, tanh, sin and cos on vectors, within a few ulp. LLVM has only scalar ones.
 
-Each brings its argument near zero, where a short Taylor series is exact to rounding.
+Each brings its argument near zero, where a short Taylor series is exact to rounding. A `rough`
+float64 has eleven digits.
 """
 
 import math
@@ -64,10 +65,10 @@ def _power_of_two(biased_exponent: Vector, like: Vector) -> Vector:
     return (biased_exponent << np.finfo(like.dtype).nmant).view(like.dtype)
 
 
-def _split_exp(x: Vector, bias: int) -> tuple[Vector, Vector]:
+def _split_exp(x: Vector, bias: int, rough: bool = False) -> tuple[Vector, Vector]:
     """For exp(x) = 2**k * (1 + e): k + bias, and e."""
     k, r = _reduced(x, _LN2, 2, 15 if _is_single(x) else 40, bias)
-    series = [1 / math.factorial(n) for n in range(2, 8 if _is_single(x) else 14)]
+    series = [1 / math.factorial(n) for n in range(2, 8 if _is_single(x) else 10 if rough else 14)]
     return k, _polynomial(r, series).times_plus(r * r, r)
 
 
@@ -79,10 +80,10 @@ def _at_least(x: Vector, limit: float) -> Vector:
     return (x < limit).select(limit, x)
 
 
-def exp(x: Vector) -> Vector:
+def exp(x: Vector, rough: bool = False) -> Vector:
     limit = 105.0 if _is_single(x) else 746.0
     vanishes = x < -limit  # multiplying down to zero would be slow on some processors
-    k, e = _split_exp(vanishes.select(0, _at_most(x, limit)), 2 * _bias(x))
+    k, e = _split_exp(vanishes.select(0, _at_most(x, limit)), 2 * _bias(x), rough)
     half = k >> 1  # in two factors, 2**k reaches from the subnormals to overflow
     scale = _power_of_two(half, x)
     return vanishes.select(0, e.times_plus(scale, scale) * _power_of_two(k - half, x))
@@ -132,10 +133,10 @@ def _log_or_special(x: Vector, logarithm: Vector) -> Vector:
     return ((x > 0) & (x < math.inf)).select(logarithm, special)
 
 
-def log(x: Vector) -> Vector:
+def log(x: Vector, rough: bool = False) -> Vector:
     k, f = _split_log(x)
     s = f / (f + 2)  # log(1 + f) = 2 atanh(s)
-    series = [2 / n for n in range(3, 11 if _is_single(x) else 23, 2)]
+    series = [2 / n for n in range(3, 11 if _is_single(x) else 15 if rough else 23, 2)]
     near_one = s.times_plus(_polynomial(s * s, series).times_plus(s * s, -f), f)
     return _log_or_special(x, k.times_plus(float(_LN2), near_one))
 
@@ -178,7 +179,8 @@ def power(x: Vector, y: Vector) -> Vector:
         return libm("pow", x, y)
     size = x.intrinsic("fabs")
     if _is_single(x):
-        result = exp(y.astype(_DOUBLE) * log(size.astype(_DOUBLE))).astype(x.dtype)
+        exponent = y.astype(_DOUBLE) * log(size.astype(_DOUBLE), rough=True)
+        result = exp(exponent, rough=True).astype(x.dtype)
     else:
         high, low = _precise_log(size)
         high, low = _times((y, y.like(0)), (_log_or_special(size, high), low))

@@ -14,6 +14,7 @@ from .builder import BOOL, INT, Function, Pointer, Variable, Vector
 from .ufuncs import apply, cycles, identity, is_called
 
 _LONG_ROW, _LARGE_TABLE = 256, 2**18  # elements
+_MOST_WORK_TWICE = 120  # cycles; a second copy of more would be slow to compile
 
 
 def emit_nest(
@@ -74,9 +75,11 @@ class _NestEmitter:
             return last, 1 if any(moving + stuck) else lanes * (4 if is_contiguous else 1)
         # Several vectors side by side hide the wait for a running total, a polynomial or a call.
         work = sum(map(cycles, kernel.steps))
-        is_wide = 12 <= work <= 24 or any(map(is_called, kernel.steps))
+        abreast = 4 if 12 <= work <= 24 or any(map(is_called, kernel.steps)) else 1
+        if 24 < work <= _MOST_WORK_TWICE and kernel.size >= _LONG_ROW * 4:
+            abreast = 2
         if last and (inner < 2 * lanes or inner in (2 * lanes, 3 * lanes, 4 * lanes)):
-            rows = (4 if is_wide else 1) * lanes // inner
+            rows = abreast * lanes // inner
             if inner <= lanes and work < 6 and any(s[-2] and not s[-1] for s in self.written):
                 rows = max(rows, min(lanes, 8))  # short rows share the shuffles that sum them
             rows = max(1, min(rows, self.shape[-2]))
@@ -87,8 +90,8 @@ class _NestEmitter:
             return last - 1, even[0] if even else rows
         if any(strides[-1] == 0 for strides in self.written) and inner >= 8 * lanes and work < 6:
             lanes *= 4 if work < 3 else 2
-        elif is_wide:
-            lanes *= min(4, inner // lanes) or 1
+        else:
+            lanes *= min(abreast, inner // lanes) or 1
         return last, min(lanes, inner)
 
     def _offsets(self, strides: list[int], step: int) -> list[int]:
