@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable
 from .version import Version
 
 _MOST_OBJECTS = 10**6  # rather than go through more, it drops each version that may be abandoned
+_LASTING = (str, int, type, types.ModuleType, types.FrameType)  # the search ends at these
 _versions = weakref.WeakValueDictionary[int, Version]()
 
 
@@ -51,10 +52,7 @@ def _closure(
     while newest and len(found) < _MOST_OBJECTS:
         inner = gc.get_referents(*newest.values())
         references.update(map(id, inner))
-        unique = dict(zip(map(id, inner), inner, strict=True))
-        newest = {
-            key: unique[key] for key in unique.keys() - found.keys() if not is_end(unique[key])
-        }
+        newest = {id(x): x for x in inner if id(x) not in found and not is_end(x)}
         found |= newest
     return found, references
 
@@ -62,7 +60,7 @@ def _closure(
 def _is_lasting(thing: object) -> bool:
     if type(thing) is dict and type(name := thing.get("__name__")) is str:
         return thing is getattr(sys.modules.get(name), "__dict__", None)
-    return issubclass(type(thing), type | types.ModuleType | types.FrameType | str | int)
+    return issubclass(type(thing), _LASTING)
 
 
 def _before_collection(phase: str, details: dict[str, int]) -> None:

@@ -178,7 +178,7 @@ class Dispatcher(Cache):
 
     def _forget(self, version: Version, shelf: Shelf) -> None:
         if version in self.compiled:
-            self._budget.refund()
+            self._budget.refund(shelf.demand)
         self.remove(version, shelf)
 
     def _what_changed(
@@ -189,14 +189,16 @@ class Dispatcher(Cache):
                 reads = version.launcher.reads
                 return f"what it read changed: {reads[0]}" if reads else "a check failed"
         nearest = next(iter((*shelf.compiled, *shelf.uncompiled)), self.newest)
-        obstacle = nearest and nearest.obstacle(args, kwargs)
+        if nearest is None:
+            return "an object that it uses was replaced" if self._recordings else None
+        obstacle = nearest.obstacle(args, kwargs)
         return f"{obstacle.subject} changed" if obstacle else None
 
     def _wait(self, args: Arguments, kwargs: Keywords, shelf: Shelf, failed: object) -> None:
         """The call has not earned a recording. Say so, if that goes on and on."""
         self._waiting += 1
         demand, latest = shelf.demand, next(iter(shelf.uncompiled), None)
-        restless = (latest or shelf.compiled) and demand.unserved > _PATIENCE
+        restless = (latest or shelf.compiled or demand.in_vain) and demand.unserved > _PATIENCE
         scattered = self._budget.signatures > _MANY_SIGNATURES
         if latest and latest.refusal and not shelf.compiled:
             self._refuse(latest, shelf)

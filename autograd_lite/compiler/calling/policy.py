@@ -105,6 +105,7 @@ class Budget:
         length = operations / _TYPICAL_OPERATIONS
         self._work = (length * _TYPICAL_STEP + work) / max(length, 1)
 
-    def refund(self) -> None:
-        """A version has gone with the object that it was for."""
-        self._unpaid -= self._unpaid >= 1
+    def refund(self, demand: Demand) -> None:
+        """A version has gone with its object. Was that one of many that each come only once?"""
+        was_used = demand.served or not demand.just_compiled
+        self._unpaid -= self._unpaid >= 1 and bool(was_used)

@@ -95,6 +95,20 @@ def test_a_model_dies_at_once_and_nothing_takes_its_place_unnoticed():
         assert_same([jitted(X) for _ in range(CALLS)], [model.scale * X] * CALLS)
 
 
+@pytest.mark.parametrize("make", [lambda: _Scaling(2.0), lambda: types.SimpleNamespace(scale=2.0)])
+def test_a_new_object_for_every_call_is_still_reported(make):
+    def run(**options):
+        jitted = ag.jit(lambda x: x * thing.scale, "numpy", **options)
+        for _ in range(100):
+            thing = make()
+            assert_same(jitted(X), X * 2)
+
+    with pytest.warns(ag.JitWarning, match="keeps having to record again"):
+        run()
+    with pytest.raises(ag.JitError, match="keeps having to record again"):
+        run(strict=True)
+
+
 def test_a_function_that_runs_uncompiled_keeps_nothing_either():
     model = nn.Linear(3, 2)
     jitted, watched = ag.jit(lambda x: model(x).sum().item(), warn=False), weakref.ref(model)
