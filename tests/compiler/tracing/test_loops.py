@@ -455,6 +455,26 @@ def test_a_carried_table_has_the_derivatives_of_the_python_loop(write):
     assert steps and not any("[90, 3]" in step for step in steps)
 
 
+def test_nested_loops_that_fill_one_table_do_not_stack_it():
+    def warping(w, xs, scan=ag.scan):
+        series, places = np.sin(np.resize(xs, 40) * w[0]), np.arange(1, 40)
+
+        def fill_row(table, i):
+            def fill(table, j):
+                before = np.logaddexp(table[i - 1, j], table[i, j - 1])
+                table[i, j] = (series[i] - series[j] * w[1]) ** 2 + w[2] * before
+                return table, before
+
+            return scan(fill, table, places, reverse=False)
+
+        return scan(fill_row, np.zeros((40, 40)), places, reverse=False)[0][-1, -1]
+
+    jitted = assert_compiles_whole(ag.grad(warping), W, XS)
+    below, above = (warping(W + h * XS[0], XS, _python_scan) for h in (-1e-6, 1e-6))
+    assert jitted(W, XS) @ XS[0] == pytest.approx((above - below) / 2e-6)
+    assert "[39, 40, 40]" not in jitted.explain()
+
+
 def test_a_plain_table_in_the_carry_takes_rows_under_jit():
     assert_compiles_whole(functools.partial(_filled, _set_row), W, XS)
 

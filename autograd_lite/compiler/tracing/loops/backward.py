@@ -18,13 +18,13 @@ from ....core.masks import spread
 from ....core.modes import Mode, switched
 from ....core.operands import blank
 from ....core.several import picked
-from ....transforms.stepping import Results, Step, Stepper
+from ....transforms.stepping import LoopObserver, Results, Step, Stepper
 from ....transforms.trace import array_of
 from ...program.deferring import ROUND
 from ...program.nested import Loop
 from ...program.operations import Value, pick
 from ...program.replay import differentiably
-from .history import needed_by_rules
+from .history import needed_by_rules, results_of, without_unused
 
 Shape = tuple[int, ...]
 
@@ -124,6 +124,16 @@ def _count_down(step: Step, start: list[Any], rows: list[Any], steps: Any, most:
     return Stepper(counting, [steps > 0, steps, *start], [], most, stops=True).run()[0][2:], []
 
 
+class _Hasty(LoopObserver):
+    """Takes one step of a backward loop, which is enough for the shapes of its results."""
+
+    def loop(self, stepper: Stepper) -> Results:
+        if stepper.function is not None:
+            return super().loop(stepper)
+        carry, row = stepper.step(stepper.carry, [rows[0] for rows in stepper.sequences])
+        return carry, [np.broadcast_to(x, (stepper.length, *x.shape)) for x in row]
+
+
 def _gets_gradient(value: Value, flowing: set[Value]) -> bool:
     return not flowing.isdisjoint(itertools.compress(value.args, value.flows))
 
@@ -137,7 +147,7 @@ class _StepBack:
     def __init__(
         self, loop: Loop, wanted: list[bool], known: Container[Value], on_tensors: bool
     ) -> None:
-        body = self._body = loop.body.needed_for(loop.body.outputs)
+        body = self._body = without_unused(loop.body)
         self.on_tensors = on_tensors
         flowing = loop.dependents(wanted, loop.carries, _gets_gradient)
         self._positions = [i for i, value in enumerate(body.inputs) if value in flowing]
@@ -145,7 +155,7 @@ class _StepBack:
         self.needed = needed_by_rules(body, self._differentiated, known.__contains__)
 
     def __call__(self, given: dict[Value, Any], seeds: dict[int, Any]) -> dict[int, Any]:
-        body = self._body
+        body, several = self._body, results_of(self._body)
         values = {x: astensor(y).copy() if self.on_tensors else y for x, y in given.items()}
         for value in body.operations:
             for arg in value.args:
@@ -158,8 +168,7 @@ class _StepBack:
 
         def saved(value: Value, flows: bool = True) -> Any:
             if value.parts:
-                blanks = [blank(Value(*part)) for part in value.parts]
-                return tuple(map(self._saved, values.get(value, blanks)))
+                return tuple(map(saved, several[value]))
             if value not in values:
                 return self._saved(blank(value) if value.data is None else value.data)
             return self._saved(values[value], flows)
@@ -191,14 +200,14 @@ class _StepBack:
     def trial(
         self, stacks: dict[Value, Any], row: int, whole: dict[Value, Any], g: Sequence[Any]
     ) -> dict[int, Any]:
-        """The shares from one step, which nobody observes."""
+        """The shares from one step, which nobody observes. Their values mean nothing."""
 
         def seed(cotangent: Any, like: Value) -> Any:
             zeros, mask = np.zeros(like.shape, like.dtype), np.ones(like.shape, bool)
             zeros, mask = self._private(zeros), self._private(mask)
             return zeros if _is_whole(cotangent) else Selected(zeros, mask, True, mask)
 
-        with switched(Mode(False, ())), np.errstate(all="ignore"):
+        with switched(Mode(False, (_Hasty(),))), np.errstate(all="ignore"):
             given = {x: self._private(array_of(stack)[row]) for x, stack in stacks.items()}
             given |= {x: self._private(array_of(y)) for x, y in whole.items()}
             outputs = self._body.outputs

@@ -9,6 +9,7 @@ from collections.abc import Callable, Container, Iterable
 from ....ops.elementwise import where
 from ....ops.products import matmul
 from ....ops.reductions import reduce_sum
+from ...program.nested import Loop, nested_in
 from ...program.operations import Program, Value, pick
 from ...program.vocabulary import VIEWS
 
@@ -18,7 +19,7 @@ _MOST_KEPT = 4  # times the size of the carries
 
 
 def history_of(body: Program, carries: int, sequences: int) -> list[Value]:
-    body, varying = body.needed_for(body.outputs), set(body.inputs[: carries + sequences])
+    body, varying = without_unused(body), set(body.inputs[: carries + sequences])
     for value in body.operations:
         if not varying.isdisjoint(value.args):
             varying.add(value)
@@ -40,16 +41,37 @@ def history_of(body: Program, carries: int, sequences: int) -> list[Value]:
     return [x for x in body.inputs[:carries] if x in needed] + kept
 
 
+def results_of(body: Program) -> dict[Value, list[Value]]:
+    """For each operation that has several."""
+    several: dict[Value, list[Value]] = {value: [] for value in body.operations if value.parts}
+    for value in body.operations:
+        if value.primitive is pick:
+            several[value.args[0]].append(value)
+    return several
+
+
+def without_unused(body: Program) -> Program:
+    """But with all the results of an operation, which its rule gets."""
+    live = results_of(body.needed_for(body.outputs))
+    return body.needed_for([*body.outputs, *[x for x in body.operations if x.args[0] in live]])
+
+
 def needed_by_rules(
     body: Program, differentiated: Iterable[Value], is_kept: Callable[[Value], bool]
 ) -> set[Value]:
     """The values that the rules of some operations read, and those that they are computed from."""
     needed: set[Value] = set()
+    several = results_of(body)
     for value in differentiated:
         assert value.primitive is not None
+        args, results = value.args, several.get(value, [value])
+        if isinstance(loop := nested_in(value), Loop):  # of its carries, only the count of steps
+            count = results[1:2] if loop.stops else []
+            needed.update([*args[loop.carries :], *count, *results[loop.carries :]])
+            continue
         if value.primitive.reads_values and value.primitive not in (where, reduce_sum, pick):
-            needed.update([value, *value.args])
-        needed.update(x for x in value.args if x.dtype.kind in "biu")
+            needed.update([*results, *args])
+        needed.update(x for x in args if x.dtype.kind in "biu")
     for value in reversed(body.operations):
         if value in needed and not is_kept(value):
             needed.update(value.args)
@@ -63,4 +85,5 @@ def _work(value: Value, varying: Container[Value]) -> int:
         inner = inner.args[0]
     if inner.primitive is matmul:
         return inner.size * inner.args[0].shape[-1]
-    return max(x.size for x in value.args if x in varying)
+    operands = value.args[0].args if value.primitive is pick else value.args
+    return max(x.size for x in operands if x in varying)

@@ -35,7 +35,7 @@ def _forward(*arrays: Any, nested: Loop, common: int) -> tuple[Any, ...]:
     operations = with_results(nested, inputs, nested.results)
     with unwatched():
         program = simplify(Program(inputs, operations, operations[1:]))
-        if nested.length > _LONGEST_REPLAYED and not why_not_native(program):
+        if _steps(nested) > _LONGEST_REPLAYED and not why_not_native(program):
             from ...native import function  # late, because LLVM is slow to import
 
             if function.is_all_native(program):
@@ -46,6 +46,11 @@ def _forward(*arrays: Any, nested: Loop, common: int) -> tuple[Any, ...]:
                     )
         with np.errstate(all="ignore", **warned):
             return tuple(Replay(program)(arrays))
+
+
+def _steps(loop: Loop) -> int:
+    inner = [x for x in map(nested_in, loop.body.operations) if isinstance(x, Loop)]
+    return loop.length * max(map(_steps, inner), default=1)
 
 
 def _batch(_: Primitive, args: list[Any], size: int, nested: Loop, common: int) -> list[Any]:
