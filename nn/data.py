@@ -4,14 +4,14 @@ import math
 import mmap
 import numbers
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import autograd_lite as ag
 
 from .sparse import SparseRows
-from .state import Array, refuse_mask
+from .state import Array, is_pandas, refuse_mask
 
 BLOCK_BYTES = 4 * 2**20  # the most that is read or converted at a time
 _CONVERTED_AT_ONCE = 64 * 2**20  # data in memory, up to this size
@@ -19,7 +19,7 @@ _CONVERTED_AT_ONCE = 64 * 2**20  # data in memory, up to this size
 
 def as_rows(data: Any, name: str) -> Array:
     """`data` as a numeric array with one row per sample. An array is not copied."""
-    if hasattr(data, "to_numpy") and hasattr(data, "isna"):
+    if is_pandas(data):
         data = _from_pandas(data, name)
     elif isinstance(data, ag.Tensor):
         data = data.detach()
@@ -31,7 +31,7 @@ def as_rows(data: Any, name: str) -> Array:
         odd = next((row for row, shape in enumerate(shapes) if shape != shapes[0]), 0)
         raise ValueError(
             f"The rows of {name} must be alike, but row 0 has shape {shapes[0]} and row {odd} "
-            f"has shape {shapes[odd]}."
+            f"has shape {shapes[odd]}. Pad them to one shape."
         ) from error
     if array.ndim == 0:
         raise TypeError(f"{name} must have one row per sample, but is a {type(data).__name__}.")
@@ -71,22 +71,6 @@ def _from_pandas(table: Any, name: str) -> Any:
     return array
 
 
-def _would_round_ids(array: Array, dtype: Any) -> bool:
-    """Whether a column has nothing but whole numbers, and `dtype` cannot hold them all."""
-    exact = 2.0 ** (np.finfo(dtype).nmant + 1)
-
-    def fractional(rows: Array) -> Any:
-        return (rows > np.floor(rows)).any(0)
-
-    if array.itemsize <= np.dtype(dtype).itemsize or not array.size or fractional(array[:8]).all():
-        return False
-    if max(np.fmax.reduce(array, None), -np.fmin.reduce(array, None)) <= exact:
-        return False
-    blocks = np.array_split(array, array.nbytes // BLOCK_BYTES + 1)
-    large = sum(((abs(block) > exact) & (abs(block) <= 2.0**53)).any(0) for block in blocks)
-    return bool(np.any((large > 0) & (sum(map(fractional, blocks)) == 0)))
-
-
 def _place(index: tuple[int, ...], labels: Any = None) -> str:
     row, *rest = map(int, index)
     if len(rest) == 1:
@@ -100,19 +84,30 @@ def _is_mapped(array: Any) -> bool:
     return isinstance(array, mmap.mmap | memoryview)
 
 
+class Floats(NamedTuple):
+    """How floats are read: in `dtype`, but wider ones only if it `narrows`. None keeps them."""
+
+    dtype: Any = None
+    narrows: bool = False
+
+    def dtype_for(self, given: np.dtype[Any]) -> np.dtype[Any]:
+        if self.dtype is not None and given.kind == "f":
+            given = self.dtype if self.narrows else np.promote_types(given, self.dtype)
+        return given.newbyteorder("=")
+
+
 class Source:
-    """One array of samples. Floats are read in the model's dtype, integers and IDs as they are."""
+    """One array of samples. Integers are read as they are."""
 
     has_nan = False  # as `require_finite` has found
 
-    def __init__(self, data: Any, name: str, float_dtype: Any) -> None:
+    def __init__(self, data: Any, name: str, floats: Floats) -> None:
         self.name = name
         self.labels: Any = getattr(data, "columns", None)
+        self.index: Any = getattr(data, "index", None) if is_pandas(data) else None
         self.array = self._given = array = as_rows(data, name)
         self.length = len(array)
-        floats = array.dtype.kind == "f" and float_dtype is not None
-        floats = floats and not _would_round_ids(array, float_dtype)
-        self.dtype = np.dtype(float_dtype if floats else array.dtype).newbyteorder("=")
+        self.dtype = floats.dtype_for(array.dtype)
         self.row_bytes = max(array[:1].size * max(array.itemsize, self.dtype.itemsize), 1)
         mapped = _is_mapped(array)
         clean = array.dtype == self.dtype and array.flags.c_contiguous and array.flags.aligned
@@ -181,15 +176,16 @@ class Source:
 class SparseSource(Source):
     """A SciPy sparse matrix, which is read as SparseRows."""
 
-    def __init__(self, data: Any, name: str, float_dtype: Any) -> None:
+    def __init__(self, data: Any, name: str, floats: Floats) -> None:
         if len(data.shape) != 2 or data.dtype.kind not in "fiub":
             raise ValueError(
                 f"{name} is sparse, so it must be a matrix of real numbers, not {data.dtype} of "
                 f"shape {data.shape}."
             )
-        self.name, self.labels, self.in_memory = name, None, True
+        self.name, self.labels, self.index, self.in_memory = name, None, None, True
         self.array = self._given = matrix = data.tocsr()
-        self.length, self.dtype = matrix.shape[0], np.dtype(float_dtype or np.float64)
+        given = data.dtype if data.dtype.kind == "f" else np.dtype(floats.dtype or np.float64)
+        self.length, self.dtype = matrix.shape[0], floats.dtype_for(given)
         entries = np.diff(matrix.indptr) if self.length else np.zeros(1)  # in each row
         # Summing a run costs less than adding each entry to its row, if rows are long.
         self._run = 8 if entries.mean() >= 16 else 1

@@ -10,11 +10,12 @@ import numpy as np
 
 import autograd_lite as ag
 
+from .data import Floats
 from .draws import generators, marked_draws
 from .layers import Linear
-from .module import Module, Parameter, float_dtype
+from .module import Module, Parameter
 from .objective import Loss, batch_loss
-from .samples import Samples, for_model, map_arrays, run
+from .samples import Samples, floats_for, for_model, map_arrays, run
 from .sparse import SparseRows
 from .state import Array, State, values_of
 from .substitution import twin_of
@@ -101,8 +102,8 @@ def explain(model: Module, loss: Loss, x: Any, y: Any) -> Explanation:
     >>> [layer.delta.shape for layer in report.layers]
     [(1, 3), (1, 1)]
     """
-    samples = Samples(x, "x", float_dtype(model))
-    target = np.asarray(y) if np.isscalar(y) else Samples(y, "y", None).read(slice(None))
+    samples = Samples(x, "x", floats_for(model))
+    target = np.asarray(y) if np.isscalar(y) else Samples(y, "y", Floats()).read(slice(None))
 
     def leaf(source: Any) -> Any:
         rows = source.read(slice(None))

@@ -37,7 +37,10 @@ MODULE = {
         "Everything runs on the CPU, in the dtype= that each layer was built with.",
     ),
 }
-OPTIMIZER = {"param_groups": "Set optimizer.lr, or optimizer.groups[0].lr for one group."}
+OPTIMIZER = {
+    "param_groups": "Set optimizer.lr, or optimizer.groups[0].lr for one group.",
+    "add_param_group": "Give it all the groups at the start, and freeze() those that must wait.",
+}
 
 
 def missing(owner: str, name: str, spellings: dict[str, str]) -> AttributeError:

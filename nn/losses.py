@@ -19,6 +19,7 @@ from .arguments import within
 from .layers.inputs import as_real, check_indices
 from .module import Module
 from .selecting import select
+from .state import is_pandas
 
 Reduction = Literal["mean", "sum", "none"]
 
@@ -185,7 +186,7 @@ def cross_entropy(
     truth, classes = as_real(truth, logits.dtype), logits.shape[-1]
     wanted, shares = _smoothed(truth, label_smoothing, classes), None
     if class_weight is not None:
-        each = _weights(class_weight, (classes,), logits, "class_weight")
+        each = _weights(_by_class(class_weight), (classes,), logits, "class_weight")
         wanted, shares = wanted * each, (truth * each).sum(-1)
     values = _times(wanted, -ag.log_softmax(logits)).sum(-1)
     if counted is not None:
@@ -307,6 +308,19 @@ def _smoothed(target: Any, smoothing: float, classes: int) -> Any:
 def _times(probability: Any, cost: Any) -> Any:
     """The product, where an impossible outcome adds nothing even if its cost is infinite."""
     return probability * select((probability == 0) & (cost == np.inf), 0, cost)
+
+
+def _by_class(weights: Any) -> Any:
+    """A Series, such as one made from `value_counts()`, goes by its labels."""
+    if not is_pandas(weights) or not hasattr(weights, "index"):
+        return weights
+    labels = weights.index.tolist()
+    if set(labels) != set(range(len(labels))):
+        raise ValueError(
+            f"class_weight has the index {labels}, but classes count from 0. Pass its values in "
+            "the order of the logits, as with .loc[classes].to_numpy()."
+        )
+    return weights.to_numpy()[np.argsort(labels)]
 
 
 def _weights(weights: Any, shape: tuple[int, ...], like: Any, name: str) -> Any:

@@ -128,6 +128,11 @@ class Module(Holder):
     def _stored_values(self) -> dict[str, ag.Tensor | Array]:
         return {name: item for name, item in walk(self) if _is_stored(item)}
 
+    def _computed(self) -> dict[str, ag.Tensor]:
+        """The tensors with a graph, such as a `self.penalty`. After a call of `forward`
+        with no graph, the same attribute looks like a buffer."""
+        return {name: x for name, x in walk(self) if isinstance(x, ag.Tensor) and not x.is_leaf}
+
     def state_dict(self) -> State:
         """A copy of every tensor and array, by name. Later training does not change it."""
         return values_of(self._stored_values())
@@ -161,6 +166,8 @@ class Module(Holder):
         """If `lenient`, the state may be PyTorch's or release 0.1.0's, which have no ndarrays."""
         held = self._stored_values()
         problems = mismatches(held, state)
+        for name in problems.keys() & self._computed().keys():
+            del problems[name]
         for name in list(problems):
             if name.endswith("num_batches_tracked") and name not in held:
                 twin = name.removesuffix("num_batches_tracked") + "running_mean"
@@ -272,9 +279,3 @@ def _outline(module: Module, outer: dict[int, Module]) -> str:
     frozen = sum(parameter.size for parameter in parameters if not parameter.requires_grad)
     count = f"  # {total:,} parameters" if total else ""
     return f"{type(module).__name__}({inside}){count}{f', {frozen:,} frozen' if frozen else ''}"
-
-
-def float_dtype(model: Any) -> np.dtype[Any] | None:
-    """The widest dtype among the model's parameters, or None if it has none."""
-    dtypes = {p.dtype for p in model.parameters()} if isinstance(model, Module) else set()
-    return np.result_type(*dtypes) if dtypes else None

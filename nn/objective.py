@@ -7,7 +7,14 @@ from typing import Any
 
 import autograd_lite as ag
 
+from .members import is_ours
+
 Loss = Callable[..., Any]
+
+
+def is_plain(loss: Loss) -> bool:
+    """Each of our losses checks and casts its targets, and with no options is a mean over rows."""
+    return is_ours(inspect.unwrap(loss))
 
 
 def batch_loss(loss: Loss) -> Loss:

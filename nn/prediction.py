@@ -15,8 +15,8 @@ from .arguments import count
 from .data import BLOCK_BYTES, SparseSource
 from .members import is_ours, walk
 from .modes import EVAL, in_modes
-from .module import Module, float_dtype
-from .samples import Samples, arrays_in, for_model, map_arrays, run, with_arrays
+from .module import Module
+from .samples import Samples, arrays_in, floats_for, for_model, map_arrays, run, with_arrays
 from .state import Array, as_array
 from .substitution import twin_of
 
@@ -36,7 +36,7 @@ def predict(model: Module, x: Any, batch_size: int | None = None) -> Any:
     >>> nn.predict(nn.MLP([4, 8, 3]), np.ones((10, 4))).shape
     (10, 3)
     """
-    samples = Samples(x, "x", float_dtype(model))
+    samples = Samples(x, "x", floats_for(model))
     samples.require_columns(getattr(model, "_columns", {}))
     size = rows_at_once(samples) if batch_size is None else count(batch_size, "batch_size")
     weights = sum(p.size for p in model.parameters()) if isinstance(model, Module) else 0

@@ -1,6 +1,7 @@
 """Data with one row per sample: an array, or a tuple, dict or dataclass of them."""
 
 import inspect
+import itertools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -8,7 +9,9 @@ import numpy as np
 
 import autograd_lite as ag
 
-from .data import Source, SparseSource
+from .data import Floats, Source, SparseSource
+from .layers import MLP, Concatenate, Dropout, Embedding, Flatten, Sequential
+from .members import is_ours
 from .module import Module
 from .sparse import is_sparse
 
@@ -16,9 +19,9 @@ from .sparse import is_sparse
 class Samples:
     """`tree` is like the data, with a Source for each array. A list is an array, of its rows."""
 
-    def __init__(self, data: Any, name: str, float_dtype: Any) -> None:
+    def __init__(self, data: Any, name: str, floats: Floats) -> None:
         self.name = name
-        self.tree = _as_sources(data, name, float_dtype)
+        self.tree = _as_sources(data, name, floats)
         self.sources: list[Source] = arrays_in(self.tree)
         if not self.sources:
             raise TypeError(f"{name} must have one row per sample, but holds no array.")
@@ -44,6 +47,18 @@ class Samples:
                 )
 
 
+def floats_for(model: Any) -> Floats:
+    """The widest dtype of the parameters. Data is narrowed to it only if the first layer would do
+    so anyway: a `forward` of the user's may need every digit of a time or an ID."""
+    dtypes = {p.dtype for p in model.parameters()} if isinstance(model, Module) else set()
+    first = model
+    while type(first) in (Sequential, MLP):
+        first = next((layer for layer in first if type(layer) not in (Dropout, Flatten)), None)
+    casts = isinstance(first, Module) and is_ours(first) and bool(first.parameters())
+    casts = casts and not isinstance(first, Embedding | Concatenate)
+    return Floats(np.result_type(*dtypes), casts) if dtypes else Floats()
+
+
 def common_length(sources: list[Source]) -> int:
     first = sources[0]
     for source in sources:
@@ -52,6 +67,14 @@ def common_length(sources: list[Source]) -> int:
             raise ValueError(
                 f"{first.name} has {first.length} rows, but {source.name} has {source.length}. "
                 f"Give one row of each for every sample.{parts}"
+            )
+    labelled = [source for source in sources if source.index is not None]
+    for before, source in itertools.pairwise(labelled):
+        ours, theirs = source.index, before.index
+        if not ours.equals(theirs) and ours.is_unique and ours.isin(theirs).all():
+            raise ValueError(
+                f"{source.name} has the index of {before.name} in another order, and rows are "
+                "paired by position. Reorder it with .loc[index], or pass .to_numpy() as it is."
             )
     return first.length
 
@@ -64,12 +87,12 @@ def has_parts(data: Any) -> bool:
     return record and not hasattr(data, "tocsr")  # a dok_matrix is a dict
 
 
-def _as_sources(data: Any, name: str, float_dtype: Any) -> Any:
+def _as_sources(data: Any, name: str, floats: Floats) -> Any:
     def part(item: Any, path: str) -> Any:
-        return None if item is None else _as_sources(item, name + path, float_dtype)
+        return None if item is None else _as_sources(item, name + path, floats)
 
     if not has_parts(data):
-        return (SparseSource if is_sparse(data) else Source)(data, name, float_dtype)
+        return (SparseSource if is_sparse(data) else Source)(data, name, floats)
     if isinstance(data, tuple):
         parts = [part(item, f"[{position}]") for position, item in enumerate(data)]
         return getattr(data, "_make", tuple)(parts)

@@ -37,6 +37,10 @@ class Cache(dict[str, Any]):
         return Cache, ()
 
 
+def is_pandas(values: Any) -> bool:
+    return hasattr(values, "to_numpy") and hasattr(values, "isna")
+
+
 def refuse_mask(values: Any, name: str) -> None:
     """NumPy drops the mask when it converts a masked array, or a list of masked rows."""
     for part in values if isinstance(values, list | tuple) else [values]:

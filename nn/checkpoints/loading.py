@@ -163,13 +163,15 @@ class _Plan:
 
     def _add(self, model: Module, state: State, record: Record, resuming: bool) -> Problems:
         modules, remainder = dict(model.named_modules()), Remainder(model)
-        for key in record.get("arrays", ()):  # one that was set after __init__, such as a mean
+        buffers = record.get("buffers", ())
+        for key in [*record.get("arrays", ()), *buffers]:  # one that was set after __init__
             owner, _, attribute = key.rpartition(".")
             if owner in modules and (
                 values.is_free(modules[owner], attribute)
                 or attribute in values.attributes_of(modules[owner])
             ):
-                self._later(vars(modules[owner]).update, {attribute: state.pop(key)})
+                value = ag.tensor(state.pop(key)) if key in buffers else state.pop(key)
+                self._later(vars(modules[owner]).update, {attribute: value})
         hidden = {key: state.pop(key) for key in list(state) if key.startswith("hidden/")}
         state = model._under_first_names(state)
         problems = model._state_mismatches(state, lenient=self._strict and not record)
@@ -179,6 +181,9 @@ class _Plan:
         fitting = {key: state[key] for key in state.keys() - problems}
         self.steps.insert(0, lambda: model._take_state(fitting))
         if problems or not record:  # with other shapes, a number such as a width would be wrong
+            for owner, holder in holders(model).items() if record and not self._strict else ():
+                changes, _ = values.changes_to(holder, record["attributes"].get(owner, {}))
+                problems |= {f"{owner}.{key}".removeprefix("."): "was skipped" for key in changes}
             return problems
         problems = mismatches(remainder.tensors, hidden)
         for key in hidden.keys() - problems:

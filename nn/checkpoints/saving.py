@@ -74,14 +74,19 @@ def save(
 
 def _saved(model: Module) -> tuple[State, Record]:
     modules, stored = model.named_modules(), model._stored_values()
-    own = {}
+    own, parameters = {}, dict(model.named_parameters())
     for name, holder in holders(model).items():
         ours = [*holder._layer_arguments(), "_training"] if isinstance(holder, Module) else []
         own[name] = values.attributes_of(holder, ours)
     generators, remainder = draws.generators(model), Remainder(model)
-    return model.state_dict() | values_of(remainder.tensors), {
+    # What `forward` has left in a module is saved alike, whether or not it has a graph.
+    owners = dict(modules)
+    left = {k: x for k, x in model._computed().items() if k.rpartition(".")[0] in owners}
+    left = {name: tensor for name, tensor in left.items() if tensor.dtype.kind == "f"}
+    return model.state_dict() | values_of(remainder.tensors | left), {
         "layers": architecture.layers_of(model),
         "arrays": [name for name, item in stored.items() if not isinstance(item, ag.Tensor)],
+        "buffers": [*[name for name, _ in model.named_tensors() if name not in parameters], *left],
         "attributes": {name: found for name, found in own.items() if found},
         "unsaved": remainder.digests,
         "trained": [name for name, tensor in model.named_tensors() if tensor.requires_grad],

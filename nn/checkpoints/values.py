@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+import autograd_lite as ag
+
 from ..state import Array
 
 Examples = dict[str, Any]
@@ -148,7 +150,7 @@ def changes_to(owner: Any, saved: dict[str, Any]) -> tuple[dict[str, Any], list[
     examples = dict(_STOCK)
     present, changes, unfit = attributes_of(owner, (), examples), {}, []
     for name, data in saved.items():
-        is_array = type(entries_of(owner).get(name)) is np.ndarray
+        is_array = type(entries_of(owner).get(name)) in (np.ndarray, ag.Tensor)  # no Parameter
         if name not in present and not is_array and not is_free(owner, name):
             unfit += [name] if name in entries_of(owner) else []  # or else it is a property now
         elif name not in present or present[name] != data:

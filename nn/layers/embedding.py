@@ -1,6 +1,6 @@
 """A learned vector for each category."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -42,6 +42,10 @@ class Embedding(Module):
         self.weight = initialisers.parameter(init, shape, dtype)
         if padding_idx is not None and initialisers.supplier.get() is None:
             self.weight.assign(self.weight.detach().at[self.padding_idx].set(0))
+
+    @staticmethod
+    def from_pretrained(*_: Any, **__: Any) -> NoReturn:
+        raise AttributeError("Write nn.Embedding(*vectors.shape, init=lambda _: vectors).freeze().")
 
     def forward(self, indices: Any) -> Any:
         indices = ag.astensor(indices)

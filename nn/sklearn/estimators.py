@@ -14,7 +14,7 @@ from sklearn.utils.multiclass import type_of_target, unique_labels
 import autograd_lite as ag
 
 from .. import losses
-from ..state import Array
+from ..state import Array, is_pandas
 from .inputs import FEATURES, checked_weights, one_of
 from .perceptron import Perceptron
 
@@ -101,8 +101,10 @@ class MLPClassifier(ClassifierMixin, Perceptron):  # type: ignore[misc]
         weights = np.ones(len(labels)) if weights is None else weights
         if self._multilabel:
             raise ValueError("class_weight needs one class for each row. Use sample_weight.")
-        if isinstance(self.class_weight, dict):
-            each = compute_class_weight(self.class_weight, classes=self.classes_, y=self.classes_)
+        if isinstance(self.class_weight, dict) or is_pandas(self.class_weight):
+            each = compute_class_weight(
+                dict(self.class_weight.items()), classes=self.classes_, y=self.classes_
+            )
             return checked_weights(weights * each[labels], len(labels))
         if self.class_weight != "balanced" or incremental:
             raise ValueError(

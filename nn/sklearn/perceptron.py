@@ -86,7 +86,7 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
         return self._fit((X, y, sample_weight), validation, incremental=False)
 
     def to_module(self) -> MLP:
-        """An `nn.MLP` with a copy of the fitted weights. It ends before `out_activation_`."""
+        """An `nn.MLP` in eval mode, on a copy of the weights. It ends before `out_activation_`."""
         check_is_fitted(self, "coefs_")
         weights, biases = iter(self.coefs_), iter(self.intercepts_)
         network = MLP(
@@ -102,10 +102,10 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
         learned = vars(self).get("_activation_states", ())
         for activation, state in zip(_stateful_activations(network), learned, strict=False):
             activation.load_state_dict(state)
-        return network
+        return network.eval()
 
     def _network(self, sparse: bool) -> MLP:
-        network = self.to_module()
+        network = self.to_module().train()
         if sparse:
             network[0] = SparseInput(self.coefs_[0], self.intercepts_[0])
         return network

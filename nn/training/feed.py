@@ -9,8 +9,9 @@ import numpy as np
 import autograd_lite as ag
 
 from ..layers import BatchNorm
-from ..module import Module, float_dtype
-from ..objective import Loss
+from ..module import Module
+from ..objective import Loss, batch_loss, is_plain
+from ..samples import floats_for
 from ..state import Array
 from .tables import Chunk, Table, is_batch, tables
 from .trial import try_missing
@@ -27,14 +28,15 @@ class Feed:
         """Validation data is `of` some training data."""
         prefix = "validation " if of else ""
         self.columns: dict[str, Any] = of.columns if of else {"x": model._columns}
-        self._data, self._model, self._loss, self._prefix = data, model, loss, prefix
-        self._dtype, self.table = float_dtype(model), None
+        self._data, self._model, self._loss, self._prefix = data, model, batch_loss(loss), prefix
+        floats, self.table = floats_for(model), None
+        self._floats = floats, floats._replace(narrows=floats.narrows and is_plain(loss))
         self._begun: tuple[Table, Iterator[Table]] | None = None
         self._masked_columns: set[tuple[int, int]] = set()
         # BatchNorm cannot train on a last batch of one row.
         self._pair_last = any(isinstance(module, BatchNorm) for module in model.modules())
         if not batched and len(data) in (2, 3):
-            self.table = Table(data, model, self._dtype, prefix)
+            self.table = Table(data, model, self._floats, prefix)
             self._check(self.table)
         elif not batched or hasattr(data, "shape") or not (callable(data) or np.iterable(data)):
             raise TypeError(f"The {prefix}data must be a pair (x, y), or batches of such pairs.")
@@ -69,7 +71,7 @@ class Feed:
         if self.table:
             yield self.table
             return
-        for table in tables(self._data, self._model, self._dtype, self._prefix):
+        for table in tables(self._data, self._model, self._floats, self._prefix):
             self._check(table)
             yield table
 

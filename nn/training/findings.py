@@ -1,7 +1,6 @@
 """Trying a fit out before its first step, and what that shows of a loss of the user's."""
 
 import contextlib
-import inspect
 import itertools
 import warnings
 from collections.abc import Iterator
@@ -11,9 +10,8 @@ import numpy as np
 
 import autograd_lite as ag
 
-from ..members import is_ours
 from ..module import Module, Parameter
-from ..objective import Loss, batch_loss
+from ..objective import Loss, batch_loss, is_plain
 from ..optim import Optimizer
 from ..samples import map_arrays, run
 from .broadcasting import refuse_broadcasting
@@ -52,18 +50,13 @@ def tried(
         raise
 
 
-def _is_plain(loss: Loss) -> bool:
-    """Each of our losses checks its shapes, and with no options is a mean over the rows."""
-    return is_ours(inspect.unwrap(loss))
-
-
 def _likeness(table: Table, loss: Loss, size: int) -> list[Any]:
     """What a trial depends on. The values of a lone batch do not count: its step checks them before
     it changes anything."""
     kinds: list[Any] = [(x.name, x.array.shape[1:], x.dtype) for x in table.sources]
     if table.length <= size:
         return kinds
-    rows = table.suspects if _is_plain(loss) else _varied_rows(table)
+    rows = table.suspects if is_plain(loss) else _varied_rows(table)
     checked = [x for x in table.sources if x in table.y.sources or x.dtype.kind != "f"]
     return [*kinds, table.has_gaps, *[source.read(rows).tobytes() for source in checked]]
 
@@ -73,7 +66,7 @@ def _findings(model: Module, given_loss: Loss, feeds: list[Feed], size: int) -> 
     for feed, rows in zip(feeds, (size, min(size, FEW_ROWS)), strict=False):
         for table in feed.tables() if feed.at_hand() else ():
             try_out(model, loss, table, rows)
-    if _is_plain(given_loss):
+    if is_plain(given_loss):
         return Findings([], False)
     training = feeds[0]
     with leaving_no_trace(model):

@@ -90,10 +90,11 @@ def fit(
     if y is None and (hasattr(x, "shape") or isinstance(x, Mapping) or sample_weight is not None):
         raise TypeError("fit needs the targets y beside x. For an autoencoder, pass x twice.")
     passes = epochs * (2 if metrics and validation is None else 1)
-    training = Feed(x if y is None else (x, y, sample_weight), y is None, model, loss, passes, None)
-    held_out = None
+    data, held_out = x if y is None else (x, y, sample_weight), None
+    training = Feed(data, y is None, model, given_loss, passes, None)
     if validation is not None:
-        held_out = Feed(validation, training.is_batched(validation), model, loss, epochs, training)
+        batched = training.is_batched(validation)
+        held_out = Feed(validation, batched, model, given_loss, epochs, training)
     feeds = [training, held_out] if held_out else [training]
     memory = optimizer._step_cache if isinstance(optimizer, Optimizer) else {}
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import data
-from ..data import Source, SparseSource
+from ..data import Floats, Source, SparseSource
 from ..module import Module
 from ..samples import Samples, arrays_in, common_length, for_model, map_arrays
 from ..state import Array
@@ -54,12 +54,14 @@ class Table:
 
     is_batch = False  # whether it is one of several that an iterable gives
 
-    def __init__(self, parts: Any, model: Module, float_dtype: Any, prefix: str = "") -> None:
-        self.x = Samples(parts[0], f"{prefix}x", float_dtype)
-        self.y = Samples(parts[1], f"{prefix}y", float_dtype)
-        weights = [
-            Source(w, f"{prefix}sample_weight", float_dtype) for w in parts[2:] if w is not None
-        ]
+    def __init__(
+        self, parts: Any, model: Module, floats: tuple[Floats, Floats], prefix: str
+    ) -> None:
+        """`floats` are for the features and for the targets."""
+        self.x = Samples(parts[0], f"{prefix}x", floats[0])
+        self.y = Samples(parts[1], f"{prefix}y", floats[1])
+        narrow = floats[0]._replace(narrows=True)
+        weights = [Source(w, f"{prefix}sample_weight", narrow) for w in parts[2:] if w is not None]
         self.length = common_length([*self.x.sources, *self.y.sources, *weights])
         if self.length == 0:
             first = self.x.sources[0]
@@ -70,7 +72,7 @@ class Table:
             if isinstance(source, SparseSource):
                 raise TypeError(f"{source.name} is sparse. Pass it as .toarray(), or in batches.")
             source.require_finite(allow_nan=True)
-        weights = [Source(_relative(each), each.name, float_dtype) for each in weights]
+        weights = [Source(_relative(each), each.name, narrow) for each in weights]
         self.sources = [*self.x.sources, *self.y.sources, *weights]
         self.is_sparse = any(isinstance(source, SparseSource) for source in self.x.sources)
         self.has_gaps = any(source.has_nan for source in self.y.sources)
@@ -137,7 +139,10 @@ def is_batch(item: Any) -> bool:
 
 
 def tables(
-    batches: Iterable[Any] | Callable[[], Iterable[Any]], model: Module, dtype: Any, prefix: str
+    batches: Iterable[Any] | Callable[[], Iterable[Any]],
+    model: Module,
+    floats: tuple[Floats, Floats],
+    prefix: str,
 ) -> Iterator[Table]:
     """Each batch of an iterable, or of one that a function returns, checked as it arrives."""
     number = -1
@@ -147,7 +152,7 @@ def tables(
                 f"With no y, {prefix}data is batches (x, y) or (x, y, sample_weight), but batch "
                 f"{number} is a {type(batch).__name__} of another form. For arrays, pass y too."
             )
-        table = Table(batch, model, dtype, f"{prefix}batch {number}: ")
+        table = Table(batch, model, floats, f"{prefix}batch {number}: ")
         table.is_batch = True
         yield table
     if number < 0:

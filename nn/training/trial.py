@@ -10,7 +10,6 @@ import numpy as np
 import autograd_lite as ag
 
 from ..draws import generators, marked_draws
-from ..members import walk
 from ..modes import EVAL, in_modes
 from ..module import Module, Parameter
 from ..objective import Loss
@@ -52,8 +51,7 @@ def require_found(
 
 def refuse_computed(model: Module) -> None:
     """Name the attributes whose graph an earlier step may have freed."""
-    found = [name for name, x in walk(model) if isinstance(x, ag.Tensor) and not x.is_leaf]
-    if found:
+    if found := model._computed():
         raise ValueError(
             f"The model keeps {', '.join(found)}, which was computed from a parameter, from one "
             "step to the next. To train it, compute inside the parentheses: "

@@ -407,3 +407,28 @@ def test_a_tensor_that_could_not_be_loaded_is_not_saved(path):
     with pytest.raises(TypeError, match="phase is complex64"):
         nn.save(path, model)
     assert not path.exists()
+
+
+class Remembering(nn.Linear):
+    def __init__(self, outputs=1):
+        super().__init__(3, outputs)
+        self.penalty, self.threshold = None, 0.5
+
+    def forward(self, x):
+        self.penalty = np.square(super().forward(x)).mean()
+        return super().forward(x)
+
+
+USES = [id, lambda model: model(np.ones((2, 3))), lambda model: nn.predict(model, np.ones((2, 3)))]
+
+
+@pytest.mark.parametrize("before_saving", USES)
+@pytest.mark.parametrize("before_loading", USES)
+def test_what_forward_leaves_behind_is_no_obstacle(before_saving, before_loading, tmp_path):
+    saved, model = Remembering(), Remembering()
+    before_saving(saved), before_loading(model)
+    saved.threshold = 0.8
+    nn.save(tmp_path / "model", saved)
+    nn.load(tmp_path / "model", model)
+    assert model.threshold == 0.8 and (model.weight == saved.weight).all()
+    assert "threshold" in nn.load(tmp_path / "model", Remembering(2), strict=False).mismatched_keys

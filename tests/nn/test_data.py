@@ -153,8 +153,29 @@ def test_large_ids_beside_floats_are_not_rounded(form):
     np.testing.assert_allclose(nn.predict(model, x)[:, 0], ids % 2, atol=1e-3)
 
 
-def test_other_large_floats_are_read_in_the_models_dtype():
-    assert nn.data.Source([[1.0, 0.5], [2.0, 1e9]], "x", np.float32).dtype == np.float32
+def test_the_users_code_gets_every_digit():
+    times = 1.7e9 + np.linspace(0, 60, 50)[:, None]
+    model = nn.Sequential(lambda t: t - 1.7e9, nn.Linear(1, 1, init=np.ones))
+    assert_array_equal(nn.predict(model, times), model(times).numpy())
+    for part, x in (model, times), (model[1], times - 1.7e9):
+        options = {"loss": lambda p, t: abs(p - (t - 1.7e9)), "optimizer": nn.optim.SGD(part, 0)}
+        assert nn.fit(part, x, times, epochs=30, **options).loss[-1] < 1e-5
+
+
+def test_rows_in_another_order_are_refused():
+    x, y = pd.DataFrame(X), pd.Series(Y)
+    with pytest.raises(ValueError, match="y has the index of x in another order"):
+        trained(x, y.sort_values())
+    trained(x, y.set_axis(np.arange(50) + 1))
+
+
+def test_a_series_of_class_weights_goes_by_its_labels():
+    labels, logits = pd.Series([1, 1, 1, 0]), X[:4, :2]
+    weights = 1 / labels.value_counts()
+    expected = cross_entropy(logits, labels, class_weight=[1, 1 / 3])
+    assert cross_entropy(logits, labels, class_weight=weights) == expected
+    with pytest.raises(ValueError, match="classes count from 0"):
+        cross_entropy(logits, labels, class_weight=weights.set_axis(["b", "a"]))
 
 
 @pytest.mark.parametrize("dtype", ["int64", "Int64", "uint64"])

@@ -283,6 +283,11 @@ def test_a_loss_that_pairs_a_vector_with_the_column_of_targets_is_refused():
         MLPRegressor(loss=lambda p, t: np.mean((p[:, 0] - t) ** 2)).fit(X, X[:, 0])
 
 
+def test_the_module_predicts_with_no_dropout():
+    model = MLPRegressor(**QUICK, dropout=0.5).fit(X, X[:, 0])
+    np.testing.assert_allclose(model.to_module()(X).numpy()[:, 0], model.predict(X))
+
+
 def test_lbfgs_passes_over_dropout_as_over_the_other_options_of_adam():
     options = QUICK | {"solver": "lbfgs", "random_state": 0}
     fits = [MLPClassifier(**options, dropout=share).fit(X, Y) for share in (0.0, 0.5)]
@@ -292,7 +297,11 @@ def test_lbfgs_passes_over_dropout_as_over_the_other_options_of_adam():
 def test_class_weights_are_sample_weights():
     y = TARGETS["binary"]
     balanced = np.where(y == 7, 25 / np.sum(y == 7), 25 / np.sum(y != 7))
-    for class_weight, weights in [("balanced", balanced), ({7: 3}, np.where(y == 7, 3, 1))]:
+    for class_weight, weights in [
+        ("balanced", balanced),
+        ({7: 3}, np.where(y == 7, 3, 1)),
+        (pd.Series({7: 3}), np.where(y == 7, 3, 1)),
+    ]:
         model = MLPClassifier(**QUICK, class_weight=class_weight).fit(X, y)
         assert_same_weights(model, MLPClassifier(**QUICK).fit(X, y, weights))
 
