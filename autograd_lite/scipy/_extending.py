@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,20 +30,25 @@ def extends(
     """
     signature = inspect.signature(original)
     name = name or f"{original.__module__.split('._')[0]}.{original.__name__}"
+    parameters = signature.parameters.values()
+    positional = [x.name for x in parameters if x.kind <= x.POSITIONAL_OR_KEYWORD]
+    defaults = {x.name: x.default for x in parameters if x.default is not x.empty}
 
     def decorate(ours: Any) -> Any:
-        supported = inspect.signature(ours).parameters
-        takes_any = any(x.kind is x.VAR_KEYWORD for x in supported.values())
+        ours_takes = inspect.signature(ours).parameters
+        supported = frozenset(ours_takes)
+        takes_any = any(x.kind is x.VAR_KEYWORD for x in ours_takes.values())
 
         @functools.wraps(ours)
         def call(*args: Any, **kwargs: Any) -> Any:
             found: Any = (reached or holds_tensors)((*args, *kwargs.values()))
             if not found:
                 return original(*args, **kwargs)
-            positional, given = _beyond_defaults(signature, args, kwargs)
+            named, unnamed = (args, ()) if positional else ((), args)  # as for block_diag(*arrs)
+            given = _beyond_defaults(by_name(name, positional, named, kwargs), defaults)
             try:
                 refuse_any(**{key: True for key in given if not takes_any and key not in supported})
-                return ours(*positional, **given)
+                return ours(*unnamed, **given)
             except NoRule as error:
                 problem, instead = (*error.args, "")[:2]
             for tensor in found if reached else ():
@@ -69,21 +74,22 @@ def on_values(original: Callable[..., Any]) -> Callable[..., Any]:
     return functools.wraps(original)(extends(original)(refuse))
 
 
-def _beyond_defaults(signature: inspect.Signature, args: Any, kwargs: Any) -> tuple[Any, Any]:
-    positional: tuple[Any, ...] = ()
-    given: dict[str, Any] = {}
-    for key, value in signature.bind(*args, **kwargs).arguments.items():
-        parameter = signature.parameters[key]
-        is_default = value is parameter.default or (
-            type(value) in (bool, int, float, str) and value == parameter.default
-        )
-        if parameter.kind is parameter.VAR_POSITIONAL:
-            positional = value
-        elif parameter.kind is parameter.VAR_KEYWORD:
-            given |= value
-        elif not is_default and not key.startswith("overwrite_"):
-            given[key] = value
-    return positional, given
+def by_name(name: str, positional: Sequence[str], args: Any, kwargs: Any) -> dict[str, Any]:
+    """Unlike `Signature.bind`, this leaves `jit` nothing to check on each call."""
+    if len(args) > len(positional) or not kwargs.keys().isdisjoint(positional[: len(args)]):
+        raise TypeError(f"{name} takes {', '.join(positional)} by position, each at most once.")
+    return dict(zip(positional, args, strict=False), **kwargs)
+
+
+def _beyond_defaults(given: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+    def is_default(value: Any, default: Any) -> bool:
+        return value is default or (type(value) in (bool, int, float, str) and value == default)
+
+    return {
+        key: value
+        for key, value in given.items()
+        if not key.startswith("overwrite_") and not is_default(value, defaults.get(key, ...))
+    }
 
 
 def refuse_any(**arguments: Any) -> None:

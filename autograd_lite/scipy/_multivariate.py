@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Primitive
+from ..core import Primitive, Tensor
 from ..ops.arguments import owned
 from ..ops.families import MATRICES
 from ..ops.linalg import solve_triangular
@@ -17,6 +17,11 @@ _SINGULAR = 1e6 * np.finfo(float).eps  # SciPy's limit for the ratio of two eige
 
 
 def _definite_forward(cov: Any) -> Any:
+    if isinstance(cov, Tensor):  # `jit` has a native bound, and runs the rest only if that fails
+        inverse = np.linalg.inv(np.linalg.cholesky(cov))
+        bound = np.linalg.trace(cov) * np.square(inverse).sum((-2, -1))
+        check(bound < 1 / _SINGULAR, "cov may be singular.")
+        return cov
     values = np.linalg.eigvalsh(cov)
     if np.any(values[..., 0] <= _SINGULAR * values[..., -1]):
         raise np.linalg.LinAlgError(
@@ -26,7 +31,9 @@ def _definite_forward(cov: Any) -> Any:
     return cov.copy()
 
 
-_definite = Primitive("definite", _definite_forward, lambda g, y, cov: g, family=MATRICES)
+_definite = Primitive(
+    "definite", _definite_forward, lambda g, y, cov: g, family=MATRICES, composite=True
+)
 
 
 def normal(x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Any:

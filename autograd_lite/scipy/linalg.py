@@ -19,7 +19,8 @@ from ._extending import extends, require_finite
 __getattr__, __dir__ = fall_through(__name__)
 
 _SMALL = 32  # rows: up to here the engine's own solves, which compile, beat a call of LAPACK
-_KEEPS_OTHER_TRIANGLE = _scipy.cho_factor(np.tri(2))[0][1, 0] != 0  # until SciPy 1.18
+# Until SciPy 1.18 a factor is as LAPACK leaves it: in Fortran order, and with the other triangle.
+_FACTORS_ARE_RAW = _scipy.cho_factor(np.tri(2))[0][1, 0] != 0
 
 
 def _each(function: Any) -> Any:
@@ -150,8 +151,8 @@ def cholesky(a: Any, lower: bool = False, check_finite: bool = True) -> Any:
     >>> cholesky(ag.tensor([[4.0, 2.0], [2.0, 10.0]]))[0]
     tensor([2., 1.])
     """
-    a = _square("cholesky", a, check_finite)
-    return _as_lapack_gives(np.linalg.cholesky(a, upper=not lower))
+    factor = np.linalg.cholesky(_square("cholesky", a, check_finite), upper=not lower)
+    return _as_lapack_gives(factor) if _FACTORS_ARE_RAW else factor
 
 
 @extends(_scipy.cho_factor)
@@ -163,9 +164,9 @@ def cho_factor(a: Any, lower: bool = False, check_finite: bool = True) -> tuple[
     """
     a = _square("cho_factor", a, check_finite)
     factor, below = np.linalg.cholesky(a, upper=not lower), triangle(*a.shape[-2:])
-    if _KEEPS_OTHER_TRIANGLE:
-        factor = np.where(below if lower else below.T, factor, a)
-    return _as_lapack_gives(factor), lower
+    if _FACTORS_ARE_RAW:
+        factor = _as_lapack_gives(np.where(below if lower else below.T, factor, a))
+    return factor, lower
 
 
 @extends(_scipy.cho_solve)

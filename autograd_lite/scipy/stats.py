@@ -21,7 +21,7 @@ from ..ops.arguments import owned
 from ..ops.elementwise import detach
 from ..ops.matrices import possibly
 from . import _multivariate
-from ._extending import extends, real_double
+from ._extending import by_name, extends, real_double
 from ._univariate import FORMULAS, Formulas
 
 __getattr__, __dir__ = fall_through(__name__)
@@ -30,10 +30,13 @@ _UNREAD = ("seed", "maxpts", "abseps", "releps")  # by the methods that take Ten
 
 
 class Distribution:
-    """One of SciPy's distributions, with some `methods` that take Tensors."""
+    """One of SciPy's distributions, with some `methods` that take Tensors.
 
-    def __init__(self, original: Any, methods: dict[str, Callable[..., Any]]) -> None:
-        self._original, self._methods = original, methods
+    It holds only a name of SciPy's, or `jit` would compare that object's generator on each call.
+    """
+
+    def __init__(self, name: str, methods: dict[str, Callable[..., Any]]) -> None:
+        self._name, self._methods = name, methods
         vars(self).update(methods)
 
     def __call__(self, *args: Any, **kwargs: Any) -> "Frozen":
@@ -42,12 +45,10 @@ class Distribution:
     freeze = __call__
 
     def __getattr__(self, name: str) -> Any:
-        if name == "_original":
-            raise AttributeError(name)
-        return getattr(self._original, name)
+        return getattr(getattr(_scipy, self._name), name)
 
     def __reduce__(self) -> str:
-        return next(name for name, value in globals().items() if value is self)
+        return self._name
 
 
 class Frozen:
@@ -59,7 +60,7 @@ class Frozen:
 
     @functools.cached_property
     def _original(self) -> Any:
-        return self.dist._original(*self.args, **self.kwds)
+        return getattr(_scipy, self.dist._name)(*self.args, **self.kwds)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "dist":
@@ -87,9 +88,10 @@ def _is_outside(formulas: Formulas, x: Any, shapes: list[Any]) -> Any:
 def _log_density(formulas: Formulas, x: Any, shapes: list[Any]) -> Any:
     """Where it is -inf, its gradient is 0, so that such a part of a mixture does no harm."""
     value = formulas.log_density(x, *shapes)
-    if formulas.support(*shapes)[0] == -math.inf:
-        return value
-    return _where(_is_outside(formulas, x, shapes) | (value == -math.inf), -math.inf, value)
+    vanishes = value == -math.inf
+    if formulas.support(*shapes)[0] > -math.inf:
+        vanishes = vanishes | _is_outside(formulas, x, shapes)
+    return _where(vanishes, -math.inf, value)
 
 
 def _tail(formulas: Formulas, method: str, x: Any, shapes: list[Any]) -> Any:
@@ -139,41 +141,47 @@ def _evaluate(
     return owned(value.copy() if value is x else value)
 
 
+def _scipys(name: str, method: str) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return getattr(getattr(_scipy, name), method)(*args, **kwargs)
+
+    call.__signature__ = inspect.signature(getattr(getattr(_scipy, name), method))  # type: ignore[attr-defined]
+    return call
+
+
 def _univariate(name: str) -> Distribution:
     original = getattr(_scipy, name)
     discrete = isinstance(original, _scipy.rv_discrete)
     shapes = (original.shapes or "").replace(",", " ").split()
-    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-    optional = [inspect.Parameter(x, kind, default=None) for x in ("loc", "scale")[: 2 - discrete]]
+    optional = ["loc"] if discrete else ["loc", "scale"]
 
     def extended(method: str) -> Callable[..., Any]:
-        theirs = getattr(original, method)
-        first = next(iter(inspect.signature(theirs).parameters))
-        required = [inspect.Parameter(x, kind) for x in (first, *shapes)]
-        signature = inspect.Signature(required + optional)
+        theirs = _scipys(name, method)
+        required = [next(iter(inspect.signature(theirs).parameters)), *shapes]
 
         def call(*args: Any, **kwargs: Any) -> Any:
             if not holds_tensors((*args, *kwargs.values())):
                 return theirs(*args, **kwargs)
-            given = signature.bind(*args, **kwargs).arguments
+            given = by_name(f"{name}.{method}", required + optional, args, kwargs)
+            if given.keys() - optional != set(required):
+                raise TypeError(f"{name}.{method} takes {required + optional}, not {[*given]}.")
             with np.errstate(all="ignore"):  # the formulas also run outside the support
-                return _evaluate(name, method, *[given.pop(x.name) for x in required], **given)
+                return _evaluate(name, method, *[given.pop(x) for x in required], **given)
 
         return call
 
     methods = ["cdf", "logcdf", "sf", "logsf"]
     methods += ["pmf", "logpmf"] if discrete else ["pdf", "logpdf", "ppf", "isf"]
-    return Distribution(original, {method: extended(method) for method in methods})
+    return Distribution(name, {method: extended(method) for method in methods})
 
 
 def _of_vectors(name: str, logpdf: Callable[..., Any]) -> Distribution:
-    original = getattr(_scipy, name)
     pdf = functools.wraps(logpdf)(lambda **given: np.exp(logpdf(**given)))
     methods = {
-        method: extends(getattr(original, method), f"scipy.stats.{name}.{method}")(ours)
+        method: extends(_scipys(name, method), f"scipy.stats.{name}.{method}")(ours)
         for method, ours in (("logpdf", logpdf), ("pdf", pdf))
     }
-    return Distribution(original, methods)
+    return Distribution(name, methods)
 
 
 globals().update({name: _univariate(name) for name in FORMULAS})

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -90,8 +91,9 @@ def test_limits_at_zero_and_infinity():
     assert ag.grad(special.stdtr, (0, 1))(3.0, np.inf) == (0, 0)
     assert ag.grad(special.j1)(0.0) == ag.grad(special.i1e)(0.0) == 0.5
     assert ag.hessian(lambda x: np.log(special.i0e(x)) + abs(x))(0.0) == 0.5
+    assert ag.grad(lambda scale: special.gammaincc(2.0, np.inf / scale))(2.0) == 0
     edges = np.array([-np.inf, 0.0, np.inf])
-    for cdf in (special.ndtr, special.expit):
+    for cdf in (special.ndtr, special.expit, partial(special.stdtr, 3.0)):
         assert ag.grad(lambda scale, cdf: np.diff(cdf(edges / scale))[0])(2.0, cdf) == 0
 
 

@@ -68,6 +68,7 @@ def test_points_outside_the_support_do_no_harm():
     def loss(p, grid):
         law = stats.gamma(p[0], scale=p[1])
         mixture = np.logaddexp(law.logpdf(grid[:-1]), stats.norm.logpdf(grid[:-1]))
+        mixture = mixture + stats.norm.pdf(grid, *p)[1:]
         return law.pdf(grid[:-1]).sum() + law.cdf(grid).sum() + mixture.sum()
 
     p = np.array([2.5, 1.5])
@@ -113,6 +114,24 @@ def test_all_else_is_scipys():
     assert stats.kstest([0.1, 0.5], stats.norm.cdf) == scipy.stats.kstest([0.1, 0.5], "norm")
     with pytest.raises(TypeError, match="scale"):
         stats.poisson.pmf(1, ag.tensor(1.0), scale=2)
+
+
+def test_draws_between_calls_do_not_disturb_jit():
+    def loss(mean):
+        return stats.norm.logpdf(1.0, mean) + stats.multivariate_normal([0]).logpdf(mean)
+
+    slope = ag.jit(ag.grad(loss), strict=True)
+    for _ in range(6):
+        mean = stats.norm.rvs()
+        assert_allclose(slope(mean), 1 - 2 * mean)
+    assert ": 2 recordings" in slope.explain()
+
+
+def test_a_bad_call_is_a_type_error():
+    x = ag.tensor(1.0, requires_grad=True)
+    for args, kwargs in [((x,), {}), ((x, 1, 0, 1, 1), {}), ((x, 1), {"a": 2})]:
+        with pytest.raises(TypeError, match=r"gamma\.pdf takes"):
+            stats.gamma.pdf(*args, **kwargs)
 
 
 def test_jit_follows_what_a_frozen_distribution_holds():
@@ -168,3 +187,17 @@ def test_a_covariance_that_scipy_finds_singular_is_refused():
             with pytest.raises(np.linalg.LinAlgError, match="positive definite"):
                 density(given)
     assert_allclose(density(ag.tensor(1 - 6e-10)).item(), density(1 - 6e-10), 1e-5)
+
+
+def test_a_compiled_multivariate_normal_is_native_and_refuses_the_same():
+    def density(v):
+        return stats.multivariate_normal.logpdf(np.ones(3) * v, cov=np.diag(np.stack([1, v, v])))
+
+    compiled = ag.jit(ag.value_and_grad(density), warn=False)
+    for v in map(np.array, (0.5, 0.6, 0.7)):
+        assert_allclose(compiled(v)[0], density(v))
+    assert "Runs in NumPy: nothing" in compiled.explain()
+    for v in map(np.array, (3e-10, 3e-10, 3.1e-10, 0.5)):
+        assert_allclose(compiled(v)[0], density(v))
+    with pytest.raises(np.linalg.LinAlgError, match="positive definite"):
+        compiled(np.array(1e-10))

@@ -14,7 +14,7 @@ import numpy as np
 
 from ...core import Primitive, Selected, implements
 from ..matrices import possibly
-from .defining import Formula, helper, special, ufunc
+from .defining import Formula, helper, special, ufunc, unless_infinite
 from .densities import Density, beta_density, gamma_density, student_log_density
 from .gamma import polygamma, rise
 
@@ -160,7 +160,8 @@ def _register(
     last = function.nin - 1
 
     def rule(position: int, g: Any, y: Any, *inputs: Any) -> Any:
-        return g * sign * slope(position, *inputs)
+        share = g * sign * slope(position, *inputs)
+        return unless_infinite(share, inputs[last]) if position == last else share
 
     def inverse_rule(position: int, g: Any, x: Any, *inputs: Any) -> Any:
         moved = sign if position == last else -slope(position, *inputs[:last], x)
