@@ -3,38 +3,9 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from . import habits, init, losses, metrics, optim, pickled_names, schedules  # noqa: F401 (for its effect)
+from . import habits, init, layers, losses, metrics, optim, pickled_names, schedules  # noqa: F401 (for its effect)
 from .explanation import explain
-from .layers import (
-    ELU,
-    GELU,
-    GRU,
-    LSTM,
-    MLP,
-    AvgPool1d,
-    AvgPool2d,
-    BatchNorm,
-    Concatenate,
-    Conv1d,
-    Conv2d,
-    Dropout,
-    Embedding,
-    Flatten,
-    Identity,
-    LayerNorm,
-    LeakyReLU,
-    Linear,
-    MaxPool1d,
-    MaxPool2d,
-    MultiheadAttention,
-    ReLU,
-    Sequential,
-    Sigmoid,
-    SiLU,
-    Softmax,
-    Softplus,
-    Tanh,
-)
+from .layers import *  # noqa: F403
 from .module import Module, Parameter
 from .prediction import predict
 from .sparse import SparseRows
@@ -45,39 +16,11 @@ if TYPE_CHECKING:
     from .checkpoints import load, load_metadata, save
 
 __all__ = [
-    "ELU",
-    "GELU",
-    "GRU",
-    "LSTM",
-    "MLP",
-    "AvgPool1d",
-    "AvgPool2d",
-    "BatchNorm",
-    "Concatenate",
-    "Conv1d",
-    "Conv2d",
     "DivergenceError",
-    "Dropout",
-    "Embedding",
-    "Flatten",
     "History",
-    "Identity",
-    "LayerNorm",
-    "LeakyReLU",
-    "Linear",
-    "MaxPool1d",
-    "MaxPool2d",
     "Module",
-    "MultiheadAttention",
     "Parameter",
-    "ReLU",
-    "Sequential",
-    "SiLU",
-    "Sigmoid",
-    "Softmax",
-    "Softplus",
     "SparseRows",
-    "Tanh",
     "call",
     "explain",
     "fit",
@@ -91,6 +34,7 @@ __all__ = [
     "save",
     "schedules",
 ]
+__all__ += layers.__all__
 
 
 def __getattr__(name: str) -> Any:
