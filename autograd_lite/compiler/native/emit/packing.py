@@ -74,9 +74,12 @@ def _gather(
     with code.loop(steps) as step, code.loop(width, step=size) as column:
         old = source.start + (step * source.down + least(column, width - size) * source.across)
         new = to.start + (step * to.apart + least(column, to.last))
-        new.store(code.constant(0, new.dtype, stored))
-        with code.loop(size) as lane:
-            (new + lane).store((old + lane * source.across).load())
+        if isinstance(source.across, int):  # so that a small matrix can stay in registers
+            new.store(old.gather([i * source.across for i in range(size)]).padded(stored))
+        else:
+            new.store(code.constant(0, new.dtype, stored))
+            with code.loop(size) as lane:
+                (new + lane).store((old + lane * source.across).load())
 
 
 @shared
@@ -85,8 +88,11 @@ def _transpose(
 ) -> None:
     side = 16 // source.start.dtype.itemsize
     lanes = max(side, 1 << (stored - 1).bit_length())
-    with code.when(steps < side):
-        _gather(code, source, steps, width, to, size=size, stored=stored)
+    if isinstance(steps, Vector):
+        with code.when(steps < side):
+            _gather(code, source, steps, width, to, size=size, stored=stored)
+    elif steps < side:
+        return _gather(code, source, steps, width, to, size=size, stored=stored)
     with code.when(steps >= side), code.loop(width, step=size) as column:
         old = source.start + least(column, width - size) * source.across
         new = to.start + least(column, to.last)
