@@ -103,6 +103,7 @@ def _load(translation: ObjectCode) -> machine.Library:
         for name in missing:
             library.publish(name)
             _shared[name] = library
+    translation.shared.clear()  # which would keep all the module's text alive
     if translation.threaded:
         door.start_pool()
     return machine.Library(translation.code)

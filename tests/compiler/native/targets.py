@@ -8,7 +8,7 @@ import pytest
 import autograd_lite as ag
 from autograd_lite.compiler.native import function, machine
 from autograd_lite.compiler.native.emit import plans
-from autograd_lite.compiler.native.passes import fuse, schedule, stages
+from autograd_lite.compiler.native.passes import grouping, schedule, stages
 from tests.compiler.twins import replayed
 
 HOST = machine.host()
@@ -49,7 +49,7 @@ def compiling_for(target, threads=None, eager_to_slice=False):
             patch.setattr(stages, "_SLICE_BYTES", 200)
             patch.setattr(stages, "_CYCLES_PER_THREAD", 2)
             patch.setattr(stages, "FEWEST_ROWS", 1)
-            patch.setattr(fuse, "_LARGEST_GROUP", 5)
+            patch.setattr(grouping, "_LARGEST_GROUP", 5)
             patch.setattr(plans, "_LONGEST_FUNCTION", 9)
             patch.setattr(schedule, "_TRIVIAL_CYCLES", 2)
         ag.set_num_threads(threads)

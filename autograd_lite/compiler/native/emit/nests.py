@@ -109,13 +109,7 @@ class _NestEmitter:
         self._visit(0, pointers, self.step)
 
     def _reset(self, write: int, pointer: Pointer) -> None:
-        access = self.kernel.writes[write]
-        shape = tuple(
-            [
-                n if stride else 1
-                for n, stride in zip(self.kernel.shape, access.strides, strict=True)
-            ]
-        )
+        access, shape = self.kernel.writes[write], self.kernel.result_shape(write)
         number = Step("number", (self._identity(write),), pointer.dtype)
         fill = Nest(shape, [], [access], [number], [Store(0)])
         emit_nest(self.code, fill, self.target, [pointer], {})

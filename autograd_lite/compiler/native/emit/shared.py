@@ -5,11 +5,10 @@ that. They differ little from one shape to the next, so their sizes and strides 
 """
 
 import functools
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Concatenate, ParamSpec
 
-from .builder import DType, Function, Module, Pointer, Vector
+from .builder import INDEX, Function, Module, Pointer, Vector
 
 _Arguments = ParamSpec("_Arguments")
 _names: dict[Hashable, str] = {}
@@ -27,49 +26,28 @@ def shared(
     def call(code: Function, /, *args: _Arguments.args, **settings: _Arguments.kwargs) -> None:
         if not code.shares:
             return body(code, *args, **settings)
-        values: list[Vector] = []
+        leaves = [x for arg in args for x in (arg if isinstance(arg, tuple) else [arg])]
+        values = [x.address if isinstance(x, Pointer) else code.index(x) for x in leaves]
+        dtypes = [getattr(x, "dtype", INDEX) for x in leaves]
+        key = code.module.processor, body, *dtypes, *settings.items()
+        name = _names.setdefault(key, f"autograd_lite{body.__name__}_{len(_names)}")
 
-        def passed(arg: Any) -> _Parameter:
-            values.append(arg.address if isinstance(arg, Pointer) else code.index(arg))
-            return _Parameter(len(values) - 1, arg.dtype if isinstance(arg, Pointer) else None)
+        def define(module: Module) -> None:
+            function = module.function(*[value.dtype for value in values])
+            parameters = iter(function.parameters)
+            received: Any = [_received(arg, parameters) for arg in args]
+            body(function, *received, **settings)
+            function.define(name)
 
-        parameters = tuple([_mapped(passed, arg) for arg in args])
-        key = code.module.processor, body, parameters, *settings.items()
-        name = _names.setdefault(key, f"autograd_lite_{body.__name__.strip('_')}_{len(_names)}")
-        types = [value.dtype for value in values]
-        code.module.shared[name] = functools.partial(
-            _define, name, types, body, parameters, settings
-        )
+        code.module.shared[name] = define
         code.call(name, values)
         return None
 
     return call
 
 
-@dataclass(frozen=True)
-class _Parameter:
-    position: int
-    points_to: DType | None
-
-
-def _mapped(change: Callable[[Any], Any], arg: Any) -> Any:
-    """An argument may be a named tuple of values."""
-    return type(arg)(*map(change, arg)) if isinstance(arg, tuple) else change(arg)
-
-
-def _define(
-    name: str,
-    types: list[DType],
-    body: Callable[..., None],
-    parameters: tuple[Any, ...],
-    settings: dict[str, Any],
-    module: Module,
-) -> None:
-    code = module.function(*types)
-
-    def received(parameter: _Parameter) -> Vector | Pointer:
-        value = code.parameters[parameter.position]
-        return value if parameter.points_to is None else Pointer(value, parameter.points_to)
-
-    body(code, *[_mapped(received, parameter) for parameter in parameters], **settings)
-    code.define(name)
+def _received(arg: Any, parameters: Iterator[Vector]) -> Any:
+    """What stands for an argument inside the function. It may be a named tuple of values."""
+    if isinstance(arg, tuple):
+        return type(arg)(*[_received(part, parameters) for part in arg])
+    return Pointer(next(parameters), arg.dtype) if isinstance(arg, Pointer) else next(parameters)

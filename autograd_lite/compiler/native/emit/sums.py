@@ -46,7 +46,7 @@ def emit_in_blocks(
     axis, block = _cut(kernel, chains.index(max(chains)), max(chains))
     inner, used, totals = replace(kernel, writes=list(kernel.writes)), 0, {}
     for write in long:
-        shape, access = _result_shape(kernel, write), kernel.writes[write]
+        shape, access = kernel.result_shape(write), kernel.writes[write]
         dense = zip(contiguous_strides(shape), access.strides, strict=True)
         inner.writes[write] = Access(access.buffer, 0, tuple([n * bool(s) for n, s in dense]))
         totals[write] = (scratch.to(BYTE) + used).to(access.buffer.dtype)
@@ -69,16 +69,11 @@ def emit_in_blocks(
         rest = scratch.to(BYTE) + used
         below = max(below, emit_in_blocks(code, part, target, aimed, rest, direct))
         for write, total in totals.items():
-            adding = copy_nest(_result_shape(part, write), part.writes[write], kernel.writes[write])
+            adding = copy_nest(part.result_shape(write), part.writes[write], kernel.writes[write])
             adding.stores[0] = Store(0, "add")
             goes_on = {0: later[write]} if write in later else {}
             emit_nest(code, adding, target, [total, moved[reads + write]], goes_on)
     return used + below
-
-
-def _result_shape(kernel: Nest, write: int) -> tuple[int, ...]:
-    strides = kernel.writes[write].strides
-    return tuple([n if stride else 1 for n, stride in zip(kernel.shape, strides, strict=True)])
 
 
 def _chain(kernel: Nest, write: int, target: Target) -> float:
@@ -86,7 +81,7 @@ def _chain(kernel: Nest, write: int, target: Target) -> float:
     access, store = kernel.writes[write], kernel.stores[write]
     if store.combine != "add" or store.onto or access.buffer.dtype.kind != "f":
         return 0
-    terms = kernel.size / math.prod(_result_shape(kernel, write))
+    terms = kernel.size / math.prod(kernel.result_shape(write))
     last = max([axis for axis, stride in enumerate(access.strides) if stride], default=-1)
     in_registers = math.prod(kernel.shape[last + 1 :])
     if access.buffer.dtype == np.float32:  # whose long runs in registers are made in float64

@@ -10,21 +10,18 @@ import numpy as np
 from ....ops.indexing import gather, scatter_add
 from ....ops.indices import ARRAY
 from ....ops.products import matmul
-from ....ops.shapes import concatenate, reshape
+from ....ops.shapes import concatenate
 from ...program.nested import Loop, Nested, nested_in
 from ...program.operations import Program, Value, pick
 from ...program.rewriting import squeezed
 from ...program.vocabulary import (
-    REDUCTIONS,
     VIEWS,
     WRITES,
-    copy,
-    is_elementwise,
     scatter_onto,
-    tanh_slope,
 )
 from ...program.windows import contiguous_strides, read_window, write_window
 from ...program.writes import in_place_writes, only_read_back
+from .grouping import COMBINES, grouped, is_map, nest_shape
 from .kernels import (
     TINY,
     Access,
@@ -45,31 +42,9 @@ from .lowering import require
 from .routines import routine
 from .stencils import border, large_boxes
 
-_LARGEST_GROUP = 96  # operations; more would spill registers and be slow to compile
-_REDUCTIONS = {**REDUCTIONS, require: "logical_and"}
-
 
 def fuse(program: Program) -> Dataflow:
     return _Fuser(program).run()
-
-
-def _is_map(value: Value) -> bool:
-    return value.primitive in (copy, tanh_slope) or is_elementwise(value)
-
-
-def _nest_shape(value: Value) -> tuple[int, ...] | None:
-    """The positions that a fusable operation visits."""
-    if value.primitive in _REDUCTIONS:
-        return value.args[0].shape
-    return value.shape if _is_map(value) else None
-
-
-def _aligned_source(arg: Value, user: Value) -> Value | None:
-    """The value behind `arg`, if `user` needs its elements one by one and in their own order."""
-    source, shape = arg.args[0] if arg.primitive is reshape else arg, _nest_shape(user)
-    if shape is None or source.primitive in VIEWS:
-        return None
-    return source if squeezed(source.shape) == squeezed(arg.shape) == squeezed(shape) else None
 
 
 class _Fuser:
@@ -93,7 +68,7 @@ class _Fuser:
         self.pieces = self._place_maps()
 
     def run(self) -> Dataflow:
-        groups = self._groups()
+        groups = grouped(self.program, self.layouts, self.in_place)
         group_of = {value: number for number, group in enumerate(groups) for value in group}
         outputs = [self.layouts[output].base for output in self.program.outputs]
         stored = set(outputs)
@@ -103,7 +78,7 @@ class _Fuser:
             stored.update(base for base in bases if group_of.get(base) != group_of[value])
         kernels: list[Kernel] = []
         for group in groups:
-            fusable = _nest_shape(group[0]) is not None
+            fusable = nest_shape(group[0]) is not None
             kernels += [self._nest(group, stored)] if fusable else self._unfused(group[0])
         checks = [value for value in self.operations if value.primitive is require]
         return Dataflow(
@@ -125,83 +100,18 @@ class _Fuser:
             if places := _places(value, self.layouts[value]):
                 pieces[value] = []
                 for part, place in zip(value.args, places, strict=True):
-                    fits = _is_map(part) and part.shape == place.shape
+                    fits = is_map(part) and part.shape == place.shape
                     if fits and value.size > TINY and value not in outputs:
                         self.placed[part].append(place)
                     else:
                         pieces[value].append((part, place))
         return pieces
 
-    def _groups(self) -> list[list[Value]]:
-        """Each operation runs as late as it can. Neighbours that are then due together fuse.
-
-        Every edge between groups leads to a later phase, so the groups cannot form a cycle.
-        """
-        phases: defaultdict[Value, int] = defaultdict(int)
-        overwriters = {table: write for write, table in self.in_place.items()}
-        for value in reversed(self.operations):
-            for arg in value.args:
-                write = overwriters.get(self.layouts[arg].base, value)
-                if write is not value:
-                    phases[value] = min(phases[value], phases[write] - 1)
-            for arg in value.args:
-                base = self.layouts[arg].base
-                phases[base] = min(phases[base], phases[value] - (not self._can_fuse(arg, value)))
-        for value in self._done_early():
-            needs = [
-                phases[base] + (not self._can_fuse(arg, value))
-                for arg in value.args
-                if (base := self.layouts[arg].base).primitive is not None
-            ]
-            sources = [_aligned_source(arg, value) for arg in value.args]
-            if any(x is not None and _is_map(x) and phases[x] == max(needs) for x in sources):
-                phases[value] = max(needs)
-
-        leaders: dict[object, object] = {}
-
-        def leader(member: object) -> object:
-            while (above := leaders.setdefault(member, member)) != member:
-                leaders[member] = member = leaders[above]
-            return member
-
-        for value in self.operations:
-            leaders[leader(value)] = leader((value, phases[value]) if _is_map(value) else value)
-            for arg in value.args:
-                source = _aligned_source(arg, value)
-                if source is not None and source.data is None:
-                    leaders[leader(value)] = leader((source, phases[value]))
-        groups: dict[object, list[Value]] = {}
-        for value in sorted(self.operations, key=phases.__getitem__):
-            groups.setdefault(leader(value), []).append(value)
-        return [
-            group[start : start + _LARGEST_GROUP]
-            for group in groups.values()
-            for start in range(0, len(group), _LARGEST_GROUP)
-        ]
-
-    def _can_fuse(self, arg: Value, user: Value) -> bool:
-        base = self.layouts[arg].base
-        return _is_map(base) and _aligned_source(arg, user) is base
-
-    def _done_early(self) -> list[Value]:
-        """What is best done while its input is at hand: reductions, what only they use, slopes."""
-        early, kept = [], {self.layouts[output].base for output in self.program.outputs}
-        for value in reversed(self.operations):
-            if value.primitive in _REDUCTIONS or (_is_map(value) and value not in kept):
-                early.append(value)
-                kept.update(
-                    self.layouts[x].base for x in value.args if not self._can_fuse(x, value)
-                )
-            else:
-                early += [value] * (value.primitive is tanh_slope)
-                kept.update(self.layouts[arg].base for arg in value.args)
-        return early[::-1]
-
     def _access(self, layout: Layout, shape: tuple[int, ...]) -> Access:
         return Access(self.buffers[layout.base], layout.offset, layout.strides_over(shape))
 
     def _nest(self, group: list[Value], stored: set[Value]) -> Nest:
-        nest = Nest(squeezed(_nest_shape(group[0]) or ()), [], [], [], [])
+        nest = Nest(squeezed(nest_shape(group[0]) or ()), [], [], [], [])
         numbers: dict[object, int] = {}
 
         def step(key: object, new: Step) -> int:
@@ -228,14 +138,14 @@ class _Fuser:
             return step(read, Step("load", (len(nest.reads) - 1,), arg.dtype))
 
         for value in group:
-            shape = _nest_shape(value) or ()
+            shape = nest_shape(value) or ()
             args = tuple([operand(arg, shape) for arg in value.args])
             layout = self.layouts[value]
-            if value.primitive in _REDUCTIONS:
+            if value.primitive in COMBINES:
                 axis = value.params.get("axis", range(len(shape)))
                 kept = tuple([1 if i in axis else length for i, length in enumerate(shape)])
                 nest.writes.append(access(layout.viewed(lambda x, s=kept: x.reshape(s)), shape))
-                nest.stores.append(Store(args[0], _REDUCTIONS[value.primitive]))
+                nest.stores.append(Store(args[0], COMBINES[value.primitive]))
                 continue
             number = step(value, Step(value.name, args, value.dtype))
             for place in [layout] * (value in stored) + self.placed[value]:

@@ -105,6 +105,11 @@ class Nest(Kernel):
     def work(self) -> object:
         return self.steps, self.stores, self.lookups
 
+    def result_shape(self, write: int) -> tuple[int, ...]:
+        """With 1 for the loops that the write reduces over."""
+        strides = self.writes[write].strides
+        return tuple([n if stride else 1 for n, stride in zip(self.shape, strides, strict=True)])
+
     @property
     def is_copy(self) -> bool:
         plain = all(step.name in ("load", "copy") for step in self.steps)

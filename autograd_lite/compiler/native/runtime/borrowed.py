@@ -9,10 +9,11 @@ from typing import Any
 
 import llvmlite.binding as llvm
 import numpy as np
-from numpy._core._multiarray_umath import _ARRAY_API  # type: ignore[import-not-found]
+import numpy._core._multiarray_umath as core  # type: ignore[import-not-found]
 
 # Positions in NumPy 2's binary interface: in its table of functions, and in PyArray_ArrFuncs.
 _GET_FUNCTIONS, _SORT, _ARGSORT, _STABLE = 365, 33, 36, 2
+_GETFPERR = 28  # in its table of functions for ufuncs
 _LOOPS, _LOOP_DATA = 4, 5  # words in PyUFuncObject
 _IS_KNOWN = np.lib.NumpyVersion(np.__version__).major == 2
 _POINTER = ctypes.c_void_p
@@ -20,6 +21,10 @@ _Table = ctypes.POINTER(_POINTER)
 _open_capsule = ctypes.PYFUNCTYPE(_Table, ctypes.py_object, _POINTER)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
+
+
+def _interface(name: str) -> Any:
+    return _open_capsule(getattr(core, name), None)
 
 
 def _call(address: int, *args: Any) -> None:
@@ -35,12 +40,18 @@ def _named(name: str, address: int, works: bool) -> str | None:
 def _of_dtype(dtype: np.dtype[Any], position: int) -> int | None:
     if not _IS_KNOWN:
         return None
-    table = _open_capsule(_ARRAY_API, None)
+    table = _interface("_ARRAY_API")
     return ctypes.PYFUNCTYPE(_Table, ctypes.py_object)(table[_GET_FUNCTIONS])(dtype)[position]  # type: ignore[no-any-return]
 
 
 def _sample(dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
     return (np.arange(99) ** 2 % 7).astype(dtype)
+
+
+@functools.cache
+def take_flags() -> str:
+    """`int take()` gives this thread's floating-point flags, and lowers them."""
+    return str(_named("take_flags", _interface("_UFUNC_API")[_GETFPERR], True))
 
 
 @functools.cache

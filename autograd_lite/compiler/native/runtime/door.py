@@ -15,7 +15,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-import llvmlite.binding as llvm
 import numpy as np
 
 from ....core import ownership
@@ -33,7 +32,6 @@ from ..emit.builder import (
     Variable,
     Vector,
 )
-from ..emit.flags import TAKE_FLAGS, address_of_reader
 from ..emit.plans import RUN_ON_THREADS
 from .pool import SLOTS, SLOTS_BYTES, emit_pool
 
@@ -47,8 +45,6 @@ _RUN, _ARENA, _ARENA_BYTES, _LONG, _COUNT, _NDARRAY, _NONE, _ARGUMENTS = range(8
 _LONG_CYCLES = 1e6  # a shorter call would spend too much of its time getting the lock back
 _NEVER = 2**62
 _OUTCOMES = 32  # more than a program can return
-
-llvm.add_symbol(TAKE_FLAGS, address_of_reader())
 
 
 _new_built_in = ctypes.PYFUNCTYPE(
