@@ -79,7 +79,7 @@ class Dispatcher(Cache):
             if alike:
                 self.remove(alike, shelf)
             with collector_paused():  # or it would search a long program again and again
-                return self._record(args, kwargs, shelf, settled, failed)
+                return self._record(args, kwargs, shelf, settled or bool(alike), failed)
         else:
             self._wait(args, kwargs, shelf, failed)
         if self._refusal and not self.compiled and not self._strict:
@@ -177,7 +177,7 @@ class Dispatcher(Cache):
                 self.remove(version, shelf)
 
     def _forget(self, version: Version, shelf: Shelf) -> None:
-        if version in self.compiled:
+        if version in self.compiled and version.has_lost_an_argument():
             self._budget.refund(shelf.demand)
         self.remove(version, shelf)
 
@@ -190,7 +190,8 @@ class Dispatcher(Cache):
                 return f"what it read changed: {reads[0]}" if reads else "a check failed"
         nearest = next(iter((*shelf.compiled, *shelf.uncompiled)), self.newest)
         if nearest is None:
-            return "an object that it uses was replaced" if self._recordings else None
+            gone = "an object that it uses was replaced" if self._recordings else None
+            return self._last_change or gone
         obstacle = nearest.obstacle(args, kwargs)
         return f"{obstacle.subject} changed" if obstacle else None
 

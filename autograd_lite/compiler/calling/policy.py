@@ -94,7 +94,7 @@ class Budget:
 
     def may_try_again(self, demand: Demand) -> bool:
         """Whether to record a call like a refused one, which a value may have led astray."""
-        return self._strict or demand.waited > 8**demand.in_vain / 4
+        return self._strict or demand.waited > 2 ** min(demand.in_vain**2, 32)
 
     def note_recording(self, demand: Demand) -> None:
         demand.in_vain, demand.waited, demand.just_compiled = demand.in_vain + 1, 0, False
@@ -106,6 +106,6 @@ class Budget:
         self._work = (length * _TYPICAL_STEP + work) / max(length, 1)
 
     def refund(self, demand: Demand) -> None:
-        """A version has gone with its object. Was that one of many that each come only once?"""
+        """A version has gone with its argument. That is no loss, unless it was never used."""
         was_used = demand.served or not demand.just_compiled
         self._unpaid -= self._unpaid >= 1 and bool(was_used)

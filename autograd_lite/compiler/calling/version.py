@@ -3,6 +3,7 @@
 import functools
 import weakref
 from collections.abc import Callable
+from types import FunctionType, MethodType
 from typing import Any
 
 from ..guards import guards
@@ -51,8 +52,9 @@ class Version:
             [x for x in self._guards if x.place],
             natively=launcher is not None and launcher.is_native,
         )
-        instances = [x for _, x, weak in signature.roots if weak] + self._placed.instances()
-        self._watched = [weakref.ref(x, self.forget) for x in instances]
+        self._arguments = [weakref.ref(x, go) for _, x, weak in signature.roots if weak]
+        self._passed = [x for _, x, weak in signature.roots if not weak and _is_made_on_the_way(x)]
+        self._watched = [weakref.ref(x, go) for x in self._placed.instances()]
         tests: list[str | Test] = [*self._lines, *[Test(x, "") for x in self._guard_tests()]]
         self._testing = [
             x if isinstance(x, str) else f"if not ({x.expression}): return MISS" for x in tests
@@ -84,10 +86,13 @@ class Version:
     def applies(self, args: Arguments, kwargs: Keywords) -> bool:
         return self.arrays(args, kwargs) is not MISS
 
+    def has_lost_an_argument(self) -> bool:
+        return any(argument() is None for argument in self._arguments)
+
     def unbound(self) -> set[int]:
-        """The ids of the objects that the function once reached by name, and may no longer."""
+        """The ids of the objects that the program may have let go of since the recording."""
         broken = [x.expected() for x in self._guards if x.expected and first_broken([x])]
-        return set(guards.identities(tuple(broken)))
+        return set(guards.identities((*broken, *self._passed)))
 
     def obstacle(self, args: Arguments, kwargs: Keywords) -> Test | Guard | None:
         """What keeps this version from applying."""
@@ -98,3 +103,10 @@ class Version:
             elif not eval(line.expression, self._source.namespace, variables):
                 return line
         return first_broken(self._guards)
+
+
+def _is_made_on_the_way(argument: object) -> bool:
+    """A closure or a bound method, which may well hold data."""
+    return type(argument) is MethodType or (
+        type(argument) is FunctionType and bool(argument.__closure__ or argument.__defaults__)
+    )

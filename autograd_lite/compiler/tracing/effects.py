@@ -121,7 +121,7 @@ class Effects:
         """Whether it is finite, and an error that changed that would not be ignored."""
         recorder = self._recorder
         is_heeded = recorder.heeded and recorder.value_of(tensor) not in recorder.silent
-        return bool(is_heeded) and tensor.dtype.kind == "f" and is_finite(tensor._array)
+        return bool(is_heeded) and tensor.dtype.kind in "fc" and is_finite(tensor._array)
 
     def work(self) -> float:
         """About how many multiply-adds an eager call takes the time of, beside Python's part."""

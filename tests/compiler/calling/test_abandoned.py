@@ -62,6 +62,18 @@ def test_what_is_only_set_aside_keeps_its_version(make, use, part):
     assert "4 recordings, 2 compiled" in jitted.explain()
 
 
+@pytest.mark.parametrize("wrap", [lambda model: model.forward, lambda model: lambda x: model(x)])
+def test_a_closure_or_a_method_among_the_arguments_dies(wrap):
+    jitted, model = ag.jit(lambda function, x: function(x), strict=True), nn.Linear(3, 2)
+    function, watched = wrap(model), weakref.ref(model)
+    jitted(function, X)
+    gc.collect()
+    assert compiled(jitted) == 1
+    del model, function
+    gc.collect()
+    assert watched() is None
+
+
 def test_a_step_keeps_no_earlier_models_even_with_no_collector():
     @ag.jit(strict=True)
     def step(x):

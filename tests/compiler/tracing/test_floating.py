@@ -28,6 +28,7 @@ TROUBLES = pytest.mark.parametrize(
         (lambda x: np.where(x > 0, np.sqrt(x), 0), -1.0, "invalid value encountered in sqrt"),
         (lambda x: np.tanh(1 / x) > 0, 0.0, "divide by zero encountered in divide"),
         (ag.grad(lambda x: np.sqrt(x).sum()), 0.0, "divide by zero"),
+        (lambda x: 1j * x, np.inf, "invalid value encountered in multiply"),
         (lambda x: np.tanh(x * x), 1e200, "overflow encountered in multiply"),
         (lambda x: x.astype(np.float32) > 0, 1e200, "overflow encountered in cast"),
         (lambda x: x.astype(np.int32) > 0, 1e10, "invalid value encountered in cast"),
