@@ -7,7 +7,8 @@ they are a differential equation like the first, so the same primitive gives eve
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +27,7 @@ from ._callbacks import Callback, as_scipy_would, copies, positions_of, varying
 from ._closures import code_of
 from ._extending import is_differentiated
 from ._jumps import refuse_jumps
-from ._stepping import Solver, as_marks
+from ._stepping import Solver
 
 
 class Field(NamedTuple):
@@ -42,17 +43,6 @@ class Field(NamedTuple):
     def sketch(self, t: Any, y: Any, arrays: Sequence[Any]) -> Any:
         return self.rate(t, y, arrays)
 
-    def marks(self, solver: Solver, y0: Any, start: Any, times: Any, arrays: Any) -> Any:
-        """Repeat the user's solve, and note when it calls the function."""
-        (function, *rest), called = solver.problem.given(arrays), []
-
-        def noting(*given: Any) -> Any:
-            called.append(given[0 if self.time_first else 1])
-            return function(*given)
-
-        solver.run(noting, *rest, y0.copy(), start[()], times.copy())
-        return as_marks(called)
-
 
 class Sensitivities(NamedTuple):
     """A field whose state is y, followed by dy/dp for each p of y0 and of the chosen arrays."""
@@ -60,10 +50,6 @@ class Sensitivities(NamedTuple):
     inner: Any
     size: int  # of y
     chosen: tuple[int, ...]
-
-    @property
-    def callback(self) -> Any:
-        return self.inner.callback
 
     def rate(self, t: Any, state: Any, arrays: Sequence[Any]) -> Any:
         n = self.size
@@ -81,9 +67,6 @@ class Sensitivities(NamedTuple):
         result, pull_back = vjp(sketch, state[: self.size], *values)
         return np.concatenate([np.ravel(x) for x in pull_back(np.ones(result.shape))])
 
-    def marks(self, solver: Solver, state: Any, *rest: Any) -> Any:
-        return self.inner.marks(solver, state[: self.size], *rest)
-
 
 def _rate(field: Any, t: Any, y: Any, *arrays: Any) -> Any:
     return field.rate(t, y.copy(), arrays)
@@ -100,52 +83,44 @@ def _compiled(function: Callable[..., Any], equation: object) -> Callable[..., A
     return jit(function, warn=False)
 
 
-def _fast(function: Callable[..., Any], field: Any, *leading: Any) -> Callable[..., Any]:
+def _fast(function: Callable[..., Any], solver: Solver, *leading: Any) -> Callable[..., Any]:
     """A solver calls it thousands of times."""
-    compiled = _compiled(function, code_of(field.callback.function))
-    return lambda t, *rest: np.asarray(compiled(field, *leading, np.float64(t), *rest))
+    compiled = _compiled(function, code_of(solver.problem.callback.function))
+    return lambda t, *rest: np.asarray(compiled(*leading, np.float64(t), *rest))
 
 
-def _on_its_own(solve: Callable[..., Any]) -> Callable[..., Any]:
-    """No outer transform or `jit` sees it. The user's own solve has shown them all they need."""
+@contextmanager
+def _on_its_own() -> Iterator[None]:
+    """No outer transform or `jit` sees it. The user's own solve has shown them all they need.
 
-    def run(*args: Any, **params: Any) -> Any:
-        with switched(Mode(True, ())), unwatched():
-            return solve(*args, **params)
+    Nor does it take their `errstate`, under which the rates might not compile.
+    """
+    with switched(Mode(True, ())), unwatched(), np.errstate(all="ignore"):
+        yield
 
-    return run
 
-
-def _path(
-    field: Any, solver: Solver, y0: Any, start: Any, end: Any, arrays: Any, marks: Any
-) -> Any:
-    """y as a function of time."""
-    rate, values = _fast(_rate, field), copies(arrays)
-    steps = solver.steps(lambda t, y: rate(t, y, *values), start[()], end, y0, marks)
+def _path(field: Any, solver: Solver, y0: Any, start: Any, times: Any, arrays: Any) -> Any:
+    """y as a function of time, and the marks that its steps kept to."""
+    rate, values = _fast(_rate, solver, field), copies(arrays)
+    marks = solver.marks(y0, start, times, arrays)
+    steps = solver.steps(lambda t, y: rate(t, y, *values), start[()], times[-1], y0, marks)
     pieces = [step.dense_output() for step in steps if step.t != step.t_old]
-    return integrate.OdeSolution([start, *[piece.t for piece in pieces]], pieces)
+    return integrate.OdeSolution([start, *[piece.t for piece in pieces]], pieces), marks
 
 
 def _flow_forward(y0: Any, start: Any, times: Any, *arrays: Any, field: Any, solver: Solver) -> Any:
     solver.witness.check()
     if type(field) is Field:
         return solver.run(*solver.problem.given(arrays), y0.copy(), start[()], times.copy())
-    return _solve_sensitivities(y0, start, times, arrays, field, solver), np.True_
-
-
-@_on_its_own
-def _solve_sensitivities(
-    y0: Any, start: Any, times: Any, arrays: Any, field: Sensitivities, solver: Solver
-) -> Any:
     if times[-1] == start:
-        return np.tile(y0, (len(times), 1))
-    marks = field.marks(solver, y0, start, times, arrays)
-    path = _path(field, solver, y0, start, times[-1], arrays, marks)
-    refuse_jumps(field.inner, path.ts, lambda t: path(t)[: field.size], arrays, field.chosen)
-    return path(times).T
+        return np.tile(y0, (len(times), 1)), np.True_
+    with _on_its_own():
+        path = _path(field, solver, y0, start, times, arrays)[0]
+        refuse_jumps(field.inner, path.ts, lambda t: path(t)[: field.size], arrays, field.chosen)
+        return path(times).T, np.True_
 
 
-@_on_its_own
+@_on_its_own()
 def _adjoint_forward(
     g: Any, y0: Any, start: Any, times: Any, *arrays: Any, field: Any, solver: Solver, chosen: Any
 ) -> Any:
@@ -153,10 +128,9 @@ def _adjoint_forward(
     backwards would be unstable wherever the system loses energy. A stack of g shares that path."""
     solver.witness.check()
     n, stops = len(y0), np.r_[start, times]
-    values, adjoint_rate = copies(arrays), _fast(_adjoint_rate, field, chosen)
+    values, adjoint_rate = copies(arrays), _fast(_adjoint_rate, solver, field, chosen)
     if times[-1] != start and g.any():
-        marks = field.marks(solver, y0, start, times, arrays)
-        path = _path(field, solver, y0, start, times[-1], arrays, marks)
+        path, marks = _path(field, solver, y0, start, times, arrays)
         refuse_jumps(field, path.ts, path, arrays, chosen)
 
     def rate(t: float, total: Any) -> Any:

@@ -22,6 +22,7 @@ class Solver(NamedTuple):
 
     problem: Problem
     run: Callable[..., Any]
+    size: int  # of y
     method: Any
     rtol: float
     atol: float
@@ -29,8 +30,20 @@ class Solver(NamedTuple):
     witness: Witness
     critical: tuple[float, ...] = ()  # times that no step may pass over
 
+    def marks(self, state: Any, start: Any, times: Any, arrays: Any) -> Any:
+        """Repeat the user's solve. The marks are sorted, and far enough apart to step between."""
+        (function, *rest), called = self.problem.given(arrays), []
+
+        def noting(*given: Any) -> Any:
+            called.append(given[np.ndim(given[0])])  # the time comes before or after the vector y
+            return function(*given)
+
+        self.run(noting, *rest, state[: self.size].copy(), start[()], times.copy())
+        grid = 64 * np.spacing(np.abs(called).max(initial=0))
+        return np.unique(np.round(np.divide(called, grid))) * grid
+
     def steps(self, rate: Rate, t: float, end: float, y: Any, marks: Any) -> Iterator[Any]:
-        """SciPy's `OdeSolver`, after each of its steps. The `marks` are sorted."""
+        """SciPy's `OdeSolver`, after each of its steps."""
         sampled: set[float] = set()
 
         def flushed(t: float, y: Any) -> Any:
@@ -55,12 +68,6 @@ class Solver(NamedTuple):
                 yield stepper
             else:
                 stops.pop()
-
-
-def as_marks(times: list[float]) -> Any:
-    """Sorted, and far enough apart for a solver to step from one to the next."""
-    grid = 64 * np.spacing(np.abs(times).max(initial=0))
-    return np.unique(np.round(np.divide(times, grid))) * grid
 
 
 def _between(times: Any, start: float, end: float) -> Any:

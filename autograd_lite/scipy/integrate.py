@@ -14,7 +14,7 @@ from ..namespaces import fall_through
 from ..ops.arguments import as_float, owned
 from ..ops.complex_numbers import from_parts, is_complex
 from ..ops.values import check
-from ._callbacks import Problem, Witness, extends_solver, split_args, values_of
+from ._callbacks import Witness, extends_solver, split_args, values_of
 from ._extending import NoRule, extends, real_double
 from ._flow import Field, flow
 from ._stepping import FAILED, Solver
@@ -25,17 +25,11 @@ _LOOSEST = 1e-6  # the relative tolerance of a gradient: the errors of its solve
 _SUCCESSES = "Integration successful", "Nothing was done"
 
 
-def _solver(
-    problem: Problem,
-    run: Any,
-    method: Any,
-    rtol: Any,
-    atol: Any,
-    max_step: float,
-) -> Solver:
+def _limits(rtol: Any, atol: Any, max_step: float) -> tuple[float, float, float]:
+    """For the derivative's solves, from those of the user's."""
     rtol = min(float(np.min(rtol)), _LOOSEST)
     atol = min(float(np.min(atol)), rtol / 100) or rtol * 1e-10  # our equations start from 0
-    return Solver(problem, run, method, rtol, atol, max_step, Witness())
+    return rtol, atol, max_step
 
 
 def _vector(name: str, x: Any) -> Any:
@@ -61,14 +55,13 @@ def odeint(func: Any, y0: Any, t: Any, args: Any = (), **options: Any) -> Any:
         states, report = _scipy.odeint(function, y0, times, args, full_output=True, **options)
         return states, np.bool_(report["message"].startswith(_SUCCESSES))
 
-    tolerances = [1.49012e-8 if options.get(x) is None else options[x] for x in ("rtol", "atol")]
-    limits = [*tolerances, options.get("hmax") or math.inf]
-    (problem, arrays), times = split_args(func, args, options), _vector("t", t)
-    solver = _solver(problem, run, "LSODA", *limits)
-    if options.get("tcrit") is not None:
-        solver = solver._replace(critical=tuple(np.unique(np.asarray(options["tcrit"])).tolist()))
+    rtol, atol = (1.49012e-8 if options.get(x) is None else options[x] for x in ("rtol", "atol"))
+    limits = _limits(rtol, atol, options.get("hmax") or math.inf)
+    critical = np.unique([] if options.get("tcrit") is None else np.asarray(options["tcrit"]))
+    problem, arrays = split_args(func, args, options)
+    y0, times = _vector("y0", y0), _vector("t", t)
+    solver = Solver(problem, run, len(y0), "LSODA", *limits, Witness(), tuple(critical.tolist()))
     field = Field(problem.callback, bool(options.get("tfirst")))
-    y0 = _vector("y0", y0)
     states = flow(field, solver, y0, times[:1], times, arrays)
     if not full_output:
         return states
@@ -150,7 +143,8 @@ def solve_ivp(
         steps = solve(*problem.given(arrays), *values_of(span, y0)).t
         t_eval = np.concatenate([span[:1], steps[1:-1], span[1:]])
     limits = [options.get(*x) for x in (("rtol", 1e-3), ("atol", 1e-6), ("max_step", math.inf))]
-    solver, times = _solver(problem, run, method, *limits), _vector("t_eval", t_eval)
+    solver = Solver(problem, run, len(y0), method, *_limits(*limits), Witness())
+    times = _vector("t_eval", t_eval)
 
     def states_at(times: Any) -> Any:
         stops = np.concatenate([times, span[1:]])

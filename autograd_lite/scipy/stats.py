@@ -32,7 +32,7 @@ _UNREAD = ("seed", "maxpts", "abseps", "releps")  # by the methods that take Ten
 class Distribution:
     """One of SciPy's distributions, with some `methods` that take Tensors.
 
-    It holds only a name of SciPy's, or `jit` would compare that object's generator on each call.
+    It holds only the name of SciPy's object, whose generator `jit` would compare on each call.
     """
 
     def __init__(self, name: str, methods: dict[str, Callable[..., Any]]) -> None:
@@ -150,9 +150,8 @@ def _scipys(name: str, method: str) -> Callable[..., Any]:
 
 
 def _univariate(name: str) -> Distribution:
-    original = getattr(_scipy, name)
-    discrete = isinstance(original, _scipy.rv_discrete)
-    shapes = (original.shapes or "").replace(",", " ").split()
+    discrete = FORMULAS[name].mass is not None
+    shapes = (getattr(_scipy, name).shapes or "").replace(",", " ").split()
     optional = ["loc"] if discrete else ["loc", "scale"]
 
     def extended(method: str) -> Callable[..., Any]:

@@ -1,6 +1,5 @@
 """Differential equations and roots, against closed forms."""
 
-import sys
 from functools import partial
 
 import numpy as np
@@ -394,14 +393,19 @@ def test_the_hessian_is_refused_at_a_kink_whose_time_moves():
         ag.hessian(end)(0.5)
 
 
-def test_the_derivatives_own_solves_compile_while_jit_watches(monkeypatch):
-    watched = []
+def test_the_derivatives_own_solves_run_compiled_inside_jit(monkeypatch):
+    made = []
 
-    def fast(*args, original=_flow._fast):
-        watched.append(sys.getprofile())
-        return original(*args)
+    def strictly(function, **_):
+        made.append(ag.jit(function, strict=True))
+        return made[-1]
 
-    monkeypatch.setattr(_flow, "_fast", fast)
+    monkeypatch.setattr(_flow, "jit", strictly)
+    _flow._compiled.cache_clear()
     curvature = ag.jit(ag.hessian(end_of(lambda y, t, k: -k * y)), strict=True)
-    assert_allclose(curvature(0.5), 4 * np.exp(-1), 1e-6)
-    assert watched and not any(watched)
+    for _ in range(2):
+        assert_allclose(curvature(0.5), 4 * np.exp(-1), 1e-6)
+    with np.errstate(over="raise"):  # as within a compiled program
+        assert_allclose(ag.grad(end_of(lambda y, t, k: -k * y))(0.5), -2 * np.exp(-1), 1e-6)
+    _flow._compiled.cache_clear()
+    assert made and all("Native code" in rate.explain() for rate in made)

@@ -59,6 +59,13 @@ def test_native_code_is_accurate_everywhere(name):
     assert np.isclose(found[0], function(x), 5e-13, slack, equal_nan=True).all()
 
 
+def test_native_betaln_is_scipys_also_where_poles_cancel():
+    a, b = np.array([[1, -3, 2, 1e9, 0.5, -2.5, 4], [-1, 2, -5, 0.5, 1e9, -0.2, 4]])
+    compiled = ag.jit(lambda a, b: special.betaln(a, b), strict=True)
+    for _ in range(4):
+        np.testing.assert_allclose(compiled(a, b), special.betaln(a, b), 1e-12, 1e-14)
+
+
 @pytest.mark.parametrize("name", NATIVE)
 def test_native_code_never_calls_scipy(name):
     from autograd_lite.core.interface import IMPLEMENTATIONS

@@ -123,8 +123,10 @@ def _rise_by_series(a: Any, b: Any, order: int) -> Any:
 
 
 def _betaln(a: Any, b: Any) -> Any:
-    small, large = np.minimum(a, b), np.maximum(a, b)
-    return special.gammaln(small) - rise(large, small, order=-1)
+    """Rise from the larger, or from the smaller if its pole may cancel that of the sum."""
+    from_a = (a > b) == (a + b > 0)
+    start, step = np.where(from_a, a, b), np.where(from_a, b, a)
+    return special.gammaln(step) - rise(start, step, order=-1)
 
 
 def _from_pole(arguments: Any) -> Any:
