@@ -5,6 +5,7 @@ an observer that asks for whole loops, as `jit` does, sees anything else.
 """
 
 import operator
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -79,7 +80,7 @@ def keeping_finished(
 
     A sample that has finished keeps the first set. It repeats its last step, from the second set,
     since the body might not accept the carry that it ended with. A Python number is the same for
-    all the samples that go on, so in the second set it stays one.
+    all the samples that go on, so in the second set it stays one. `step` gets the true flag.
     """
 
     def newer(flags: Any, news: list[Any], olds: list[Any], but_numbers: bool) -> list[Any]:
@@ -93,7 +94,7 @@ def keeping_finished(
 
     def step_the_unfinished(carry: list[Any], rows: list[Any]) -> Results:
         kept, given = carry[:own], carry[own : 2 * own]
-        results, row = step([*map(copied, given), *carry[2 * own :]], rows)
+        results, row = step([kept[0], *map(copied, given[1:]), *carry[2 * own :]], rows)
         kept = newer(kept[0], results[:own], kept, but_numbers=False)
         given = newer(kept[0], results[:own], given, but_numbers=True)
         return [*kept, *given, *results[own:]], row
@@ -114,7 +115,7 @@ def _all_go_on(flags: Any) -> bool:
 
 
 def _sparing_finished(step: Step, function: Any) -> Step:
-    """A finished sample's step is thrown away, so it must neither raise nor store anything."""
+    """A finished sample's step is thrown away, so it must not raise, warn or store anything."""
     before: list[Any] = []
 
     def checked(carry: list[Any], rows: list[Any]) -> Results:
@@ -122,13 +123,20 @@ def _sparing_finished(step: Step, function: Any) -> Step:
             return step(carry, rows)
         parting = SamplesPart([x for x in batchers() if x.varies(carry[0])])
         before[:] = before or state_reached([function])
+        errors: list[str] = []
+        warned: Any = {error: "call" for error, action in np.geterr().items() if action == "warn"}
+        warned |= {"call": lambda error, _: errors.append(error)} if warned else {}
         try:
-            results = step(carry, rows)
+            with np.errstate(**warned):
+                results = step(carry, rows)
         except Exception:
             raise parting from None
         after = state_reached([function])
         if before[0] != after[0] or not all(map(operator.is_, before[1:], after[1:])):
             raise parting
+        kept = results[0][: len(carry) // 2] if errors else []
+        if any(holds_anywhere(~np.isfinite(value)) for value in kept):
+            warnings.warn(f"{errors[0]} encountered in while_loop", RuntimeWarning, stacklevel=2)
         return results
 
     return checked

@@ -1,5 +1,7 @@
 """`scan` and `while_loop` with no compiler, against Python loops on plain arrays."""
 
+import warnings
+
 import numpy as np
 import pytest
 
@@ -236,6 +238,17 @@ def test_a_body_that_only_computes_keeps_the_batch_whole():
 
     ag.vmap(lambda x: calls.append(1) or shrink(x))(np.float32(XS * [[1], [0], [9], [0.1]]))
     assert len(calls) == 1
+
+
+def test_only_a_sample_that_goes_on_warns():
+    def logarithms(x, least):
+        return ag.while_loop(lambda c: c[0] > least, lambda c: (c[0] - 1, np.log(c[0])), (x, x), 9)
+
+    with warnings.catch_warnings(record=True, action="always") as shown:
+        ag.vmap(logarithms, (0, None))(np.array([-9.0, 3]), 0)
+    assert not shown
+    with pytest.warns(RuntimeWarning, match="invalid value"):
+        ag.vmap(logarithms, (0, None))(np.array([-9.0, 1.5]), -1)
 
 
 def test_an_error_of_one_sample_is_raised_when_others_have_finished():

@@ -4,7 +4,7 @@ Each complex result becomes `from_parts(real, imaginary)`, and whatever uses it 
 straight from there. So only the ends of such a stretch, as at the results, stay complex.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,7 +19,8 @@ from ...ops.products import matmul
 from ...ops.reductions import reduce_sum
 from ...ops.scans import running_sum
 from ...ops.shapes import concatenate
-from .operations import Value, several
+from .nested import Loop
+from .operations import Program, Value, several
 from .rewriting import Rewriter, uniform_value
 from .vocabulary import TRANSFORMS, VIEWS, as_pairs, transform_parts, ufunc_of
 
@@ -177,6 +178,44 @@ _FORMULAS: dict[np.ufunc | None, Callable[..., Pair | Real]] = {
     np.isnan: _both(np.isnan, np.logical_or),
     np.isinf: _both(np.isinf, np.logical_or),
 }
+
+
+def loop_in_parts(
+    build: Rewriter, loop: Loop, args: Sequence[Value], run: Callable[..., list[Value]]
+) -> list[Value]:
+    """The loop's results, from `run(loop, args)` with two real arrays for each complex one."""
+
+    def halves(value: Value) -> list[Value]:
+        if value.dtype.kind != "c":
+            return [value]
+        dtype = np.finfo(value.dtype).dtype
+        return [Value(value.shape, dtype, part, (value,)) for part in (real_part, imaginary_part)]
+
+    def joined(like: Value, parts: Iterator[Value]) -> Value:
+        if like.dtype.kind != "c":
+            return next(parts)
+        return Value(like.shape, like.dtype, from_parts, (next(parts), next(parts)))
+
+    def split(values: Iterable[Value]) -> list[Value]:
+        return [half for value in values for half in halves(value)]
+
+    old = loop.body
+    inputs = [Value(x.shape, x.dtype) for x in split(old.inputs)]
+    parts = iter(inputs)
+    new: dict[Any, Value] = {x: joined(x, parts) for x in old.inputs}
+    for x in old.operations:
+        operands = tuple([new.get(arg, arg) for arg in x.args])
+        new[x] = replace(x, args=operands, expansion=new.get(x.expansion, x.expansion))
+    outputs = split([new.get(x, x) for x in old.outputs])
+    operations = [x for x in dict.fromkeys([*new.values(), *outputs]) if x.primitive]
+    carries, sequences, _ = (len(split(some)) for some in loop.split(args))
+    real = replace(
+        loop, body=Program(inputs, operations, outputs), carries=carries, sequences=sequences
+    )
+    given = [half if half is x else build.add(half) for x in args for half in halves(x)]
+    parts = iter(run(real, given))
+    results = [joined(like, parts) for like in loop.results]
+    return [build.add(x) if x.dtype.kind == "c" else x for x in results]
 
 
 def in_parts(build: Rewriter, value: Value) -> Value | None:

@@ -17,7 +17,7 @@ from ...ops.indices import ARRAY
 from ...ops.products import matmul
 from ...ops.shapes import broadcast, transpose
 from ...ops.sorting import order
-from .complex_parts import in_parts
+from .complex_parts import in_parts, loop_in_parts
 from .conditions import simpler_condition
 from .deferring import with_products_deferred
 from .nested import Loop, nested_in
@@ -77,6 +77,8 @@ class _Simplifier(Rewriter):
         return self.add(value)
 
     def _loop(self, loop: Loop, args: Sequence[Value]) -> list[Value]:
+        if any(x.dtype.kind == "c" for x in (*args, *loop.results)):
+            return loop_in_parts(self, loop, args, self._loop)
         starts, sequences, whole = loop.split(args)
         rows = [self._constant_row(x) or Value(x.shape[1:], x.dtype) for x in sequences]
         moving = {

@@ -475,6 +475,37 @@ def test_nested_loops_that_fill_one_table_do_not_stack_it():
     assert "[39, 40, 40]" not in jitted.explain()
 
 
+@pytest.mark.parametrize("write", [_add_to_rows, _set_twice, _add_at])
+def test_samples_that_finish_apart_fill_their_tables_in_place(write):
+    def loss(w, xs, while_loop=ag.while_loop):
+        def step(carry):
+            table, row = carry
+            return write(table, row, np.log(w[0]) * np.cos(table[row - 1] * w + xs[0])), row + 1
+
+        table = np.ones((90, 3)) * w
+        return np.sum(while_loop(lambda c: c[1] < 9 * w[0], step, (table, 0), 99)[0] ** 2)
+
+    samples = np.stack([W, -W, W[::-1]])  # the second takes no step, and has no logarithm
+    mapped = ag.jit(ag.vmap(ag.value_and_grad(loss), (0, None)), strict=True)
+    values, gradients = [mapped(samples, XS) for _ in range(3)][-1]
+    for w, value, gradient in zip(samples, values, gradients, strict=True):
+        below, at, above = (loss(w + h * XS[0], XS, _python_while_loop) for h in (-1e-6, 0, 1e-6))
+        assert (value, gradient @ XS[0]) == pytest.approx((at, (above - below) / 2e-6))
+    steps = re.findall(r"^  loop of .*\n(?:    .*\n)+", mapped.explain(), re.MULTILINE)
+    assert steps and not any("90, 3]" in step for step in steps)
+
+
+def test_a_loop_on_complex_numbers_is_native():
+    def loss(w, xs):
+        def step(z, x):
+            return z * np.exp(1j * w) + x, z * x[0]
+
+        last, zs = ag.scan(step, w + 1j, xs * (1 + 2j))
+        return np.sum(last.real * last.imag) + np.sum(zs.imag**2)
+
+    assert_compiles_whole(ag.value_and_grad(loss), W, XS)
+
+
 def test_a_plain_table_in_the_carry_takes_rows_under_jit():
     assert_compiles_whole(functools.partial(_filled, _set_row), W, XS)
 
