@@ -10,7 +10,7 @@ import numpy as np
 import autograd_lite as ag
 
 from .data import Floats, Source, SparseSource
-from .layers import MLP, Concatenate, Dropout, Embedding, Flatten, Sequential
+from .layers import MLP, Dropout, Embedding, Flatten, Sequential
 from .members import is_ours
 from .module import Module
 from .sparse import is_sparse
@@ -54,8 +54,8 @@ def floats_for(model: Any) -> Floats:
     first = model
     while type(first) in (Sequential, MLP):
         first = next((layer for layer in first if type(layer) not in (Dropout, Flatten)), None)
-    casts = isinstance(first, Module) and is_ours(first) and bool(first.parameters())
-    casts = casts and not isinstance(first, Embedding | Concatenate)
+    ours = isinstance(first, Module) and is_ours(first) and not isinstance(first, Embedding)
+    casts = ours and any(isinstance(value, ag.Tensor) for value in vars(first).values())
     return Floats(np.result_type(*dtypes), casts) if dtypes else Floats()
 
 

@@ -28,7 +28,7 @@ class Feed:
         """Validation data is `of` some training data."""
         prefix = "validation " if of else ""
         self.columns: dict[str, Any] = of.columns if of else {"x": model._columns}
-        self._data, self._model, self._loss, self._prefix = data, model, batch_loss(loss), prefix
+        self._data, self._model, self.loss, self._prefix = data, model, batch_loss(loss), prefix
         floats, self.table = floats_for(model), None
         self._floats = floats, floats._replace(narrows=floats.narrows and is_plain(loss))
         self._begun: tuple[Table, Iterator[Table]] | None = None
@@ -82,7 +82,7 @@ class Feed:
         if not self._prefix:
             for name, samples in ("x", table.x), ("y", table.y):
                 self.columns[name] = {**self.columns.get(name, {}), **samples.columns()}
-        try_missing(self._model, self._loss, table, self._masked_columns)
+        try_missing(self._model, self.loss, table, self._masked_columns)
 
     def at_hand(self) -> bool:
         """Whether a further pass is free, which one over an iterator or a function's is not."""

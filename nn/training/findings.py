@@ -11,7 +11,7 @@ import numpy as np
 import autograd_lite as ag
 
 from ..module import Module, Parameter
-from ..objective import Loss, batch_loss, is_plain
+from ..objective import Loss, is_plain
 from ..optim import Optimizer
 from ..samples import map_arrays, run
 from .broadcasting import refuse_broadcasting
@@ -62,7 +62,7 @@ def _likeness(table: Table, loss: Loss, size: int) -> list[Any]:
 
 
 def _findings(model: Module, given_loss: Loss, feeds: list[Feed], size: int) -> Findings:
-    loss = batch_loss(given_loss)
+    loss = feeds[0].loss
     for feed, rows in zip(feeds, (size, min(size, FEW_ROWS)), strict=False):
         for table in feed.tables() if feed.at_hand() else ():
             try_out(model, loss, table, rows)

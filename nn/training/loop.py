@@ -13,7 +13,7 @@ from ..arguments import count, within
 from ..members import is_ours
 from ..metrics import accuracy
 from ..module import Module
-from ..objective import Loss, batch_loss
+from ..objective import Loss
 from ..optim import LBFGS, Adam, Optimizer
 from ..schedules import Schedule
 from .evaluation import evaluate
@@ -84,27 +84,27 @@ def fit(
     if batch_size == "auto":
         batch_size = None if isinstance(optimizer, LBFGS) else 32
     size = sys.maxsize if batch_size is None else count(batch_size, "batch_size")
-    metrics, given_loss, loss = _named(metrics), loss, batch_loss(loss)
+    metrics = _named(metrics)
     monitor, sign = _watched(monitor, mode, metrics, validation is not None)
 
     if y is None and (hasattr(x, "shape") or isinstance(x, Mapping) or sample_weight is not None):
         raise TypeError("fit needs the targets y beside x. For an autoencoder, pass x twice.")
     passes = epochs * (2 if metrics and validation is None else 1)
     data, held_out = x if y is None else (x, y, sample_weight), None
-    training = Feed(data, y is None, model, given_loss, passes, None)
+    training = Feed(data, y is None, model, loss, passes, None)
     if validation is not None:
         batched = training.is_batched(validation)
-        held_out = Feed(validation, batched, model, given_loss, epochs, training)
+        held_out = Feed(validation, batched, model, loss, epochs, training)
     feeds = [training, held_out] if held_out else [training]
     memory = optimizer._step_cache if isinstance(optimizer, Optimizer) else {}
 
     history, best, lowest, to_beat, waited = History(), None, math.inf, math.inf, 0
     with contextlib.ExitStack() as stack:
-        outside, uneven = stack.enter_context(tried(model, given_loss, feeds, size, memory))
-        require_held(outside, given_loss, optimizer)
+        outside, uneven = stack.enter_context(tried(model, loss, feeds, size, memory))
+        require_held(outside, loss, optimizer)
         optimizer = _optimizer_for(model, optimizer)  # now that the trial has made any late layers
         named = _name_untrained(model, optimizer, set())
-        stepper = Stepper(model, given_loss, optimizer, schedule, clip_norm)
+        stepper = Stepper(model, loss, optimizer, schedule, clip_norm)
         bar = stack.enter_context(_progress_bar(progress, epochs))
         for epoch in range(epochs):
             if epoch and callback is not None and not is_ours(callback):  # it may change the model
@@ -125,11 +125,13 @@ def fit(
             if uneven or held_out or metrics:
                 compiled = stepper.compiled_forward(before, chunk.batches.shape[1])
             if uneven:
-                mean = evaluate(model, compiled, loss, {}, training.tables())["loss"]
+                mean = evaluate(model, compiled, training.loss, {}, training.tables())["loss"]
             history.loss.append(mean)
             history.lr.append(optimizer.lr)
             if held_out is not None or metrics:
-                scores = evaluate(model, compiled, loss, metrics, (held_out or training).tables())
+                scores = evaluate(
+                    model, compiled, training.loss, metrics, (held_out or training).tables()
+                )
                 for name in metrics:
                     key = f"val_{name}" if held_out else name
                     history.metrics.setdefault(key, []).append(scores[name])
