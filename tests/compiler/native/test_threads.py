@@ -1,5 +1,6 @@
 """How many threads compiled code takes, and how it gets on with Python's."""
 
+import ctypes
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +9,8 @@ import numpy as np
 import pytest
 
 import autograd_lite as ag
-from autograd_lite.compiler.native import threads
+from autograd_lite.compiler.native import machine, threads
+from autograd_lite.compiler.native.emit import builder, pacing
 from tests.compiler.native.targets import HOST, assert_native, compiling_for
 
 V1 = {"cpu/cpu.cfs_period_us": "100000\n"}
@@ -117,3 +119,35 @@ def test_a_check_can_fail_in_a_long_call():
     with pytest.raises(IndexError):
         jitted(x, rows + 1)
     assert (jitted(x, rows) == 400).all()
+
+
+def test_a_short_program_keeps_to_the_quicker_way_as_that_changes(monkeypatch):
+    """Its one argument holds a clock, and how long a call takes together and alone."""
+    monkeypatch.setattr(pacing, "_now", lambda code: words_of(code).load())
+
+    def words_of(code):
+        return builder.Pointer(code.parameters[0], builder.INDEX)
+
+    module = builder.Module()
+    code = module.function(builder.ADDRESS)
+    clock, alone = words_of(code), pacing.is_alone(code)
+    clock.store(clock.load() + alone.select((clock + 2).load(), (clock + 1).load()))
+    code.ret(alone.astype(builder.INT))
+    pacing.emit_paced(module, "run", code.define(), cycles=150_000)
+    library = machine.Library(machine.compile_object(str(module), HOST))
+    run = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(library.address("run"))
+
+    def share_alone(*times):
+        words = np.array([0, *times])
+        return np.mean([run(words.ctypes.data) for _ in range(5000)])
+
+    assert share_alone(30_000, 45_000) < 0.02
+    assert share_alone(60_000, 45_000) > 0.9
+    assert share_alone(30_000, 45_000) < 0.05
+
+
+def test_results_are_the_same_alone_and_together(two_threads):
+    x, weight = np.random.default_rng(0).standard_normal((2, 64, 64))
+    jitted = compiled(network, x, weight)
+    assert "on 2 thread(s)" in jitted.explain()
+    assert len({jitted(x, weight).tobytes() for _ in range(300)}) == 1

@@ -22,6 +22,7 @@ from ..passes.stages import THREAD_GAP, Stage
 from .builder import ADDRESS, BOOL, BYTE, INDEX, INT, Function, Module, Pointer, Vector
 from .flags import take_flags
 from .nesting import emit_nesting
+from .pacing import emit_paced, is_alone, is_worth_pacing
 from .products import emit_product
 from .routines import emit_routine
 from .sums import emit_in_blocks
@@ -35,7 +36,11 @@ _REPEATED_LONGER = 5  # times; in what runs at every step of a loop, registers a
 def emit(plan: Plan, target: Target, watched: Watched) -> tuple[Module, int]:
     """The module, and the bytes of arena that it needs."""
     unit = _Unit(target, plan.total_bytes)
-    _Emitter(plan, unit).function("run", watched)
+    duration = cycles(plan, target)
+    paced = plan.threads > 1 and is_worth_pacing(duration, target)
+    program = _Emitter(plan, unit).function("program" if paced else "run", watched)
+    if paced:
+        emit_paced(unit, "run", program, duration)
     thread_bytes = unit.scratch_bytes + -unit.scratch_bytes % ALIGNMENT + THREAD_GAP
     unit.symbols[_THREAD_BYTES] = f"@{_THREAD_BYTES} = internal constant i64 {thread_bytes}"
     return unit, plan.total_bytes + plan.threads * thread_bytes
@@ -127,7 +132,7 @@ class _Emitter:
                 code.call(self._job(stage), [frame, code.index(0)])
             else:
                 job = code.symbol(self._job(stage))
-                code.call(RUN_ON_THREADS, [job, frame, code.index(stage.threads)])
+                code.call(RUN_ON_THREADS, [job, frame, code.index(stage.threads), is_alone(code)])
 
     def _call_nesting(self, caller: Function, kernel: Nesting, addresses: list[Pointer]) -> None:
         start = self.start + self.plan.arena_bytes

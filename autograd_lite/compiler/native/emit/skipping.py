@@ -87,7 +87,7 @@ class SkippingBlock(Block):
                         scratch,
                         unfinished,
                         results,
-                        self._following(source, is_last, start, width),
+                        self._following(b, column, start, is_last),
                         tiling.rows,
                         steps,
                         start > 0,
@@ -121,13 +121,15 @@ class SkippingBlock(Block):
                     pack(source, tiling.a.turned, tiling.rows, length, copy, lanes)
                 _make_words(code, chunk, tiling.rows, length=length)
 
-    def _following(self, source: Pointer, is_last: Vector, start: Vector, width: int) -> _Runs:
-        """The part of B that is packed after the one at `source`."""
-        across, down = self.tiling.b
-        following = source + is_last.select(width * across - start * down, CHUNK * down)
+    def _following(self, b: Pointer, column: Size, start: Vector, is_last: Vector) -> _Runs:
+        """The part of B that is packed next. What lies past its end may be another thread's."""
+        tiling, (across, down) = self.tiling, self.tiling.b
+        column = is_last.astype(INDEX) * tiling.width + column
+        following = b + (column * across + is_last.select(0, start + CHUNK) * down)
+        width = least(tiling.columns - column, tiling.width)
         if across == 1:
-            return _Runs(following, CHUNK, width, down)
-        return _Runs(following, width * (down == 1), CHUNK, across)
+            return _Runs(following, self.code.index(width > 0).astype(INDEX) * CHUNK, width, down)
+        return _Runs(following, width * int(down == 1), CHUNK, across)
 
 
 @shared

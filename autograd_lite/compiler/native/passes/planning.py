@@ -11,10 +11,9 @@ from .memory import Plan, plan_memory
 from .nesting import Table
 from .scatters import fuse_into_scatters
 from .schedule import schedule
-from .stages import Stage, cost
+from .stages import cost
 
 _LEAST_CYCLES = 4  # of a kernel
-_LITTLE_CYCLES = 40_000
 
 
 def planned(
@@ -29,8 +28,6 @@ def planned(
     old = {flow.outputs[output]: flow.inputs[given] for output, given in overwrites.items()}
     flow = fuse_into_scatters(flow, old.values())
     stages = schedule(flow, old, target, threads)
-    if _is_mostly_serial(stages, target):
-        return planned(program, overwrites, state, target, 1, is_inner)
     plan = plan_memory(flow, stages, old, {flow.outputs[output] for output in state}, is_inner)
     for kernel in flow.kernels:
         if isinstance(kernel, Nesting):
@@ -39,14 +36,6 @@ def planned(
                 for inner, reused in _blocks(kernel)
             ]
     return plan
-
-
-def _is_mostly_serial(stages: list[Stage], target: Target) -> bool:
-    """Then the little that threads save is lost in moving data to their cores and back."""
-    work = [sum(cost(kernel, target) for kernel in stage.axes) for stage in stages]
-    threaded = sum(part for part, stage in zip(work, stages, strict=True) if stage.threads > 1)
-    has_loops = any(isinstance(kernel, Nesting) for stage in stages for kernel in stage.axes)
-    return 0 < threaded < min(sum(work) / 3, _LITTLE_CYCLES) and not has_loops
 
 
 def cycles(plan: Plan, target: Target) -> float:

@@ -3,7 +3,7 @@
 A job has a fixed number of parts, so results do not depend on timing. Each worker is offered
 one, and the caller takes back any that is still unclaimed when it has done its own. So a worker
 that is asleep, waiting for a core or lost in a fork delays nothing. A caller that finds the pool
-taken by another does all the parts itself.
+taken by another, or is quicker `alone`, does all the parts itself.
 """
 
 import os
@@ -38,10 +38,12 @@ _FOREVER = 2**62
 def emit_pool(module: Module, target: Target) -> None:
     module.symbols[SLOTS] = f"@{SLOTS} = global [{SLOTS_BYTES} x i8] zeroinitializer, align 128"
     worker = _emit_worker(module, target)
-    code = module.function(ADDRESS, ADDRESS, INDEX)
-    job, frame, parts = code.parameters
+    code = module.function(ADDRESS, ADDRESS, INDEX, BOOL)
+    job, frame, parts, alone = code.parameters
     owner = Pointer(code.symbol(SLOTS), ADDRESS) + _STATE  # the first slot has no worker
-    with code.when(_exchange(owner, _CLAIMED).equal(_CLAIMED)):
+    with code.exit() as leave:
+        with code.when(~alone):
+            leave(_exchange(owner, _CLAIMED).equal(_IDLE))
         with code.loop(parts) as part:
             code.call(job, [frame, part])
         code.ret()
