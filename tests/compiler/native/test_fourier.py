@@ -67,4 +67,4 @@ def test_the_parts_of_a_concatenation_are_made_in_place(axis):
     with compiling_for(TARGETS["host"], 2, True):
         found, jitted = replayed(joined, x)
     assert_same(found, joined(x))
-    assert jitted.explain().count(": copy") == 2
+    assert ": copy" not in jitted.explain()
