@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 from ..core import Tensor, tree
 from ..ops.complex_numbers import from_parts
 
+_LOOKED_INTO = (Tensor, FunctionType, functools.partial)
+
 
 class _Input(NamedTuple):
     position: int
@@ -42,21 +44,16 @@ def taken_apart(thing: Any, inputs: list[Any], within: tuple[Any, ...] = ()) -> 
         return thing
     if type(thing) is functools.partial:
         return parts_of(_partial, None, (thing.func, thing.args, thing.keywords))
-    if type(thing) is FunctionType and (thing.__closure__ or thing.__defaults__):
+    if type(thing) is FunctionType:
         cells = zip(thing.__code__.co_freevars, thing.__closure__ or (), strict=True)
         shared = _assigned(thing.__code__)  # these it must go on sharing with its maker
         values = [cell if name in shared else _contents(cell) for name, cell in cells]
         defaults = thing.__defaults__, thing.__kwdefaults__
         return parts_of(_function, _template(thing), (*defaults, *values))
     leaves, structure = tree.flatten(thing)
-    if structure is None or not any(isinstance(x, Tensor) or callable(x) for x in leaves):
-        return thing
-    recipe = parts_of(tree.unflatten, structure, leaves)
-    return recipe if _has_inputs(recipe) else thing
-
-
-def _has_inputs(recipe: Any) -> bool:
-    return any(map(_has_inputs, recipe.parts)) if type(recipe) is _Parts else type(recipe) is _Input
+    if structure is not None and any(isinstance(leaf, _LOOKED_INTO) for leaf in leaves):
+        return parts_of(tree.unflatten, structure, leaves)
+    return thing
 
 
 def as_input(array: Any, inputs: list[Any]) -> _Input:

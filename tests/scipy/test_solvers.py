@@ -393,19 +393,18 @@ def test_the_hessian_is_refused_at_a_kink_whose_time_moves():
         ag.hessian(end)(0.5)
 
 
-def test_the_derivatives_own_solves_run_compiled_inside_jit(monkeypatch):
+def test_the_derivatives_own_solves_compile_once_also_inside_jit(monkeypatch):
     made = []
 
-    def strictly(function, **_):
-        made.append(ag.jit(function, strict=True))
+    def noted(function, **options):
+        made.append(ag.jit(function, **options))
         return made[-1]
 
-    monkeypatch.setattr(_flow, "jit", strictly)
-    _flow._compiled.cache_clear()
-    curvature = ag.jit(ag.hessian(end_of(lambda y, t, k: -k * y)), strict=True)
-    for _ in range(2):
-        assert_allclose(curvature(0.5), 4 * np.exp(-1), 1e-6)
-    with np.errstate(over="raise"):  # as within a compiled program
-        assert_allclose(ag.grad(end_of(lambda y, t, k: -k * y))(0.5), -2 * np.exp(-1), 1e-6)
-    _flow._compiled.cache_clear()
-    assert made and all("Native code" in rate.explain() for rate in made)
+    def loss(k):
+        return np.sum(integrate.odeint(lambda y, t, k: -k * y, [1.0], [0.0, 1.0], (k,)) ** 2)
+
+    monkeypatch.setattr(_flow, "jit", noted)
+    slope = ag.jit(ag.grad(loss), strict=True)
+    for derive in (slope, slope, ag.grad(loss)):
+        assert_allclose(derive(np.array([0.5])), -2 * np.exp(-1), 1e-6)
+    assert [": 2 recordings, 1 compiled" in rate.explain() for rate in made] == [True, True]
