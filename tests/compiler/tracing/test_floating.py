@@ -249,3 +249,31 @@ def test_errors_that_the_function_ignores_stay_quiet(backend):
 def test_no_check_keeps_the_one_sample_of_vmap_in_the_program():
     _, jitted = replayed(ag.vmap(ag.grad(lambda x: np.log(1 + np.exp(x)).sum())), np.ones((5, 3)))
     assert jitted.explain().count("= exp(") == 1
+
+
+def test_a_step_that_has_met_an_overflow_keeps_its_bits():
+    """Or a run would not resume exactly, since a new process has not met it."""
+    x = np.random.default_rng(0).normal(size=(40, 20)).astype(np.float32)
+
+    def train(after_overflow):
+        ag.random.seed(0)
+        model = nn.MLP([20, 30, 3], "sigmoid")
+        optimizer = nn.optim.Adam(model.parameters())
+
+        @ag.jit(strict=True)
+        def step(x):
+            optimizer.zero_grad()
+            nn.losses.cross_entropy(model(x), np.arange(40) % 3).backward()
+            optimizer.step()
+
+        start = model.state_dict(), optimizer.state_dict()
+        for scale in [1, 1e4, 1e4] if after_overflow else []:
+            step(x * np.float32(scale))
+        model.load_state_dict(start[0])
+        optimizer.load_state_dict(start[1])
+        for _ in range(5):
+            step(x)
+        return [p.tolist() for p in model.parameters()], step.explain().partition("Program")[2]
+
+    (plain, first), (careful, second) = train(False), train(True)
+    assert plain == careful and first != second
