@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core import Tensor, as_operand, astensor, observing, topological_order, tree
 from ..ops.complex_numbers import from_parts, is_complex
-from ..transforms.trace import NUMBERS, Trace, array_of
+from ..transforms.trace import NUMBERS, Trace, array_of, is_mutable
 from .differences import Array, Mismatch, Probe, narrow
 from .sandbox import Operation, Sandbox, wide
 
@@ -56,7 +56,8 @@ def gradcheck(function: Function, *args: Any, order: int = 1, parameters: Any = 
     def arguments(variables: Sequence[Any]) -> Any:
         merged = [x.copy("K") if isinstance(x, np.ndarray | Tensor) else x for x in leaves]
         for position, variable in zip(checked, variables, strict=False):
-            merged[position] = variable[()] if _is_scalar(leaves[position]) else variable.copy("K")
+            is_scalar = not variable.ndim and not is_mutable(leaves[position])
+            merged[position] = variable[()] if is_scalar else variable.copy("K")
         return tree.unflatten(structure, merged)
 
     def pure(*variables: Any) -> Any:
@@ -103,14 +104,6 @@ def _on_reals(function: Function, points: list[Array]) -> tuple[Function, list[A
 def _float_list_as_array(arg: Any) -> Any:
     kinds = {type(leaf) for leaf in tree.flatten(arg)[0]} if type(arg) is list else set()
     return np.array(arg) if float in kinds and kinds <= {float, int} else arg
-
-
-def _is_scalar(leaf: Any) -> bool:
-    return (
-        leaf._is_scalar
-        if isinstance(leaf, Tensor)
-        else isinstance(leaf, float | complex | np.generic)
-    )
 
 
 def _is_float(leaf: Any) -> bool:

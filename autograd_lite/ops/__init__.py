@@ -1,6 +1,6 @@
 """The operations, one file for each family. Importing a file tells NumPy about its functions."""
 
-from . import (
+from . import (  # noqa: F401
     activations,
     building,
     creation,
@@ -24,28 +24,3 @@ from . import (
     values,
     writing,
 )
-
-__all__ = [
-    "activations",
-    "building",
-    "creation",
-    "elementwise",
-    "families",
-    "fitting",
-    "foreign",
-    "fourier",
-    "indexing",
-    "joining",
-    "linalg",
-    "numerical",
-    "piecewise",
-    "powers",
-    "products",
-    "reductions",
-    "scans",
-    "shapes",
-    "sorting",
-    "statistics",
-    "values",
-    "writing",
-]

@@ -55,11 +55,16 @@ def _positions(mask: Any) -> Any:
     count = int(flat.sum()._read("A boolean index, whose result has no fixed shape (np.where has)"))
     found = np.zeros_like(flat, np.intp, shape=count + 1)  # the last slot takes all the rest
     found[np.where(flat, np.cumsum(flat) - 1, count)] = np.arange(flat.size)
-    rest, coordinates = found[:count], []
-    for length in mask.shape[:0:-1]:
-        rest, coordinate = np.divmod(rest, length or 1)
+    return unravelled(found[:count], mask.shape)
+
+
+def unravelled(positions: Any, shape: tuple[int, ...]) -> tuple[Any, ...]:
+    """`np.unravel_index`, for Tensors too. A position out of range stays so, along axis 0."""
+    coordinates = []
+    for length in shape[:0:-1]:
+        positions, coordinate = np.divmod(positions, length or 1)
         coordinates.append(coordinate)
-    return rest, *coordinates[::-1]
+    return positions, *coordinates[::-1]
 
 
 def as_entry(entry: Any) -> Any:

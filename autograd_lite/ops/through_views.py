@@ -9,7 +9,7 @@ from ..core import Tensor, implements
 from ..core.views import View, aliases_of, follow, in_order, is_written, viewing
 from .arguments import owned
 from .indexing import Place, getitem, part_of
-from .indices import Template, split_index
+from .indices import Template, split_index, unravelled
 from .shapes import transpose
 
 
@@ -50,12 +50,10 @@ def place_in_base(view: View, index: Any) -> Place:
         # In the base's layout, so that each reshape among the steps is a view of these too.
         aliases.positions = np.empty_like(base._array, np.intp)
         aliases.positions[...] = np.arange(base.size).reshape(base.shape)
-    positions, coordinates = getitem(follow(view.steps, aliases.positions), index), []
-    for length in reversed(base.shape):
-        positions, coordinate = np.divmod(positions, length or 1)
-        coordinates.append(coordinate)
-    anywhere = bool(np.size(positions))  # the only index into no axes
-    return Place(*split_index(tuple(coordinates[::-1]) or anywhere, base.shape), base.shape)
+    positions = getitem(follow(view.steps, aliases.positions), index)
+    # The only index into no axes is a boolean.
+    index = unravelled(positions, base.shape) if base.ndim else bool(np.size(positions))
+    return Place(*split_index(index, base.shape), base.shape)
 
 
 @implements(operator.getitem)

@@ -18,7 +18,7 @@ from ..core.views import aliases_of, base_of, expire_views, in_order, viewing
 from .arguments import covers, storable
 from .complex_numbers import from_parts, imaginary_part, real_part
 from .indexing import Place, placed, scatter_set
-from .indices import split_index
+from .indices import split_index, unravelled
 from .through_views import as_block, place_in_base
 
 
@@ -40,7 +40,7 @@ def _set_item(x: Tensor, index: Any, values: Any) -> None:
             "This view was made under no_grad, so an update through it would drop a gradient. "
             "Take the view outside no_grad, or update it inside."
         )
-    if not values.ndim and (mask := _whole_mask(index, x.shape)) is not None:
+    if not values.ndim and (mask := _mask_alone(index, x.shape)) is not None:
         index, values = ..., np.where(mask, values, x)  # with no count of the mask, so it compiles
     place, values = _in_base(x, index, values)
     base._begin_update()
@@ -70,7 +70,7 @@ def _set_one_part(x: Any, index: Any, values: Any) -> None:
     whole[index] = from_parts(values, old.imag) if is_real else from_parts(old.real, values)
 
 
-def _whole_mask(index: Any, shape: tuple[int, ...]) -> Any:
+def _mask_alone(index: Any, shape: tuple[int, ...]) -> Any:
     """If the index is a boolean Tensor and full slices, a mask that broadcasts to `shape`."""
     entries = list(index) if type(index) is tuple else [index]
     masks = [i for i, x in enumerate(entries) if isinstance(x, Tensor) and x.dtype == bool]
@@ -162,12 +162,8 @@ def _put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> No
 
 @covers(np.put)
 def _put(a: Any, ind: Any, v: Any) -> None:
-    positions, values, coordinates = as_operand(ind).ravel(), as_operand(v).ravel(), []
-    values = values[np.arange(positions.size) % values.size]
-    for length in a.shape[:0:-1]:
-        positions, coordinate = np.divmod(positions, length)
-        coordinates.append(coordinate)
-    a[(positions, *coordinates[::-1])] = values
+    positions, values = as_operand(ind).ravel(), as_operand(v).ravel()
+    a[unravelled(positions, a.shape)] = values[np.arange(positions.size) % values.size]
 
 
 @covers(np.putmask)

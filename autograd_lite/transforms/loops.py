@@ -14,12 +14,11 @@ from .stepping import (
     Step,
     Stepper,
     copied,
-    is_mutable,
     is_weak,
     saving_updated,
     typed,
 )
-from .trace import is_plain
+from .trace import is_mutable, is_plain
 
 Carry = TypeVar("Carry")
 

@@ -16,6 +16,7 @@ from ..core import Observer, Snapshot, Tensor, current_mode, observing
 from ..core.modes import Mode, switched
 from .batching import Batcher, SamplesPart
 from .effects import state_reached
+from .trace import is_mutable
 
 PYTHON_NUMBERS = (bool, int, float, complex)
 Results = tuple[list[Any], list[Any]]
@@ -195,10 +196,6 @@ def holds_anywhere(flags: Any) -> bool:
 def copied(value: Any) -> Any:
     """A copy that later writes to `value` do not reach. Scalars cannot be written to."""
     return value.copy() if is_mutable(value) else value
-
-
-def is_mutable(value: Any) -> bool:
-    return not value._is_scalar if isinstance(value, Tensor) else isinstance(value, np.ndarray)
 
 
 def is_weak(value: Any) -> bool:

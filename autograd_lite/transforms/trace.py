@@ -35,6 +35,10 @@ def is_plain(value: Any) -> bool:
     return not isinstance(value, Tensor) or value._is_plain
 
 
+def is_mutable(value: Any) -> bool:
+    return not value._is_scalar if isinstance(value, Tensor) else isinstance(value, np.ndarray)
+
+
 class Trace:
     """The graph of `function(argument)`, from the leaves of the argument to those of the result.
 
@@ -158,8 +162,7 @@ def _variable(value: Any) -> Tensor:
             variable = reshape(astensor(source), shape=source.shape)
         if variable.dtype.kind not in "fc":
             variable = variable.astype(np.float64)
-        is_array = not value._is_scalar if isinstance(value, Tensor) else type(value) is np.ndarray
-        variable._is_scalar = not variable.ndim and not is_array
+        variable._is_scalar = not variable.ndim and not is_mutable(value)
     if variable._node is None:
         variable._node = Node()
     return variable

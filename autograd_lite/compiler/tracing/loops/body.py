@@ -10,8 +10,8 @@ import numpy as np
 from ....core import Node, Tensor, is_grad_enabled, wrap
 from ....core.modes import Mode, switched
 from ....core.views import base_of
-from ....transforms.stepping import PYTHON_NUMBERS, Stepper, copied, is_mutable, is_weak, typed
-from ....transforms.trace import array_of, is_plain
+from ....transforms.stepping import PYTHON_NUMBERS, Stepper, copied, is_weak, typed
+from ....transforms.trace import array_of, is_mutable, is_plain
 from ...program.operations import Program, Value
 from ...program.simplify import uncopied
 from ..numbers import number_stand_in
