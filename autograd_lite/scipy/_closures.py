@@ -44,6 +44,8 @@ def taken_apart(thing: Any, inputs: list[Any], within: tuple[Any, ...] = ()) -> 
         return thing
     if type(thing) is functools.partial:
         return parts_of(_partial, None, (thing.func, thing.args, thing.keywords))
+    if type(thing) is FunctionType and _holds_nothing(thing):
+        return thing if vars(thing) else _template(thing)
     if type(thing) is FunctionType:
         cells = zip(thing.__code__.co_freevars, thing.__closure__ or (), strict=True)
         shared = _assigned(thing.__code__)  # these it must go on sharing with its maker
@@ -90,6 +92,10 @@ def _function(template: FunctionType, parts: list[Any]) -> FunctionType:
     return function
 
 
+def _holds_nothing(function: FunctionType) -> bool:
+    return not (function.__closure__ or function.__defaults__ or function.__kwdefaults__)
+
+
 def _contents(cell: CellType) -> Any:
     try:
         return cell.cell_contents
@@ -113,5 +119,6 @@ def _template(function: FunctionType) -> FunctionType:
     """One object for all the functions of one `def`, so that `jit` compiles for them once."""
     shelf = _shelf(id(function.__code__), id(function.__globals__))
     if not shelf:
-        shelf.append(_function(function, [None] * (2 + len(function.__code__.co_freevars))))
+        empty = [None] * (2 + len(function.__code__.co_freevars))
+        shelf.append(function if _holds_nothing(function) else _function(function, empty))
     return shelf[0]

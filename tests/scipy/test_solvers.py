@@ -130,6 +130,18 @@ def test_a_function_may_keep_count_and_call_itself():
     assert calls == len(log) > 4
 
 
+def test_plain_functions_keep_their_identity_and_attributes():
+    def residual(x, c, law, other):
+        return x - c * other.factor if law is circle_and_line else x
+
+    def unused():
+        pass
+
+    unused.factor = 3
+    slope = ag.grad(lambda c: optimize.brentq(residual, 0, 9, (c, circle_and_line, unused)))
+    assert slope(1.0) == 3
+
+
 def test_a_function_that_has_changed_by_backward_is_refused():
     settings, k = {"dose": 1.0}, ag.tensor(0.5, requires_grad=True)
     end = integrate.odeint(lambda y, t: settings["dose"] - k * y, 0, [0, 1])[1, 0]
