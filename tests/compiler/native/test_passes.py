@@ -162,3 +162,13 @@ def test_a_sort_finds_no_order_unless_that_is_needed():
     assert "'sort" not in str(_kernels(ag.grad(lambda x: np.sum(np.sort(x) ** 2 * X)), X))
     other_rows = lambda x: x[np.array([[2], [1], [0]]), np.argsort(x)]  # noqa: E731
     assert_same(natively(other_rows, X), other_rows(X))
+
+
+def test_a_total_of_threads_is_joined_after_the_checks_and_so_needs_no_copy():
+    def total(x):
+        y = np.exp(x)
+        ag.check(y > 0, "positive")
+        return y.sum(0)
+
+    plan = planned(_decomposed(total, (5000, 40)), {}, {0}, WIDE, 2)
+    assert plan.threads == 2 and str(plan).endswith("logical_and\nloop [40]: add")

@@ -13,7 +13,18 @@ def schedule(
     flow: Dataflow, overwrites: dict[Buffer, Buffer], target: Target, threads: int
 ) -> list[Stage]:
     """`overwrites` has the input that an output would like to overwrite."""
-    return _Scheduler(flow, overwrites, target, threads).run()
+    stages: list[Stage] = []
+    # Threads' totals are joined only when needed. A gradient is then made after the checks, and so
+    # can go straight to its own memory.
+    waiting: dict[Buffer, Stage] = {}
+    for whole in _Scheduler(flow, overwrites, target, threads).run():
+        needed = [x.buffer for kernel in whole.axes for x in kernel.accesses]
+        parts, totals = divided(whole, target, threads)
+        stages += [waiting.pop(buffer) for buffer in needed if buffer in waiting] + parts
+        waiting |= {total.writes[0].buffer: Stage({total: 0}) for total in totals}
+        if totals:
+            stages += [waiting.pop(flag) for flag in flow.checks if flag in waiting]
+    return [*stages, *waiting.values()]
 
 
 class _Scheduler:
@@ -68,7 +79,7 @@ class _Scheduler:
             else:
                 stage = Stage({first: axis}, first.shape[axis])
                 self._grow(stage)
-                stages += divided(stage, self.target, self.threads)
+                stages.append(stage)
         return stages
 
     def _has_waited(self, kernel: Kernel) -> bool:

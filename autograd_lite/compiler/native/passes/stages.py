@@ -73,8 +73,13 @@ def can_slice(kernel: Kernel, axis: int) -> bool:
     )
 
 
-def divided(stage: Stage, target: Target, threads: int) -> list[Stage]:
-    """Choose the threads, and slices that fit the cache. Returns the stages that then run."""
+def divided(stage: Stage, target: Target, threads: int) -> tuple[list[Stage], list[Nest]]:
+    """Choose the threads, and slices that fit the cache.
+
+    Returns the stages that then run, and the kernels that join the threads' totals.
+    """
+    if stage.rows == 1:
+        return [stage], []
     row_bytes: dict[Buffer, float] = {}
     fewest, shortest = 1.0, 1
     for kernel, axis in stage.axes.items():
@@ -102,9 +107,9 @@ def divided(stage: Stage, target: Target, threads: int) -> list[Stage]:
     stage.threads = min(threads, math.ceil(stage.rows / stage.slice))
 
     if stage.slice == stage.rows:
-        return [Stage({kernel: 0}) for kernel in stage.axes]
-    return [stage] + [
-        Stage({_total(stage, kernel, position): 0})
+        return [Stage({kernel: 0}) for kernel in stage.axes], []
+    return [stage], [
+        _total(stage, kernel, position)
         for kernel, axis in stage.axes.items()
         for position, write in enumerate(kernel.writes)
         if stage.threads > 1 and not write.strides[axis]
