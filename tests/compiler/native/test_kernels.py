@@ -454,3 +454,15 @@ def test_other_shapes_call_the_same_loops(monkeypatch):
             a, b = random.standard_normal((rows, depth)), random.standard_normal((depth, 96))
             assert_same(natively(np.matmul, a, b), a @ b)
     assert len(texts) == 1 and "fmuladd" not in texts[0]
+
+
+@pytest.mark.parametrize("rows", [7, 100])
+def test_a_product_of_operands_that_lie_far_apart(target, rows):
+    """Both are packed, which small ones never are."""
+    random = np.random.default_rng(0)
+    a, b = (random.integers(-9, 9, (300, 700)).astype(float) for _ in range(2))
+
+    def product(a, b):
+        return a[:, :rows].T @ b[:, :135]
+
+    np.testing.assert_array_equal(natively(product, a, b), product(a, b))

@@ -12,7 +12,6 @@ _PANEL_BYTES = 64 * 1024
 _NEAR_BYTES = 32 * 1024  # what stays in a first-level cache
 _LEAST_SAVING = 2000  # cycles, to repay looking for zeros and compiling a second kernel
 _SPREAD_BYTES = 256 * 1024  # what stays in a second-level cache, however it is laid out
-_FAR_BYTES = 512  # rows this far apart crowd into a few sets of the cache
 
 
 class Strides(NamedTuple):
@@ -52,10 +51,10 @@ class Tiling:
         self.block = min(self.depth, CHUNK * math.ceil(self.depth / blocks / CHUNK))
 
         # Packing repays itself if many tiles read what lies far apart, or is less than a vector.
-        spread = abs(self.b.down) * self.block * itemsize > _SPREAD_BYTES
-        enough = 4 if self.columns < self.lanes else 16 if spread else math.inf
+        spread_a, spread_b = (abs(x.down) * self.block * itemsize for x in (self.a, self.b))
+        enough = 4 if self.columns < self.lanes else 16 if spread_b > _SPREAD_BYTES else math.inf
         self.packs_b = self.b.across != 1 or self.rows >= enough * self.height
-        self.packs_a = abs(self.a.down) * itemsize >= _FAR_BYTES and self.columns >= 4 * self.width
+        self.packs_a = spread_a > 2 * _SPREAD_BYTES and self.columns >= 4 * self.width
         packed = self.width + self.packs_a * self.rows
         self.scratch_bytes = (packed * self.block + swapped * self.rows * self.width) * itemsize
 
