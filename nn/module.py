@@ -53,6 +53,7 @@ class Module(Holder):
 
     _training = True
     _columns: Mapping[str, tuple[str, ...]] = {}  # of each DataFrame that `fit` was given
+    _target_columns: Mapping[str, tuple[str, ...]] = {}
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

@@ -108,10 +108,11 @@ class Runner:
         starts = [(len(rows) - size) * number // gaps for number in range(gaps + 1)]
         output, agreed = self._joined(first, axes, rows, starts, size)
         pairs = zip(arrays_in(output), axes, strict=True)
-        agreed = agreed and _alike(sample, [x.take(places - rows.start, axis) for x, axis in pairs])
-        # A model that draws noise differs even from itself.
-        if agreed or not _alike(sample, arrays_in(self.at_once(places))):
+        taken = [x.take(places - rows.start, axis) for x, axis in pairs]
+        if agreed and all(map(_begins_with, sample, taken, axes)):
             return output
+        if not all(map(_begins_with, sample, arrays_in(self.at_once(places)), axes)):
+            return output  # a model that draws noise differs even from itself
         return self.at_once(rows)
 
     def in_batches(self, rows: range, size: int) -> Any:
@@ -142,8 +143,7 @@ class Runner:
                         f"calls for {part.shape}. Pass batch_size={len(rows)}."
                     )
                 if agreed and start < filled:
-                    shared = _along(axis, 0, filled - start)
-                    agreed = _alike([part[shared]], [array[shared]])
+                    agreed = _begins_with(array, part[_along(axis, 0, filled - start)], axis)
                 part[...] = array
             filled = start + size
         return with_arrays(first, results), agreed
@@ -177,12 +177,24 @@ def _with(array: Array, axis: int, length: int) -> tuple[int, ...]:
     return (*array.shape[:axis], length, *array.shape[axis + 1 :])
 
 
-def _alike(first: list[Array], second: list[Array]) -> bool:
-    """Equal but for rounding."""
-    return all(
-        np.allclose(a, b, 0, 1e-4 * np.abs(a).max(initial=0, where=np.isfinite(a)), True)
-        for a, b in zip(first, second, strict=True)
-    )
+def _begins_with(batch: Array, rows: Array, axis: int) -> bool:
+    """Whether the first rows are `rows`, but for rounding.
+
+    Each column has its own tolerance, from how much it varies: a time or an offset that is passed
+    through must not hide a difference in the rest.
+    """
+    head = batch[_along(axis, 0, rows.shape[axis])]
+    if (equal := np.array_equal(head, rows, equal_nan=True)) or batch.dtype.kind not in "fc":
+        return equal
+    batch, head, rows = (np.moveaxis(x, axis, 0) for x in (batch, head, rows))
+    others = tuple(range(max(batch.ndim - 1, 1)))
+    finite = np.where(np.isfinite(batch), batch, 0).astype(np.result_type(batch, np.float64))
+    size, spread = abs(finite).max(others), finite.std(others)
+    tolerance = np.minimum(1e-4 * size, 1e-3 * spread + 64 * np.finfo(batch.dtype).eps * size)
+    # A unit that has hardly fired still has the rounding of its neighbours.
+    rounded = np.atleast_1d(tolerance)[np.atleast_1d((head != rows).any(others))]
+    tolerance = np.maximum(tolerance, 0.1 * np.quantile(rounded, 0.5, method="lower"))
+    return bool(np.allclose(head, rows, 0, tolerance, equal_nan=True))
 
 
 def _may_train_in_a_thread(model: Any) -> bool:

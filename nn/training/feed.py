@@ -27,7 +27,8 @@ class Feed:
     ) -> None:
         """Validation data is `of` some training data."""
         prefix = "validation " if of else ""
-        self.columns: dict[str, Any] = of.columns if of else {"x": model._columns}
+        fitted = {"x": model._columns, "y": model._target_columns}
+        self.columns: dict[str, Any] = of.columns if of else fitted
         self._data, self._model, self.loss, self._prefix = data, model, batch_loss(loss), prefix
         floats, self.table = floats_for(model), None
         self._floats = floats, floats._replace(narrows=floats.narrows and is_plain(loss))
@@ -77,11 +78,11 @@ class Feed:
 
     def _check(self, table: Table) -> None:
         """The first DataFrame to train on sets the columns, for all later data."""
-        table.x.require_columns(self.columns.get("x", {}))
-        table.y.require_columns(self.columns.get("y", {}))
+        table.x.require_columns(self.columns["x"])
+        table.y.require_columns(self.columns["y"])
         if not self._prefix:
             for name, samples in ("x", table.x), ("y", table.y):
-                self.columns[name] = {**self.columns.get(name, {}), **samples.columns()}
+                self.columns[name] = {**self.columns[name], **samples.columns()}
         try_missing(self._model, self.loss, table, self._masked_columns)
 
     def at_hand(self) -> bool:

@@ -121,6 +121,8 @@ def fit(
                 parameter.grad = None
             if training.columns["x"] != model._columns:
                 model._columns = training.columns["x"]
+            if training.columns["y"] != model._target_columns:
+                model._target_columns = training.columns["y"]
             mean = total / counted if counted else math.nan
             if uneven or held_out or metrics:
                 compiled = stepper.compiled_forward(before, chunk.batches.shape[1])

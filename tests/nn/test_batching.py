@@ -182,3 +182,42 @@ def test_validation_is_compiled_once_training_has_earned_it(monkeypatch):
     history = nn.fit(model, X[:64], X[:64], loss=mse, **options)
     assert "2 compiled" in options["optimizer"]._step_cache["forward"].explain().splitlines()[0]
     assert_allclose(history.val_loss[-1], mse(model.eval()(X), X).item())
+
+
+def test_a_later_fit_refuses_the_targets_in_another_order(tmp_path):
+    x, y = np.eye(2), pd.DataFrame({"p": [1.0, 2.0], "q": [3.0, 4.0]})
+    nn.fit(model := nn.Linear(2, 2), x, y, loss=nn.losses.mse)
+    nn.save(tmp_path / "model", model)
+    for trained in (model, nn.load(tmp_path / "model")):
+        with pytest.raises(ValueError, match="same order"):
+            nn.fit(trained, x, y[["q", "p"]], loss=nn.losses.mse)
+
+
+def test_a_forward_that_expects_a_frame_is_told_what_it_gets():
+    model = nn.Sequential(lambda x: x[["a"]], nn.Linear(1, 1))
+    with pytest.raises(IndexError, match="as an ndarray"):
+        nn.fit(model, pd.DataFrame({"a": [1.0, 2.0]}), [1.0, 2.0], loss=nn.losses.mse)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.concatenate([1e6 * x, 1e4 + x, ag.softmax(x[:, :1], axis=0)], axis=1),
+        lambda x: 1e6 + np.cumsum(x, axis=0),
+    ],
+)
+def test_large_outputs_do_not_hide_rows_that_act_on_each_other(function):
+    x = np.random.default_rng(0).normal(size=(5000, 2)).astype(np.float32)
+    np.testing.assert_array_equal(nn.predict(nn.Sequential(function), x), function(x))
+
+
+def test_rounding_that_depends_on_the_place_in_a_batch_keeps_the_batches():
+    sizes = []
+
+    def rectified(x):
+        sizes.append(len(x))
+        return np.maximum(x + 2e-7 * np.cos(np.arange(len(x), dtype=x.dtype))[:, None] - 3, 0)
+
+    x = np.random.default_rng(0).normal(size=(20_000, 100)).astype(np.float32)
+    nn.predict(nn.Sequential(rectified), x)
+    assert max(sizes) <= 1024
