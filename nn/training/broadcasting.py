@@ -14,8 +14,6 @@ from ..objective import Loss
 from ..samples import arrays_in, run
 from .tables import Table
 
-_KINDS = {1: "a vector, of shape (n,)", 2: "a column, of shape (n, 1)"}
-
 
 class _Pairings(ag.Observer):
     """Finds the `operands` that a loss pairs in that way with a value made from the prediction.
@@ -45,13 +43,14 @@ class _Pairings(ag.Observer):
                     self.operands += [arg for arg in others if np.shape(arg) == shapes[1]]
 
 
-def refuse_broadcasting(model: Module, loss: Loss, table: Table) -> None:
+def refuse_broadcasting(model: Module, loss: Loss, table: Table, size: int) -> None:
+    rows = min(size, table.length)
     # With two numbers of rows, since a constant of the loss may happen to have one as its length.
-    if _paired(model, loss, table, 13) and (source := _paired(model, loss, table, 11)):
-        rank = source.array.ndim
+    if rows > 1 and _paired(model, loss, table, 13) and (source := _paired(model, loss, table, 11)):
+        shapes = [(rows, 1), (rows,)] if source.array.ndim == 1 else [(rows,), (rows, 1)]
         raise ValueError(
-            f"{source.name} is {_KINDS[rank]}, and the loss sets it against {_KINDS[3 - rank]}, so "
-            "it compares every prediction with every target. Reshape it to match, as with "
+            f"The loss sets shape {shapes[0]} against {source.name}, of shape {shapes[1]}, so it "
+            "compares every prediction with every target. Reshape one to match, as with "
             "y.reshape(-1, 1) or y.ravel(). If that is meant, make the vector a row: v[None, :]."
         )
 

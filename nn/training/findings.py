@@ -84,10 +84,9 @@ def _findings(model: Module, given_loss: Loss, feeds: list[Feed], size: int) -> 
         return Findings([], False)
     training = feeds[0]
     with leaving_no_trace(model):
-        if min(size, training.first().length) > 1:
-            refuse_broadcasting(model, loss, training.first())
-        if feeds[1:] and feeds[1].at_hand() and feeds[1].first().length > 1:
-            refuse_broadcasting(model, loss, feeds[1].first())
+        refuse_broadcasting(model, loss, training.first(), size)
+        if feeds[1:] and feeds[1].at_hand():
+            refuse_broadcasting(model, loss, feeds[1].first(), feeds[1].first().length)
         parameters = _parameters_of(loss, model, training.first(), size)
         # A further pass must be possible, and a lone batch needs none.
         several = training.at_hand() and not (training.table and training.table.length <= size)

@@ -279,7 +279,7 @@ def test_a_thread_that_draws_meanwhile_neither_disturbs_a_fit_nor_is_disturbed()
 
 
 def test_a_loss_that_pairs_a_vector_with_the_column_of_targets_is_refused():
-    with pytest.raises(ValueError, match="y is a column"):
+    with pytest.raises(ValueError, match=r"y, of shape \(\d+, 1\)"):
         MLPRegressor(loss=lambda p, t: np.mean((p[:, 0] - t) ** 2)).fit(X, X[:, 0])
 
 

@@ -285,9 +285,9 @@ def test_a_column_against_a_vector_is_refused_in_any_part():
     def loss(p, t):
         return np.mean((p["a"] - t["a"]) ** 2) + np.mean((p["b"] - t["b"]) ** 2)
 
-    with pytest.raises(ValueError, match=r"y\['a'\] is a vector"):
+    with pytest.raises(ValueError, match=r"y\['a'\], of shape \(\d+,\)"):
         nn.fit(model, x, y, loss=loss)
-    with pytest.raises(ValueError, match="y is a vector"):
+    with pytest.raises(ValueError, match=r"y, of shape \(\d+,\)"):
         nn.fit(nn.Linear(3, 2), x, x[:, 0], loss=lambda p, t: np.mean((p[:, :1] - t) ** 2))
     assert nn.fit(model, x, y | {"a": x[:, :1]}, loss=loss).epochs == 1
 

@@ -155,7 +155,7 @@ def test_sample_weights_count_in_any_batch(loss, batch_size):
     ],
 )
 def test_a_loss_that_pairs_a_column_with_a_vector_is_refused(loss):
-    with pytest.raises(ValueError, match=r"\(n,\).*\(n, 1\).*every prediction with every"):
+    with pytest.raises(ValueError, match=r"\(32, 1\).*\(32,\).*every prediction with every"):
         nn.fit(network(1), X, VALUES + 100, loss=loss)
     assert nn.fit(network(1), X, VALUES[:, None], loss=loss).epochs == 1
 
@@ -164,7 +164,7 @@ def test_a_column_of_errors_against_a_vector_of_weights_is_refused():
     def loss(prediction, target, sample_weight):
         return np.mean(sample_weight * (prediction - target) ** 2)
 
-    with pytest.raises(ValueError, match="sample_weight is a vector"):
+    with pytest.raises(ValueError, match=r"sample_weight, of shape \(32,\)"):
         nn.fit(network(1), X, VALUES[:, None], loss=loss, sample_weight=LABELS)
 
 
