@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .core.interface import CONVERSION, IMPLEMENTATIONS, INTO_AN_NDARRAY, NO_RULE, Hooks
+from .core.dispatch import CONVERSION, IMPLEMENTATIONS, INTO_AN_NDARRAY, NO_RULE, Hooks
 from .core.operands import LEAVE_OUT_MASKED
 from .namespaces import is_our_module
 

@@ -3,8 +3,8 @@
 from . import allocator, masks, tree  # noqa: F401 (the first, for its effect)
 from .backward import backpropagate
 from .cotangents import Part, Selected
+from .dispatch import UnsupportedError, implements
 from .graph import Node, topological_order
-from .interface import UnsupportedError, implements
 from .masks import Family
 from .modes import (
     Observer,

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from .dispatch import CONVERSION, NO_RULE, Hooks, UnsupportedError
 from .graph import Node, leads_to_leaf
-from .interface import CONVERSION, NO_RULE, ArrayInterface, Hooks, UnsupportedError
+from .interface import ArrayInterface
 from .modes import current_mode, notify
 
 Array = np.ndarray[Any, Any]

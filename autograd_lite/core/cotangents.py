@@ -14,8 +14,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy import ndarray
 
+from .dispatch import IMPLEMENTATIONS
 from .graph import Node
-from .interface import IMPLEMENTATIONS
 from .modes import current_mode, notify
 
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from . import tree
-from .interface import IMPLEMENTATIONS, ArrayInterface
+from .dispatch import IMPLEMENTATIONS
+from .interface import ArrayInterface
 
 Array = np.ndarray[Any, Any]
 

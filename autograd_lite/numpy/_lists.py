@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..core import Tensor, as_operand, to_plain, tree
-from ..core.interface import IMPLEMENTATIONS
+from ..core.dispatch import IMPLEMENTATIONS
 from ..namespaces import holds_tensors
 from ..transforms.trace import is_plain
 

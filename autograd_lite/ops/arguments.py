@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import NDArray
 
 from ..core import Tensor, as_operand, implements
-from ..core.interface import COVERED, Function, UnsupportedOptionError, is_option
+from ..core.dispatch import COVERED, Function, UnsupportedOptionError, is_option
 
 Values = TypeVar("Values", Tensor, NDArray[Any], float)  # a Tensor gives a Tensor
 Axis = int | tuple[int, ...] | None

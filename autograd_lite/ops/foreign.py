@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.interface import IMPLEMENTATIONS, Hooks
+from ..core.dispatch import IMPLEMENTATIONS, Hooks
 from . import shapes  # noqa: F401 (for the functions that are wrapped below)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ..core import Primitive, as_operand, implements
-from ..core.interface import UnsupportedOptionError
+from ..core.dispatch import UnsupportedOptionError
 from .arguments import (
     along,
     as_shape,

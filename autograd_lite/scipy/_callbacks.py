@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core import Tensor, as_operand, is_grad_enabled, to_plain
-from ..core.interface import Function
+from ..core.dispatch import Function
 from ..core.modes import Mode, is_observed, switched
 from ._closures import as_input, put_together, taken_apart
 from ._extending import extends

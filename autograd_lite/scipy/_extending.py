@@ -9,7 +9,7 @@ import numpy as np
 
 from ..advice import DO_WITHOUT
 from ..core import Tensor, is_grad_enabled, tree
-from ..core.interface import NO_RULE, Function
+from ..core.dispatch import NO_RULE, Function
 from ..namespaces import holds_tensors
 from ..ops.arguments import as_float
 from ..ops.values import check

@@ -9,7 +9,7 @@ from scipy import integrate as _scipy
 from scipy.optimize import OptimizeResult as _Result
 
 from ..core import Tensor, as_operand
-from ..core.interface import IMPLEMENTATIONS
+from ..core.dispatch import IMPLEMENTATIONS
 from ..namespaces import fall_through
 from ..ops.arguments import as_float, owned
 from ..ops.complex_numbers import from_parts, is_complex

@@ -10,7 +10,7 @@ import numpy as np
 
 import autograd_lite as ag
 from autograd_lite.core import Observer, Primitive, observing
-from autograd_lite.core.interface import IMPLEMENTATIONS
+from autograd_lite.core.dispatch import IMPLEMENTATIONS
 from tests.ops.table import ROWS
 
 PAGE = Path(__file__).parents[2] / "docs" / "numpy.md"

@@ -68,7 +68,7 @@ def test_native_betaln_is_scipys_also_where_poles_cancel():
 
 @pytest.mark.parametrize("name", NATIVE)
 def test_native_code_never_calls_scipy(name):
-    from autograd_lite.core.interface import IMPLEMENTATIONS
+    from autograd_lite.core.dispatch import IMPLEMENTATIONS
 
     x = ag.tensor([0.25, 0.75], dtype=np.float32)
     expected = getattr(special, name)(x)

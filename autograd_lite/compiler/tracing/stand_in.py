@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ...core import Tensor, current_mode, to_plain, tree, wrap
-from ...core.interface import Hooks
+from ...core.dispatch import Hooks
 from ...core.views import base_of, derive_again
 from .origins import Origin, calling_line, origin_of_frame, package_of
 
