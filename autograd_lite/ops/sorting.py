@@ -36,7 +36,7 @@ order = Primitive(
 _partial_order = Primitive(
     "argpartition", lambda x, axis, kth: np.argpartition(x, kth, axis), family=ALONG_AXES
 )
-_insertion = Primitive(
+insertion = Primitive(
     "searchsorted", lambda a, v, side: np.searchsorted(a, v, side), family=Family(_insertion_batch)
 )
 
@@ -66,7 +66,7 @@ def _partition(a: Any, kth: Any, axis: int | None = -1) -> Any:
 
 @covers(np.searchsorted)
 def _searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
-    return _insertion(a if sorter is None else take_along_axis(a, sorter, 0), v, side=side)
+    return insertion(a if sorter is None else take_along_axis(a, sorter, 0), v, side=side)
 
 
 def _linear(alpha: float, beta: float) -> Callable[[Any, Any], Any]:

@@ -40,6 +40,7 @@ _DECIDING = {  # on booleans, the one value of either argument that settles the 
     **dict.fromkeys([np.logical_or, np.bitwise_or, np.add], True),
 }
 _LARGEST_MULTIPLIED_POWER = 16  # each factor may add half a rounding
+_HALF_POWERS = (0.5, 1.5, 2.5, 3.5)
 
 
 _RESULTS = Primitive("results", tuple)  # holds results for `pick`; it is in no program
@@ -367,6 +368,12 @@ class Rewriter:
             return self.broadcast(one, base.shape)
         if exponent == 0.5:
             return self.apply(np.sqrt, base)
+        if abs(exponent) in _HALF_POWERS and base.dtype.kind == "f":
+            # Unlike a square root, these powers take -inf and -0 as if they had no sign.
+            endless = self.apply(np.equal, base, self.number(-np.inf, base.dtype))
+            choices = [endless, self.number(np.inf, base.dtype), base]
+            root = self.apply(np.sqrt, self.make(where, choices, base.shape, base.dtype))
+            return self._power(self.apply(np.absolute, root), 2 * exponent)
         if not exponent.is_integer() or abs(exponent) > _LARGEST_MULTIPLIED_POWER:
             return None
         if exponent < 0:

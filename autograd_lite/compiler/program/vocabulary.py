@@ -73,7 +73,8 @@ REDUCTIONS: dict[Primitive | None, str] = {  # and the ufunc that combines two e
 _MAY_BE_SINGULAR = frozenset(
     {linalg._solve, linalg._inv, linalg.solve_triangular, linalg._cholesky}
 )
-ROUTINES = {scans.running_sum, scans.running_product, sort, sorting.order, *_MAY_BE_SINGULAR}
+ROUTINES = {scans.running_sum, scans.running_product, sort, sorting.order, sorting.insertion}
+ROUTINES |= _MAY_BE_SINGULAR
 ROUTINES |= {determinants._det, determinants._slogdet, determinants._cofactors}
 _OTHERS = frozenset(
     {cast, copy, detach, where, concatenate, matmul, verify, pick, read_window, write_window}

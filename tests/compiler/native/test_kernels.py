@@ -323,6 +323,45 @@ def test_every_elementwise_kernel_on_edge_values(dtype, target):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_remainders_are_exact_and_lengths_are_close(dtype, target):
+    generator, info = np.random.default_rng(0), np.finfo(dtype)
+    x, y = (
+        generator.normal(size=(2, 9001)) * 2.0 ** generator.integers(-30, 30, (2, 9001))
+    ).astype(dtype)
+    x[::2] = np.nextafter(y * generator.integers(-999, 999, 9001).astype(dtype), x)[::2]
+    scale = (2.0 ** generator.integers(info.minexp, info.maxexp - 50, 9001)).astype(dtype)
+
+    def compute(x, y):
+        return np.hypot(x, y), np.fmod(x, y), x % y
+
+    for args in ((x, y), (x * scale, y * scale), (x[:3], y[:3]), (x[:1], y[:1])):
+        with np.errstate(all="ignore"):
+            (length, *rests), (true_length, *true_rests) = natively(compute, *args), compute(*args)
+        np.testing.assert_array_equal(rests, true_rests, strict=True)
+        np.testing.assert_array_max_ulp(length, true_length, 2)
+
+
+def test_extreme_lengths_and_remainders_raise_no_flag():
+    x, y = np.array([[1e300, 1e-300, 3, 0, 5], [1e-300, 1e-300, 1e300, 2, 2]])
+    jitted = ag.jit(lambda x, y: np.hypot(x, y) + np.fmod(x, y), strict=True)
+    for _ in range(4):
+        np.testing.assert_allclose(jitted(x, y), np.hypot(x, y) + np.fmod(x, y), 1e-15)
+    assert "1 compiled" in jitted.explain()
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_half_powers_on_edge_values(dtype):
+    def powers(x):
+        return [x**p for p in (-3.5, -2.5, -1.5, -0.5, 1.5, 2.5, 3.5)]
+
+    x, info = _edges(np.dtype(dtype)), np.finfo(dtype)
+    with np.errstate(all="ignore"):
+        actual, expected = np.array(natively(powers, x)), np.array(powers(x))
+    np.testing.assert_allclose(actual, expected, 8 * info.eps, info.smallest_subnormal, strict=True)
+    assert not np.signbit(actual[actual == 0]).any()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_vectorised_functions_are_within_three_ulp(dtype, target):
     generator, info = np.random.default_rng(0), np.finfo(dtype)
     sizes = np.concatenate(

@@ -32,6 +32,32 @@ def test_running_totals_and_sorts_are_exactly_numpys(shape, dtype, name, sliced,
             np.testing.assert_array_equal(actual, expected, strict=True)
 
 
+@given(
+    size=st.integers(1, 70),
+    shape=hnp.array_shapes(min_dims=0, max_side=9),
+    dtypes=st.lists(st.sampled_from(["?", "u1", "i8", "f4", "f8"]), min_size=2, max_size=2),
+    name=st.sampled_from(sorted(TARGETS)),
+)
+def test_places_in_a_table_are_exactly_numpys(size, shape, dtypes, name):
+    generator = np.random.default_rng(size)
+    table = np.sort(generator.uniform(0, 4, size).round(1).astype(dtypes[0]))
+    keys = np.array(generator.uniform(0, 5, shape).round(1), dtypes[1])
+    keys.flat[1:2] = np.nan if keys.dtype.kind == "f" else 0
+
+    def places(table, keys):
+        return [np.searchsorted(table, x, side) for x in (keys, 0.3) for side in ("left", "right")]
+
+    with compiling_for(TARGETS[name], 2, eager_to_slice=True):
+        assert_same(natively(places, table, keys), places(table, keys))
+
+
+@pytest.mark.parametrize("table", [[3.0, 1, 2, 0], [0, 1, np.nan, np.nan], [0j, 1, 1 + 1j, 2]])
+def test_numpy_searches_a_table_that_has_no_plain_order(table):
+    keys, jitted = np.array([2.5, 0.5, np.nan, 1]), ag.jit(lambda a, v: np.searchsorted(a, v))
+    for x in (np.arange(4.0), np.arange(4.0), np.array(table), np.array(table)):
+        np.testing.assert_array_equal(jitted(x, keys), np.searchsorted(x, keys))
+
+
 def _linear_algebra(a, b):
     lower = np.linalg.cholesky(a @ a.mT + np.triu(a, 1))  # the upper triangle is not read
     return np.linalg.solve(a, b), np.linalg.inv(a), np.linalg.det(a), *np.linalg.slogdet(a), lower

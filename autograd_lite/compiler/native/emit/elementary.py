@@ -1,6 +1,6 @@
-"""exp, log, power, tanh, sin and cos on vectors, within a few ulp. LLVM has only scalar ones.
+"""exp, log, power, sin and their kin on vectors, within a few ulp. LLVM has only scalar ones.
 
-Each brings its argument near zero, where a short Taylor series is exact to rounding. A `rough`
+Most bring their argument near zero, where a short Taylor series is exact to rounding. A `rough`
 float64 has eleven digits.
 """
 
@@ -209,12 +209,42 @@ def _circular(x: Vector, quarter_turns: int, name: str) -> Vector:
     cosine = _polynomial(square, [(-1) ** n / math.factorial(2 * n) for n in terms])
     value = (k & 1).equal(0).select(sine.times_plus(square * r, r), cosine.times_plus(square, 1))
     value = (k & 2).equal(0).select(value, -value)
-    result = Variable(x.equal(0).select(x, value) if name == "sin" else value)
-
+    value = x.equal(0).select(x, value) if name == "sin" else value
     far = x.intrinsic("fabs") > (2.0**13 if single else 2.0**21)
-    with x.code.when(x.code.call(f"llvm.vector.reduce.or.v{x.lanes}i1", [far], BOOL)):
-        result.set(far.select(libm(name, x), result.get()))
+    if single and x.lanes > 2:
+        return _unless(far, value, lambda: _circular(x.astype(_DOUBLE), quarter_turns, name))
+    return _unless(far, value, lambda: libm(name, x))
+
+
+def _unless(rare: Vector, usual: Vector, otherwise: Callable[[], Vector]) -> Vector:
+    """`otherwise()` in the `rare` lanes. It is computed only if there are some."""
+    code, result = usual.code, Variable(usual)
+    with code.when(code.call(f"llvm.vector.reduce.or.v{rare.lanes}i1", [rare], BOOL)):
+        result.set(rare.select(otherwise().astype(usual.dtype), usual))
     return result.get()
+
+
+def _sizes(rare: Vector, *args: Vector) -> list[Vector]:
+    """Absolute values, with 1 in the `rare` lanes, so that those raise no flag."""
+    return [rare.select(1, x.intrinsic("fabs")).intrinsic("arithmetic.fence") for x in args]
+
+
+def hypot(x: Vector, y: Vector) -> Vector:
+    limit = 2.0 ** (_bias(x) // 2 - 12)  # within it, squares neither overflow nor lose digits
+    size = x.intrinsic("fabs") * 0.5 + y.intrinsic("fabs") * 0.5
+    rare = ~((size < limit) & (size > 1 / limit) | x.equal(0) & y.equal(0))
+    a, b = _sizes(rare, x, y)
+    return _unless(rare, a.times_plus(a, b * b).intrinsic("sqrt"), lambda: libm("hypot", x, y))
+
+
+def fmod(x: Vector, y: Vector) -> Vector:
+    """Exact. A quotient that fits in the digits is right, or has been rounded up to the next."""
+    least, divisor = x.intrinsic("fabs") * 2.0 ** (1 - np.finfo(x.dtype).nmant), y.intrinsic("fabs")
+    rare = ~((least < divisor) & (divisor < math.inf))
+    a, b = _sizes(rare, x, y)
+    rest = (-(a / b).intrinsic("trunc")).intrinsic("fma", b, a)
+    rest = rest + (rest < 0).select(b, 0)
+    return _unless(rare, rest.intrinsic("copysign", x), lambda: libm("fmod", x, y))
 
 
 def libm(name: str, *args: Vector) -> Vector:
@@ -245,6 +275,8 @@ VECTORISED: dict[str, Callable[..., Vector]] = {
     "log1p": log1p,
     "power": in_whole_registers(power),
     "float_power": in_whole_registers(power),
+    "hypot": in_whole_registers(hypot),
+    "fmod": in_whole_registers(fmod),
     "sin": lambda x: _circular(x, 0, "sin"),
     "cos": lambda x: _circular(x, 1, "cos"),
 }

@@ -32,7 +32,7 @@ def _divmod(a: Vector, b: Vector) -> tuple[Vector, Vector]:
     """As in Python, the remainder takes the divisor's sign."""
     floating, by_zero = a.dtype.kind == "f", b.equal(0)
     if floating:
-        rest = libm("fmod", a, b)
+        rest = apply("fmod", [a, b], a.dtype)
         whole = ((a - rest) / b).intrinsic("rint")
     else:  # the processor traps on x / 0 and on the least integer / -1
         negates = b.equal(-1) & (a.dtype.kind == "i")
@@ -141,10 +141,7 @@ _FLOAT: dict[str, Emitter] = {
     "heaviside": lambda x, at_zero: x.equal(0).select(at_zero, (x < 0).select(0, _sign(x))),
 }
 _C_NAMES = {
-    **{
-        name: name
-        for name in ("tan", "sinh", "cosh", "exp2", "log2", "log10", "cbrt", "hypot", "fmod")
-    },
+    **{name: name for name in ("tan", "sinh", "cosh", "exp2", "log2", "log10", "cbrt")},
     **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
 }
 _LONG: dict[str, Emitter] = {
@@ -203,7 +200,9 @@ def is_called(step: Step) -> bool:
 
 def cycles(step: Step) -> float:
     """Roughly what a step costs on one vector."""
-    if is_called(step) or step.name in ("floor_divide", "remainder"):
+    if step.name in ("floor_divide", "remainder"):
+        return 16 if step.dtype.kind == "f" else 200
+    if is_called(step):
         return 200
     if step.name in ("power", "float_power"):
         return 50

@@ -34,6 +34,8 @@ from .nesting import lower_calls, lower_loop
 from .routines import LOWERINGS, lower_slogdet
 from .stencils import as_stencil, large_boxes
 
+_OFTEN = 8  # times; a vector that is read so often is worth a copy with no gaps
+
 
 def decompose(program: Program) -> tuple[Program, list[Any]]:
     """Each output gets memory of its own. Constant arrays become further inputs, returned too."""
@@ -118,7 +120,9 @@ class _Decomposer(Lowering):
 
     def _product_as_sum(self, value: Value) -> Value:
         """With a vector for an operand there is nothing to reuse, and a plain loop can fuse."""
-        a, b = value.args
+        (a, b), (rows, columns) = value.args, value.shape[-2:]
+        a = self.dense(a) if rows == 1 and columns >= _OFTEN else a
+        b = self.dense(b) if columns == 1 and rows >= _OFTEN else b
         a = self.reshape(a, (*a.shape, 1))
         b = self.reshape(b, (*b.shape[:-2], 1, *b.shape[-2:]))
         terms = self.apply(np.multiply, a, b)
@@ -133,9 +137,11 @@ class _Decomposer(Lowering):
         )
         shape = [length if i in axis else 1 for i, length in enumerate(x.shape)]
         count = math.prod(shape)
-        choices = [self.constant(np.arange(count).reshape(shape)), self.number(count, np.int64)]
-        positions = self.make(where, [found, *choices], x.shape, np.int64)
-        return self.reshape(self.reduce(reduce_min, positions, axis), value.shape)
+        dtype = np.int32 if count < 2**31 else np.int64
+        every = self.constant(np.arange(count, dtype=dtype).reshape(shape))
+        positions = self.make(where, [found, every, self.number(count, dtype)], x.shape, dtype)
+        least = self.reduce(reduce_min, positions, axis)
+        return self.reshape(self.cast(least, value.dtype), value.shape)
 
     def _indexed(self, value: Value) -> Value:
         """Check each index array, and bring all the operands to their dtypes."""

@@ -8,7 +8,7 @@ import numpy as np
 from ....core import Primitive
 from ....ops.indexing import subscript
 from ....ops.indices import Template
-from ....ops.shapes import reshape
+from ....ops.shapes import broadcast, reshape
 from ...program.nested import Nested
 from ...program.operations import Program, Value
 from ...program.rewriting import Rewriter
@@ -58,6 +58,8 @@ class Lowering(Rewriter):
         return self.broadcast(value, (*stack, *value.shape[-2:]))
 
     def check(self, condition: Value) -> None:
+        if condition.primitive is broadcast:
+            condition = condition.args[0]
         if condition not in self._checked and (
             condition.data is None or not np.all(condition.data)
         ):

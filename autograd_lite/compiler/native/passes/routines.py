@@ -12,6 +12,8 @@ import numpy as np
 from ....core import Primitive
 from ....ops import determinants, linalg, scans, sorting
 from ....ops.elementwise import where
+from ....ops.indexing import gather
+from ....ops.indices import ARRAY
 from ....ops.reductions import reduce_max, reduce_prod, reduce_sum
 from ....ops.shapes import concatenate
 from ...program.operations import Value
@@ -21,6 +23,7 @@ from .lowering import Lowering
 
 _LARGEST_MATRIX = 128  # rows; on a larger one, LAPACK gains more than leaving native code loses
 _WIDE = 24  # rows and right sides, from which those are best solved for in registers
+_TABLE_PER_KEY = 64  # elements
 _DOUBLE = np.dtype(np.float64)  # in which NumPy factorises, whatever the dtype
 _ROUNDING = 4 * np.finfo(_DOUBLE).eps
 
@@ -33,6 +36,9 @@ def has_routine(value: Value) -> bool:
         return bool(borrowed.argsort(value.args[0].dtype, value.params["stable"]))
     if value.primitive is sort:
         return bool(borrowed.sort(value.dtype))
+    if value.primitive is sorting.insertion:  # checking a table's order must not be most of it
+        table, keys = value.args
+        return table.size <= _TABLE_PER_KEY * (keys.size + _TABLE_PER_KEY)
     if value.primitive in (scans.running_sum, scans.running_product):
         return True
     if value.primitive is determinants._cofactors:  # any further arguments ask for its derivatives
@@ -70,6 +76,24 @@ def _argsort(build: Lowering, value: Value) -> Value:
     first = build.subscript(order, (*[slice(None)] * value.params["axis"], slice(1)))
     build.check(build.apply(np.greater_equal, first, build.number(0, value.dtype)))
     return order
+
+
+def _searchsorted(build: Lowering, value: Value) -> Value:
+    """Bisection, for all the keys at once. NumPy gets a table that is out of order, or has NaN."""
+    dtype = np.result_type(*[x.dtype for x in value.args])
+    table, keys = (build.cast(x, dtype) for x in value.args)
+    cuts = (slice(-1), slice(1, None)) if table.size > 1 else (slice(None), slice(None))
+    build.check(build.apply(np.less_equal, *[build.subscript(table, (cut,)) for cut in cuts]))
+    stays = np.less_equal if value.params["side"] == "left" else np.less
+    start, left = build.number(0, value.dtype), table.size + 1  # the places that remain
+    while left > 1:
+        half = left // 2
+        rest = build.subscript(table, (slice(half - 1, None),))
+        entry = build.make(gather, [rest, start], start.shape, dtype, template=(ARRAY,))
+        later = build.apply(np.add, start, build.number(half, value.dtype))
+        choices = [build.apply(stays, keys, entry), start, later]
+        start, left = build.make(where, choices, value.shape, value.dtype), left - half
+    return start
 
 
 def _diagonal(build: Lowering, matrices: Value) -> Value:
@@ -151,6 +175,7 @@ LOWERINGS: dict[Primitive | None, Callable[[Lowering, Value], Value]] = {
     scans.running_sum: _running("running sum"),
     scans.running_product: _running("running product"),
     sorting.order: _argsort,
+    sorting.insertion: _searchsorted,
     sort: lambda build, value: _along_axis(build, "sort", value),
     linalg._solve: lambda build, value: _solved(build, *value.args)[0],
     linalg.solve_triangular: _solve_triangular,
