@@ -1,6 +1,5 @@
 """The primitives that read and write by index, and the NumPy functions that read."""
 
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,7 +25,7 @@ from .arguments import (
     one_axis,
     require_option,
 )
-from .families import Batch, rank_of, rearranging, whole
+from .families import Batch, batch_along_axes, rank_of, rearranging, whole
 from .indices import (
     ARRAY,
     BatchedIndex,
@@ -360,16 +359,36 @@ def _sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Any:
 
 
 def _windows(x: Any, window_shape: Any, axis: Any) -> Any:
-    windows = functools.partial(sliding_window_view, window_shape=window_shape, axis=axis)
     if not isinstance(x, Tensor):
-        return windows(x)
-    lengths = windows(blank(x)).shape[x.ndim :]  # NumPy checks the arguments
-    if not 0 < min(lengths, default=0) <= max(lengths) <= 16:
-        return take(x, windows(np.arange(x.size).reshape(x.shape)))
+        return sliding_window_view(x, window_shape, axis)
+    lengths = sliding_window_view(blank(x), window_shape, axis).shape[x.ndim :]  # NumPy's checks
     axes = (
         range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
     )
-    for i, length in zip(axes, lengths, strict=True):  # a few slices need no table of indices
-        count = x.shape[i] - length + 1
-        x = np.stack([x[along(i, slice(k, k + count))] for k in range(length)], -1)
+    for i, length in zip(axes, lengths, strict=True):
+        if 0 < length <= 16 and not current_mode().observers:  # NumPy is slow on short rows
+            count = x.shape[i] - length + 1
+            x = np.stack([x[along(i, slice(k, k + count))] for k in range(length)], -1)
+        else:
+            x = windows(x, axis=i, length=length)
     return x
+
+
+def _overlap_and_add(g: Any, y: Any, x: Any, axis: int, length: int) -> Any:
+    """Rows that are laid one element too far apart come out each shifted by one more."""
+    size, rows = x.shape[axis], np.moveaxis(g, axis, -1)
+    rows = rows if length <= rows.shape[-1] else rows.mT
+    *stack, count, width = rows.shape
+    gaps = np.zeros((*stack, count, size + 1 - width), g.dtype)
+    flat = np.concatenate([rows, gaps], -1).reshape((*stack, count * (size + 1)))
+    shifted = flat[..., : count * size].reshape((*stack, count, size))
+    return np.moveaxis(shifted.any(-2) if g.dtype == bool else shifted.sum(-2), -1, axis)
+
+
+windows = Primitive(
+    "windows",
+    lambda x, axis, length: sliding_window_view(x, length, axis),
+    _overlap_and_add,
+    family=rearranging(batch_along_axes),
+    reads_values=False,
+)

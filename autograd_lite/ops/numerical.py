@@ -217,12 +217,12 @@ def _convolve_forward(a: Any, v: Any, start: int, length: int) -> Any:
 
 
 def _convolve_rule(g: Any, mine: Any, other: Any, start: int) -> Any:
-    return _convolve(g, other[..., ::-1], start=other.shape[-1] - 1 - start, length=mine.shape[-1])
+    return convolve(g, other[..., ::-1], start=other.shape[-1] - 1 - start, length=mine.shape[-1])
 
 
 def _made_from(marked: Any, position: int, inputs: Any, **params: Any) -> Any:
     other = np.ones(inputs[1 - position].shape)
-    return _convolve(marked.astype(float), other, **params) > 0
+    return convolve(marked.astype(float), other, **params) > 0
 
 
 def _feeding(reach: Any, position: int, y: Any, inputs: Any, start: int, length: int) -> Any:
@@ -231,7 +231,7 @@ def _feeding(reach: Any, position: int, y: Any, inputs: Any, start: int, length:
 
 
 # On stacks of single rows, like the other matrix primitives.
-_convolve: Primitive = Primitive(
+convolve: Primitive = Primitive(
     "convolve",
     _convolve_forward,
     lambda g, y, a, v, start, length: _convolve_rule(g, a, v, start),
@@ -257,7 +257,7 @@ def _slide(name: str, a: Any, v: Any, mode: str) -> Any:
     start, length = windows[mode]
     a, v = a.reshape((1, a.size)), v.reshape((1, v.size))
     v = conjugated(v[:, ::-1]) if name == "correlate" else v
-    return owned(_convolve(a, v, start=start, length=length).reshape((length,)))
+    return owned(convolve(a, v, start=start, length=length).reshape((length,)))
 
 
 implements(np.convolve)(lambda a, v, mode="full": _slide("convolve", a, v, mode))

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...core import Primitive
 from ...ops.elementwise import cast, detach, where
-from ...ops.indexing import scatter_add, subscript
+from ...ops.indexing import scatter_add, subscript, windows
 from ...ops.indices import ARRAY
 from ...ops.products import matmul
 from ...ops.reductions import reduce_all, reduce_any
@@ -277,6 +277,8 @@ class Rewriter:
                 # A weight's gradient is then made in the weight's own layout.
                 swapped = [self.transpose(arg, axes) for arg in reversed(source.args)]
                 return self.make(matmul, swapped, value.shape, value.dtype)
+            return None
+        if kind is windows:
             return None
         slices = value.params["template"] if kind is subscript else ()
         backwards = any(isinstance(s, slice) and (s.step or 1) < 0 for s in slices)

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from ...core import Primitive
-from ...ops import determinants, elementwise, fourier, linalg, scans, sorting
+from ...ops import determinants, elementwise, fourier, linalg, numerical, scans, sorting
 from ...ops.complex_numbers import from_parts, imaginary_part, real_part
 from ...ops.elementwise import cast, detach, where
 from ...ops.families import ELEMENTWISE
-from ...ops.indexing import add_at, gather, scatter_add, scatter_set, subscript
+from ...ops.indexing import add_at, gather, scatter_add, scatter_set, subscript, windows
 from ...ops.indices import Template, fill
 from ...ops.products import matmul
 from ...ops.reductions import (
@@ -59,7 +59,7 @@ WRITES: dict[Primitive | None, Callable[..., Any]] = {
 """They give their first argument with a part changed. Each has a function that does so in place."""
 
 tanh_slope = elementwise._tanh_slope
-VIEWS = frozenset({reshape, transpose, broadcast, subscript})
+VIEWS = frozenset({reshape, transpose, broadcast, subscript, windows})
 INDEXED = frozenset({gather, scatter_add, scatter_set, scatter_onto})
 SEARCHES = {reduce_argmax: reduce_max, reduce_argmin: reduce_min}
 REDUCTIONS: dict[Primitive | None, str] = {  # and the ufunc that combines two elements
@@ -74,7 +74,7 @@ _MAY_BE_SINGULAR = frozenset(
     {linalg._solve, linalg._inv, linalg.solve_triangular, linalg._cholesky}
 )
 ROUTINES = {scans.running_sum, scans.running_product, sort, sorting.order, sorting.insertion}
-ROUTINES |= _MAY_BE_SINGULAR
+ROUTINES |= {numerical.convolve, *_MAY_BE_SINGULAR}
 ROUTINES |= {determinants._det, determinants._slogdet, determinants._cofactors}
 _OTHERS = frozenset(
     {cast, copy, detach, where, concatenate, matmul, verify, pick, read_window, write_window}

@@ -58,6 +58,55 @@ def test_numpy_searches_a_table_that_has_no_plain_order(table):
         np.testing.assert_array_equal(jitted(x, keys), np.searchsorted(x, keys))
 
 
+@given(
+    sizes=st.lists(st.sampled_from([1, 2, 5, 32, 33, 150]), min_size=2, max_size=2),
+    mode=st.sampled_from(["full", "same", "valid"]),
+    dtype=st.sampled_from([np.float32, np.float64]),
+    name=st.sampled_from(sorted(TARGETS)),
+    sliced=st.booleans(),
+)
+def test_convolutions_of_whole_numbers_are_exact(sizes, mode, dtype, name, sliced):
+    a, v = (np.random.default_rng(n).integers(-3, 4, (2, n)).astype(dtype) for n in sizes)
+
+    def energy(a, v):
+        return (np.convolve(a + 1, v, mode) ** 2).sum() + np.correlate(a, v, mode)[0]
+
+    def compute(a, v):
+        each = ag.vmap(lambda row: np.convolve(row, v[0], mode))(a)
+        return ag.value_and_grad(energy, (0, 1))(a[0], v[0]), each
+
+    with compiling_for(TARGETS[name], 2, sliced):
+        assert_same(natively(compute, a, v), compute(a, v))
+
+
+def test_an_infinite_weight_spoils_only_the_sums_that_it_is_in():
+    a, jitted = np.arange(1.0, 9), ag.jit(lambda a, v: np.convolve(a, v))
+    for v in np.array([[1, 2, 3], [1, 2, 3], [np.inf, 2, 3], [1, 2, np.nan]]):
+        np.testing.assert_array_equal(jitted(a, v), np.convolve(a, v))
+
+
+@given(
+    shape=hnp.array_shapes(min_dims=2, max_dims=2, max_side=40),
+    name=st.sampled_from(sorted(TARGETS)),
+    sliced=st.booleans(),
+    data=st.data(),
+)
+def test_windows_of_whole_numbers_are_exact(shape, name, sliced, data):
+    axis = data.draw(st.integers(0, 1))
+    length = data.draw(st.integers(1, shape[axis]) | st.just(shape[axis]))
+    x = np.random.default_rng(0).integers(-3, 4, shape).astype(float)
+
+    def look(x):
+        windows = np.lib.stride_tricks.sliding_window_view(x * 2, length, axis)
+        return windows, windows.max(-1), windows @ np.arange(3.0 * length).reshape(length, 3)
+
+    def compute(x):
+        return look(x), ag.grad(lambda x: (look(x)[2] ** 2).sum())(x)
+
+    with compiling_for(TARGETS[name], 2, sliced):
+        assert_same(natively(compute, x), compute(x))
+
+
 def _linear_algebra(a, b):
     lower = np.linalg.cholesky(a @ a.mT + np.triu(a, 1))  # the upper triangle is not read
     return np.linalg.solve(a, b), np.linalg.inv(a), np.linalg.det(a), *np.linalg.slogdet(a), lower

@@ -4,15 +4,16 @@ A routine makes a matrix from each matrix of a dense stack. The rest, such as a 
 pivots, is ordinary arithmetic. Where NumPy might raise, a check fails, and NumPy gets to decide.
 """
 
+import functools
 import math
 from collections.abc import Callable
 
 import numpy as np
 
 from ....core import Primitive
-from ....ops import determinants, linalg, scans, sorting
+from ....ops import determinants, linalg, numerical, scans, sorting
 from ....ops.elementwise import where
-from ....ops.indexing import gather
+from ....ops.indexing import gather, scatter_add, windows
 from ....ops.indices import ARRAY
 from ....ops.reductions import reduce_max, reduce_prod, reduce_sum
 from ....ops.shapes import concatenate
@@ -23,6 +24,7 @@ from .lowering import Lowering
 
 _LARGEST_MATRIX = 128  # rows; on a larger one, LAPACK gains more than leaving native code loses
 _WIDE = 24  # rows and right sides, from which those are best solved for in registers
+_FEW_TAPS = 32
 _TABLE_PER_KEY = 64  # elements
 _DOUBLE = np.dtype(np.float64)  # in which NumPy factorises, whatever the dtype
 _ROUNDING = 4 * np.finfo(_DOUBLE).eps
@@ -39,6 +41,8 @@ def has_routine(value: Value) -> bool:
     if value.primitive is sorting.insertion:  # checking a table's order must not be most of it
         table, keys = value.args
         return table.size <= _TABLE_PER_KEY * (keys.size + _TABLE_PER_KEY)
+    if value.primitive is numerical.convolve:
+        return value.dtype.kind == "f"
     if value.primitive in (scans.running_sum, scans.running_product):
         return True
     if value.primitive is determinants._cofactors:  # any further arguments ask for its derivatives
@@ -94,6 +98,40 @@ def _searchsorted(build: Lowering, value: Value) -> Value:
         choices = [build.apply(stays, keys, entry), start, later]
         start, left = build.make(where, choices, value.shape, value.dtype), left - half
     return start
+
+
+def _convolve(build: Lowering, value: Value) -> Value:
+    """Each window of the longer row, with zeros beyond its ends, times the shorter one reversed."""
+    short, long = sorted(
+        [build.cast(x, value.dtype) for x in value.args], key=lambda x: x.shape[-1]
+    )
+    start, length, taps = value.params["start"], value.params["length"], short.shape[-1]
+    size, last = long.shape[-1], len(long.shape) - 1
+    before, after = max(0, taps - 1 - start), max(0, start + length - size)
+    if before or after:  # where NumPy has no term, 0 * inf would make a NaN
+        build.check(build.apply(np.isfinite, short))
+        shape, place = (
+            (*long.shape[:-1], before + size + after),
+            (..., slice(before, before + size)),
+        )
+        long = build.make(scatter_add, [long], shape, value.dtype, templates=(place,), shape=shape)
+    first = start + before - (taps - 1)
+    long = build.subscript(long, (..., slice(first, first + length + taps - 1)))
+    weights = build.subscript(short, (..., slice(None, None, -1)))
+    if taps <= min(_FEW_TAPS, length):  # one map, which fuses onwards
+        terms = [
+            build.apply(
+                np.multiply,
+                build.subscript(long, (..., slice(k, k + length))),
+                build.subscript(weights, (..., slice(k, k + 1))),
+            )
+            for k in range(taps)
+        ]
+        return functools.reduce(functools.partial(build.apply, np.add), terms)
+    weights = build.dense(build.subscript(weights, (..., None, slice(None))))
+    shape = (*long.shape[:-1], length, taps)
+    rows = build.make(windows, [long], shape, value.dtype, axis=last, length=taps)
+    return _along_rows(build, reduce_sum, build.apply(np.multiply, rows, weights))
 
 
 def _diagonal(build: Lowering, matrices: Value) -> Value:
@@ -176,6 +214,7 @@ LOWERINGS: dict[Primitive | None, Callable[[Lowering, Value], Value]] = {
     scans.running_product: _running("running product"),
     sorting.order: _argsort,
     sorting.insertion: _searchsorted,
+    numerical.convolve: _convolve,
     sort: lambda build, value: _along_axis(build, "sort", value),
     linalg._solve: lambda build, value: _solved(build, *value.args)[0],
     linalg.solve_triangular: _solve_triangular,
