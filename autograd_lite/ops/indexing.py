@@ -382,7 +382,8 @@ def _overlap_and_add(g: Any, y: Any, x: Any, axis: int, length: int) -> Any:
     gaps = np.zeros((*stack, count, size + 1 - width), g.dtype)
     flat = np.concatenate([rows, gaps], -1).reshape((*stack, count * (size + 1)))
     shifted = flat[..., : count * size].reshape((*stack, count, size))
-    return np.moveaxis(shifted.any(-2) if g.dtype == bool else shifted.sum(-2), -1, axis)
+    total: Any = shifted.any(-2) if g.dtype == bool else shifted.sum(-2)
+    return np.moveaxis(total, -1, axis)
 
 
 windows = Primitive(
