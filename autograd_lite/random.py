@@ -18,7 +18,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from .core import Family, Primitive, Tensor, astensor
 from .ops.arguments import as_shape
-from .ops.families import ELEMENTWISE
+from .ops.families import ELEMENTWISE, Batch
 from .ops.values import check
 
 _STEP = 0x9E3779B97F4A7C15  # 2**64 / golden ratio: an odd step visits every count
@@ -58,8 +58,18 @@ def _hash_positions(count: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) ->
     return ((bits >> 8).astype(np.int32).astype(dtype) * 2.0**-24).reshape(shape)
 
 
-# Under vmap, each sample gets numbers of its own, although no input varies.
-DRAWING = Family(lambda p, args, size, shape, dtype: p(*args, shape=(size, *shape), dtype=dtype))
+def _for_each_sample(
+    primitive: Primitive, args: list[Any], size: int, shape: tuple[int, ...], dtype: Any
+) -> Any:
+    """Under vmap, each sample gets numbers of its own, even from a count that they share."""
+    (count,) = args
+    if type(count) is Batch:
+        axes = (1,) * len(shape) + count.values.shape[1:]
+        count = count.values.reshape(size, *axes[len(axes) - len(shape) :])
+    return primitive(count, shape=(size, *shape), dtype=dtype)
+
+
+DRAWING = Family(_for_each_sample)
 _hashed = Primitive("random", _hash_positions, family=DRAWING, composite=True)
 
 

@@ -193,3 +193,14 @@ def test_compiled_code_draws_from_the_generator_of_each_call():
         return found
 
     assert draws(ag.jit(lambda: ag.random.uniform(), strict=True)) == draws(ag.random.uniform)
+
+
+@pytest.mark.parametrize("size", [(), (3,), (3, 3)])
+def test_each_sample_may_draw_from_a_state_of_its_own(size):
+    def draw(state):
+        with ag.random.drawing_from(state.copy()):
+            return ag.random.uniform(size=size)
+
+    states = np.array([[1], [2], [3]], np.uint64)
+    expected = [ag.vmap(draw)(states[[row] * 3])[row] for row in range(3)]
+    np.testing.assert_array_equal(ag.vmap(draw)(states), expected)

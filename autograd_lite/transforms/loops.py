@@ -13,6 +13,8 @@ from .stepping import (
     PYTHON_NUMBERS,
     Step,
     Stepper,
+    across_samples,
+    batchers,
     copied,
     is_weak,
     saving_updated,
@@ -99,6 +101,8 @@ def while_loop(
             watched, first, [], min(max_steps, 2**62), stops=True, function=(cond, body)
         )
         going, *values = stepper.run()[0]
+        if batchers():  # the run of one sample may have had other draws than any in the batch
+            going = going & across_samples(going, np.any)
         scalars = [value for value in values if np.ndim(value) == 0]
         shown = f" The carry's scalars are {', '.join(['{}'] * len(scalars))}." * bool(scalars)
         check(
@@ -142,6 +146,9 @@ class _Form:
             if not _fits(leaf, first):
                 path = tree.paths(self._structure)[position]
                 fix = "Start with the second" if given is not None else "Return the same each time"
+                if given is not None and np.ndim(first) and np.ndim(first) == np.ndim(leaf):
+                    grows = np.shape(first) != np.shape(leaf)
+                    fix += ", or if it grows, write into an array of its final size" * grows
                 raise ValueError(
                     f"In {self._loop}, {self._name}{path} must keep its shape and dtype, but a "
                     f"step turned {_described(first)} into {_described(leaf)}. {fix}."

@@ -257,3 +257,18 @@ def test_an_error_of_one_sample_is_raised_when_others_have_finished():
 
     with pytest.raises(ZeroDivisionError):
         ag.vmap(function)(np.array([1, 5, 2]))
+
+
+def test_a_while_loop_that_draws_ends_under_nested_vmaps():
+    def walk(start):
+        return ag.while_loop(lambda x: x < 3, lambda x: x + ag.random.uniform(), start, 99)
+
+    for seed in range(20):
+        ag.random.seed(seed)
+        ends = ag.vmap(ag.vmap(walk))(np.zeros((3, 2)))
+        assert np.all((ends >= 3) & (ends < 4))
+
+
+def test_the_advice_for_a_carry_that_grows():
+    with pytest.raises(ValueError, match="write into an array of its final size"):
+        ag.scan(lambda seen, x: (np.append(seen, x), None), np.zeros(1), np.ones(3))

@@ -7,9 +7,8 @@ import numpy as np
 from ...core import Tensor, tree
 from ..guards.guards import same
 from ..tracing.effects import BY_VALUE
+from ..tracing.floating import nearly_equal
 from ..tracing.stand_in import real
-
-_AGREEMENT = 1e-3  # the two runs may round differently, since NumPy itself runs only in the first
 
 
 def agree(expected: Any, rehearsed: Any) -> bool:
@@ -28,9 +27,4 @@ def _agree_on_leaf(wanted: Any, got: Any) -> bool:
         return not isinstance(wanted, BY_VALUE) or same(got, wanted)
     if (wanted.shape, wanted.dtype) != (got.shape, got.dtype):
         return False
-    if wanted.dtype.kind not in "fc" or np.array_equal(wanted, got):
-        return bool(np.array_equal(wanted, got))
-    with np.errstate(all="ignore"):
-        scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
-        tolerance = max(_AGREEMENT, 16 * np.finfo(wanted.dtype).eps) * float(scale)
-        return bool(np.allclose(got, wanted, rtol=0, atol=tolerance, equal_nan=True))
+    return nearly_equal(wanted, got)

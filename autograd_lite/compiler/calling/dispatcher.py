@@ -48,6 +48,7 @@ class Dispatcher(Cache):
         self._last_change: str | None = None
         self._refusal: str | None = None
         self._waiting = 0
+        self._unrolled: dict[str, str] = {}
 
     def call(self, args: Arguments, kwargs: Keywords, failed: object = None) -> Any:
         """`failed` is the `call` of a version whose checks have just failed."""
@@ -103,6 +104,8 @@ class Dispatcher(Cache):
             lines.append(f"Last recorded again because {self._last_change}.")
         if refusal := (self.newest and self.newest.refusal) or self._refusal:
             lines.append(f"Ran uncompiled because {refusal}.")
+        for place, why in self._unrolled.items():
+            lines.append(f"A loop ({place}) was recorded step by step, because {why}.")
         if self._waiting:
             lines.append(f"{self._waiting} calls ran uncompiled, not having earned a compile.")
         return "\n".join([*lines, *map(str, executables[:1])])
@@ -148,7 +151,7 @@ class Dispatcher(Cache):
         return recording.returned if result is MISS or result is FAILED else result
 
     def _compile(self, recording: Recording, shelf: Shelf) -> Launcher | None:
-        effects = recording.effects
+        effects, self._unrolled = recording.effects, dict(recording.recorder.unrolled)
         operations = len(effects.program.operations)
         most = math.inf if self._strict else most_bytes_handled(operations, effects.bytes_touched())
         if recording.compared_bytes > most:

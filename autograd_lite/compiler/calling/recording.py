@@ -153,7 +153,7 @@ class Recording:
             id(leaves[position]): f"a{position}" for position in signature.arrays + signature.unused
         }
 
-        with disguised(self._type_tests()), recorder.muting_warnings(), observing(recorder):
+        with disguised(watch.type_tests()), recorder.muting_warnings(), observing(recorder):
             returned = self.function(*args, **kwargs)
         if recorder.refusal:  # which the function has caught
             raise Refusal(recorder.refusal)
@@ -197,16 +197,6 @@ class Recording:
         self.guards.append(guards.contents(subject, filters))
         if warnings_repeat():
             self.refusal = REPEATED_WARNING
-
-    def _type_tests(self) -> list[tuple[dict[str, Any], str]]:
-        """The globals of the user's code, each with a built-in function that it names."""
-        found = []
-        for names, scope in self._watch.users_code:
-            found += [(scope, chain.names[0]) for chain in names.chains if len(chain.names) == 1]
-            mentioned = {name for chain in names.chains for name in chain.names}
-            if names.matches_classes and "Tensor" in mentioned:
-                raise Refusal("`case Tensor()` would take a stand-in for a Tensor; use isinstance")
-        return found
 
     def _undo_stores(self) -> None:
         """Storing the array that was there already went unseen, but now it was a stand-in."""

@@ -107,6 +107,16 @@ class Watch(LoopObserver):
         found = reach.guards(lambda code: True)
         return lambda: broken.subject if (broken := first_broken(found)) else None
 
+    def type_tests(self) -> list[tuple[dict[str, Any], str]]:
+        """The globals of the user's code, each with a built-in function that it names."""
+        found = []
+        for names, scope in self.users_code:
+            found += [(scope, chain.names[0]) for chain in names.chains if len(chain.names) == 1]
+            mentioned = {name for chain in names.chains for name in chain.names}
+            if names.matches_classes and "Tensor" in mentioned:
+                raise Refusal("`case Tensor()` would take a stand-in for a Tensor; use isinstance")
+        return found
+
     # What the engine reports
 
     def accessed(self, tensor: Tensor, what: str) -> None:
@@ -133,7 +143,7 @@ class Watch(LoopObserver):
         if self.obstacle:  # nobody is watching the body any more
             return super().loop(stepper)
         self._has_loops = self.follows_backward = True
-        return capture(stepper, self._watch_everything)
+        return capture(stepper, self._watch_everything, type_tests=self.type_tests)
 
     def _watch_everything(self, function: Callable[..., Any]) -> Callable[[], str | None]:
         changed = self.watch_state(function)

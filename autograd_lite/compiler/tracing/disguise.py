@@ -1,4 +1,4 @@
-"""Makes `type`, `isinstance` and `hasattr` see the array behind a stand-in, in the user's code.
+"""Makes `type`, `isinstance`, `hasattr` and `getattr` see through a stand-in, in the user's code.
 
 No object can answer those for itself. So while a call is rehearsed, a module that names one has a
 global of that name, which gives the built-in's own answer for everything but a stand-in.
@@ -9,12 +9,27 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from ...core import Tensor, current_mode
+from .recorder import Recorder
 from .stand_in import real
+
+
+def _asked(thing: Any) -> Any:
+    for recorder in current_mode().observers[:1]:
+        if isinstance(recorder, Recorder) and isinstance(thing, Tensor) and not thing.ndim:
+            recorder.asks_types = True
+    return real(thing)
+
+
+def _getattr(thing: Any, name: str, *default: Any) -> Any:
+    behind = _asked(thing)
+    has_it = behind is not thing and name != "__class__" and hasattr(behind, name)
+    return getattr(thing if has_it else behind, name, *default)
 
 
 class _LikeType(type):
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        return type(*map(real, args), **kwargs)
+        return type(*map(_asked, args), **kwargs)
 
     def __instancecheck__(cls, thing: object) -> bool:
         return isinstance(thing, type)
@@ -25,8 +40,9 @@ class _LikeType(type):
 
 _SEEING_THROUGH = {
     "type": _LikeType("type", (type,), {}),
-    "isinstance": lambda thing, kinds: isinstance(real(thing), kinds),
-    "hasattr": lambda thing, name: hasattr(real(thing), name),
+    "isinstance": lambda thing, kinds: isinstance(_asked(thing), kinds),
+    "hasattr": lambda thing, name: hasattr(_asked(thing), name),
+    "getattr": _getattr,
 }
 _users: dict[tuple[int, str], int] = {}  # how many rehearsals need each of those globals
 _lock = threading.Lock()

@@ -140,3 +140,13 @@ def warnings_repeat() -> bool:
             if message is None and module is None:
                 break
     return False
+
+
+def nearly_equal(wanted: Any, got: Any) -> bool:
+    """Two runs may round differently, since NumPy itself runs only in the real one."""
+    if wanted.dtype.kind not in "fc" or np.array_equal(wanted, got):
+        return bool(np.array_equal(wanted, got))
+    with np.errstate(all="ignore"):
+        scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
+        tolerance = max(1e-3, 16 * np.finfo(wanted.dtype).eps) * float(scale)
+        return bool(np.allclose(got, wanted, rtol=0, atol=tolerance, equal_nan=True))

@@ -12,9 +12,10 @@ import numpy as np
 from ...core import Primitive, Tensor, wrap
 from ...ops.elementwise import where
 from ...ops.values import check
-from .stand_in import StandIn, make_plain, refuse
+from .stand_in import StandIn, hidden_from_users, make_plain, refuse
 
 _LARGEST = 2**62  # which leaves room for a counter, so that it needs no check
+_LARGEST_EXACT = 2**53  # in a float
 _SMALL_STEP = 2**16
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 _BITWISE = ("and", "or", "xor")
@@ -90,6 +91,15 @@ def _check_integers(name: str, left: Any, right: Any) -> None:
             check(abs(rough) < float(_LARGEST), _DIFFERS)
 
 
+def _check_exact(*numbers: Any) -> None:
+    """Python divides ints, and compares one with a float, without rounding them first."""
+    for number in numbers:
+        if type(number) is Number and not _is_float(number):
+            check(abs(number) <= _LARGEST_EXACT, _DIFFERS)
+        elif type(number) is int and float(number) != number:
+            check(False, _DIFFERS)
+
+
 def _among_python_numbers(name: str, reflected: bool) -> None:
     special = f"__{'r' * reflected}{name}__"
     inherited: Callable[[Any, Any], Tensor] = getattr(StandIn, special)
@@ -104,6 +114,8 @@ def _among_python_numbers(name: str, reflected: bool) -> None:
         whole = not (_is_float(self) or _is_float(other) or name == "truediv")
         if whole:
             _check_integers(name, *((other, self) if reflected else (self, other)))
+        elif name in _COMPARISONS or not (_is_float(self) or _is_float(other)):
+            _check_exact(self, other)
         with np.errstate(all="ignore"):  # Python's arithmetic never warns
             result = inherited(self, other)
         if (
@@ -124,6 +136,9 @@ for _name in ("add", "sub", "mul", "pow", "lshift", "rshift", *_DIVISIONS, *_BIT
     _among_python_numbers(_name, reflected=True)
 for _name in _COMPARISONS:
     _among_python_numbers(_name, reflected=False)
+for _name in set(dir(Tensor)) - {*dir(int), *dir(float)}:
+    if not _name.startswith("_"):
+        setattr(Number, _name, hidden_from_users(_name))
 
 
 def number_stand_in(number: float) -> Tensor:

@@ -66,6 +66,7 @@ class Recorder(Observer):
         self.refusal: str | None = None
         self.reads: list[str] = []  # each value that Python has read, and that the program checks
         self.layouts_matter = False  # it writes to what may or may not be a view, as a ravel is
+        self.asks_types = False  # of a scalar, as with isinstance
         self.end_of_backward = 0  # how many operations there were by the last step of it
         self.start = Node().time
         self.updated_leaves: set[Value] = set()  # new values of parameters, used in a graph

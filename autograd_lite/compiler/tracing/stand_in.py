@@ -51,8 +51,8 @@ def _require_ordinary(operands: list[Any]) -> None:
         refuse(f"An operand of type {type(odd[0]).__name__}")
 
 
-def _hidden_from_users(name: str) -> property:
-    """An attribute that Tensors have and arrays lack."""
+def hidden_from_users(name: str) -> property:
+    """An attribute that Tensors have, and that what a stand-in stands for lacks."""
     inherited = getattr(Tensor, name)
 
     def get(self: "StandIn") -> Any:
@@ -135,7 +135,7 @@ for _name in ("__array_ufunc__", "__array_function__"):
     setattr(StandIn, _name, _as_numpy_would(_name))
 for _name in set(dir(Tensor)) - set(dir(np.ndarray)):
     if not _name.startswith("_"):
-        setattr(StandIn, _name, _hidden_from_users(_name))
+        setattr(StandIn, _name, hidden_from_users(_name))
 
 
 def make_plain(tensor: Tensor, kind: type = StandIn) -> Tensor:

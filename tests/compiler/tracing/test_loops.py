@@ -348,6 +348,121 @@ def test_a_body_that_does_more_than_compute_takes_every_step():
         jitted = ag.jit(function, strict=True)
         for _ in range(CALLS):
             assert_same(jitted(W), function(W))
+        assert re.search(r"test_loops.py, line .* step by step, because its body", jitted.explain())
+
+
+def _has_shape(thing):
+    try:
+        return thing.shape is not None
+    except AttributeError:
+        return False
+
+
+@pytest.mark.parametrize("start", [0, 0.5, np.float64(0.5)])
+@pytest.mark.parametrize(
+    "asks",
+    [
+        lambda k: hasattr(k, "shape"),
+        lambda k: isinstance(k, ag.Tensor),
+        lambda k: getattr(k, "size", 0),
+        lambda k: getattr(k, "__len__", None) is None,
+        _has_shape,
+    ],
+)
+def test_a_carried_number_answers_type_tests_as_itself(asks, start):
+    def late(xs):  # the first steps do not show the answer
+        return ag.scan(lambda k, x: (k + 1, x * np.maximum(k - 3, 0) * asks(k)), start, xs)[1]
+
+    assert_compiles_whole(late, XS)
+
+
+def test_a_body_that_tells_a_stand_in_from_the_carry_takes_every_step():
+    def unseen(xs, has=hasattr):
+        return ag.scan(lambda k, x: (k + 1, x * has(k, "__len__")), 0, xs)[1]
+
+    def retyped(xs):
+        return ag.scan(lambda c, x: (c + x, x * hasattr(c, "shape")), 0.0, xs)[1]
+
+    for function in (unseen, retyped):
+        jitted = ag.jit(function, strict=True)
+        for xs in [np.arange(5.0), XS[:5, 0]] * 2:
+            assert_same(jitted(xs), function(xs))
+
+
+@pytest.mark.parametrize("use", [lambda k: k > 2.0**53, lambda k: k / 3 - 3002399751580330])
+def test_a_carried_int_is_not_rounded_before_it_is_compared_or_divided(use):
+    def function(xs):
+        return ag.scan(lambda k, x: (k + 1, x * use(k)), 2**53 - 3, xs)[1]
+
+    assert_same(replayed(function, XS)[0], function(XS))
+
+
+def _walk(p, c):
+    return ag.while_loop(lambda v: v < 1, lambda v: v + p * ag.random.uniform() + 0.1, c * 0.3, 99)
+
+
+def _noise(p, c):
+    return ag.scan(lambda v, _: (v * ag.random.uniform() + p, None), c, length=3)[0]
+
+
+@pytest.mark.parametrize("inner", [lambda p, c: p * c, _walk, _noise])
+@pytest.mark.parametrize("stops", [False, True])
+def test_backward_repeats_the_draws_of_each_sample(inner, stops):
+    def function(p):
+        def step(c):
+            return c + inner(p, c) * ag.random.uniform() + 0.3
+
+        if stops:
+            return ag.while_loop(lambda c: c < 3, step, p, 99)
+        return ag.scan(lambda c, _: (step(c), None), p, length=4)[0]
+
+    slopes, ps = ag.vmap(ag.grad(function)), np.array([0.1, 0.5, 0.9])
+    if not (stops and inner is _walk):
+        assert_compiles_whole(slopes, ps, other=(ps[::-1].copy(),))
+        return
+    ag.random.seed(1)
+    expected = slopes(ps)
+    ag.random.seed(1)
+    assert_same(ag.jit(slopes)(ps), expected, 1e-9)
+
+
+@pytest.mark.parametrize("transform", [ag.grad, lambda f: ag.vmap(ag.grad(f), (0, None))])
+def test_a_scan_stays_whole_if_its_inner_loop_takes_no_step_at_first(transform):
+    def solving(p, xs):
+        def step(z, x):
+            def error(z):
+                return z + np.sum(p**2) * z**3 - x
+
+            def improve(z):
+                return z - error(z) / (1 + 3 * np.sum(p**2) * z * z)
+
+            return (ag.while_loop(lambda z: abs(error(z)) > 1e-12, improve, z, 50),) * 2
+
+        return ag.scan(step, 0.0, xs)[1].sum()
+
+    xs = np.maximum(np.linspace(-1, 2, 11), 0)
+    jitted = assert_compiles_whole(transform(solving), W, xs, other=(W, xs[::-1].copy()))
+    assert "loop of 11 steps" in jitted.explain()
+    assert "step by step" not in jitted.explain()
+
+
+def test_second_derivatives_through_inner_loops_that_take_no_step():
+    def triangle(p):
+        def up_to(end, term, total):
+            def step(carry):
+                return carry[0] + 1, term(*carry)
+
+            return ag.while_loop(lambda carry: carry[0] < end, step, (0, total), 50)[1]
+
+        def row(i, _):
+            return i + 1, up_to(i, lambda j, a: up_to(j, lambda k, b: b * p + 0.5**k, a), 0.0)
+
+        return ag.scan(row, 0, length=6)[1].sum()
+
+    curvature, p = ag.grad(ag.grad(triangle)), np.float64(0.5)
+    result, jitted = replayed(curvature, p, backend="numpy")
+    assert_same(result, curvature(p))
+    assert "step by step" not in jitted.explain()
 
 
 def test_errors_inside_a_compiled_loop_are_those_of_eager_code(monkeypatch):

@@ -74,8 +74,8 @@ def pull_back(
     whole = {x: y for x, y in zip(whole_inputs, constants, strict=True) if x in step_back.needed}
 
     # A trial on the last step shows which cotangents need masks.
-    last = max(int(array_of(results[1])) - 1, 0) if loop.stops else 0 if loop.reverse else -1
-    trial = step_back.trial(history, last, whole, g)
+    last = array_of(results[1]) - 1 if loop.stops else 0 if loop.reverse else loop.length - 1
+    trial = step_back.trial({x: _row(array_of(y), last) for x, y in history.items()} | whole, g)
     forms = {
         i: _Form(body.inputs[i], None if _is_whole(x) else body.inputs[i].shape)
         for i, x in trial.items()
@@ -112,13 +112,18 @@ def pull_back(
     return [shares.get(i) if needed else None for i, needed in enumerate(wanted)]
 
 
+def _row(stack: Any, step: Any) -> Any:
+    """After no steps at all a stack holds anything, and that must not be used as an index."""
+    return stack[step] * (step >= 0) if stack.dtype.kind in "iu" else stack[step]
+
+
 def _count_down(step: Step, start: list[Any], rows: list[Any], steps: Any, most: int) -> Results:
     """A loop over the first few `rows`, last to first, where their number is a value."""
     tables = [astensor(table) if isinstance(steps, Tensor) else table for table in rows]
 
     def counting(carry: list[Any], _: list[Any]) -> Results:
         left = carry[1] - 1
-        return [left > 0, left, *step(carry[2:], [table[left] for table in tables])[0]], []
+        return [left > 0, left, *step(carry[2:], [_row(table, left) for table in tables])[0]], []
 
     most += -most % ROUND  # so that it can go in rounds
     return Stepper(counting, [steps > 0, steps, *start], [], most, stops=True).run()[0][2:], []
@@ -197,9 +202,7 @@ class _StepBack:
             return wrap(value._array, value._node if flows else None)
         return self._private(value) if hasattr(value, "dtype") else value
 
-    def trial(
-        self, stacks: dict[Value, Any], row: int, whole: dict[Value, Any], g: Sequence[Any]
-    ) -> dict[int, Any]:
+    def trial(self, given: dict[Value, Any], g: Sequence[Any]) -> dict[int, Any]:
         """The shares from one step, which nobody observes. Their values mean nothing."""
 
         def seed(cotangent: Any, like: Value) -> Any:
@@ -208,8 +211,7 @@ class _StepBack:
             return zeros if _is_whole(cotangent) else Selected(zeros, mask, True, mask)
 
         with switched(Mode(False, (_Hasty(),))), np.errstate(all="ignore"):
-            given = {x: self._private(array_of(stack)[row]) for x, stack in stacks.items()}
-            given |= {x: self._private(array_of(y)) for x, y in whole.items()}
+            given = {x: self._private(array_of(y)) for x, y in given.items()}
             outputs = self._body.outputs
             return self(given, {i: seed(x, outputs[i]) for i, x in enumerate(g) if x is not None})
 

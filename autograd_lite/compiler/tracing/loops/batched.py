@@ -25,6 +25,13 @@ from .body import needs_gradient
 
 def batch(_: Primitive, args: list[Any], size: int, nested: Loop, common: int) -> list[Any]:
     """The loop whose body is the batched body."""
+    # Backward computes a loop again from a stacked state, which comes as one for each sample.
+    state = slice(nested.carries - common, nested.carries)
+    if Batch in map(type, args[state]):
+        if _draws_unevenly(nested):  # then they are all alike: see draws_out_of_step
+            args[state] = [x.values[0] if type(x) is Batch else x for x in args[state]]
+        else:
+            common = 0
     varies = _varying_carries(nested, [type(arg) is Batch for arg in args], common)
     starts, sequences, constants = nested.split(args)
     body, own, apart = nested.body, nested.carries - common, nested.stops and varies[0]
@@ -125,6 +132,27 @@ def _varying_carries(loop: Loop, given: list[bool], common: int) -> list[bool]:
     )
     uneven = loop.stops and inputs[0] in varying
     return [i < own and (uneven or inputs[i] in varying) for i in range(loop.carries)]
+
+
+def draws_out_of_step(body: Program, stops: bool) -> bool:
+    """Whether backward, under vmap, could not repeat the draws of a loop with this body.
+
+    What a loop that stops leaves of the generator depends on its slowest sample. In the backward
+    pass of another such loop around it, the samples are no longer at the same step.
+    """
+    return any(
+        _draws_unevenly(x) if stops else draws_out_of_step(x.body, x.stops) for x in _loops_in(body)
+    )
+
+
+def _draws_unevenly(loop: Loop) -> bool:
+    if loop.stops:
+        return any(map(_draws, loop.body.operations))
+    return any(map(_draws_unevenly, _loops_in(loop.body)))
+
+
+def _loops_in(body: Program) -> list[Loop]:
+    return [x for x in map(nested_in, body.operations) if isinstance(x, Loop)]
 
 
 def _draws(value: Value) -> bool:

@@ -3,17 +3,18 @@
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ....core import Node, Tensor, is_grad_enabled, wrap
 from ....core.modes import Mode, switched
 from ....core.views import base_of
-from ....transforms.stepping import PYTHON_NUMBERS, Stepper, copied, is_weak, typed
+from ....transforms.stepping import PYTHON_NUMBERS, Stepper, batchers, copied, is_weak, typed
 from ....transforms.trace import array_of, is_mutable, is_plain
 from ...program.operations import Program, Value
 from ...program.simplify import uncopied
+from ..floating import nearly_equal
 from ..numbers import number_stand_in
 from ..recorder import Recorder, Refusal
 from ..stand_in import make_plain, real
@@ -40,33 +41,43 @@ def needs_gradient(value: Any) -> bool:
     return isinstance(value, Tensor) and value._node is not None and is_grad_enabled()
 
 
+class Example(NamedTuple):
+    """The values of a real step."""
+
+    given: list[Any]  # the carry and the rows
+    results: list[Any]
+
+
+def values_of(things: list[Any]) -> list[Any]:
+    """Copies, of which no observer learns."""
+    return [np.array(array_of(thing), order="C") for thing in things]
+
+
 def record_body(
-    stepper: Stepper, starts: list[Any], later: list[Any], new_recorder: Callable[[], Recorder]
-) -> Body | None:
-    """None if one step cannot stand for the others. `later` is the carry after any real steps.
+    stepper: Stepper,
+    starts: list[Any],
+    later: list[Any],
+    example: Example | None,
+    new_recorder: Callable[[], Recorder],
+) -> Body:
+    """Raises if one step cannot stand for the others. `later` is the carry after any real steps.
 
     A carry may get its dtype or a gradient only in a later step. Then it records again, with those.
     """
-    try:
-        return _record(stepper, list(map(_retyped, starts, later)), new_recorder)
-    except (Refusal, Exception):  # the real steps will raise it, if it is no fault of ours
-        return None
-
-
-def _record(stepper: Stepper, starts: list[Any], new_recorder: Callable[[], Recorder]) -> Body:
-    given = list(starts)
+    given = list(map(_retyped, starts, later))
     given += [rows[-1 if stepper.reverse else 0] for rows in stepper.sequences]
+    values = example.given if example else values_of(given)
     flowing = {i for i, x in enumerate(given) if needs_gradient(x)}
     flowing_state: list[Tensor] = []
     while True:
-        inputs = [_placeholder(x, i in flowing) for i, x in enumerate(given)]
+        inputs = [_placeholder(x, values[i], i in flowing) for i, x in enumerate(given)]
         recorder = new_recorder()
         for tensor in flowing_state:
             recorder.before.add(tensor)
             tensor._hold(tensor._array, Node())
         try:
             with switched(Mode(is_grad_enabled(), (recorder,))), recorder.muting_warnings():
-                body, carry = _one_step(stepper, recorder, inputs, given)
+                body, carry, row = _one_step(stepper, recorder, inputs, given)
         finally:
             recorder.before.restore()
 
@@ -79,10 +90,21 @@ def _record(stepper: Stepper, starts: list[Any], new_recorder: Callable[[], Reco
             if type(new) is not type(given[i])
         }
         if not (more or more_state or retyped):
-            return body
+            break
         given = [retyped.get(i, x) for i, x in enumerate(given)]
         flowing |= more
         flowing_state += more_state
+
+    kinds = [[type(real(x)) for x in some[stepper.stops :]] for some in (starts, carry)]
+    if recorder.asks_types and kinds[0] != kinds[1]:
+        raise Refusal("its body asks for a type, and that of the carry changes")
+    # Under vmap, what a sample draws may depend on the steps that the others take.
+    if example and not (batchers() and body.state):
+        got = values_of([*carry, *row])
+        wanted = [x.astype(y.dtype) for x, y in zip(example.results, got, strict=True)]
+        if not all(map(nearly_equal, wanted, got)):
+            raise Refusal("its body gives other results on jit's stand-ins")
+    return body
 
 
 def _retyped(start: Any, later: Any) -> Any:
@@ -97,10 +119,11 @@ def _retyped(start: Any, later: Any) -> Any:
     return type(later)(start)
 
 
-def _placeholder(value: Any, flows: bool) -> Tensor:
+def _placeholder(value: Any, example: Any, flows: bool) -> Tensor:
+    """Of the same kind as `value`, with the numbers of `example`."""
     if is_weak(value) and type(value) is not complex:
-        return number_stand_in(real(value))
-    array = np.array(array_of(value), order="C")
+        return number_stand_in(type(real(value))(example.item()))
+    array = example.astype(np.asarray(array_of(value)).dtype)
     tensor = wrap(array, Node() if flows else None, is_scalar=not is_mutable(value))
     return make_plain(tensor) if is_plain(value) and not flows else tensor
 
@@ -113,7 +136,7 @@ def _as_array(value: Any, like: Any = 0) -> Any:
 
 def _one_step(
     stepper: Stepper, recorder: Recorder, inputs: list[Tensor], like: list[Any]
-) -> tuple[Body, list[Any]]:
+) -> tuple[Body, list[Any], list[Any]]:
     count, steps = len(stepper.carry), wrap(np.zeros((), np.int64))
     given = [recorder.external(tensor).value for tensor in inputs]
     recorder.arguments.update(given)
@@ -139,13 +162,12 @@ def _one_step(
     updated = [x.tensor for x in state]
     viewed = {id(base_of(x.tensor)) for x in outside if x.tensor._view is not None}
     differentiated = any(map(needs_gradient, [*carry, *row]))
-    if (
-        recorder.refusal
-        or recorder.reads
-        or any(x.grad_read or x.grad_set for x in outside)
-        or any(id(x) in viewed or (x._is_parameter() and differentiated) for x in updated)
-    ):
-        raise Refusal("one step cannot stand for the others")
+    if recorder.refusal or recorder.reads:
+        raise Refusal(recorder.refusal or f"its body needs a value: {recorder.reads[0]}")
+    if any(x.grad_read or x.grad_set for x in outside):
+        raise Refusal("its body uses .grad")
+    if any(id(x) in viewed or (x._is_parameter() and differentiated) for x in updated):
+        raise Refusal("its body updates a parameter, or a tensor that has a view")
 
     program = recorder.program(
         [*carry_in, *[x.value for x in state], *given[count:], *[x.value for x in whole]],
@@ -158,4 +180,4 @@ def _one_step(
     flows += map(needs_gradient, row)
     plain = all(map(is_plain, [*carry, *row]))
     read = [x.tensor for x in whole]
-    return Body(program, given[:count], unchanged, updated, read, flows, plain), returned
+    return Body(program, given[:count], unchanged, updated, read, flows, plain), returned, row
