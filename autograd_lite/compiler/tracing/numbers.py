@@ -12,7 +12,7 @@ import numpy as np
 from ...core import Primitive, Tensor, wrap
 from ...ops.elementwise import where
 from ...ops.values import check
-from .stand_in import StandIn, hidden_from_users, make_plain, refuse
+from .stand_in import StandIn, hidden_from_users, make_plain, real, refuse
 
 _LARGEST = 2**62  # which leaves room for a counter, so that it needs no check
 _LARGEST_EXACT = 2**53  # in a float
@@ -34,6 +34,11 @@ class Number(StandIn):
 
     def _update(self, ufunc: np.ufunc, other: Any) -> Any:
         return NotImplemented  # so Python computes `w = w + other`
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if function is np.result_type:
+            return function(*map(real, args))
+        return super().__array_function__(function, types, args, kwargs)
 
     def __bool__(self) -> bool:
         return bool(self != 0) if _is_float(self) else super().__bool__()

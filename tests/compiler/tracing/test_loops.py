@@ -366,6 +366,7 @@ def _has_shape(thing):
         lambda k: isinstance(k, ag.Tensor),
         lambda k: getattr(k, "size", 0),
         lambda k: getattr(k, "__len__", None) is None,
+        lambda k: np.result_type(k, np.float32).itemsize,
         _has_shape,
     ],
 )
