@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Primitive, Selected, Tensor, as_operand, astensor, implements
+from ..core import Primitive, Selected, Tensor, as_operand, implements
 from .activations import horner
 from .arguments import (
     along,
@@ -165,11 +165,12 @@ def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool
 
 @covers(np.unwrap)
 def _unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * math.pi) -> Any:
-    p, axis = one_axis(astensor(as_real("np.unwrap", p)), axis)
+    p, axis = one_axis(as_operand(as_real("np.unwrap", p)), axis)
     later, earlier = along(axis, slice(1, None)), along(axis, slice(-1))
     step = detach(p[later]) - detach(p[earlier])
     turns = np.sign(step) * np.ceil(np.abs(step) / period - 0.5)
     turns = turns if discont is None else where(np.abs(step) < discont, 0, turns)
     jumps = placed(as_dtype(-period * np.cumsum(turns, axis), p.dtype), later, p.shape)
     # NumPy's releases differ in the layout.
-    return in_order_of(np.unwrap(np.zeros_like(p._array), axis=axis), p + jumps)
+    corner = np.zeros_like(getattr(p, "_array", p)[(slice(2),) * p.ndim])
+    return in_order_of(np.unwrap(corner, axis=axis), p + jumps)

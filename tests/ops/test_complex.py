@@ -139,3 +139,42 @@ def test_a_derivative_along_a_branch_cut_stays_on_the_side_of_the_value(function
     slope = (both_parts(x + 1e-6) - both_parts(x - 1e-6)) / 2e-6
     for gradient in (ag.grad(both_parts), ag.jit(ag.grad(both_parts))):
         np.testing.assert_allclose([gradient(np.float64(x)) for _ in range(2)], slope, rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    "function",
+    [
+        np.sqrt,
+        np.sin,
+        np.cos,
+        np.tan,
+        np.sinh,
+        np.cosh,
+        np.tanh,
+        lambda z: z**0.3,
+        lambda z: z ** (z.T / 4),
+    ],
+)
+def test_native_functions_are_numpys_on_both_sides_of_each_axis(function, dtype):
+    sizes = np.array([0, 1e-20, 0.3, 1, np.pi / 2, 5], dtype)
+    z = np.empty((12, 12), np.result_type(dtype, 1j))
+    z.real, z.imag = np.meshgrid(np.r_[sizes, -sizes], np.r_[sizes, -sizes])
+
+    def parts(z):
+        result = function(z)
+        return result.real, result.imag
+
+    jitted = ag.jit(parts, strict=True)
+    with np.errstate(all="ignore"):
+        real, imaginary = [jitted(z) for _ in range(3)][-1]
+        expected = function(z)
+    usable = ~np.isinf(expected)
+    assert_allclose(
+        (real + 1j * imaginary)[usable],
+        expected[usable],
+        200 * np.finfo(dtype).eps,
+        np.finfo(dtype).tiny,
+    )
+    in_numpy = jitted.explain().split("Runs in NumPy")[1].splitlines()[0]
+    assert not any(name in in_numpy for name in ("sqrt", "sin", "cos", "tan", "power"))

@@ -11,6 +11,8 @@ import pytest
 from scipy import special
 
 import autograd_lite as ag
+from tests.compiler.native.targets import natively
+from tests.compiler.twins import replayed
 
 TAILS = json.loads(Path(__file__).with_name("tails.json").read_text())
 NATIVE = [
@@ -57,6 +59,39 @@ def test_native_code_is_accurate_everywhere(name):
     np.testing.assert_allclose(found[:, : len(points)].T, expected, 1e-12)
     slack = 1e-14 if name in ("gammaln", "psi") else 1e-306  # SciPy's own error near their zeros
     assert np.isclose(found[0], function(x), 5e-13, slack, equal_nan=True).all()
+
+
+@pytest.mark.parametrize("name", ["i0", "i1", "i0e", "i1e"])
+def test_native_bessel_functions_are_eager_codes(name):
+    function, sizes = getattr(special, name), np.r_[0:45:0.125, np.geomspace(1e-200, 700, 99)]
+    x = np.r_[sizes, -sizes, np.nan, [1e9, -1e200, np.inf] * name.endswith("e")]
+
+    def orders(x):
+        return function(x), ag.grad(lambda x: function(x).sum())(x)
+
+    value, slope = (natively if name != "i1" else lambda f, x: replayed(f, x)[1](x))(orders, x)
+    np.testing.assert_allclose(value, function(x), 1e-14)
+    np.testing.assert_allclose(slope, orders(x)[1], 1e-12, 1e-15)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", ["rel_entr", "kl_div", "huber", "xlogy", "xlog1py"])
+def test_native_functions_of_two_are_scipys(name, dtype):
+    function, info = getattr(special, name), np.finfo(dtype)
+    edges = np.array([np.nan, -1, -0.5, 0, 1e-30, 0.3, 1, 1.001, 7, 1e15, np.inf], dtype)
+    x, y = np.meshgrid(edges, edges)
+    found = natively(lambda x, y: function(x, y), x, y)
+    with np.errstate(all="ignore"):
+        slack = 4 * info.eps * (name == "kl_div")  # its terms cancel
+        np.testing.assert_allclose(found, function(x, y), 4 * info.eps, info.tiny + slack)
+
+
+@pytest.mark.parametrize("name", ["erf", "expit", "log_expit", "logit", "entr"])
+def test_what_is_computed_in_float32_keeps_its_digits(name):
+    function, sizes = getattr(special, name), np.r_[0:1:0.001, np.geomspace(1e-30, 80, 999)]
+    x = np.r_[sizes, -sizes, 1 - sizes].astype(np.float32)
+    found = natively(lambda x: function(x), x)
+    np.testing.assert_allclose(found, function(x.astype(float)), 6e-7, 1e-37)
 
 
 def test_native_betaln_is_scipys_also_where_poles_cancel():

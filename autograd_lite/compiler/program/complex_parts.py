@@ -100,11 +100,50 @@ def _size(z: Pair) -> Real:
     return finite.chooses(size, np.inf)
 
 
+def _polar(across: Real, up: Real, angle: Real) -> Pair:
+    """With no imaginary part at an angle of 0, even if `up` is infinite."""
+    height = angle.apply(np.equal, 0).chooses(angle, up * angle.apply(np.sin))
+    return across * angle.apply(np.cos), height
+
+
 def _exp(z: Pair) -> Pair:
-    size = z[0].apply(np.exp)
-    return size * z[1].apply(np.cos), z[1].apply(np.equal, 0).chooses(
-        z[1], size * z[1].apply(np.sin)
-    )
+    return _polar(z[0].apply(np.exp), z[0].apply(np.exp), z[1])
+
+
+def _log(z: Pair) -> Pair:
+    return _size(z).apply(np.log), z[1].apply(np.arctan2, z[0])
+
+
+def _sinh(z: Pair) -> Pair:
+    return _polar(z[0].apply(np.sinh), z[0].apply(np.cosh), z[1])
+
+
+def _cosh(z: Pair) -> Pair:
+    return _polar(z[0].apply(np.cosh), z[0].apply(np.sinh), z[1])
+
+
+def _tanh(z: Pair) -> Pair:
+    """The rule for a sum, with 1 - tanh² in a form that keeps its tails."""
+    level, slope, decay = z[0].apply(np.tanh), z[1].apply(np.tan), (abs(z[0]) * -2).apply(np.exp)
+    scale, rest = (level * slope) * (level * slope) + 1, decay * 4 / ((decay + 1) * (decay + 1))
+    return level * (slope * slope + 1) / scale, slope * rest / scale
+
+
+def _sqrt(z: Pair) -> Pair:
+    """The larger part has no cancellation, and the other follows from it."""
+    half = abs(z[0]) * 0.5
+    large = (half + half.apply(np.hypot, z[1] * 0.5)).apply(np.sqrt)
+    small = abs(z[1]) * 0.5 / large.apply(np.not_equal, 0).chooses(large, 1)
+    small, left = z[1].apply(np.isinf).chooses(large, small), z[0].apply(np.less, 0)
+    return left.chooses(small, large), left.chooses(large, small).apply(np.copysign, z[1])
+
+
+def _power(z: Pair, w: Pair) -> Pair:
+    has_base, has_power = (_both(np.not_equal, np.logical_or)(x, (0, 0)) for x in (z, w))
+    real, imaginary = _exp(times(w, _log((has_base.chooses(z[0], 1), z[1]))))
+    of_zero = w[0].apply(np.greater, 0).chooses(abs(z[0]), np.nan)
+    real, imaginary = (has_base.chooses(part, of_zero) for part in (real, imaginary))
+    return has_power.chooses(real, 1), has_power.chooses(imaginary, 0)
 
 
 def _both(test: np.ufunc, join: np.ufunc) -> Callable[..., Real]:
@@ -171,7 +210,15 @@ _FORMULAS: dict[np.ufunc | None, Callable[..., Pair | Real]] = {
     np.divide: _over,
     np.absolute: _size,
     np.exp: _exp,
-    np.log: lambda z: (_size(z).apply(np.log), z[1].apply(np.arctan2, z[0])),
+    np.log: _log,
+    np.sqrt: _sqrt,
+    np.power: _power,
+    np.sinh: _sinh,
+    np.cosh: _cosh,
+    np.tanh: _tanh,
+    np.sin: lambda z: _sinh(z[::-1])[::-1],
+    np.cos: lambda z: _cosh((-z[1], z[0])),
+    np.tan: lambda z: _tanh(z[::-1])[::-1],
     np.equal: _both(np.equal, np.logical_and),
     np.not_equal: _both(np.not_equal, np.logical_or),
     np.isfinite: _both(np.isfinite, np.logical_and),

@@ -26,11 +26,13 @@ def ufunc(
     function: np.ufunc,
     *rules: Formula,
     native: Formula | None = None,
+    single: bool = False,
     analytic: bool = False,
     root: int | None = None,
 ) -> Primitive:
     """`native` computes the same in float64, with no branch, from operations that `jit` emits.
 
+    If `single`, it is accurate in float32 too.
     The rules hold for complex numbers too only if `analytic`. Where input number `root` is 0, the
     slope may be infinite, and the other inputs do not matter.
     """
@@ -45,7 +47,8 @@ def ufunc(
         if native is None or not any(isinstance(x, Tensor) for x in inputs):
             return function(*inputs)
         ones = [np.ones((), x.dtype) if hasattr(x, "dtype") else x for x in inputs]
-        return _in_double(native, inputs, function(*ones).dtype, name)
+        dtype = function(*ones).dtype
+        return _computed(native, inputs, dtype if single else np.float64, dtype, name)
 
     primitive = Primitive(name, forward, *rules, family=ELEMENTWISE, composite=native is not None)
     implements(function)(
@@ -59,13 +62,15 @@ def helper(name: str, formula: Formula, *rules: Formula, composite: bool = True)
 
     def forward(*inputs: Any, **params: Any) -> Any:
         dtype = np.result_type(*[getattr(x, "dtype", x) for x in inputs], 1.0)
-        return _in_double(formula, inputs, dtype, name, **params)
+        return _computed(formula, inputs, np.float64, dtype, name, **params)
 
     return Primitive(name, forward, *rules, family=ELEMENTWISE, composite=composite)
 
 
-def _in_double(formula: Formula, inputs: Any, dtype: Any, name: str, **params: Any) -> Any:
-    inputs = [as_dtype(as_real(name, x), np.float64) for x in inputs]
+def _computed(
+    formula: Formula, inputs: Any, working: Any, dtype: Any, name: str, **params: Any
+) -> Any:
+    inputs = [as_dtype(as_real(name, x), working) for x in inputs]
     with np.errstate(all="ignore"):  # each branch is computed everywhere
         return as_dtype(formula(*inputs, **params), dtype)
 

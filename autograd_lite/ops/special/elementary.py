@@ -25,6 +25,23 @@ def _logit(p: Any) -> Any:
     return np.where(middle, np.log1p((2 * p - 1) / (1 - p)), np.log(p / (1 - p)))
 
 
+def _entropy_or_limit(x: Any, y: Any, inside: Any, at_zero: Any) -> Any:
+    edge = np.where((x == 0) & (y >= 0), at_zero, np.inf)
+    return np.where(((x > 0) & (y > 0)) | (x != x) | (y != y), inside, edge)
+
+
+def _relative_entropy(x: Any, y: Any) -> Any:
+    low, high = np.minimum(x, y), np.maximum(x, y)
+    excess = (high - low) / low  # which keeps its digits where x is near y, but may overflow
+    log = np.where(excess < np.inf, np.log1p(excess), np.log(high) - np.log(low))
+    return _entropy_or_limit(x, y, x * np.where(x < y, -log, log), np.zeros((), x.dtype))
+
+
+def _huber(delta: Any, r: Any) -> Any:
+    loss = np.where(np.abs(r) <= delta, 0.5 * r * r, delta * (np.abs(r) - 0.5 * delta))
+    return np.where(delta < 0, np.inf, loss)
+
+
 def _exprel_slope(x: Any) -> Any:
     return special.hyp1f1(2.0, 3.0, x) / 2
 
@@ -52,18 +69,25 @@ def _hypergeometric_slope(function: Any, tops: list[Any], bottom: Any, x: Any) -
     return np.where(product == 0, 0, product / bottom * following)
 
 
-ufunc(special.expit, lambda g, y, x: unless_infinite(g * y * special.expit(-x), x), native=logistic)
+ufunc(
+    special.expit,
+    lambda g, y, x: unless_infinite(g * y * special.expit(-x), x),
+    native=logistic,
+    single=True,
+)
 ufunc(
     special.log_expit,
     lambda g, y, x: unless_infinite(g * special.expit(-x), x),
     native=lambda x: -softplus(-x),
+    single=True,
 )
-ufunc(special.logit, lambda g, y, p: g / (p * (1 - p)), native=_logit)
+ufunc(special.logit, lambda g, y, p: g / (p * (1 - p)), native=_logit, single=True)
 ufunc(
     special.xlogy,
     lambda g, z, x, y: g * _log(y),
     lambda g, z, x, y: g * _over(x, y),
     native=lambda x, y: np.where((x == 0) & (y == y), 0.0, x * np.log(y)),
+    single=True,
     analytic=True,
     root=0,
 )
@@ -72,29 +96,36 @@ ufunc(
     lambda g, z, x, y: g * np.log1p(y),
     lambda g, z, x, y: g * _over(x, 1 + y),
     native=lambda x, y: np.where((x == 0) & (y == y), 0.0, x * np.log1p(y)),
+    single=True,
     analytic=True,
 )
 ufunc(
     special.entr,
     lambda g, y, x: -g * (_log(x) + 1),
     native=lambda x: np.where(x < 0, -np.inf, -special.xlogy(x, x)),
+    single=True,
     root=0,
 )
 ufunc(
     special.rel_entr,
     lambda g, z, x, y: g * (_log(_over(x, y)) + 1),
     lambda g, z, x, y: -g * _over(x, y),
+    native=_relative_entropy,
+    single=True,
     root=0,
 )
 ufunc(
     special.kl_div,
     lambda g, z, x, y: g * _log(_over(x, y)),
     lambda g, z, x, y: g * (1 - _over(x, y)),
+    native=lambda x, y: _entropy_or_limit(x, y, x * np.log(x / y) - x + y, y),
 )
 ufunc(
     special.huber,
     lambda g, y, delta, r: g * np.maximum(np.abs(r) - delta, 0),
     lambda g, y, delta, r: g * clamp(r, -delta, delta),
+    native=_huber,
+    single=True,
 )
 ufunc(
     special.pseudo_huber,

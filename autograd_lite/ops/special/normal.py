@@ -87,6 +87,7 @@ ufunc(
     special.erf,
     lambda g, y, x: unless_infinite(g * _ERF_SLOPE * _bell(x, 1), x),
     native=erf,
+    single=True,
     analytic=True,
 )
 ufunc(

@@ -55,9 +55,10 @@ def _shift(move: Callable[[Vector, Any], Vector]) -> Emitter:
     return emit
 
 
-def _logaddexp(a: Vector, b: Vector) -> Vector:
+def _logaddexp(a: Vector, b: Vector, binary: bool = False) -> Vector:
     gap = a.equal(b).select(0, (a - b).intrinsic("fabs"))  # equal infinities have no difference
-    return (a > b).select(a, b) + log1p(exp(-gap))
+    rise = log1p(_borrowed("exp2", -gap)) / math.log(2) if binary else log1p(exp(-gap))
+    return (a > b).select(a, b) + rise
 
 
 def _borrowed(name: str, *args: Vector) -> Vector:
@@ -148,6 +149,7 @@ _LONG: dict[str, Emitter] = {
     **VECTORISED,
     **{name: functools.partial(_borrowed, name) for name in _C_NAMES},
     "logaddexp": _logaddexp,
+    "logaddexp2": functools.partial(_logaddexp, binary=True),
 }
 _CALLED = {**_LONG, "tanh_slope": tanh_slope}
 # They also take a total of booleans, which is kept in integers.
