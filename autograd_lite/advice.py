@@ -20,7 +20,7 @@ from .namespaces import is_our_module
 _ENGINE = str(__package__)
 _ONLY_LOOK = ("matplotlib", "pandas", "sklearn")  # libraries that have no use for a gradient
 _LIBRARIES = (_ENGINE, "numpy", "scipy", *_ONLY_LOOK, "functools", "contextlib")
-_SOLVERS = ("odeint", "solve_ivp", "brentq", "fsolve", "root")
+_SOLVERS = ("odeint", "solve_ivp", "brentq", "newton", "root_scalar", "fsolve", "root")
 _MATH_NAMES = {"pow": "power", "fsum": "sum", "dist": "linalg.norm"} | {
     f"a{x}": f"arc{x}" for x in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
 }
@@ -30,6 +30,7 @@ _GIVE_A_RULE = "Give it a rule with ag.primitive, or pass t.detach() if no gradi
 DO_WITHOUT = "Leave that argument out if you do not need it, or write a rule with ag.primitive."
 _FILL_A_TENSOR = "Make the array a Tensor: ag.tensor(array), or np.zeros(shape, like=t)."
 _IMPORT_NUMPY = "Write `import autograd_lite.numpy as np`."
+_OR_DETACH = ", or detach the result of f if no gradient is wanted"
 _SUBSTITUTES = {  # for calls that have no rule
     "np.poly1d": "np.polyval(coefficients, x)",
     "np.polynomial.Polynomial": "np.polyval(coefficients[::-1], x)",
@@ -38,9 +39,13 @@ _SUBSTITUTES = {  # for calls that have no rule
     "np.vectorize": "ag.vmap(function), with np.where for its branches",
     "scipy.integrate.quad": "integrate.odeint(lambda y, x: f(x), 0, [a, b])[1, 0]",
     "scipy.interpolate.interp1d": "np.interp(new_x, x, y), if straight lines will do",
-    "scipy.optimize.bisect": "optimize.brentq",
-    "scipy.optimize.newton": "optimize.fsolve",
-    "scipy.optimize.root_scalar": "optimize.brentq",
+    **{f"scipy.optimize.{x}": "optimize.brentq" for x in ("bisect", "brenth", "ridder", "toms748")},
+    **{
+        f"scipy.optimize.{x}": f"optimize.brentq(ag.grad(f), a, b){_OR_DETACH}"
+        for x in ("brent", "fminbound", "golden", "minimize_scalar")
+    },
+    "scipy.optimize.fixed_point": "optimize.fsolve(lambda x: f(x) - x, x0)",
+    "scipy.optimize.minimize": f"optimize.fsolve(ag.grad(f), x0){_OR_DETACH}",
     "scipy.sparse.diags": "`d * x` for a product with a diagonal, or np.diag(d)",
     "scipy.sparse.diags_array": "`d * x` for a product with a diagonal, or np.diag(d)",
     "scipy.sparse.linalg.spsolve": "linalg.solve_banded, or np.linalg.solve with a dense matrix",

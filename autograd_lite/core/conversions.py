@@ -1,6 +1,7 @@
 """The ways out of the graph: to ndarrays, Python numbers and text."""
 
 import operator
+import sys
 from contextvars import ContextVar
 from typing import Any
 
@@ -24,6 +25,7 @@ class Convertible(ArrayInterface):
     _node: Node | None
     _is_scalar: bool  # it stands for a NumPy scalar, which is immutable
     _is_plain = False  # true of what stands in for an ndarray while `jit` records
+    device = "cpu"  # as an ndarray's
 
     def numpy(self) -> Array:
         """A copy of the values."""
@@ -78,6 +80,12 @@ class Convertible(ArrayInterface):
         return operator.index(self._read("Use as an index"))
 
     def __bool__(self) -> bool:
+        caller = sys._getframe().f_back
+        if caller and caller.f_globals.get("__package__") == "scipy.optimize":
+            # The derivative of a search's steps is not that of its answer.
+            for x in list(caller.f_locals.values()):
+                if isinstance(x, Convertible) and x._is_being_differentiated():
+                    x._export("A search")
         return bool(self._read("A branch on a tensor's value"))
 
     def __round__(self, digits: int | None = None) -> Any:

@@ -1,5 +1,6 @@
 """A pandas operand counts by position. Where pandas would compute something else, that raises."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -17,6 +18,14 @@ _KEEPING = frozenset(
     {np.absolute, np.positive, np.invert, np.clip, np.round, np.astype, np.squeeze}
 )
 _BY_COLUMN = "reduce each column. Say axis=0, or axis=None for all elements"
+_IN_NUMPY = {
+    "dropna": "t[~np.isnan(t)], or drop those rows before the arithmetic",
+    "fillna": "np.where(np.isnan(t), value, t), or fill before the arithmetic",
+    "isna": "np.isnan(t)",
+    "notna": "~np.isnan(t)",
+    "iloc": "t[i, ...]",
+    **dict.fromkeys(("values", "to_numpy"), "t[...], or t.numpy() if no gradient is wanted"),
+}
 
 
 def _differs(what: str) -> TypeError:
@@ -73,6 +82,17 @@ class Labelled(Tensor):
     """
 
     _reduced_by: Any = None
+
+    def __getattr__(self, name: str) -> Any:
+        pandas = sys.modules.get("pandas")
+        is_theirs = pandas and (hasattr(pandas.Series, name) or hasattr(pandas.DataFrame, name))
+        if name.startswith("_") or not is_theirs or hasattr(Tensor, name):
+            return object.__getattribute__(self, name)
+        instead = _IN_NUMPY.get(name, "NumPy's functions, or use pandas before the arithmetic")
+        raise AttributeError(
+            "Arithmetic between a Tensor and a Series or a DataFrame gives a Tensor, which has "
+            f"no attribute {name!r}. Write {instead}."
+        )
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         result = getattr(ufunc, method)(*_unlabelled(args), **_unlabelled(kwargs))

@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core import Tensor, as_operand, is_grad_enabled, to_plain
+from ..compiler.tracing.origins import unwatched
+from ..core import Tensor, UnsupportedError, as_operand, is_grad_enabled, to_plain
 from ..core.dispatch import Function
 from ..core.modes import Mode, is_observed, switched
-from ._closures import as_input, put_together, taken_apart
+from ._closures import as_input, put_together, taken_apart, with_copies
 from ._extending import extends
+from ._variables import Variables, variables_of
 
 
 class Callback(NamedTuple):
@@ -26,7 +28,14 @@ class Callback(NamedTuple):
     def result(self, leading: Sequence[Any], arrays: Sequence[Any]) -> Any:
         """Its result as a vector."""
         function, args = self.given(arrays)
-        return as_operand(function(*leading, *args)).reshape(-1)
+        try:
+            return as_operand(function(*leading, *args)).reshape(-1)
+        except ValueError as error:  # NumPy's, in place of our refusal
+            if not isinstance(error.__cause__, UnsupportedError):
+                raise
+            raise UnsupportedError(
+                f"{error.__cause__} A solver's function must make it anew on each call."
+            ) from error
 
 
 class Problem(NamedTuple):
@@ -49,8 +58,9 @@ def split_args(function: Any, args: Any, options: dict[str, Any]) -> tuple[Probl
         else taken_apart(x, arrays)
         for x in args
     ]
-    callback = Callback(taken_apart(function, arrays), tuple(recipes))
-    return Problem(callback, taken_apart(options, arrays)), arrays
+    function, options = taken_apart(function, arrays), taken_apart(options, arrays)
+    function, args, options = with_copies((function, tuple(recipes), options))
+    return Problem(Callback(function, args), options), arrays
 
 
 def extends_solver(original: Callable[..., Any]) -> Callable[[Function], Function]:
@@ -71,28 +81,72 @@ def as_scipy_would(result: Any) -> Any:
 
 
 class Witness:
-    """Notices if the function has changed since the solver's call, as with a global variable."""
+    """Notices if the function has changed since the solver's call, as with a global variable.
 
-    def __init__(self) -> None:
+    It compares the variables that the function names, except those that the function itself
+    changes. Trial calls cover what no name shows, such as the inside of a library's object.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        self._callback = problem.callback
+        self._variables = self._read()
         self._seen: tuple[Callable[[], Any], Any] | None = None
 
-    def see(self, callback: Callback, points: list[Any], arrays: Sequence[Any]) -> None:
+    @unwatched()
+    def _read(self) -> Variables:
+        return variables_of(self._callback)
+
+    def _keep_steady_variables(self) -> None:
+        now = self._read()
+        self._variables = {k: x for k, x in self._variables.items() if now.get(k, ...) == x}
+
+    def see(self, points: list[Any], arrays: Sequence[Any]) -> None:
+        """Call it after the solve, with leading arguments that the function has taken."""
         values = copies([x._array if isinstance(x, Tensor) else x for x in arrays])
+        trials = [(copies(point), values) for point in points]
+        # At a point of the solve, a factor of 0 may hide the change.
+        moved = [(_nudged(point), _nudged(values)) for point in (points[0], points[-1])]
+
+        def result(point: Any, values: Any) -> Any:
+            with switched(Mode(False, ())), np.errstate(all="ignore"):
+                return np.array(self._callback.result(copies(point), copies(values)))
 
         def results() -> list[Any]:
-            with switched(Mode(False, ())), np.errstate(all="ignore"):
-                return [np.array(callback.result(copies(x), copies(values))) for x in points]
+            found = [result(*trial) for trial in trials]
+            for trial in moved:
+                try:
+                    found.append(result(*trial))
+                except Exception:  # it need not be defined there
+                    found.append(np.nan)
+            return found
 
-        points = list(map(copies, points))
+        self._keep_steady_variables()
         self._seen = results, results()
+        self._keep_steady_variables()
 
     def check(self) -> None:
-        pairs = zip(self._seen[0](), self._seen[1], strict=True) if self._seen else ()
-        if not all(np.allclose(now, then, 1e-12, 0, equal_nan=True) for now, then in pairs):
+        if self._seen is None:
+            return
+        variables = self._read()
+        pairs = zip(self._seen[0](), self._seen[1], strict=True)
+        if any(variables.get(key, x) != x for key, x in self._variables.items()) or not all(
+            np.allclose(now, then, 1e-12, 0, equal_nan=True) for now, then in pairs
+        ):
             raise RuntimeError(
-                "The solver's function no longer gives what it gave when the solver was called, "
-                "so its derivative would be wrong. Pass what changes in args=."
+                "Something that the solver's function reads has changed since the solver was "
+                "called, so its derivative would be wrong. Pass what changes in args=."
             )
+
+
+def _nudged(arrays: Sequence[Any]) -> list[Any]:
+    """Each float by a little, and by another amount, so that no difference stays 0 either."""
+    nudged, count = [], 0
+    for x in copies(arrays):
+        steps = np.arange(count + 2, (count := count + x.size) + 2).reshape(x.shape)
+        if x.dtype.kind == "f":
+            x = (x + np.where(x == 0, 1, -x) * 1e-3 / np.sqrt(steps)).astype(x.dtype)
+        nudged.append(x)
+    return nudged
 
 
 def copies(arrays: Sequence[Any]) -> list[Any]:

@@ -2,7 +2,7 @@
 
 A solver's function runs again in backward, and under `jit` and `vmap` on other values. By then a
 variable that it closes over may have moved on, as that of a loop does. So its variables are noted
-as they are now, and the Tensors among them become inputs.
+as they are now, the ndarrays among them are copied, and the Tensors become inputs.
 """
 
 import dis
@@ -10,6 +10,8 @@ import functools
 from collections.abc import Callable, Sequence
 from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from ..core import Tensor, tree
 from ..ops.complex_numbers import from_parts
@@ -49,13 +51,31 @@ def taken_apart(thing: Any, inputs: list[Any], within: tuple[Any, ...] = ()) -> 
     if type(thing) is FunctionType:
         cells = zip(thing.__code__.co_freevars, thing.__closure__ or (), strict=True)
         shared = _assigned(thing.__code__)  # these it must go on sharing with its maker
-        values = [cell if name in shared else _contents(cell) for name, cell in cells]
+        values = [cell if name in shared else contents(cell) for name, cell in cells]
         defaults = thing.__defaults__, thing.__kwdefaults__
         return parts_of(_function, _template(thing), (*defaults, *values))
     leaves, structure = tree.flatten(thing)
     if structure is not None and any(isinstance(leaf, _LOOKED_INTO) for leaf in leaves):
         return parts_of(tree.unflatten, structure, leaves)
     return thing
+
+
+def with_copies(recipe: Any) -> Any:
+    """The recipe with ndarrays of its own, unless it has a function that fills one."""
+    copied: dict[int, Any] = {}
+    fillers: list[Any] = []
+
+    def copy(part: Any) -> Any:
+        if type(part) is np.ndarray:
+            return copied.setdefault(id(part), part.copy("K"))
+        if type(part) is not _Parts:
+            return tuple(map(copy, part)) if type(part) is tuple else part
+        if part.build is _function and _fills(part.fixed.__code__):
+            fillers.append(part)
+        return part._replace(parts=copy(part.parts))
+
+    own = copy(recipe)
+    return recipe if fillers else own
 
 
 def as_input(array: Any, inputs: list[Any]) -> _Input:
@@ -96,7 +116,7 @@ def _holds_nothing(function: FunctionType) -> bool:
     return not (function.__closure__ or function.__defaults__ or function.__kwdefaults__)
 
 
-def _contents(cell: CellType) -> Any:
+def contents(cell: CellType) -> Any:
     try:
         return cell.cell_contents
     except ValueError:  # it has no value yet
@@ -107,6 +127,15 @@ def _contents(cell: CellType) -> Any:
 def _assigned(code: CodeType) -> frozenset[str]:
     own = {x.argval for x in dis.get_instructions(code) if x.opname == "STORE_DEREF"}
     return frozenset(own.union(*[_assigned(x) for x in code.co_consts if type(x) is CodeType]))
+
+
+@functools.lru_cache(maxsize=256)
+def _fills(code: CodeType) -> bool:
+    """Whether it has `name[index] = ...` for a variable of its maker's, or for a parameter."""
+    outer = code.co_freevars + code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    steps = [(x, x.positions[::2]) for x in dis.get_instructions(code) if x.positions]
+    stores = {start for x, start in steps if x.opname in ("STORE_SUBSCR", "STORE_SLICE")}
+    return any(x.argval in outer and start in stores for x, start in steps)
 
 
 @functools.lru_cache(maxsize=64)

@@ -60,7 +60,8 @@ def odeint(func: Any, y0: Any, t: Any, args: Any = (), **options: Any) -> Any:
     critical = np.unique([] if options.get("tcrit") is None else np.asarray(options["tcrit"]))
     problem, arrays = split_args(func, args, options)
     y0, times = _vector("y0", y0), _vector("t", t)
-    solver = Solver(problem, run, len(y0), "LSODA", *limits, Witness(), tuple(critical.tolist()))
+    stops = tuple(critical.tolist())
+    solver = Solver(problem, run, len(y0), "LSODA", *limits, Witness(problem), stops)
     field = Field(problem.callback, bool(options.get("tfirst")))
     states = flow(field, solver, y0, times[:1], times, arrays)
     if not full_output:
@@ -143,7 +144,7 @@ def solve_ivp(
         steps = solve(*problem.given(arrays), *values_of(span, y0)).t
         t_eval = np.concatenate([span[:1], steps[1:-1], span[1:]])
     limits = [options.get(*x) for x in (("rtol", 1e-3), ("atol", 1e-6), ("max_step", math.inf))]
-    solver = Solver(problem, run, len(y0), method, *_limits(*limits), Witness())
+    solver = Solver(problem, run, len(y0), method, *_limits(*limits), Witness(problem))
     times = _vector("t_eval", t_eval)
 
     def states_at(times: Any) -> Any:

@@ -16,7 +16,7 @@ from ..ops.values import check
 from ..transforms import jacobian, vjp
 from ..transforms.trace import array_of
 from . import _callbacks
-from ._extending import real_double, refuse_any
+from ._extending import NoRule, real_double, refuse_any
 
 __getattr__, __dir__ = fall_through(__name__)
 
@@ -59,7 +59,9 @@ def _root_rule(g: Any, root: Any, inputs: Any, wanted: list[bool], search: _Sear
         raise ValueError(f"A root's derivative needs {root.size} equations, not {len(slopes)}.")
     miss, pull_back = vjp(lambda *values: residual(root.copy(), *values), *values)
     start, found = inputs[0], _is_near(root, inputs[0], miss, slopes, search.tolerance)
-    if not root.ndim:  # a bracket also closes in on a pole, where the slope goes the other way
+    if (
+        start.ndim > root.ndim
+    ):  # a bracket also closes in on a pole, where the slope goes the other way
         rising = np.sign(residual(start[0], *values)) * np.sign(start[0] - start[1])
         found = found & ~np.any((rising * slopes < 0) & (miss != 0))
     check(
@@ -82,11 +84,12 @@ def _find_root(function: Any, args: Any, start: Any, run: Any, options: dict[str
     args = args if isinstance(args, tuple) else (args,)
     problem, arrays = _callbacks.split_args(function, args, options)
     tolerance = max(1e-12, *[options.get(key) or 0 for key in ("xtol", "rtol", "tol")])
-    search, start = _Search(problem, run, _callbacks.Witness(), tolerance), real_double(start)
+    search = _Search(problem, run, _callbacks.Witness(problem), tolerance)
+    start = real_double(start)
     root = _root(start, *arrays, search=search)
     found = array_of(root)
     guess = array_of(start).reshape(-1)[: found.size].reshape(found.shape)
-    search.witness.see(problem.callback, [[found], [guess]], arrays)
+    search.witness.see([[found], [guess]], arrays)
     root = _callbacks.as_scipy_would(root)
     if not full_output:
         return root
@@ -111,6 +114,47 @@ def brentq(f: Any, a: Any, b: Any, args: Any = (), **options: Any) -> Any:
     return _find_root(
         f, args, [a, b], lambda f, args, rest, ends: _brentq(f, *ends, args, **rest), options
     )
+
+
+@_callbacks.extends_solver(_scipy.newton)
+def newton(func: Any, x0: Any, args: Any = (), **options: Any) -> Any:
+    """The scalar x near `x0` at which `func(x, *args)` is 0.
+
+    >>> round(float(ag.grad(lambda c: newton(lambda x: x * x - c, 2.0))(4.0)), 9)
+    0.25
+    """
+
+    def solve(f: Any, args: Any, rest: dict[str, Any], x0: Any) -> Any:
+        return _scipy.newton(f, x0[()], args=args, **rest)
+
+    if np.ndim(x0):
+        raise NoRule("of an array", "Write optimize.fsolve, or ag.vmap of a call on one number.")
+    return _find_root(func, tuple(args), x0, solve, options)
+
+
+@_callbacks.extends_solver(_scipy.root_scalar)
+def root_scalar(f: Any, args: Any = (), **options: Any) -> Any:
+    """As `brentq` or `newton`, in a result whose `root` alone has derivatives. It does not compile.
+
+    >>> root = lambda c: root_scalar(lambda x: x * x - c, bracket=[0, 9]).root
+    >>> round(float(ag.grad(root)(4.0)), 9)
+    0.25
+    """
+    is_open = str(options.get("method")).lower() in ("newton", "secant", "halley")
+    first = "x0" if is_open or "bracket" not in options else "bracket"
+    if first not in options:
+        raise ValueError("root_scalar needs a bracket, or x0 for a method that takes none.")
+
+    def solve(f: Any, args: Any, rest: dict[str, Any], start: Any) -> Any:
+        given = {k: x for k, x in rest.items() if k != "full_output"} | {first: start[()]}
+        result = _scipy.root_scalar(f, args, **given)
+        return (None, result) if "full_output" in rest else result.root
+
+    refuse_any(**{key: options.get(key) is True for key in ("fprime", "fprime2")})
+    start = options.pop(first)
+    x, result = _find_root(f, args, start, solve, options | {"full_output": True})
+    result.root = x
+    return result
 
 
 @_callbacks.extends_solver(_scipy.fsolve)

@@ -81,7 +81,7 @@ def reaches_tensor(roots: list[Any]) -> bool:
     return any(issubclass(type(x), Tensor) and not x._is_plain for x in _Search([roots]).held)
 
 
-def _checksum(array: np.ndarray[Any, Any], whole: bool) -> Any:
+def checksum(array: np.ndarray[Any, Any], whole: bool) -> Any:
     """Of a large array only some elements count, unless the `whole` is wanted."""
     if array.nbytes <= _SMALL or (
         whole and (array.itemsize not in (1, 2, 4, 8) or array.dtype.hasobject)
@@ -101,7 +101,7 @@ def _may_write(code: types.CodeType) -> bool:
     ) or any(map(_WRITERS.search, map(str, code.co_names + code.co_consts)))
 
 
-def _is_library(module: Any) -> bool:
+def is_library(module: Any) -> bool:
     return str(module).partition(".")[0] in _LIBRARIES
 
 
@@ -136,7 +136,7 @@ class _Search:
         return pickle.dumps([get() for get in self._getters])
 
     def contents(self) -> list[Any]:
-        return [_checksum(array, self._writes) for array in self.arrays]
+        return [checksum(array, self._writes) for array in self.arrays]
 
     def _inside(self, thing: Any) -> Iterable[Any]:
         kind = type(thing)
@@ -157,9 +157,9 @@ class _Search:
         elif issubclass(kind, types.ModuleType):
             if thing.__name__ == "torch":
                 self._getters.append(lambda: thing.get_rng_state().numpy())
-            self._namespaces += [] if _is_library(thing.__name__) else [vars(thing)]
+            self._namespaces += [] if is_library(thing.__name__) else [vars(thing)]
         elif issubclass(kind, type):
-            self._namespaces += [vars(x) for x in thing.__mro__ if not _is_library(x.__module__)]
+            self._namespaces += [vars(x) for x in thing.__mro__ if not is_library(x.__module__)]
         elif str(kind.__module__).startswith(_ENGINE):
             return [getattr(thing, "__wrapped__", None)]
         elif kind.__module__ != "logging":
@@ -168,7 +168,7 @@ class _Search:
 
     def _inside_function(self, function: types.FunctionType) -> list[Any]:
         inside = [function.__closure__, function.__defaults__, function.__kwdefaults__]
-        if not _is_library(function.__globals__.get("__name__")):
+        if not is_library(function.__globals__.get("__name__")):
             codes = [function.__code__]
             for code in codes:
                 codes += [x for x in code.co_consts if type(x) is types.CodeType]

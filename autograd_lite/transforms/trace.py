@@ -59,6 +59,10 @@ class Trace:
         try:
             run = function if grad_enabled else enable_grad()(function)
             result = run(tree.unflatten(self.input_structure, self.inputs))
+        except (ValueError, SystemError) as error:  # NumPy and SciPy put these over a refusal
+            if isinstance(error.__cause__, UnsupportedError):
+                raise UnsupportedError(*error.__cause__.args) from error
+            raise
         finally:
             for target in self.targets:
                 if target.primitive is None:

@@ -106,3 +106,14 @@ def test_jit_loses_no_labels():
         for result in (doubled(Y * ag.tensor(W)), made(ag.tensor(W))):
             with pytest.raises(TypeError, match="ddof"):
                 result.std()
+
+
+def test_a_method_of_pandas_says_what_to_write():
+    t = GAPS - ag.tensor(W)
+    with pytest.raises(AttributeError, match=r"gives a Tensor.*Write t\[~np.isnan\(t\)\]"):
+        t.dropna()
+    assert t[~np.isnan(t)].tolist() == (GAPS - W).dropna().tolist()
+    with pytest.raises(AttributeError, match=r"gives a Tensor.*'rolling'"):
+        t.rolling(2)
+    with pytest.raises(AttributeError, match=r"Write np\.abs"):
+        t.abs()

@@ -1,10 +1,13 @@
 """Differential equations and roots, against closed forms."""
 
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import scipy.integrate
+import scipy.interpolate
+import scipy.optimize
 from numpy.testing import assert_allclose
 
 import autograd_lite as ag
@@ -150,6 +153,161 @@ def test_a_function_that_has_changed_by_backward_is_refused():
     for result in (end, root):
         with pytest.raises(RuntimeError, match="Pass what changes in args="):
             result.backward()
+
+
+SOLVES = {  # each is in proportion to a, where f(y, t) is a - k * y
+    "odeint": lambda f: integrate.odeint(f, [0.0], [0, 1])[1, 0],
+    "solve_ivp": lambda f: integrate.solve_ivp(
+        lambda t, y: f(y, t), (0, 1), [0.0], t_eval=[1], **TIGHT
+    ).y[0, 0],
+    "brentq": lambda f: np.float64(1) * optimize.brentq(lambda x: f(x, 0)[0], 0, 9),
+    "newton": lambda f: optimize.newton(lambda x: f(x, 0)[0], 0.0),
+    "fsolve": lambda f: optimize.fsolve(f, [0.0], (0,))[0],
+}
+
+
+@pytest.mark.parametrize("solve", SOLVES.values(), ids=SOLVES)
+def test_an_ndarray_in_a_closure_may_change_in_place(solve):
+    outer = np.ones(1)
+
+    def total(a):
+        k, result = np.ones(1), 0
+        for _ in range(2):
+            result += solve(lambda y, t: a - k * outer * y)  # noqa: B023
+            result += solve(lambda y, t, k=k: a - k * y)
+            k += 1
+        return result
+
+    assert_allclose(ag.grad(total)(0.0), total(1.0), 1e-6)
+    compiled = ag.jit(total, strict=True)
+    for a in np.arange(6.0):
+        outer += a > 3
+        assert_allclose(compiled(a), total(a), 1e-6)
+
+
+@pytest.mark.parametrize("solve", SOLVES.values(), ids=SOLVES)
+@pytest.mark.parametrize("through", ["global", "attribute", "library object"])
+def test_a_change_that_the_solution_0_hides_is_refused(solve, through):
+    model, scope = SimpleNamespace(), {}
+    source = {"global": "k", "attribute": "model.k", "library object": "curve(0.5)"}[through]
+    rate_for = eval(f"lambda a: lambda y, t: a - {source} * y", scope)
+
+    def total(a):
+        result = 0
+        for k in (1.0, 2.0):
+            model.k = np.array([k])
+            curve = scipy.interpolate.make_interp_spline([0, 1], [[k], [k]], 1)
+            scope.update(k=model.k, model=model, curve=curve)
+            result += solve(rate_for(a))
+        return result
+
+    with pytest.raises(RuntimeError, match="Pass what changes in args="):
+        ag.grad(total)(0.0)
+    compiled = ag.jit(total, warn=False)
+    for a in np.arange(4.0):
+        assert_allclose(compiled(a), total(a), 1e-6)
+
+
+def test_a_change_that_shows_only_between_the_times_is_refused():
+    model, a = SimpleNamespace(dose=1.0), ag.tensor(0.0, requires_grad=True)
+    end = integrate.odeint(lambda y, t: a * model.dose * (1 < t < 2), 0, [0, 3], hmax=0.5)[1, 0]
+    model.dose = 2.0
+    with pytest.raises(RuntimeError, match="Pass what changes in args="):
+        end.backward()
+
+
+def test_what_the_function_writes_or_does_not_read_may_change():
+    model, force, calls = SimpleNamespace(k=1.0, losses=[]), np.zeros(1), np.zeros(1)
+
+    def total(a):
+        def update(t):
+            force[0], model.time = t, t
+            calls[0] += 1
+
+        def rate(y, t):
+            update(t)
+            return a * model.k * force[0]
+
+        result = sum(integrate.odeint(rate, 0, [0, end])[1, 0] for end in (1, 1, 2))
+        model.losses.append(result.item())
+        model.k = np.float64(1)
+        return result
+
+    assert_allclose(ag.grad(total)(1.0), 3, 1e-6)
+    assert calls[0] > 0
+
+
+def test_a_result_array_from_outside_is_refused():
+    def end(k):
+        change = np.zeros(1)
+
+        def rate(y, t):
+            change[0] = -k * y[0]
+            return change
+
+        return integrate.odeint(rate, 1, [0, 1])[1, 0]
+
+    with pytest.raises(ag.UnsupportedError, match=r"like=t.*anew on each call"):
+        ag.grad(end)(1.0)
+
+
+CUBE_ROOTS = {
+    "secant": lambda f: optimize.newton(f, 2.0),
+    "newton": lambda f: optimize.newton(f, 2.0, lambda x: 3 * x * x),
+    "report": lambda f: optimize.newton(f, 1.0, x1=3.0, full_output=True)[0],
+    "from x0": lambda f: optimize.root_scalar(f, x0=2.0, fprime=lambda x: 3 * x * x).root,
+    "bracket": lambda f: optimize.root_scalar(f, bracket=[0, 5], method="toms748").root,
+    "both": lambda f: optimize.root_scalar(f, (), "secant", [9, 5], x0=1.0).root,
+}
+
+
+@pytest.mark.parametrize("solve", CUBE_ROOTS.values(), ids=CUBE_ROOTS)
+def test_a_scalar_root_has_its_derivatives_also_from_a_warm_start(solve):
+    def root(p):
+        return solve(lambda x: x**3 - p[0])
+
+    p = np.array([8.0])
+    found = *ag.value_and_grad(root)(p), ag.hessian(root)(p)
+    assert_allclose(ag.flatten(found)[0], [2, 1 / 12, -1 / 144], 1e-8)
+
+
+def test_newton_compiles_and_maps_over_what_it_refuses_as_an_array():
+    def root(c, start=2.0):
+        return optimize.newton(lambda x, c: x**3 - c, start, args=[c])
+
+    c, slopes = np.array([1.0, 8.0]), ag.jit(ag.vmap(ag.grad(root)), strict=True)
+    for scale in (1, 2, 3):
+        assert_allclose(slopes(scale * c), (scale * c) ** (-2 / 3) / 3)
+    with pytest.raises(ag.UnsupportedError, match=r"newton of an array.*ag\.vmap"):
+        ag.jacobian(root)(c, c)
+
+
+SEARCHES = {
+    "newton": lambda f: scipy.optimize.newton(f, 2.0, lambda x: 1.0),
+    "root_scalar": lambda f: scipy.optimize.root_scalar(f, bracket=[0, 5]).root,
+    "bisect": lambda f: optimize.bisect(f, 0, 5),
+    "golden": lambda f: optimize.golden(lambda x: f(x) ** 2),
+    "brent": lambda f: optimize.brent(lambda x: f(x) ** 2),
+    "fminbound": lambda f: optimize.fminbound(lambda x: f(x) ** 2, 0, 5),
+    "fixed_point": lambda f: optimize.fixed_point(lambda x: x - f(x) / 2, 1.0),
+    "minimize": lambda f: optimize.minimize(lambda x: f(x[0]) ** 2, [1.0]).x[0],
+}
+
+
+@pytest.mark.parametrize("name", SEARCHES)
+def test_the_steps_of_a_search_are_not_differentiated(name):
+    with pytest.raises(ag.UnsupportedError, match=rf"optimize\.{name}: .* Write .*optimize"):
+        ag.grad(lambda p: SEARCHES[name](lambda x: x - p[0]))(np.array([2.0]))
+    p = ag.tensor([2.0], requires_grad=True)
+    assert_allclose(float(SEARCHES[name](lambda x: (x - p[0]).detach())), 2, 1e-5)
+
+
+def test_a_minimum_is_differentiated_as_a_root_of_the_gradient():
+    def minima(a):
+        slope = ag.grad(lambda x: np.sum(x**4 / 4 - a * x))
+        return optimize.brentq(slope, 0, 5) + optimize.fsolve(slope, [1.0])[0]
+
+    assert_allclose(ag.grad(minima)(8.0), 2 / 12)
 
 
 def test_failures_and_options_with_no_rule():

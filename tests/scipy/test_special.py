@@ -201,3 +201,22 @@ def test_either_order_of_imports(imports):
     slope = "ag.jit(ag.grad(lambda x: s.gammaln(x)), strict=True)"  # which loads the rules
     code = f"import sys; {imports}; assert abs({slope}(3.0) - s.digamma(3.0)) < 1e-15"
     subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[2])
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda n, x: special.hyp1f1(n, n, x),
+        lambda n, x: special.hyp2f1(n, n, n, x / 9),
+        lambda n, x: special.zeta(n, x),
+        lambda n, x: special.huber(n, -999 * x),
+        lambda n, x: special.xlog1py(x, n),
+        lambda n, x: special.binom(300 * x, n),
+        lambda n, x: special.jv(n, 300 * x),
+    ],
+)
+def test_a_narrow_integer_parameter_does_not_wrap_around(function, dtype):
+    n, slope = np.iinfo(dtype).max, ag.grad(function, 1)
+    for given in (dtype(n), np.array(n, dtype), ag.tensor(dtype(n))):
+        np.testing.assert_allclose(slope(given, np.float64(0.7)), slope(float(n), 0.7), 1e-12)

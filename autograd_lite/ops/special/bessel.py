@@ -17,12 +17,7 @@ _NEAR = 30.0  # beyond it, Hankel's series is exact to rounding
 
 def _neighbours(function: np.ufunc, below: float, above: float) -> Formula:
     """Unlike the recurrences that divide by x, these hold at 0."""
-
-    def rule(g: Any, y: Any, v: Any, x: Any) -> Any:
-        v = v + 0.0  # an unsigned 0 would wrap around
-        return g * (below * function(v - 1, x) + above * function(v + 1, x))
-
-    return rule
+    return lambda g, y, v, x: g * (below * function(v - 1.0, x) + above * function(v + 1.0, x))
 
 
 def _scaled_derivative(v: Any, x: Any, order: int, second_kind: bool, function: Any = None) -> Any:

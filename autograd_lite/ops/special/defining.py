@@ -1,5 +1,6 @@
 """How a special function becomes a primitive: SciPy's values, and our rules."""
 
+import functools
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -37,11 +38,13 @@ def ufunc(
     slope may be infinite, and the other inputs do not matter.
     """
 
-    def for_reals(rule: Formula) -> Formula:
-        return lambda g, y, *inputs: rule(g, as_real(f"The rule of {name}", y), *inputs)
+    def on_floats(rule: Formula, g: Any, y: Any, *inputs: Any) -> Any:
+        """In a narrow or unsigned integer, `a + 1` or `-a` would wrap around."""
+        y = y if analytic else as_real(f"The rule of {name}", y)
+        return rule(g, y, *[_as_float(x, y.dtype) for x in inputs])
 
     name = function.__name__
-    rules = rules if analytic else tuple(map(for_reals, rules))
+    rules = tuple([functools.partial(on_floats, rule) for rule in rules])
 
     def forward(*inputs: Any) -> Any:
         if native is None or not any(isinstance(x, Tensor) for x in inputs):
@@ -55,6 +58,11 @@ def ufunc(
         primitive.__call__ if root is None else lambda *x: held(x[root], primitive(*x))
     )
     return primitive
+
+
+def _as_float(x: Any, dtype: Any) -> Any:
+    is_integer = hasattr(x, "dtype") and x.dtype.kind in "iub"
+    return x.astype(np.finfo(dtype).dtype) if is_integer else x
 
 
 def helper(name: str, formula: Formula, *rules: Formula, composite: bool = True) -> Primitive:
