@@ -94,6 +94,8 @@ def _product_rule(g: Any, y: Any, x: Any, axis: Axes, keepdims: bool) -> Any:
         return _spread(g, x, axis)
     if type(x) is np.ndarray and (np.isfinite(y) & (np.abs(y) >= np.finfo(y.dtype).tiny)).all():
         return unreduce(y, x, axis) / x * unreduce(g, x, axis)
+    if len(axis) == 1:
+        return unreduce(g, x, axis) * product_of_others(x, axis[0])
     order = [i for i in range(x.ndim) if i not in axis] + list(axis)
     others = product_of_others(as_rows(x, axis)).reshape([x.shape[i] for i in order])
     return unreduce(g, x, axis) * others.transpose(np.argsort(order).tolist())

@@ -40,9 +40,9 @@ def _sum_from_end(g: Any, axis: int) -> Any:
     return _reverse(running_sum(_reverse(g, axis), axis=axis), axis)
 
 
-def product_of_others(x: Any) -> Any:
-    """For each element, the product of the rest of its row, with no division."""
-    axis = x.ndim - 1
+def product_of_others(x: Any, axis: int = -1) -> Any:
+    """For each element, the product of the rest along `axis`, with no division."""
+    axis %= x.ndim
     before = running_product(_shifted(x, axis, 1), axis=axis)
     after = running_product(_shifted(_reverse(x, axis), axis, 1), axis=axis)
     return before * _reverse(after, axis)

@@ -10,6 +10,7 @@ import numpy as np
 from ...core import Tensor, current_mode, to_plain, tree, wrap
 from ...core.dispatch import Hooks
 from ...core.views import base_of, derive_again
+from ...ops.arguments import mutable
 from .origins import Origin, calling_line, origin_of_frame, package_of
 
 _set_class = vars(object)["__class__"].__set__
@@ -17,6 +18,17 @@ _OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshi
 # The operands that NumPy and the engine read alike, unlike a Series or a masked array.
 _ORDINARY = (int, float, complex, str, slice, range, type, np.generic, np.dtype)
 _COMMON = {float, int, np.ndarray, NoneType, EllipsisType}
+_TAKING_LIKE = {
+    np.zeros,
+    np.ones,
+    np.empty,
+    np.full,
+    np.eye,
+    np.identity,
+    np.tri,
+    np.arange,
+    np.array,
+}
 
 
 def refuse(why: str) -> NoReturn:
@@ -36,9 +48,11 @@ def _as_numpy_would(name: str) -> Callable[..., Any]:
             if name.endswith("mul__") and type(args[0]) in (list, tuple) and self._is_scalar:
                 refuse("A list times a scalar")
         try:
-            return inherited(self, *args, **kwargs)
+            result = inherited(self, *args, **kwargs)
         except TypeError as error:
             refuse(f"An operation that Tensors lack ({error})")
+        is_made_like = name == "__array_function__" and args[0] in _TAKING_LIKE
+        return mutable(to_plain(result)) if is_made_like and isinstance(result, Tensor) else result
 
     return method
 
