@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 import autograd_lite as ag
 import nn
+from autograd_lite.compiler.calling import abandoned
 
 _UNTIMED = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=20, derandomize=True, **_UNTIMED)
@@ -21,3 +22,9 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def _seeded(doctest_namespace):
     ag.random.seed(0)
     doctest_namespace.update(np=np, ag=ag, nn=nn, __name__="__main__")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _no_versions_of_earlier_files():
+    """Each full collection looks through them, which would count in a test's peak of memory."""
+    abandoned._versions.clear()

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .core import Tensor
 from .core.dispatch import CONVERSION, IMPLEMENTATIONS, INTO_AN_NDARRAY, NO_RULE, Hooks
 from .core.operands import LEAVE_OUT_MASKED
 from .namespaces import is_our_module
@@ -208,4 +209,12 @@ def _explain(how: str, instead: str, shape: tuple[int, ...]) -> str:
     return f"{how}: that would drop the gradient of a tensor of shape {shape}. {instead}"
 
 
-Hooks.explain = _explain
+def _refuse_search(caller: FrameType | None) -> None:
+    """The derivative of a search's steps is not that of its answer."""
+    if caller and caller.f_globals.get("__package__") == "scipy.optimize":
+        for x in list(caller.f_locals.values()):
+            if isinstance(x, Tensor) and x._is_being_differentiated():
+                x._export("A search")
+
+
+Hooks.explain, Hooks.before_branch = _explain, _refuse_search

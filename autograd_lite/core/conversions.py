@@ -80,12 +80,7 @@ class Convertible(ArrayInterface):
         return operator.index(self._read("Use as an index"))
 
     def __bool__(self) -> bool:
-        caller = sys._getframe().f_back
-        if caller and caller.f_globals.get("__package__") == "scipy.optimize":
-            # The derivative of a search's steps is not that of its answer.
-            for x in list(caller.f_locals.values()):
-                if isinstance(x, Convertible) and x._is_being_differentiated():
-                    x._export("A search")
+        Hooks.before_branch(sys._getframe().f_back)
         return bool(self._read("A branch on a tensor's value"))
 
     def __round__(self, digits: int | None = None) -> Any:

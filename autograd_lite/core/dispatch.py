@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
+from types import FrameType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -40,6 +41,7 @@ class Hooks:
     """What the core asks of the layers above it, which fill these in."""
 
     explain: Callable[[str, str, tuple[int, ...]], str]  # a refusal, as `advice.py` does
+    before_branch: Callable[[FrameType | None], None]  # raises if that code must not branch
     load_rules: Callable[[np.ufunc], None]  # of a ufunc from another library, if there are any
     should_defer: Callable[[], bool]  # whether a conversion is a left operand's, as in `A @ t`
 

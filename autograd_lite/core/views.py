@@ -99,7 +99,7 @@ def follow(steps: Steps, value: Any) -> Any:
 def drop_values(tensor: "Tensor") -> None:
     """Leave the tensor with no array and no node, so that reading either calls `derive_again`."""
     kind: Any = type(tensor)
-    if not hasattr(kind, "__getattr__"):
+    if "_derives_itself" not in vars(kind):
         _set_class(tensor, _without_values(kind))
     del tensor._array, tensor._node
 
@@ -115,7 +115,7 @@ def _without_values(kind: Any) -> type:
         return object.__getattribute__(self, name)
 
     members = {"__slots__": (), "__getattr__": __getattr__, "__module__": kind.__module__}
-    return type(kind.__name__, (kind,), members)
+    return type(kind.__name__, (kind,), members | {"_derives_itself": True})
 
 
 def derive_again(tensor: "Tensor") -> None:
