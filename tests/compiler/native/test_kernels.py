@@ -341,6 +341,13 @@ def test_remainders_are_exact_and_lengths_are_close(dtype, target):
         np.testing.assert_array_max_ulp(length, true_length, 2)
 
 
+def test_the_empty_lanes_beside_two_floats_raise_no_flag():
+    jitted = ag.jit(lambda x, p: np.exp(p * np.log(x)), strict=True)
+    for _ in range(4):
+        jitted(np.float32([0.25, 0.5]), np.array(-0.5, np.float32))
+    assert "1 compiled" in jitted.explain()
+
+
 def test_extreme_lengths_and_remainders_raise_no_flag():
     x, y = np.array([[1e300, 1e-300, 3, 0, 5], [1e-300, 1e-300, 1e300, 2, 2]])
     jitted = ag.jit(lambda x, y: np.hypot(x, y) + np.fmod(x, y), strict=True)

@@ -174,9 +174,11 @@ def _precise_log(x: Vector) -> Pair:
 
 
 def power(x: Vector, y: Vector) -> Vector:
+    return libm("pow", x, y) if x.lanes <= 2 else in_whole_registers(_power)(x, y)
+
+
+def _power(x: Vector, y: Vector) -> Vector:
     """exp(y log|x|). That multiplies log's error by hundreds, so log has twice the precision."""
-    if x.lanes <= 2:
-        return libm("pow", x, y)
     size = x.intrinsic("fabs")
     if _is_single(x):
         exponent = y.astype(_DOUBLE) * log(size.astype(_DOUBLE), rough=True)
@@ -262,7 +264,7 @@ def in_whole_registers(function: Callable[..., Vector]) -> Callable[..., Vector]
 
     def emit(*args: Vector) -> Vector:
         lanes = args[0].lanes
-        return function(*[x.filled() if lanes > 2 else x for x in args]).shuffle(range(lanes))
+        return function(*[x.filled() if lanes > 1 else x for x in args]).shuffle(range(lanes))
 
     return emit
 
@@ -273,8 +275,8 @@ VECTORISED: dict[str, Callable[..., Vector]] = {
     "tanh": tanh,
     "log": log,
     "log1p": log1p,
-    "power": in_whole_registers(power),
-    "float_power": in_whole_registers(power),
+    "power": power,
+    "float_power": power,
     "hypot": in_whole_registers(hypot),
     "fmod": in_whole_registers(fmod),
     "sin": lambda x: _circular(x, 0, "sin"),
