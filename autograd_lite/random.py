@@ -8,7 +8,7 @@ import math
 import operator
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -18,13 +18,14 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from .core import Family, Primitive, Tensor, astensor
 from .ops.arguments import as_shape
-from .ops.families import ELEMENTWISE, Batch
+from .ops.families import ELEMENTWISE, VECTORS
 from .ops.values import check
 
 _STEP = 0x9E3779B97F4A7C15  # 2**64 / golden ratio: an odd step visits every count
 _SHARED = Tensor(np.zeros(1, np.uint64))
 _state = ContextVar("ag.random", default=_SHARED)
 current_state = _state.get
+_sample = ContextVar[Sequence[Any]]("ag.random.sample", default=())
 _lock = threading.Lock()
 
 
@@ -44,33 +45,44 @@ def _mix32(bits: Any) -> Any:
     return bits
 
 
-def _hash_positions(count: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
-    """Floats from 0 to below 1, or for uint64 all 64 bits."""
-    key = _mix64(count)
+def _hash_positions(count: Any, *sample: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+    """Floats from 0 to below 1, or for uint64 all 64 bits.
+
+    `count` and any `sample` number are vectors of one element, or under vmap stacks of those.
+    """
+    stack, size = np.broadcast_shapes(*[x.shape[:-1] for x in (count, *sample)]), math.prod(shape)
+    unsigned = np.uint64 if dtype.itemsize == 8 else np.uint32
+
+    def spread(x: Any) -> Any:
+        return x.reshape(x.shape[:-1] + (1,) * len(shape or [1])) if x.ndim > 1 else x
+
+    key = spread(_mix64(count))
+    positions: Any = np.arange(size, dtype=unsigned).reshape(shape or 1)
+    for number in sample:
+        positions = positions + spread(number * size).astype(unsigned)
     if dtype.itemsize == 8:
-        positions: Any = np.arange(math.prod(shape), dtype=np.uint64).reshape(shape or 1)
         bits = _mix64(positions * _STEP + key)
         if dtype == np.float64:
             bits = (bits >> 11).astype(np.int64).astype(dtype) * 2.0**-53
-        return bits.reshape(shape)
-    positions = np.arange(math.prod(shape), dtype=np.uint32).reshape(shape or 1)
+        return bits.reshape(stack + shape)
     bits = _mix32(_mix32(positions + key.astype(np.uint32)) ^ (key >> 32).astype(np.uint32))
-    return ((bits >> 8).astype(np.int32).astype(dtype) * 2.0**-24).reshape(shape)
+    return ((bits >> 8).astype(np.int32).astype(dtype) * 2.0**-24).reshape(stack + shape)
 
 
-def _for_each_sample(
-    primitive: Primitive, args: list[Any], size: int, shape: tuple[int, ...], dtype: Any
-) -> Any:
-    """Under vmap, each sample gets numbers of its own, even from a count that they share."""
-    (count,) = args
-    if type(count) is Batch:
-        axes = (1,) * len(shape) + count.values.shape[1:]
-        count = count.values.reshape(size, *axes[len(axes) - len(shape) :])
-    return primitive(count, shape=(size, *shape), dtype=dtype)
+hashed = Primitive("random", _hash_positions, family=Family(VECTORS.batch), composite=True)
 
 
-DRAWING = Family(_for_each_sample)
-_hashed = Primitive("random", _hash_positions, family=DRAWING, composite=True)
+@contextmanager
+def for_sample(number: Any, samples: int) -> Iterator[None]:
+    """For vmap: in here each draw depends on `number`, which tells one sample from the others.
+
+    As it is an operand, a draw that backward computes again gives the same under any other vmap.
+    """
+    token = _sample.set([outer * samples + number for outer in _sample.get()] or [number])
+    try:
+        yield
+    finally:
+        _sample.reset(token)
 
 
 def _draw(size: Any, dtype: Any, *parameters: Any) -> Any:
@@ -89,7 +101,7 @@ def _next(size: Any, dtype: Any, *parameters: Any) -> Any:
     with _lock:
         count = current_state() + _STEP
         current_state().assign(count)
-    return _hashed(count, shape=shape, dtype=np.dtype(dtype))
+    return hashed(count, *_sample.get(), shape=shape, dtype=np.dtype(dtype))
 
 
 def _scaled(values: Any, offset: Any, scale: Any) -> Tensor:

@@ -1,3 +1,4 @@
+import functools
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -204,3 +205,45 @@ def test_each_sample_may_draw_from_a_state_of_its_own(size):
     states = np.array([[1], [2], [3]], np.uint64)
     expected = [ag.vmap(draw)(states[[row] * 3])[row] for row in range(3)]
     np.testing.assert_array_equal(ag.vmap(draw)(states), expected)
+
+
+def _noisy_step(x, p):
+    return np.sin(x * p * ag.random.normal(size=3)) + x
+
+
+def _in_python(p):
+    return _noisy_step(_noisy_step(_noisy_step(p, p), p), p)
+
+
+def _in_a_scan(p):
+    return ag.scan(lambda x, _: (_noisy_step(x, p), None), p, length=3)[0]
+
+
+def _in_a_while_loop(p):
+    return ag.while_loop(lambda c: c[0] < 3, lambda c: (c[0] + 1, _noisy_step(c[1], p)), (0, p), 9)[
+        1
+    ]
+
+
+_WITH_A_BATCHED_BACKWARD = {
+    "jacobian": ag.jacobian,
+    "hessian": lambda f: ag.hessian(lambda p: f(p).sum()),
+    "mapped pull-back": lambda f: lambda p: ag.vmap(ag.vjp(f, p)[1])(np.tri(3))[0],
+    "mapped jacobian": lambda f: lambda p: ag.vmap(ag.jacobian(f))(np.stack([p, p])),
+}
+
+
+@pytest.mark.parametrize("function", [_in_python, _in_a_scan, _in_a_while_loop])
+@pytest.mark.parametrize(
+    "transform", _WITH_A_BATCHED_BACKWARD.values(), ids=_WITH_A_BATCHED_BACKWARD
+)
+def test_every_row_of_a_jacobian_has_the_draws_of_the_forward_pass(transform, function):
+    def seeded(f):
+        ag.random.seed(3)
+        return np.asarray(f(np.array([0.6, 0.8, 0.3])))
+
+    expected = seeded(transform(_in_python))
+    compiled = functools.partial(ag.jit, backend="numpy", strict=True)
+    for way in (compiled(transform(function)), transform(compiled(function))):
+        for _ in range(3):
+            np.testing.assert_allclose(seeded(way), expected, atol=1e-12)

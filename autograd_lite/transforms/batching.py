@@ -55,7 +55,7 @@ class Batcher(Observer):
         results = result if type(result) is tuple else (result,)
         for sample in results:
             self.created(sample)
-        if not any(map(self.varies, args)) and primitive.family is not random.DRAWING:
+        if not any(map(self.varies, args)):
             return
         batch = [Batch(self.twin(arg)) if self.varies(arg) else arg for arg in args]
         # A sample that was overwritten is gone, so its twin can be overwritten too.
@@ -166,6 +166,19 @@ def run_batched(
     return tree.unflatten(structure, [None if x[0] is None else np.concatenate(x) for x in pairs])
 
 
+def run_drawing(
+    function: Callable[..., Any], args: Sequence[Any], size: int, state: Sequence[int] = ()
+) -> Any:
+    """As `run_batched`, and `ag.random` gives each sample numbers of its own."""
+
+    def numbered(number: Any, *samples: Any) -> Any:
+        with random.for_sample(number, size):
+            return function(*samples)
+
+    numbers = Batch(np.arange(size, dtype=np.uint64)[:, None])
+    return run_batched(numbered, [numbers, *args], size, [position + 1 for position in state])
+
+
 def _rows(args: Sequence[Any], rows: slice) -> list[Any]:
     return [Batch(arg.values[rows]) if type(arg) is Batch else arg for arg in args]
 
@@ -188,11 +201,11 @@ def _in_general(
         if any(isinstance(x, Tensor) for x in inputs):  # jit or an outer vmap is looking inside
             if not primitive.composite:
                 raise TypeError(f"{primitive.name} needs plain arrays.")
-            return run_batched(alone, marked(inputs), size)
+            return run_drawing(alone, marked(inputs), size)
         if primitive.composite and not several:
             try:
                 with switched(Mode(False, ())):
-                    return run_batched(alone, marked(inputs), size)._array.astype(kinds[0][1])
+                    return run_drawing(alone, marked(inputs), size)._array.astype(kinds[0][1])
             except Exception:  # it needs plain arrays; a real error will come again below
                 pass
         results = [np.empty((size, *shape), dtype) for shape, dtype in kinds]

@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from ..core import Node, as_operand, tree
 from ..ops.families import Batch
-from .batching import run_batched
+from .batching import run_drawing
 from .effects import refusing_effects
 from .gradients import Arguments, Result
 from .trace import deliver, is_plain
@@ -47,7 +47,7 @@ def vmap(
             raise ValueError(f"vmap needs mapped axes that all have one length, but got {sizes}.")
 
         with refusing_effects([function, [x for x in leaves if type(x) is not Batch], kwargs]):
-            results = run_batched(
+            results = run_drawing(
                 lambda *samples: function(*tree.unflatten(structure, samples), **kwargs),
                 leaves,
                 max(sizes.values()),

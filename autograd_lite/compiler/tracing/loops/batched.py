@@ -127,9 +127,7 @@ def _padded(stack: Any, like: Value, size: int) -> Any:
 def _varying_carries(loop: Loop, given: list[bool], common: int) -> list[bool]:
     """Which carries may differ between samples, after any number of steps."""
     inputs, own = loop.body.inputs, loop.carries - common
-    varying = loop.dependents(
-        given, own, lambda x, found: _draws(x) or not found.isdisjoint(x.args)
-    )
+    varying = loop.dependents(given, own, lambda x, found: not found.isdisjoint(x.args))
     uneven = loop.stops and inputs[0] in varying
     return [i < own and (uneven or inputs[i] in varying) for i in range(loop.carries)]
 
@@ -158,4 +156,4 @@ def _loops_in(body: Program) -> list[Loop]:
 def _draws(value: Value) -> bool:
     if isinstance(loop := nested_in(value), Loop):
         return any(map(_draws, loop.body.operations))
-    return value.primitive is not None and value.primitive.family is random.DRAWING
+    return value.primitive is random.hashed

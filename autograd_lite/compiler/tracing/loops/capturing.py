@@ -25,7 +25,7 @@ from ....transforms.stepping import (
 )
 from ....transforms.trace import array_of, is_plain
 from ...program.nested import Loop
-from ...program.operations import Program, Value
+from ...program.operations import Program
 from ..disguise import disguised
 from ..origins import calling_line, unwatched
 from ..recorder import Recorder, Refusal
@@ -201,9 +201,6 @@ def _watching(function: Any, watch_state: StateWatcher) -> Callable[[], str | No
 def _run(stepper: Stepper, body: Body, starts: list[Any]) -> Results:
     program, count = body.program, len(starts)
     whole = [*body.whole, *[starts[i] for i in body.unchanged]]
-    if batchers() and any(tensor is random.current_state() for tensor in body.state):
-        whole.append(_varying())  # so that vmap batches the loop, and each sample draws afresh
-        program.inputs.append(Value(whole[-1].shape, whole[-1].dtype))
     carry = [x for i, x in enumerate(starts) if i not in body.unchanged]
     carry += [tensor.copy() for tensor in body.state]
     carries, common = len(carry) + stepper.stops, stepper.common + len(body.state)
@@ -244,14 +241,6 @@ def _run(stepper: Stepper, body: Body, starts: list[Any]) -> Results:
     del results[count : count + len(body.state)]
     results = [_delivered(result, body.is_plain) for result in results]
     return results[:count], results[count:]
-
-
-def _varying() -> Tensor:
-    before = Snapshot([random.current_state()])
-    try:
-        return random.uniform()
-    finally:
-        before.restore()
 
 
 def _delivered(result: Any, plain: bool) -> Any:
