@@ -16,7 +16,16 @@ from .data import BLOCK_BYTES, SparseSource
 from .members import is_ours, walk
 from .modes import EVAL, in_modes
 from .module import Module
-from .samples import Samples, arrays_in, floats_for, for_model, map_arrays, run, with_arrays
+from .samples import (
+    Samples,
+    arrays_in,
+    columns_of,
+    floats_for,
+    for_model,
+    map_arrays,
+    run,
+    with_arrays,
+)
 from .state import Array, as_array
 from .substitution import twin_of
 
@@ -37,7 +46,7 @@ def predict(model: Module, x: Any, batch_size: int | None = None) -> Any:
     (10, 3)
     """
     samples = Samples(x, "x", floats_for(model))
-    samples.require_columns(getattr(model, "_columns", {}))
+    samples.require_columns(columns_of(model))
     size = rows_at_once(samples) if batch_size is None else count(batch_size, "batch_size")
     weights = sum(p.size for p in model.parameters()) if isinstance(model, Module) else 0
     worth = ag.worth_compiling(samples.length // size, size * (weights + _ROW_WORK), False)

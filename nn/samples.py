@@ -36,6 +36,13 @@ class Samples:
         return {x.name.removeprefix(self.name): tuple(map(str, x.labels)) for x in labelled}
 
     def require_columns(self, fitted: Mapping[str, tuple[str, ...]]) -> None:
+        for source in self.sources if fitted else ():
+            is_series = source.labels is None and source.index is not None
+            if is_series and any(
+                len(x) == source.length > 1 and set(x) == set(map(str, source.index))
+                for x in fitted.values()
+            ):
+                raise ValueError(f"{source.name} is one row as a Series. Pass table.iloc[[row]].")
         for place, ours in self.columns().items():
             # A tuple's part may have come in a dict before. Wholly new names are no mistake.
             places = [fitted[place]] if place in fitted else fitted.values()
@@ -45,6 +52,15 @@ class Samples:
                     f"{self.name}{place} has the columns {list(ours)}, but the model was trained "
                     f"on {list(alike[0])}. Select the same columns, in the same order."
                 )
+
+
+def columns_of(model: Any) -> Mapping[str, tuple[str, ...]]:
+    """Those that it was trained on, also if it has since been wrapped, or had layers appended."""
+    while not (columns := getattr(model := inspect.unwrap(model), "_columns", {})):
+        if not isinstance(model, Sequential) or not len(model):
+            break
+        model = model[0]
+    return columns
 
 
 def floats_for(model: Any) -> Floats:

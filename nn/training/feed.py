@@ -11,7 +11,7 @@ import autograd_lite as ag
 from ..layers import BatchNorm
 from ..module import Module
 from ..objective import Loss, batch_loss, is_plain
-from ..samples import floats_for
+from ..samples import columns_of, floats_for
 from ..state import Array
 from .tables import Chunk, Table, is_batch, tables
 from .trial import try_missing
@@ -27,7 +27,7 @@ class Feed:
     ) -> None:
         """Validation data is `of` some training data."""
         prefix = "validation " if of else ""
-        fitted = {"x": model._columns, "y": model._target_columns}
+        fitted = {"x": columns_of(model), "y": model._target_columns}
         self.columns: dict[str, Any] = of.columns if of else fitted
         self._data, self._model, self.loss, self._prefix = data, model, batch_loss(loss), prefix
         floats, self.table = floats_for(model), None

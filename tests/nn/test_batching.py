@@ -221,3 +221,14 @@ def test_rounding_that_depends_on_the_place_in_a_batch_keeps_the_batches():
     x = np.random.default_rng(0).normal(size=(20_000, 100)).astype(np.float32)
     nn.predict(nn.Sequential(rectified), x)
     assert max(sizes) <= 1024
+
+
+def test_columns_are_checked_behind_a_wrapper_and_in_one_row():
+    table, model = pd.DataFrame(X[:9], columns=list("abc")), nn.Linear(3, 3)
+    nn.fit(model, table, X[:9], loss=mse)
+    for served in (ag.jit(model), nn.Sequential(ag.checkpoint(model), nn.Identity())):
+        assert_allclose(nn.predict(served, table), nn.predict(model, table), 1e-5)
+        with pytest.raises(ValueError, match="trained on"):
+            nn.predict(served, table[list("cba")])
+    with pytest.raises(ValueError, match="one row as a Series"):
+        nn.predict(model, table[list("cba")].iloc[0])
