@@ -2,7 +2,7 @@
 
 import operator
 import sys
-from contextvars import ContextVar
+import threading
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,15 @@ from .modes import current_mode, notify
 
 Array = np.ndarray[Any, Any]
 TEXT = "Text made from a tensor"
-latest_cut = ContextVar("autograd_lite.latest_cut", default=(-1, ""))
-"""The time of the node whose values were last taken out on purpose, and the method that did it."""
+
+
+class _Cut(threading.local):
+    """The time of the node whose values were last taken out on purpose, and the method used."""
+
+    time, how = -1, ""
+
+
+latest_cut = _Cut()
 
 
 class Convertible(ArrayInterface):
@@ -41,7 +48,7 @@ class Convertible(ArrayInterface):
 
     def _cut(self, how: str) -> Array:
         if self._node is not None:
-            latest_cut.set((self._node.time, how))
+            latest_cut.time, latest_cut.how = self._node.time, how
         return self._read(how)
 
     def _read(self, how: str) -> Array:

@@ -80,7 +80,7 @@ def _bisect(point: Callable[[float], _Point], before: _Point, after: _Point, sca
         middle = point((before.time + after.time) / 2)
         before, after = max((before, middle), (middle, after), key=gap)
     raise RuntimeError(
-        f"The equation's rate jumps at t = {after.time:.6g}, and the state or a parameter decides "
-        "when, so the derivative would be wrong. Smooth the switch, as with scipy.special.expit, "
-        "or solve up to its time and start a second solve from there."
+        f"The equation's rate jumps at t = {after.time:.6g}, or for a second derivative has a "
+        "kink, and the state or a parameter decides when, so the derivative would be wrong. Smooth "
+        "the switch, as with scipy.special.expit, or solve up to its time and start again there."
     )

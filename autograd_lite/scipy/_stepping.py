@@ -13,7 +13,11 @@ from scipy import integrate
 from ._callbacks import Problem, Witness
 
 Rate = Callable[[float, Any], Any]
-FAILED = "The differential equation could not be solved."
+_SINGULAR = (
+    "The equation for the solution's derivative could not be solved. The rate needs finite "
+    "derivatives along the whole path: for np.sqrt(y), start from a y just above 0."
+)
+_MOST_STALLED = 2000  # tiny steps in a row, where the user's solve took none
 
 
 class Solver(NamedTuple):
@@ -55,6 +59,7 @@ class Solver(NamedTuple):
         method = getattr(integrate, self.method) if isinstance(self.method, str) else self.method
         limits = {"rtol": self.rtol, "atol": self.atol, "max_step": self.max_step}
         stops = [end, *_between(np.array(self.critical), t, end)[::-1]]  # the next one is last
+        least, stalled = 1e-12 * abs(end - t), 0
         while stops:
             stepper = method(flushed, t, y, stops[-1], **limits)
             while t != stops[-1]:
@@ -64,6 +69,9 @@ class Solver(NamedTuple):
                 if len(passed) > 2 * len(sampled) + 4:  # start again, and stop on the way
                     stops.append(passed[2 * len(sampled) + 2])
                     break
+                stalled = 0 if len(passed) or abs(stepper.t - t) > least else stalled + 1
+                if stalled > _MOST_STALLED:  # LSODA would creep up on a pole for ever
+                    raise RuntimeError(f"{_SINGULAR} Its steps stall at t = {t:.6g}.")
                 t, y = stepper.t, stepper.y.copy()
                 yield stepper
             else:
@@ -81,9 +89,6 @@ def _between(times: Any, start: float, end: float) -> Any:
 def _step(stepper: Any) -> None:
     message = stepper.step()
     if stepper.status == "failed":
-        raise RuntimeError(f"{FAILED} {message}")
+        raise RuntimeError(f"{_SINGULAR} A very stiff one may need a shorter span. {message}")
     if not np.isfinite(stepper.y).all():
-        raise RuntimeError(
-            "The equation for the solution's derivative gave inf or NaN. Check that the rate "
-            "has finite derivatives along the whole path, which np.sqrt(y) at 0 has not."
-        )
+        raise RuntimeError(f"{_SINGULAR} It gave inf or NaN.")

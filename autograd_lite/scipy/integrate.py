@@ -17,7 +17,7 @@ from ..ops.values import check
 from ._callbacks import Witness, extends_solver, split_args, values_of
 from ._extending import NoRule, extends, real_double
 from ._flow import Field, flow
-from ._stepping import FAILED, Solver
+from ._stepping import Solver
 
 __getattr__, __dir__ = fall_through(__name__)
 
@@ -128,7 +128,7 @@ def solve_ivp(
             function, y0 = partial(_in_complex, function), _to_complex(y0)
         solution = _scipy.solve_ivp(function, ends, y0, method, times, args=args or None, **options)
         if not solution.success:
-            raise RuntimeError(f"{FAILED} {solution.message}")
+            raise RuntimeError(f"The differential equation could not be solved. {solution.message}")
         return solution
 
     def run(function: Any, args: Any, options: Any, y0: Any, start: Any, times: Any) -> Any:

@@ -106,7 +106,7 @@ class Trace:
 
     def refuse_cut_result(self) -> None:
         """`return (r.T @ r).item()` is common in NumPy code, and its gradient is not 0."""
-        time, how = latest_cut.get()
+        time, how = latest_cut.time, latest_cut.how
         if time < self.start or any(isinstance(y, Tensor) for y in self._returned):
             return
         if any(np.any((y != 0) & np.isfinite(y)) for y in self._returned):  # not `return 0.0`

@@ -578,3 +578,13 @@ def test_the_derivatives_own_solves_compile_once_also_inside_jit(monkeypatch):
     for derive in (slope, slope, ag.grad(loss)):
         assert_allclose(derive(np.array([0.5])), -2 * np.exp(-1), 1e-6)
     assert [": 2 recordings, 1 compiled" in rate.explain() for rate in made] == [True, True]
+
+
+def test_a_derivative_that_creeps_up_on_a_pole_stops():
+    def level(p, start):
+        return integrate.odeint(lambda h, t: p[0] - p[1] * np.sqrt(h), [start], [0, 4.0])[-1, 0]
+
+    p = np.array([0.7, 0.5])
+    with pytest.raises(RuntimeError, match="just above 0"):
+        ag.grad(level)(p, 0.0)
+    assert_allclose(ag.grad(level)(p, 1e-9), [2.45476, -2.17281], rtol=1e-4)
