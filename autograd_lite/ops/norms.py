@@ -53,7 +53,7 @@ def _norm_rule(g: Any, y: Any, x: Any, axis: tuple[int, ...], power: float) -> A
 
 
 _norm = Primitive("norm", _norm_forward, _norm_rule, family=ALONG_AXES, composite=True)
-SQUARE_OF[_norm] = lambda x, axis, power: (x * x).sum(axis) if power == 2 else None
+SQUARE_OF[_norm] = lambda square, x, axis, power: square(x).sum(axis) if power == 2 else None
 
 
 def _greatest(sizes: Any, axis: tuple[int, ...]) -> Any:

@@ -178,9 +178,10 @@ def _interp(
     stop = np.minimum(start + 1, xp.size - 1)
     x0, f0, f1 = getitem(xp, start), getitem(fp, start), getitem(fp, stop)
     run = getitem(xp, stop) - x0
-    # A segment with no length is met only at the last knot, or outside.
-    fraction = (np.where(below | above, x0, x) - x0) / np.where(run == 0, np.inf, run)
-    inside = _between(np.where(run == 0, f1, f0), f1, fraction)
+    # A segment with no length is met only at the last knot, or outside. One from -inf is level.
+    level = (run == 0) | (x0 == -np.inf)
+    x, x0 = (np.where(below | above | (level & (x == x)), 0, end) for end in (x, x0))
+    inside = _between(np.where(level, f1, f0), f1, (x - x0) / np.where(level, np.inf, run))
     outside = np.where(below, fp[0] if left is None else left, fp[-1] if right is None else right)
     return np.where(below | above, outside, inside)
 

@@ -165,12 +165,15 @@ def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool
 
 @covers(np.unwrap)
 def _unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * math.pi) -> Any:
-    p, axis = one_axis(as_operand(as_real("np.unwrap", p)), axis)
+    p = as_operand(p)
+    whole = np.result_type(p, period) if p.dtype.kind in "iu" else None
+    p, axis = one_axis(as_real("np.unwrap", p), axis)
     later, earlier = along(axis, slice(1, None)), along(axis, slice(-1))
     step = detach(p[later]) - detach(p[earlier])
-    turns = np.sign(step) * np.ceil(np.abs(step) / period - 0.5)
-    turns = turns if discont is None else where(np.abs(step) < discont, 0, turns)
+    rest = (step + period / 2) % period  # as NumPy rounds, for a step of half a period
+    turns = np.rint((step + period / 2 - rest) / period) - ((rest == 0) & (step > 0))
+    turns = where(np.abs(step) < (period / 2 if discont is None else discont), 0, turns)
     jumps = placed(as_dtype(-period * np.cumsum(turns, axis), p.dtype), later, p.shape)
     # NumPy's releases differ in the layout.
     corner = np.zeros_like(getattr(p, "_array", p)[(slice(2),) * p.ndim])
-    return in_order_of(np.unwrap(corner, axis=axis), p + jumps)
+    return in_order_of(np.unwrap(corner, axis=axis), as_dtype(p + jumps, whole))

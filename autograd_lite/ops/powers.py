@@ -15,23 +15,24 @@ from ..core import Node, Primitive, Tensor, implements, is_observed
 from ..core.tensor import saved_constants, saved_tensors
 from .elementwise import UFUNCS, cast, detach, where
 from .indexing import gather, subscript
-from .shapes import reshape, transpose
+from .shapes import concatenate, reshape, transpose
 
-_FARTHEST = 4  # nodes
+_FARTHEST = 5  # nodes
 _add, _multiply, _divide = UFUNCS[np.add], UFUNCS[np.multiply], UFUNCS[np.divide]
 _raise, _square, _sqrt, _cbrt = [
     UFUNCS[x].__call__ for x in (np.power, np.square, np.sqrt, np.cbrt)
 ]
 
 SQUARE_OF: dict[Primitive, Callable[..., Any]] = {
-    UFUNCS[np.absolute]: lambda x: (x * np.conjugate(x)).real if x.dtype.kind == "c" else x * x,
-    UFUNCS[np.fabs]: lambda x: x * x,
-    UFUNCS[np.hypot]: lambda a, b: a * a + b * b,
+    UFUNCS[np.absolute]: lambda square, x: square(x),
+    UFUNCS[np.fabs]: lambda square, x: square(x),
+    UFUNCS[np.hypot]: lambda square, a, b: square(a) + square(b),
 }
-"""For each primitive that is a length: its square from its inputs, or None if that has a kink."""
+"""For each primitive that is a length: its square, or None if that has a kink. It is given a
+function that squares the size of each element, and the inputs."""
 
-_SCALING = {_multiply, _divide, where}
-_KEEPING_LENGTHS = {*_SCALING, subscript, gather, reshape, transpose}
+_MOVING = (cast, concatenate, gather, reshape, subscript, transpose, where)
+_KEEPING_LENGTHS = {_multiply, _divide, *_MOVING}
 # How many of the first inputs make the result 0 by being 0.
 _FACTORS = {
     _multiply: 2,
@@ -43,37 +44,38 @@ _FACTORS = {
 }
 
 
-def _way_to_length(node: Node | None, steps: int = _FARTHEST) -> list[Node] | None:
-    """The nodes from `node` back to a length that it scales or moves."""
+def _holds_length(node: Node | None, steps: int = _FARTHEST) -> bool:
+    """Whether `node` is a length, or scales or moves one."""
     if node is None or not node.parents:
-        return None
-    if node.primitive in SQUARE_OF:
-        return [node]
+        return False
     if steps and node.primitive in _KEEPING_LENGTHS:
         for parent in node.parents[: 1 if node.primitive is _divide else None]:
-            if way := _way_to_length(parent, steps - 1):
-                return [node, *way]
-    return None
+            if _holds_length(parent, steps - 1):
+                return True
+    return node.primitive in SQUARE_OF
 
 
-def _smooth_square(node: Node, *rest: Node) -> Any:
-    inputs = saved_tensors(node)[1]
-    if not rest:
-        return SQUARE_OF[node.primitive](*inputs, **node.params)
-    if (inner := _smooth_square(*rest)) is None:
-        return None
-    if node.primitive in _SCALING:
-        inputs = [x * x for x in inputs]  # which leaves a condition as it is
-    inputs[node.parents.index(rest[0])] = inner
-    return node.primitive(*inputs, **node.params)
+def _smooth_square(x: Any, steps: int = _FARTHEST) -> Any:
+    """`x * x`, from what `x` is the length of. It need be right only where `x` is 0."""
+    node = getattr(x, "_node", None)
+    if np.iscomplexobj(x):
+        return x.real * x.real + x.imag * x.imag
+    if node is None or steps < 0 or not _holds_length(node, steps):
+        return x * x
+    square, inputs = functools.partial(_smooth_square, steps=steps - 1), saved_tensors(node)[1]
+    if node.primitive in SQUARE_OF:
+        smooth = SQUARE_OF[node.primitive](square, *inputs, **node.params)
+        return x * x if smooth is None else smooth
+    count = 1 if node.primitive is gather else len(inputs)  # the others are indices
+    return node.primitive(*map(square, inputs[:count]), *inputs[count:], **node.params)
 
 
 def _smoothed(y: Any, squared: Any) -> Any:
-    """Where a length is 0, its square is taken from what it is the length of."""
-    way = isinstance(y, Tensor) and squared._node and _way_to_length(y._node)
-    if not way or not _may_have_zeros(y) or (smooth := _smooth_square(*way)) is None:
+    if not (isinstance(y, Tensor) and squared._node and _holds_length(y._node)):
         return squared
-    return where(y == 0, smooth.astype(squared.dtype), squared)
+    if y.dtype.kind == "c" or not _may_have_zeros(y):
+        return squared
+    return where(y == 0, _smooth_square(y).astype(squared.dtype), squared)
 
 
 def _always_zero(node: Node | None, steps: int = _FARTHEST) -> Any:

@@ -59,7 +59,7 @@ _deviation = Primitive(
     family=ALONG_AXES,
     composite=True,
 )
-SQUARE_OF[_deviation] = _variance
+SQUARE_OF[_deviation] = lambda square, x, **params: _variance(x, **params)
 
 
 def _dispersion(primitive: Primitive) -> Callable[..., Any]:

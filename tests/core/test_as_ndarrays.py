@@ -436,3 +436,18 @@ def test_only_the_last_value_in_a_slot_has_a_gradient(index, length):
 def test_transposing_two_of_three_axes_names_swapaxes():
     with pytest.raises(ValueError, match="swapaxes"):
         ag.tensor(np.ones((2, 3, 4))).transpose(1, 2)
+
+
+@pytest.mark.parametrize(
+    ("grid", "period"),
+    [
+        (np.pi / 4 * np.arange(-20, 21), 2 * np.pi),
+        (80.1 + 180 * np.arange(9), 360),
+        (np.arange(20), 6),
+    ],
+)
+def test_unwrap_at_half_a_period(grid, period):
+    pairs = np.stack(np.meshgrid(grid, grid), -1)
+    found, expected = (np.unwrap(x, period=period) for x in (ag.tensor(pairs), pairs))
+    assert found.dtype == expected.dtype
+    assert_allclose(found.numpy(), expected, atol=1e-10)

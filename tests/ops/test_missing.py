@@ -74,3 +74,12 @@ def test_one_nan_in_each_argument(row):
 )
 def test_a_gap_stays_where_it_is(function):
     assert_as_on_arrays(function, function, [np.array(1.5)])
+
+
+def test_interp_with_infinite_end_knots():
+    knots, values = [-np.inf, 0, 1, np.inf], np.array([0.5, 1, 2, 3])
+
+    def function(s):
+        return np.interp(s * np.array([-5, 0.25, 7]), knots, s * values)
+
+    assert_as_on_arrays(function, function, [np.array(1.5)])

@@ -26,6 +26,9 @@ CASES = {  # each with the multiple of the identity that is its Hessian
     "distance": (lambda x: distance.cdist(x[None], np.zeros((1, 4))) ** 2, 2),
     "square form": (lambda x: distance.squareform(distance.pdist(np.stack([x, 0 * x]))) ** 2, 4),
     "deviation": (lambda x: np.std(np.stack([x, 0 * x]), axis=0) ** 2, 0.5),
+    "nested": (lambda x: np.hypot(np.hypot(x[0], x[1]), np.linalg.norm(abs(x[2:]))) ** 2, 2),
+    "stacked": (lambda x: np.stack([abs(element) for element in x]) ** 2, 2),
+    "mapped": (lambda x: ag.vmap(np.linalg.norm)(x.reshape(2, 2)) ** 2, 2),
     "loop": (in_a_loop, 8),
 }
 WAYS = {

@@ -62,7 +62,7 @@ def _root_rule(g: Any, y: Any, total: Any) -> Selected:
 
 
 _safe_root = fused("safe_root", np.sqrt, _root_rule)
-SQUARE_OF[_safe_root] = lambda total: total
+SQUARE_OF[_safe_root] = lambda square, total: total
 
 
 @np.errstate(invalid="ignore")
