@@ -73,7 +73,7 @@ hashed = Primitive("random", _hash_positions, family=Family(VECTORS.batch), comp
 
 
 @contextmanager
-def for_sample(number: Any, samples: int) -> Iterator[None]:
+def _for_sample(number: Any, samples: int) -> Iterator[None]:
     """For vmap: in here each draw depends on `number`, which tells one sample from the others.
 
     As it is an operand, a draw that backward computes again gives the same under any other vmap.

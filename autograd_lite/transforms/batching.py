@@ -172,7 +172,7 @@ def run_drawing(
     """As `run_batched`, and `ag.random` gives each sample numbers of its own."""
 
     def numbered(number: Any, *samples: Any) -> Any:
-        with random.for_sample(number, size):
+        with random._for_sample(number, size):
             return function(*samples)
 
     numbers = Batch(np.arange(size, dtype=np.uint64)[:, None])

@@ -113,8 +113,12 @@ def pull_back(
 
 
 def _row(stack: Any, step: Any) -> Any:
-    """After no steps at all a stack holds anything, and that must not be used as an index."""
-    return stack[step] * (step >= 0) if stack.dtype.kind in "iu" else stack[step]
+    """A row that no step wrote holds anything, which could overflow or be a bad index.
+
+    So a sample that took no step reads the first row, which is written if any sample took one.
+    """
+    row = stack[step * (step >= 0)]
+    return row * (step >= 0) if stack.dtype.kind in "iu" else row
 
 
 def _count_down(step: Step, start: list[Any], rows: list[Any], steps: Any, most: int) -> Results:
