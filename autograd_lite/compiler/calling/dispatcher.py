@@ -85,8 +85,11 @@ class Dispatcher(Cache):
             self._wait(args, kwargs, shelf, failed)
         if self._refusal and not self.compiled and not self._strict:
             self.resting = min(demand.unserved // 4, _LONGEST_REST)
-            demand.unserved += self.resting
-            demand.waited += self.resting
+        elif len(self.compiled) <= len(self.ready):  # so a rest passes over no compiled version
+            self.resting = self._budget.calls_stood_for(demand)
+            self._waiting += self.resting
+        demand.unserved += self.resting
+        demand.waited += self.resting
         return self._function(*args, **kwargs)
 
     def find(self, args: Arguments, kwargs: Keywords) -> tuple[Version, Shelf] | None:

@@ -13,6 +13,7 @@ _FIRST_SIGNATURES = 3  # are compiled on their first call, so that such a step r
 _FEW_SIGNATURES = 8  # while there are no more, each is compiled when it comes back
 _ADVANCE = 16  # compiles that such a function gets before its calls have paid for them
 _STRICT_ADVANCE = 64
+_UNSEEN_CALLS = 10  # with the one that is seen a prime number, so that few cycles keep in step
 _PROMPT_TRIES = 3  # recordings in a row that may come to nothing, before each next one waits longer
 
 # In the time that it takes to copy or compare one byte.
@@ -91,6 +92,11 @@ class Budget:
     def may_compile(self, demand: Demand, settled: bool) -> bool:
         """Whether a recording should go on to compile, or only see if a call like it comes."""
         return self._strict or settled or demand.in_vain < _PROMPT_TRIES
+
+    def calls_stood_for(self, demand: Demand) -> int:
+        """Among many signatures, a call that waits counts for the next few, which go unseen."""
+        is_one_of_many = self.signatures > 2 * _FEW_SIGNATURES and demand.waited > 2
+        return _UNSEEN_CALLS if is_one_of_many and not self._strict else 0
 
     def may_try_again(self, demand: Demand) -> bool:
         """Whether to record a call like a refused one, which a value may have led astray."""

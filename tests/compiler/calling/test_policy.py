@@ -164,3 +164,13 @@ def test_an_array_is_compared_only_if_that_takes_no_longer_than_the_function():
     whole = ag.jit(lambda x: table @ x)
     whole(x)
     assert "1 compiled" in whole.explain()
+
+
+def test_a_shape_that_comes_to_dominate_is_compiled_although_most_calls_go_unseen():
+    def double(x):
+        return x * 2
+
+    compiled = ag.jit(double)
+    for size in [*range(1, 41)] * 4 + [50] * 12_000:
+        assert compiled(np.ones(size)).sum() == 2 * size
+    assert "float64[50] = input" in compiled.explain()
