@@ -8,6 +8,7 @@ import numpy as np
 from ..core import Tensor, implements
 from ..core.views import View, aliases_of, follow, in_order, is_written, viewing
 from .arguments import owned
+from .complex_numbers import imaginary_part, real_part
 from .indexing import Place, getitem, part_of
 from .indices import Template, split_index, unravelled
 from .shapes import transpose
@@ -56,13 +57,27 @@ def place_in_base(view: View, index: Any) -> Place:
     return Place(*split_index(index, base.shape), base.shape)
 
 
+def with_other_part(view: View) -> tuple[Any, bool]:
+    """For a view of real or imaginary parts: that of the whole numbers, and which part it shows."""
+    whole, is_real = view.base, True
+    for step, params in in_order(view.steps):
+        if step in (real_part, imaginary_part):
+            is_real = step is real_part
+        else:
+            whole = viewing(whole, step, **params)
+    return whole, is_real
+
+
 @implements(operator.getitem)
 def _get_item(x: Tensor, index: Any) -> Any:
     """Where items are being assigned, read from the base: backward then skips the whole view."""
     view = x._view
     if view is None or not is_written(x) or not (view.writable and view.grad_enabled):
         return getitem(x, index)
-    template, _ = split_index(index, x.shape)
+    template, arrays = split_index(index, x.shape)
+    if x.dtype != view.base.dtype and not arrays and bool not in map(type, template):
+        whole, is_real = with_other_part(view)
+        return whole[index].real if is_real else whole[index].imag
     if block := as_block(view, template):
         part = getitem(view.base, (*block[0], ...) if ... in template else block[0])
         return viewing(part, transpose, axes=block[1]) if part.ndim > 1 else part

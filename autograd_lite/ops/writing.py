@@ -14,12 +14,12 @@ import numpy as np
 
 from ..core import Tensor, as_operand, enable_grad, implements, is_grad_enabled
 from ..core.ownership import surrendering
-from ..core.views import aliases_of, base_of, expire_views, in_order, viewing
+from ..core.views import aliases_of, base_of, expire_views
 from .arguments import covers, storable
-from .complex_numbers import from_parts, imaginary_part, real_part
+from .complex_numbers import from_parts
 from .indexing import Place, placed, scatter_set
 from .indices import split_index, unravelled
-from .through_views import as_block, place_in_base
+from .through_views import as_block, place_in_base, with_other_part
 
 
 @implements(operator.setitem)
@@ -60,12 +60,7 @@ def _refuse_shuffle(caller: FrameType) -> None:
 
 def _set_one_part(x: Any, index: Any, values: Any) -> None:
     """For a view of the real or the imaginary part: write whole numbers, with the other part."""
-    steps, whole, is_real = x._view.steps, x._view.base, True
-    for step, params in in_order(steps):
-        if step in (real_part, imaginary_part):
-            is_real = step is real_part
-        else:
-            whole = viewing(whole, step, **params)
+    whole, is_real = with_other_part(x._view)
     old = whole[index]
     whole[index] = from_parts(values, old.imag) if is_real else from_parts(old.real, values)
 

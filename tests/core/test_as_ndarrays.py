@@ -451,3 +451,19 @@ def test_unwrap_at_half_a_period(grid, period):
     found, expected = (np.unwrap(x, period=period) for x in (ag.tensor(pairs), pairs))
     assert found.dtype == expected.dtype
     assert_allclose(found.numpy(), expected, atol=1e-10)
+
+
+def test_rows_of_one_part_of_a_complex_table_take_little_memory():
+    def recurrence(x):
+        table = x * 1j
+        for i in range(1, len(x)):
+            table.real[i] += 0.5 * table.imag[i - 1] * table.real[i - 1, 0]
+        return abs(table + 1).sum()
+
+    x = np.random.default_rng(0).uniform(size=(300, 64))
+    ag.gradcheck(recurrence, x[:4, :2])
+    tracemalloc.start()
+    ag.grad(recurrence)(x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 100 * x.nbytes
