@@ -255,6 +255,12 @@ class Programs(RuleBasedStateMachine):
             values = program(array, number)
             return values @ weights, values
 
+        def change(array, number, step, nudge):
+            ahead, behind = array.copy("K"), array.copy("K")
+            ahead += step
+            behind -= step
+            return (plainly(ahead, number + nudge) - plainly(behind, number - nudge)) @ weights
+
         gradient = ag.grad(loss, (0, 1), has_aux=True)
         compiled = ag.jit(gradient, strict=True)
         expected = []
@@ -264,11 +270,9 @@ class Programs(RuleBasedStateMachine):
             (of_array, of_number), values = expected[-1]
             _close(values, plainly(array, number), 1e-12)
             step, nudge = 1e-6 * self.random.normal(size=self.shape), 1e-6 * self.random.normal()
-            ahead, behind = array.copy("K"), array.copy("K")
-            ahead += step
-            behind -= step
-            change = (plainly(ahead, number + nudge) - plainly(behind, number - nudge)) @ weights
-            _close((np.sum(of_array * step) + of_number * nudge) * 1e6, change * 1e6 / 2, 1e-5)
+            whole, half = (change(array, number, k * step, k * nudge) for k in (1, 0.5))
+            slope = (8 * half - whole) / 6  # extrapolated, since a program may curve sharply
+            _close((np.sum(of_array * step) + of_number * nudge) * 1e6, slope * 1e6, 1e-5)
             _close(compiled(array, number), expected[-1], 1e-10)
             np.testing.assert_array_equal(array, before)
 
