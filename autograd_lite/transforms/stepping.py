@@ -7,6 +7,7 @@ an observer that asks for whole loops, as `jit` does, sees anything else.
 import operator
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -19,35 +20,38 @@ from .effects import state_reached
 from .trace import is_mutable
 
 PYTHON_NUMBERS = (bool, int, float, complex)
-Results = tuple[list[Any], list[Any]]
-Step = Callable[[list[Any], list[Any]], Results]
-"""From the carry and one row of each sequence, to the next carry and one row of each result."""
+Arrays = list[Any]
+"""Each is a Tensor, an ndarray or a number."""
+Stepped = tuple[Arrays, Arrays]
+"""The carry, and what is collected: one row of each after a step, the stacks after a loop."""
+Step = Callable[[Arrays, Arrays], Stepped]
+"""It takes the carry, and one row of each sequence."""
 
 
 @dataclass
 class Stepper:
-    """A loop on its way. If it `stops`, it ends early once its first carry is all false.
+    """A loop and how far it has come.
 
+    A `while_loop` is one that `stops`: its first carry is a flag, and it ends once that is false.
     The last few carries are `common` to all the samples of a `vmap`, as the state of `ag.random`
     is. `function` holds the user's code that `step` calls, if there is any.
     """
 
     step: Step
-    carry: list[Any]
-    sequences: list[Any]
+    carry: Arrays
+    sequences: Arrays
     length: int
     reverse: bool = False
     stops: bool = False
     common: int = 0
-    function: Any = None
-    rows: list[list[Any]] = field(default_factory=list)  # what each step so far has given
+    function: object = None
+    rows: list[Arrays] = field(default_factory=list)  # what each step so far has collected
 
-    def run(self) -> Results:
-        """The last carry, and the stacked results."""
-        count = len(self.carry)
+    def run(self) -> Stepped:
+        own = len(self.carry) - self.common
         takers = [x for x in current_mode().observers if isinstance(x, LoopObserver)]
         carry, stacks = takers[-1].loop(self) if takers else self.for_each_sample().finish()
-        return [*carry[: count - self.common], *carry[len(carry) - self.common :]], stacks
+        return [*carry[:own], *carry[len(carry) - self.common :]], stacks  # without a second set
 
     def for_each_sample(self) -> "Stepper":
         """Under `vmap`, a loop that stops lasts as long as its slowest sample."""
@@ -55,8 +59,8 @@ class Stepper:
             return self
         own = len(self.carry) - self.common
         carry = [*self.carry[:own], *self.carry]
-        step = _sparing_finished(keeping_finished(self.step, own, _all_go_on), self.function)
-        return replace(self, step=step, carry=carry, rows=[])
+        step = keeping_finished(self.step, own, _all_go_on)
+        return replace(self, step=_without_traces(step, self.function), carry=carry, rows=[])
 
     def goes_on(self) -> bool:
         return len(self.rows) < self.length and (not self.stops or holds_anywhere(self.carry[0]))
@@ -66,7 +70,7 @@ class Stepper:
         self.carry, row = self.step(self.carry, [rows[position] for rows in self.sequences])
         self.rows.append(row)
 
-    def finish(self) -> Results:
+    def finish(self) -> Stepped:
         """Take the remaining steps one by one."""
         while self.goes_on():
             self.advance()
@@ -77,27 +81,27 @@ class Stepper:
 def keeping_finished(
     step: Step, own: int, all_go_on: Callable[[Any], bool] = lambda flags: False
 ) -> Step:
-    """`step`, for samples that finish at different times. It has its first `own` carries twice.
+    """`step`, for samples that finish at different times. Its first `own` carries come twice.
 
-    A sample that has finished keeps the first set. It repeats its last step, from the second set,
-    since the body might not accept the carry that it ended with. A Python number is the same for
-    all the samples that go on, so in the second set it stays one. `step` gets the true flag.
+    The first set is the result, which a finished sample keeps. The second is what `step` gets. It
+    stays one step behind for a finished sample, since the body might not accept the carry that the
+    sample ended with. A Python number is the same for all that go on, so there it stays a number.
     """
 
-    def newer(flags: Any, news: list[Any], olds: list[Any], but_numbers: bool) -> list[Any]:
+    def advanced(flags: Any, news: Arrays, olds: Arrays, keeps_numbers: bool) -> Arrays:
         if all_go_on(flags):
             return news
         going = np.any(flags)
         return [
-            new if but_numbers and is_weak(new) else _chosen(going, new, old)
+            new if keeps_numbers and is_weak(new) else _chosen(going, new, old)
             for new, old in zip(news, olds, strict=True)
         ]
 
-    def step_the_unfinished(carry: list[Any], rows: list[Any]) -> Results:
+    def step_the_unfinished(carry: Arrays, rows: Arrays) -> Stepped:
         kept, given = carry[:own], carry[own : 2 * own]
         results, row = step([kept[0], *map(copied, given[1:]), *carry[2 * own :]], rows)
-        kept = newer(kept[0], results[:own], kept, but_numbers=False)
-        given = newer(kept[0], results[:own], given, but_numbers=True)
+        kept = advanced(kept[0], results[:own], kept, keeps_numbers=False)
+        given = advanced(kept[0], results[:own], given, keeps_numbers=True)
         return [*kept, *given, *results[own:]], row
 
     return step_the_unfinished
@@ -115,11 +119,14 @@ def _all_go_on(flags: Any) -> bool:
     return not holds_anywhere(~np.any(flags))
 
 
-def _sparing_finished(step: Step, function: Any) -> Step:
-    """A finished sample's step is thrown away, so it must not raise, warn or store anything."""
-    before: list[Any] = []
+def _without_traces(step: Step, function: object) -> Step:
+    """A finished sample's step is thrown away, so it must not raise, warn or store anything.
 
-    def checked(carry: list[Any], rows: list[Any]) -> Results:
+    If it does raise or store, `vmap` is told to halve the batch, and so to part the samples.
+    """
+    before: list[object] = []
+
+    def checked(carry: Arrays, rows: Arrays) -> Stepped:
         if _all_go_on(carry[0]):
             return step(carry, rows)
         parting = SamplesPart([x for x in batchers() if x.varies(carry[0])])
@@ -146,32 +153,41 @@ def _sparing_finished(step: Step, function: Any) -> Step:
 class LoopObserver(Observer):
     """An observer that takes a loop whole, where others see each operation of each step."""
 
-    def loop(self, stepper: Stepper) -> Results:
+    def loop(self, stepper: Stepper) -> Stepped:
         return stepper.for_each_sample().finish()
 
 
-class UpdateWatcher(Observer):
-    """Adds to `before` each tensor that is about to be updated."""
+class UndoLog(Observer):
+    """Keeps the tensors that are `changed` while it observes, and how they were `before`."""
 
-    def __init__(self, before: Snapshot) -> None:
-        self._before = before
+    def __init__(self) -> None:
+        self.before = Snapshot()
+        self.changed: dict[int, Tensor] = {}  # by id
 
     def accessed(self, tensor: Tensor, what: str) -> None:
         if what != "get grad":
-            self._before.add(tensor)
+            self.before.add(tensor)
+            self.changed[id(tensor)] = tensor
 
+    def after(self) -> Snapshot:
+        """Those tensors as they are now."""
+        snapshot = Snapshot()
+        for tensor in self.changed.values():
+            with suppress(RuntimeError):  # it was made inside vmap, and ended with that
+                snapshot.add(tensor)
+        return snapshot
 
-def saving_updated(before: Snapshot, step: Step) -> Step:
-    """`step`, whose first call is watched. Later ones update the same tensors, and run faster."""
-    watchers = [UpdateWatcher(before)]
+    def observing_first(self, step: Step) -> Step:
+        """`step`, with only its first call observed. A jitted body runs compiled in the others."""
+        unused = [self]
 
-    def watched(carry: list[Any], rows: list[Any]) -> Results:
-        if not watchers:
-            return step(carry, rows)
-        with observing(watchers.pop()):
-            return step(carry, rows)
+        def observed(carry: Arrays, rows: Arrays) -> Stepped:
+            if not unused:
+                return step(carry, rows)
+            with observing(unused.pop()):
+                return step(carry, rows)
 
-    return watched
+        return observed
 
 
 def batchers() -> list[Batcher]:
@@ -198,18 +214,18 @@ def copied(value: Any) -> Any:
     return value.copy() if is_mutable(value) else value
 
 
-def is_weak(value: Any) -> bool:
+def is_weak(value: object) -> bool:
     """Whether it is a Python number, or stands for one, and so takes the dtype that it meets."""
     return type(value) in PYTHON_NUMBERS or getattr(type(value), "_is_weak", False)
 
 
 def typed(value: Any, like: Any) -> Any:
-    """`value` in the dtype of `like`, unless that is weak or `value` has it already."""
+    """`value` in the dtype of `like`. If `like` is a Python number, `value` stays as it is."""
     if is_weak(like) or (not is_weak(value) and value.dtype == like.dtype):
         return value
     return value.astype(like.dtype) if isinstance(value, Tensor) else like.dtype.type(value)
 
 
-def _of_one_dtype(column: Sequence[Any]) -> list[Any]:
+def _of_one_dtype(column: Sequence[Any]) -> Arrays:
     like = next((value for value in column if not is_weak(value)), 0)
     return [typed(value, like) for value in column]

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from ...core import Primitive, Snapshot, Tensor, observing
-from ...transforms.stepping import LoopObserver, Results, Stepper
+from ...core import Primitive, Tensor, observing
+from ...transforms.stepping import LoopObserver, Stepped, Stepper, UndoLog
 from ..tracing import recorder
 from ..tracing.floating import current_settings
-from ..tracing.loops.capturing import capture
+from ..tracing.loops.capturing import ChangeFinder, capture
 from ..tracing.origins import Origin, calling_line, origin_of, origin_of_frame, package_of
 from ..tracing.recorder import Refusal
 from . import guards, purity
@@ -43,7 +43,7 @@ class _Code:
         self.parameters = dict(names.of_parameters) if names else {}
 
 
-class Watch(LoopObserver):
+class Watch(UndoLog, LoopObserver):
     """After `run`, either there is an `obstacle`, or the `guards` cover all that the call read.
 
     It is an observer so that it learns which tensors change, and so that jitted functions inside
@@ -51,12 +51,11 @@ class Watch(LoopObserver):
     """
 
     def __init__(self, roots: Roots) -> None:
+        super().__init__()
         self.reach = Reach()
         self.guards: list[Guard] = []  # on Python's state as it was before the call
         self.obstacle: str | None = None
         self.saw_everything = False
-        self.before = Snapshot()  # of the tensors that the call changed
-        self.changed: dict[int, Tensor] = {}
         self.users_code: list[tuple[Names, dict[str, Any]]] = []  # each with its globals
         self._roots = roots
         self._ignored: dict[int, CodeType] = {}
@@ -90,7 +89,7 @@ class Watch(LoopObserver):
         """Something in Python that the call has changed, if there is any."""
         return first_broken([*self.guards, *self.reach.memos]) or self._changed_variable
 
-    def watch_state(self, function: Callable[..., Any]) -> Callable[[], str | None]:
+    def watch_state(self, function: object) -> ChangeFinder:
         """A function that names what has changed, from now on, in the reach of `function`.
 
         It knows the names of the code that has run so far, so `function` should have run once.
@@ -120,9 +119,8 @@ class Watch(LoopObserver):
     # What the engine reports
 
     def accessed(self, tensor: Tensor, what: str) -> None:
-        if what != "get grad" and id(tensor) not in self._made:
-            self.before.add(tensor)
-            self.changed[id(tensor)] = tensor
+        if id(tensor) not in self._made:
+            super().accessed(tensor, what)
 
     def created(self, tensor: Tensor) -> None:
         self._made.add(id(tensor))
@@ -139,13 +137,13 @@ class Watch(LoopObserver):
         if self._operations == recorder.MOST_OPERATIONS:
             self._stop(recorder.too_many_operations())
 
-    def loop(self, stepper: Stepper) -> Results:
+    def loop(self, stepper: Stepper) -> Stepped:
         if self.obstacle:  # nobody is watching the body any more
             return super().loop(stepper)
         self._has_loops = self.follows_backward = True
         return capture(stepper, self._watch_everything, type_tests=self.type_tests)
 
-    def _watch_everything(self, function: Callable[..., Any]) -> Callable[[], str | None]:
+    def _watch_everything(self, function: object) -> ChangeFinder:
         changed = self.watch_state(function)
         return lambda: self.obstacle or changed()
 

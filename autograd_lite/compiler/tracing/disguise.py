@@ -13,6 +13,9 @@ from ...core import Tensor, current_mode
 from .recorder import Recorder
 from .stand_in import real
 
+NamedInScope = tuple[dict[str, Any], str]
+"""A module's globals, and a name that its code uses."""
+
 
 def _asked(thing: Any) -> Any:
     for recorder in current_mode().observers[:1]:
@@ -53,8 +56,7 @@ def is_disguise(name: str, value: object) -> bool:
 
 
 @contextmanager
-def disguised(names: Iterable[tuple[dict[str, Any], str]]) -> Iterator[None]:
-    """`names` has pairs of a module's globals and a name that its code uses."""
+def disguised(names: Iterable[NamedInScope]) -> Iterator[None]:
     with _lock:
         needed = {
             (id(scope), name): scope

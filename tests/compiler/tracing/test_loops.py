@@ -39,6 +39,34 @@ def assert_compiles_whole(function, *args, other=None):
     return jitted
 
 
+def _halving(start, factor):
+    return lambda x: ag.while_loop(lambda y: y > x, lambda y: y * factor, start, 50)
+
+
+def _in_each_row(function):
+    return lambda x: ag.scan(lambda _, x: (None, function(x) * np.float64(1)), None, x)[1]
+
+
+@pytest.mark.parametrize("backend", ["native", "numpy"])
+@pytest.mark.parametrize("first", [0.01, 5.0])
+@pytest.mark.parametrize(
+    ("function", "shape"),
+    [
+        (_halving(1.1, np.float32(0.5)), ()),
+        (_halving(1, 0.5), ()),
+        (_halving(1.1, ag.tensor(np.float64(0.5))), ()),
+        (ag.vmap(_halving(1.1, np.float32(0.5))), (4,)),
+        (_in_each_row(_halving(1.1, np.float32(0.5))), (4,)),
+    ],
+)
+def test_a_while_loop_that_takes_no_step_returns_its_start(function, shape, first, backend):
+    jitted = ag.jit(function, backend, strict=True)
+    for limit in [first, 0.02, 5.0, 0.03, 6.0]:
+        x = np.full(shape, limit)[()]
+        assert_same(jitted(x), function(x), 1e-12)
+    assert "2 compiled" in jitted.explain()
+
+
 def _recurrence(w, xs=XS, reverse=False):
     def step(carry, x):
         h = np.tanh(carry["h"] * w + x * carry["n"])

@@ -18,7 +18,7 @@ from ....core.masks import spread
 from ....core.modes import Mode, switched
 from ....core.operands import blank
 from ....core.several import picked
-from ....transforms.stepping import LoopObserver, Results, Step, Stepper
+from ....transforms.stepping import LoopObserver, Step, Stepped, Stepper
 from ....transforms.trace import array_of
 from ...program.deferring import ROUND
 from ...program.nested import Loop
@@ -92,7 +92,7 @@ def pull_back(
         if i >= count and g[i] is not None
     }
 
-    def step(carry: list[Any], rows: list[Any]) -> Results:
+    def step(carry: list[Any], rows: list[Any]) -> Stepped:
         flat = iter(carry)
         seeds = _taken(carried, flat) | _taken(seeded, iter(rows[len(history) :]))
         shares = step_back(dict(zip(history, rows, strict=False)) | whole, seeds)
@@ -121,11 +121,11 @@ def _row(stack: Any, step: Any) -> Any:
     return row * (step >= 0) if stack.dtype.kind in "iu" else row
 
 
-def _count_down(step: Step, start: list[Any], rows: list[Any], steps: Any, most: int) -> Results:
+def _count_down(step: Step, start: list[Any], rows: list[Any], steps: Any, most: int) -> Stepped:
     """A loop over the first few `rows`, last to first, where their number is a value."""
     tables = [astensor(table) if isinstance(steps, Tensor) else table for table in rows]
 
-    def counting(carry: list[Any], _: list[Any]) -> Results:
+    def counting(carry: list[Any], _: list[Any]) -> Stepped:
         left = carry[1] - 1
         return [left > 0, left, *step(carry[2:], [_row(table, left) for table in tables])[0]], []
 
@@ -136,7 +136,7 @@ def _count_down(step: Step, start: list[Any], rows: list[Any], steps: Any, most:
 class _Hasty(LoopObserver):
     """Takes one step of a backward loop, which is enough for the shapes of its results."""
 
-    def loop(self, stepper: Stepper) -> Results:
+    def loop(self, stepper: Stepper) -> Stepped:
         if stepper.function is not None:
             return super().loop(stepper)
         carry, row = stepper.step(stepper.carry, [rows[0] for rows in stepper.sequences])

@@ -14,7 +14,7 @@ from ....ops.families import Batch, whole
 from ....ops.indexing import Place, scatter_add, scatter_set
 from ....ops.values import verify
 from ....transforms.batching import run_batched
-from ....transforms.stepping import Results, Step, Stepper, keeping_finished
+from ....transforms.stepping import Step, Stepped, Stepper, keeping_finished
 from ...program.nested import Loop, nested_in
 from ...program.operations import Program, Value
 from ...program.replay import Replay, differentiably
@@ -44,7 +44,7 @@ def batch(_: Primitive, args: list[Any], size: int, nested: Loop, common: int) -
     places = np.argsort(order)
     twice = (own - len(tables)) * apart
 
-    def step_one(carry: list[Any], others: list[Any]) -> Results:
+    def step_one(carry: list[Any], others: list[Any]) -> Stepped:
         apply = functools.partial(_only_if, np.any(carry[0]), writes) if apart else differentiably
         with np.errstate(all="ignore"):  # the body has its checks
             outputs = replay([*[carry[i] for i in places], *others], apply)
@@ -53,7 +53,7 @@ def batch(_: Primitive, args: list[Any], size: int, nested: Loop, common: int) -
     step: Step = keeping_finished(step_one, twice) if apart else step_one
     starts, varies = ([x[i] for i in (*order[:twice], *order)] for x in (starts, varies))
 
-    def step_all(carry: list[Any], rows: list[Any]) -> Results:
+    def step_all(carry: list[Any], rows: list[Any]) -> Stepped:
         given = [Batch(x) if flag else x for x, flag in zip(carry, varies, strict=True)]
         given += [Batch(x) if type(s) is Batch else x for x, s in zip(rows, sequences, strict=True)]
         count = len(carry)
