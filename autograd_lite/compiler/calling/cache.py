@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakValueDictionary
 
-from ..guards.guards import is_instance
+from ..guards.kinds import is_held_weakly
 from .policy import Budget, Demand
 from .variety import Variety
 from .version import Version
@@ -30,7 +30,7 @@ class Shelf:
 
     def sees_again(self, leaves: list[Any]) -> bool:
         """Whether an instance is back for the first time, as each model of an ensemble will be."""
-        instances = {id(leaf): leaf for leaf in leaves if is_instance(leaf)}
+        instances = {id(leaf): leaf for leaf in leaves if is_held_weakly(leaf)}
         if not instances:
             return False
         back = all(key in self._met for key in instances)

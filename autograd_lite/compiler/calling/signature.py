@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core import Tensor, current_mode, tree
-from ..guards.guards import is_instance, same
+from ..guards.guards import same
+from ..guards.kinds import is_held_weakly
 from ..program.operations import signature
 from ..tracing.nesting import branches, flatten
 from .source import Source
@@ -193,7 +194,7 @@ class Signature:
             self.require(f"type({variable}) is {name(type(leaf))}", f"the type of {path}")
             (self.arrays if type(leaf) is float else self.unused).append(position)
             return
-        weakly = is_instance(leaf)
+        weakly = is_held_weakly(leaf)
         self.roots.append((path, leaf, weakly))
         test = (
             f"{variable} is {name(weakref.ref(leaf))}() is not None"

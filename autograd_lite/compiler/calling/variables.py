@@ -120,5 +120,8 @@ class Variables(dict[External, str]):
 
 
 def _keeps_kind(tensor: Tensor, kind: str, path: str) -> Guard:
-    place = "field", lambda: tensor, "_node"
-    return Guard(f"requires_grad of {path}", lambda: node_kind(tensor._node) == kind, place)
+    return Guard(
+        f"requires_grad of {path}",
+        lambda: node_kind(tensor._node) == kind,
+        lambda glance: glance.field(tensor, "_node"),
+    )

@@ -36,7 +36,7 @@ class Version:
 
         def go(_: object = None) -> None:
             if version := itself():
-                version._placed.at_a_glance = bool  # its memory is about to be freed
+                version._placed.drop_glance()  # the object's memory is about to be freed
                 forget(version)
 
         self.forget = go

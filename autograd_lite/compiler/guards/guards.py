@@ -1,4 +1,4 @@
-"""A guard is one fact about Python's state that a recording relies on."""
+"""A guard is one fact about Python's state that a recording relies on. These are the kinds."""
 
 import operator
 import types
@@ -9,25 +9,51 @@ from typing import Any
 
 import numpy as np
 
-from ...core import Tensor, tree
+from ...core import tree
 from ..program.operations import frozen
 from ..tracing.disguise import is_disguise
 from ..tracing.effects import BY_VALUE
 from ..tracing.stand_in import real
+from .glance import Place, Table
+from .kinds import MISSING, is_held_weakly
 
-MISSING = object()
-Table = Callable[[], dict[Any, Any]]
-"""Gives a dict when asked, so that a guard need not keep the dict's owner alive."""
-_NO_INSTANCES = (Tensor, type, types.MethodType, types.FunctionType, types.ModuleType, np.ndarray)
+Holder = Callable[[], object]
+"""Gives an object when asked. It may be a weak reference."""
 
 
-def is_instance(thing: object) -> bool:
-    """Whether it is an object such as a model, which a version is for and holds weakly."""
-    kind = type(thing)
-    return bool(kind.__weakrefoffset__) and not issubclass(kind, (*_NO_INSTANCES, *BY_VALUE))
+@dataclass(eq=False, slots=True)
+class Guard:
+    """`holds()` is the test. All that follows it is optional.
+
+    place:     the memory that decides the test, which is quicker to compare.
+    reading:   `(read, arguments, value)`, where `read(*arguments) is value` is a quicker test.
+    expected:  gives the value that it is for.
+    exactly:   for a guard that allows some changes, whether there has been none.
+    repair:    puts the expected value back, where a rehearsal has stored a stand-in.
+    """
+
+    subject: str  # in the user's words
+    holds: Callable[[], bool]
+    place: Place | None = None
+    reading: tuple[Callable[..., object], tuple[object, ...], object] | None = None
+    expected: Holder | None = None
+    exactly: Callable[[], bool] | None = None
+    repair: Callable[[], None] | None = None
+
+
+def first_broken(guards: Iterable[Guard]) -> Guard | None:
+    guard = None
+    try:
+        for guard in guards:
+            if not guard.holds():
+                return guard
+    except Exception:  # say, a cell has been emptied
+        return guard
+    return None
 
 
 def same(now: Any, then: Any) -> bool:
+    """Whether they are one object, or values that no code can tell apart without `is`."""
     if now is then or type(now) is not type(then):
         return now is then
     if isinstance(now, types.MethodType):  # made anew each time that it is named
@@ -37,21 +63,28 @@ def same(now: Any, then: Any) -> bool:
     return isinstance(now, BY_VALUE) and frozen(now) == frozen(then)
 
 
-@dataclass(eq=False, slots=True)
-class Guard:
-    """`holds()` is the test. Two things can spare it, since they are quicker.
+def identities(value: object) -> Iterator[int]:
+    """The ids of the objects in `value` for which `same` would take no other."""
+    if type(value) is tuple:
+        for part in value:
+            yield from identities(part)
+    elif not issubclass(type(value), BY_VALUE) and value is not None:
+        yield id(value.__self__ if type(value) is types.MethodType else value)
 
-    place:    which memory decides the test, for `glance`.
-    reading:  `(read, arguments, value)`; the guard holds if `read(*arguments) is value`.
-    """
 
-    subject: str  # in the user's words
-    holds: Callable[[], bool]
-    place: tuple[Any, ...] | None = None
-    reading: tuple[Callable[..., Any], tuple[Any, ...], Any] | None = None
-    expected: Callable[[], object] | None = None  # the value; for an instance, a weak reference
-    exactly: Callable[[], bool] | None = None  # for a loose guard: whether nothing has changed
-    repair: Callable[[], object] | None = None  # takes out a stand-in that a rehearsal has stored
+def found_in(table: dict[Any, Any], key: str) -> object:
+    """What another thread's rehearsal has put among a module's globals does not count."""
+    value = table.get(key, MISSING)
+    return MISSING if is_disguise(key, value) else value
+
+
+def _holder(value: object) -> Holder:
+    return weakref.ref(value) if is_held_weakly(value) else lambda: value
+
+
+def _is_expected(now: object, expected: Holder) -> bool:
+    has_died = now is None and type(expected) is weakref.ref
+    return same(now, expected()) and not has_died
 
 
 def _holds_stand_ins(value: object) -> bool:
@@ -59,55 +92,22 @@ def _holds_stand_ins(value: object) -> bool:
     return any(real(leaf) is not leaf for leaf in tree.flatten(value)[0])
 
 
-def found_in(table: dict[Any, Any], key: Any) -> Any:
-    """What another thread's rehearsal has put among a module's globals does not count."""
-    value = table.get(key, MISSING)
-    return MISSING if is_disguise(key, value) else value
-
-
-def _holder(value: object) -> Callable[[], Any]:
-    return weakref.ref(value) if is_instance(value) else lambda: value
-
-
-def _is_expected(now: object, expected: Callable[[], Any]) -> bool:
-    has_died = now is None and type(expected) is weakref.ref
-    return same(now, expected()) and not has_died
-
-
-def item(subject: str, table: Table, key: Any, value: Any) -> Guard:
+def item(subject: str, table: Table, key: str, value: object) -> Guard:
     """`table()[key]` is `value`, which may be MISSING."""
     expected = _holder(value)
-    return Guard(
-        subject,
-        lambda: _is_expected(found_in(table(), key), expected),
-        ("item", table, key),
-        expected=expected,
-        repair=lambda: _holds_stand_ins(table().get(key)) and table().update({key: expected()}),
-    )
-
-
-def absent(
-    subject: str,
-    table: Table,
-    matters: Callable[[str], bool],
-    defaults: Mapping[str, object] | None = None,
-) -> Guard:
-    """No key that `matters` is added, but with its value in `defaults`.
-
-    Only an instance has those, and only the dict of one may be cleared and refilled.
-    """
-    present, harmless = set(table()), defaults or {}
 
     def holds() -> bool:
-        now = table()
-        added = filter(matters, now.keys() - present)
-        return all(now[key] is harmless.get(key, MISSING) for key in added)
+        return _is_expected(found_in(table(), key), expected)
 
-    return Guard(subject, holds, ("keys", table, defaults))
+    def repair() -> None:
+        if _holds_stand_ins(table().get(key)):
+            table()[key] = expected()
+
+    return Guard(subject, holds, lambda x: x.item(table, key), expected=expected, repair=repair)
 
 
-def field(subject: str, owner: Callable[[], Any], name: str, value: Any) -> Guard:
-    """For an attribute that is stored in the object itself, and not in a dict."""
+def field(subject: str, owner: Holder, name: str, value: object) -> Guard:
+    """The same for an attribute that is stored in the object itself, and not in a dict."""
     expected = _holder(value)
 
     def holds() -> bool:
@@ -117,17 +117,45 @@ def field(subject: str, owner: Callable[[], Any], name: str, value: Any) -> Guar
         if _holds_stand_ins(getattr(owner(), name, None)):
             setattr(owner(), name, expected())
 
-    return Guard(subject, holds, ("field", owner, name), expected=expected, repair=repair)
+    return Guard(subject, holds, lambda x: x.field(owner(), name), expected=expected, repair=repair)
+
+
+def no_new_key(
+    subject: str,
+    table: Table,
+    matters: Callable[[str], bool],
+    defaults: Mapping[str, object] | None = None,
+) -> Guard:
+    """No key that `matters` is added, unless with the value that it has in `defaults`.
+
+    There are `defaults`, if only empty ones, for just the dicts of instances.
+    """
+    present, harmless = set(table()), defaults or {}
+
+    def holds() -> bool:
+        now = table()
+        added = filter(matters, now.keys() - present)
+        return all(now[key] is harmless.get(key, MISSING) for key in added)
+
+    return Guard(subject, holds, lambda x: x.no_new_key(table, defaults))
+
+
+def own_dict(subject: str, owner: Holder) -> Guard:
+    """The object's `__dict__` is not replaced. Only a glance cares, which has its address."""
+    return Guard(subject, lambda: True, lambda x: x.own_dict(owner()))
 
 
 def in_class(kind: type, guard: Guard) -> Guard:
-    """`guard`, which is about the dict of a class. Only `setattr` may write to that."""
+    """`guard`, which is about a class. It has no repair, since only `setattr` may write there."""
+    place = guard.place
+    assert place is not None
     return Guard(
-        guard.subject, guard.holds, ("in_class", kind, guard.place), expected=guard.expected
+        guard.subject, guard.holds, lambda x: x.whole_class(kind, place), expected=guard.expected
     )
 
 
-def reading(subject: str, read: Callable[..., Any], *arguments: Any) -> Guard:
+def reading(subject: str, read: Callable[..., object], *arguments: object) -> Guard:
+    """`read(*arguments)` gives what it does now."""
     value = read(*arguments)
     return Guard(
         subject,
@@ -138,6 +166,8 @@ def reading(subject: str, read: Callable[..., Any], *arguments: Any) -> Guard:
 
 
 def contents(subject: str, container: Any) -> Guard:
+    """A list, dict, set or deque has the items that it has now."""
+
     def listed() -> list[Any]:
         return [*container, *(container.values() if isinstance(container, Mapping) else ())]
 
@@ -157,7 +187,7 @@ def contents(subject: str, container: Any) -> Guard:
             (container.update if isinstance(container, set) else container.extend)(then)
 
     then, length = listed(), len(container)
-    place = ("contents", container) if type(container) in (list, dict) else None
+    place = (lambda x: x.contents(container)) if type(container) in (list, dict) else None
     return Guard(subject, holds, place, expected=lambda: tuple(then), repair=repair)
 
 
@@ -165,7 +195,7 @@ _comparisons = weakref.WeakValueDictionary[int, Callable[[], bool]]()  # each ho
 
 
 def elements(subject: str, array: np.ndarray[Any, Any]) -> Guard:
-    """Guards on the same values of one array share one copy of them."""
+    """An array keeps its values. Guards on the same values of one array use one copy of them."""
     if (earlier := _comparisons.get(id(array))) and earlier():
         return Guard(subject, earlier)
     shape, dtype, then = array.shape, array.dtype, array.tobytes()
@@ -178,23 +208,3 @@ def elements(subject: str, array: np.ndarray[Any, Any]) -> Guard:
 
     _comparisons[id(array)] = holds
     return Guard(subject, holds)
-
-
-def identities(value: object) -> Iterator[int]:
-    """The ids of the objects in `value` for which `same` would take no other."""
-    if type(value) is tuple:
-        for part in value:
-            yield from identities(part)
-    elif not issubclass(type(value), BY_VALUE) and value is not None:
-        yield id(value.__self__ if type(value) is types.MethodType else value)
-
-
-def first_broken(guards: Iterable[Guard]) -> Guard | None:
-    guard = None
-    try:
-        for guard in guards:
-            if not guard.holds():
-                return guard
-    except Exception:  # say, a cell has been emptied
-        return guard
-    return None

@@ -1,4 +1,4 @@
-"""What sort of object the walk has met."""
+"""What sort of object a guard is about."""
 
 import collections
 import contextlib
@@ -7,14 +7,14 @@ import io
 import sys
 import threading
 import types
-from typing import Any
 
 import numpy as np
 
+from ...core import Tensor
 from ..tracing.effects import BY_VALUE
 from ..tracing.origins import Origin, origin_of
-from .guards import MISSING
 
+MISSING = object()  # the value of a name that is not there
 MEMOISED = type(functools.cache(len))
 LOCKS = (type(threading.Lock()), type(threading.RLock()))
 CONTAINERS = (list, collections.deque, set, dict, types.MappingProxyType, tuple, frozenset)
@@ -33,7 +33,14 @@ _UNCHANGING = (
     *(types.GetSetDescriptorType, types.MemberDescriptorType, types.WrapperDescriptorType),
     *(types.GenericAlias, types.UnionType, types.CodeType, contextlib._GeneratorContextManager),
 )
+_HELD_STRONGLY = (Tensor, type, types.MethodType, types.FunctionType, types.ModuleType, np.ndarray)
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+
+
+def is_held_weakly(thing: object) -> bool:
+    """Whether it is an instance such as a model, which a version is for and dies with."""
+    kind = type(thing)
+    return bool(kind.__weakrefoffset__) and not issubclass(kind, (*_HELD_STRONGLY, *BY_VALUE))
 
 
 def is_unchanging(thing: object) -> bool:
@@ -46,6 +53,7 @@ def is_unchanging(thing: object) -> bool:
 
 
 def is_output(thing: object) -> bool:
+    """Whether it is a stream that nothing can be read from, so that it needs no guard."""
     if thing is sys.stdout or thing is sys.stderr:
         return True
     return isinstance(thing, io.IOBase) and (thing.closed or not thing.readable())
@@ -64,7 +72,7 @@ def has_hidden_state(kind: type) -> bool:
     return kind.__basicsize__ > visible and not issubclass(kind, (threading.local, *BY_VALUE))
 
 
-def slots_of(thing: object) -> dict[str, Any]:
+def slots_of(thing: object) -> dict[str, object]:
     return {
         key: getattr(thing, key, MISSING)
         for base in type(thing).__mro__
@@ -74,7 +82,7 @@ def slots_of(thing: object) -> dict[str, Any]:
     }
 
 
-def content_of(cell: types.CellType) -> Any:
+def content_of(cell: types.CellType) -> object:
     try:
         return cell.cell_contents
     except ValueError:  # not assigned yet
@@ -82,6 +90,7 @@ def content_of(cell: types.CellType) -> Any:
 
 
 def bound_object(function: types.BuiltinFunctionType) -> object:
+    """The `table` of `table.get`, and None for a function that is no method of an object."""
     owner = function.__self__
     return None if isinstance(owner, types.ModuleType | type) or is_binding_record(owner) else owner
 

@@ -2,23 +2,22 @@
 
 import collections
 import itertools
-from collections.abc import Callable
 from typing import Any
 
 from ...core import Tensor
 from ..tracing.effects import BY_VALUE
-from .guards import Guard
+from .guards import Guard, Holder
 
 _SEQUENCES = (list, tuple, collections.deque)
 _DICTS = (dict, collections.defaultdict, collections.OrderedDict, collections.Counter)
 _SHORT, _DEEPEST = 32, 3
 
 
-def is_log(value: Any, seen: dict[int, tuple[Any, int]] | None = None, depth: int = 0) -> bool:
-    """Whether it holds only numbers, text and computed tensors.
+def is_log(value: Any, seen: dict[int, tuple[object, int]], depth: int = 0) -> bool:
+    """Whether it holds only numbers, text and computed tensors, and so no parameter.
 
-    A long list is examined from where `seen` says that it ended before, so a call costs no more
-    as the list grows.
+    `seen` has the long lists that were examined before, by id, with their lengths then. Only what
+    has been appended since is examined, so a call costs no more as a list grows.
     """
     if value is None or isinstance(value, BY_VALUE):
         return True
@@ -27,20 +26,19 @@ def is_log(value: Any, seen: dict[int, tuple[Any, int]] | None = None, depth: in
     if type(value) not in (*_SEQUENCES, *_DICTS) or depth == _DEEPEST:
         return False
     items = value.values() if type(value) in _DICTS else value
-    if seen is not None and len(value) > _SHORT:
-        length = seen.get(id(value), (None, 0))[1]
-        if length <= len(value):
-            items = itertools.islice(reversed(items), len(value) - length + 1)
+    is_long = len(value) > _SHORT
+    if is_long and (length := seen.get(id(value), (None, 0))[1]) <= len(value):
+        items = itertools.islice(reversed(items), len(value) - length + 1)
     if not all(is_log(item, seen, depth + 1) for item in items):
         return False
-    if seen is not None and len(value) > _SHORT:
+    if is_long:
         seen[id(value)] = value, len(value)
     return True
 
 
-def stays_a_log(exact: Guard, owner: Callable[[], Any], name: str) -> Guard:
-    """A looser form of the `exact` guard. Memory decides it while the value is the same number."""
-    seen: dict[int, tuple[Any, int]] = {}
+def stays_a_log(exact: Guard, owner: Holder, name: str) -> Guard:
+    """A looser form of the `exact` guard. A number keeps its place, since most never change."""
+    seen: dict[int, tuple[object, int]] = {}
 
     def holds() -> bool:
         if len(seen) > _SHORT:  # lists that have been replaced

@@ -15,8 +15,9 @@ _REFLECTION = frozenset(
     __getstate__ __setattr__ __delattr__ attrgetter methodcaller eval exec""".split()
 )
 _ALL_GLOBALS = frozenset({"globals", "eval", "exec"})
-_FIELD_WITH_A_DOT = re.compile(r"\{[^{}:]*\.[^\W\d]")  # as in "{0.k}".format(settings)
-_TAKING_WHOLE = frozenset("str repr ascii format".split())
+_DOTTED_FIELD = re.compile(r"\{[^{}:]*\.[^\W\d]")  # as in "{0.k}".format(settings)
+_MAKING_TEXT = frozenset("str repr ascii format".split())
+_COMPARING = frozenset("index count eq ne __eq__ __repr__".split())  # methods that use == or repr
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 _CALLS = ("PRECALL", "CALL")
 
@@ -38,8 +39,8 @@ class Names:
     reflective: bool = False  # it may use any attribute of the objects that it holds
     all_globals: bool = False
     compares_identity: bool = False
-    tells_stand_ins: bool = False  # as `done is True` and `type(k) is int` would
-    takes_whole: bool = False  # it may compare two objects, or make text of one
+    detects_stand_ins: bool = False  # as `done is True` and `type(k) is int` would
+    compares_or_prints: bool = False  # which reads all of an object's attributes, by no name
     matches_classes: bool = False
 
     def all_attributes(self) -> set[str]:
@@ -54,50 +55,57 @@ def names_in(code: CodeType) -> Names:
     position = 0
     while position < len(steps):
         step, end = steps[position], _end_of_chain(steps, position)
-        following = steps[position + 1 : end]
+        has_attribute = end > position + 1
         if step.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"):
-            around = [steps[position - 1].opname, steps[end].opname]
-            called = "PUSH_NULL" in around or "NULL" in step.argrepr or _is_method(steps[end - 1])
-            names.chains.add(Chain(tuple([x.argval for x in (step, *following)]), called))
-            literal = _literal_attribute(steps, position)
-            names.attributes.update([literal] if literal else ())
-            names.reflective |= step.argval in _REFLECTION and not literal
-            names.all_globals |= step.argval in _ALL_GLOBALS
-            names.takes_whole |= step.argval in _TAKING_WHOLE
-            position = end
-            continue
-        if step.opname.startswith("LOAD_FAST") and step.argval in parameters and following:
-            names.of_parameters.setdefault(step.argval, set()).add(following[0].argval)
+            _note_global(names, steps, position, end)
+            position = end - 1
+        elif step.opname.startswith("LOAD_FAST") and step.argval in parameters and has_attribute:
             position += 1
+            names.of_parameters.setdefault(step.argval, set()).add(steps[position].argval)
         elif step.opname == "IMPORT_NAME":
             names.imports.add((step.argval, steps[position - 2].argval))
         elif step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL", "STORE_NAME"):
             names.chains.add(Chain((step.argval,), True))
         elif step.opcode in dis.hasname:
             (names.methods if _is_method(step) else names.attributes).add(step.argval)
-        names.matches_classes |= step.opname == "MATCH_CLASS"
-        if steps[position - 1].opname != "LOAD_CONST":
-            names.compares_identity |= step.opname == "IS_OP"
-            names.takes_whole |= step.opname == "CONTAINS_OP" or (
-                step.opname in ("COMPARE_OP", "BINARY_OP")
-                and step.argrepr.removeprefix("bool(").rstrip(")") in ("==", "!=", "%")
-            )
-        elif step.opname == "IS_OP":
-            names.tells_stand_ins |= type(steps[position - 1].argval) is bool
         position += 1
-
-    used = {x.argval for x in steps if x.opname in (*_ATTRIBUTE_LOADS, "IMPORT_FROM")}
-    templates = [
-        before.argval if before.opname == "LOAD_CONST" else "{0.anything}"
-        for before, step in itertools.pairwise(steps)
-        if step.opname in _ATTRIBUTE_LOADS and step.argval in ("format", "format_map")
-    ]
-    names.takes_whole |= bool(templates) or any(x.opname.startswith("FORMAT_") for x in steps)
-    names.reflective |= names.matches_classes or not _REFLECTION.isdisjoint(used)
-    names.takes_whole |= not used.isdisjoint(("index", "count", "eq", "ne", "__eq__", "__repr__"))
-    names.reflective |= any(_FIELD_WITH_A_DOT.search(str(text)) for text in templates)
-    names.tells_stand_ins |= names.compares_identity and Chain(("type",), True) in names.chains
+    for before, step in itertools.pairwise(steps):
+        _note_habits(names, before, step)
+    names.detects_stand_ins |= names.compares_identity and Chain(("type",), True) in names.chains
     return names
+
+
+def _note_global(names: Names, steps: list[dis.Instruction], start: int, end: int) -> None:
+    step, around = steps[start], [steps[start - 1].opname, steps[end].opname]
+    called = "PUSH_NULL" in around or "NULL" in step.argrepr or _is_method(steps[end - 1])
+    names.chains.add(Chain(tuple([x.argval for x in steps[start:end]]), called))
+    if literal := _literal_attribute(steps, start):
+        names.attributes.add(literal)
+    else:
+        names.reflective |= step.argval in _REFLECTION
+    names.all_globals |= step.argval in _ALL_GLOBALS
+    names.compares_or_prints |= step.argval in _MAKING_TEXT
+
+
+def _note_habits(names: Names, before: dis.Instruction, step: dis.Instruction) -> None:
+    """What one instruction may read without naming it. `x == 1` and `x is None` read nothing."""
+    after_constant = before.opname == "LOAD_CONST"
+    if step.opname in (*_ATTRIBUTE_LOADS, "IMPORT_FROM"):
+        names.reflective |= step.argval in _REFLECTION
+        names.compares_or_prints |= step.argval in _COMPARING
+        if step.opname != "IMPORT_FROM" and step.argval in ("format", "format_map"):
+            names.compares_or_prints = True
+            names.reflective |= not after_constant or bool(_DOTTED_FIELD.search(str(before.argval)))
+    elif step.opname == "MATCH_CLASS":
+        names.matches_classes = names.reflective = True
+    elif step.opname == "IS_OP":
+        names.compares_identity |= not after_constant
+        names.detects_stand_ins |= after_constant and type(before.argval) is bool
+    elif step.opname in ("COMPARE_OP", "BINARY_OP"):
+        symbol = step.argrepr.removeprefix("bool(").rstrip(")")
+        names.compares_or_prints |= not after_constant and symbol in ("==", "!=", "%")
+    elif step.opname.startswith("FORMAT_") or (step.opname == "CONTAINS_OP" and not after_constant):
+        names.compares_or_prints = True
 
 
 def _steady_parameters(code: CodeType, steps: list[dis.Instruction]) -> set[str]:

@@ -47,10 +47,10 @@ from .kinds import LOCKS, is_binding_record
 
 
 class Treatment(enum.Enum):
-    """What is taken down about Python code that runs."""
+    """What the watch notes about Python code that runs."""
 
-    NOTHING = enum.auto()
-    C_CALLS = enum.auto()
+    NOTHING = enum.auto()  # the engine's
+    C_CALLS = enum.auto()  # NumPy's and its kin's
     ATTRIBUTES = enum.auto()  # and its calls into C; its globals are only constants and caches
     EVERYTHING = enum.auto()
 
@@ -93,7 +93,7 @@ _CONTACTS = {
 QUESTIONS = frozenset({("logging", "isEnabledFor"), ("logging", "getEffectiveLevel")})
 CLASS_TESTS = ("__instancecheck__", "__subclasscheck__")
 IMPORT = "_find_and_load"  # which runs a module only once
-SIGNATURE = ("inspect", "signature")  # when a library asks it of its own functions
+SIGNATURE = ("inspect", "signature")  # pure when a library asks it of its own functions
 WARNING = ("warnings", "_showwarnmsg")
 _LOGGING = frozenset({"debug", "info", "warning", "error", "critical", "log", "exception"})
 HARMLESS = frozenset(
@@ -117,7 +117,7 @@ def treatment(module: object) -> Treatment:
 
 
 def contact_in_python(module: object, function: str) -> str | None:
-    """What a function of the standard library does outside, where that is plain from its name."""
+    """How a function of the standard library meets the outside world, if its module says so."""
     package = package_of(module)
     if origin_of(module) is not Origin.STANDARD:
         return None

@@ -2,6 +2,8 @@
 
 The walk goes on as each piece of code begins, along the names in it. Code can change only what it
 can reach, so each guard notes its value as it was before the call.
+
+Every value on the way has a path, such as `model.layers[0]`, by which messages name it.
 """
 
 import collections
@@ -24,15 +26,18 @@ from ..program.replay import Replay
 from ..tracing.origins import Origin, origin_of, package_of
 from ..tracing.recorder import Refusal
 from . import guards
-from .guards import MISSING, Guard, Table
+from .glance import Table
+from .guards import Guard, Holder
 from .kinds import (
     CONTAINERS,
     LOCKS,
     MEMOISED,
+    MISSING,
     WRAPPERS,
     bound_object,
     content_of,
     has_hidden_state,
+    is_held_weakly,
     is_output,
     is_python_class,
     is_unchanging,
@@ -50,40 +55,45 @@ _OF_FUNCTIONS = (*_OF_CLASSES, "__doc__", "__module__", "__annotations__")
 
 
 class Reach:
-    """What code can get to from the roots, and from its globals."""
+    """What code can get to from the roots, and from its globals. Objects are known by their ids."""
 
     def __init__(self) -> None:
-        self.tensors: dict[int, tuple[Tensor, str]] = {}
-        self.visited: dict[int, Any] = {}
-        self.constants: dict[int, Any] = {}  # numbers, text and the like, for code that uses `is`
-        self.bytes = 0  # that the guards compare on each call
-        self.memos: list[Guard] = []  # these hold if the call has cached nothing new
+        self.tensors: dict[int, tuple[Tensor, str]] = {}  # each with its path
+        self.visited: dict[int, object] = {}
+        self.constants: dict[int, object] = {}  # numbers, text and the like, for code with `is`
+        self.bytes = 0  # by the guards, on each call
+        self.memos: list[Guard] = []  # these hold if the call has put nothing into an lru_cache
+        self._guards: dict[Hashable, Guard] = {}
+        self._only_if_run: dict[Hashable, types.CodeType] = {}  # for guards on functions
+
+        # The objects.
+        self._queue: collections.deque[tuple[object, str, Access]] = collections.deque()
         self._paths: dict[int, str] = {}
         self._access: dict[int, Access] = {}
-        self._held: list[object] = []  # so that no id is used twice
-        self._weak: set[int] = set()
-        self._guards: dict[Hashable, Guard] = {}
-        self._only_if_run: dict[Hashable, types.CodeType] = {}  # guards on functions
         self._namespaces: dict[int, Namespace] = {}
-        self._usage = Usage()
-        self._ran: dict[int, Names] = {}  # by the id of the code
-        self._scopes: set[tuple[int, int]] = set()
-        self._idle: dict[int, list[tuple[types.FunctionType, str]]] = {}  # by the id of the code
-        self._queue: collections.deque[tuple[Any, str, Access]] = collections.deque()
-        self._fields: dict[str, list[tuple[object, str]]] = {}  # to guard once code has the name
-        self._values = 0
-        self._takes_whole = False
+        self._weak: set[int] = set()  # the version dies with these, so guards may hold them weakly
+        self._kept_alive: list[object] = []  # so that no id is used twice
+        self._count = 0
 
-    def guards(self, ran: Callable[[types.CodeType], bool]) -> list[Guard]:
+        # The code that has run, and what waits for more of it.
+        self._usage = Usage()
+        self._compares_or_prints = False
+        self._ran: dict[int, Names] = {}
+        self._scopes: set[tuple[int, int]] = set()  # names and globals that have been walked
+        self._waiting_functions: dict[int, list[tuple[types.FunctionType, str]]] = {}  # by code
+        self._waiting_fields: dict[str, list[tuple[object, str]]] = {}  # by name
+
+    def guards(self, ran: Callable[[types.CodeType], bool] = lambda code: True) -> list[Guard]:
+        """But for those on methods that never ran, which would be a quarter of a model's."""
         idle = {key for key, code in self._only_if_run.items() if not ran(code)}
         return [guard for key, guard in self._guards.items() if key not in idle]
 
     # What the watch reports
 
     def add_root(self, thing: object, path: str, weakly: bool = False) -> None:
-        if weakly and type(thing).__weakrefoffset__:
+        if weakly:
             self._weak.add(id(thing))
-        if not is_unchanging(thing):  # which would then count among the constants
+        if not is_unchanging(thing):  # an argument is not among the constants that the code names
             self._follow(thing, path)
         self._walk()
 
@@ -91,8 +101,9 @@ class Reach:
         """Code is about to run for the first time. Has a function with that code been reached?"""
         self.add_names(names.attributes, names.methods)
         self._ran[id(code)] = names
-        self.constants.update({id(x): x for x in code.co_consts if names.compares_identity})
-        functions = self._idle.pop(id(code), [])
+        if names.compares_identity:
+            self.constants.update({id(x): x for x in code.co_consts})
+        functions = self._waiting_functions.pop(id(code), [])
         for function, path in functions:
             self._function_parts(function, path)
         self._walk()
@@ -109,7 +120,10 @@ class Reach:
         self._walk()
 
     def add_names_of(self, owner: object, names: set[str]) -> bool:
-        """These are looked up on `owner`. False if it is unknown, so that they count for all."""
+        """These are looked up on `owner`. False if they have to count for every object instead.
+
+        They do if the call has made the owner, or if it may hand them on, as `jit(model)` does.
+        """
         forwards = origin_of(type(owner).__module__) is Origin.ENGINE or isinstance(owner, Tensor)
         if id(owner) not in self._namespaces or forwards:
             self.add_names(names)
@@ -129,28 +143,28 @@ class Reach:
             return
         self._scopes.add((id(names), id(scope)))
         origin = origin_of(scope.get("__name__"))
-        access = (
-            Access.REFLECTION
-            if names.reflective and origin is not Origin.COMPANION
-            else Access.BY_NAME
-        )
-        if names.takes_whole and origin is Origin.USER and not self._takes_whole:
-            self._takes_whole = True
+        is_nn = origin is Origin.COMPANION  # it never reflects on a global, or hides a built-in
+        access = Access.REFLECTION if names.reflective and not is_nn else Access.BY_NAME
+        if names.compares_or_prints and origin is Origin.USER and not self._compares_or_prints:
+            self._compares_or_prints = True
             for key, thing in self.visited.items():
                 if isinstance(thing, types.SimpleNamespace):
-                    self._follow(thing, self._paths[key], Access.REFLECTION)
-        everything = [Chain((x,), True) for x in scope if names.all_globals and x[:2] != "__"]
+                    self._follow(thing, self._paths[key])
+
+        chains = [*names.chains]
         if names.all_globals:
-            self.add_guard(id(scope), guards.absent("the globals", lambda: scope, bool))
-        for chain in sorted([*names.chains, *everything]):
+            chains += [Chain((name,), True) for name in scope if name[:2] != "__"]
+            self.add_guard(id(scope), guards.no_new_key("the globals", lambda: scope, bool))
+        for chain in sorted(chains):
             first = chain.names[0]
-            is_global = guards.found_in(scope, first) is not MISSING
-            if not is_global:
-                if origin is Origin.COMPANION:
-                    self.add_names(chain.names[1:])
-                    continue
-                self._item(scope, first, first)
-            self._chain(scope if is_global else built_in, chain, access, origin)
+            if guards.found_in(scope, first) is not MISSING:
+                self._chain(scope, chain, access, is_nn)
+            elif is_nn:
+                self.add_names(chain.names[1:])
+            else:
+                self._item(scope, first, first)  # that no global comes to hide the built-in
+                self._chain(built_in, chain, access, is_nn)
+
         for name, dots in names.imports:
             name = importlib.util.resolve_name("." * dots + name, scope.get("__package__"))
             for length in range(name.count(".") + 1):
@@ -158,21 +172,17 @@ class Reach:
                 self._follow(self._item(sys.modules, prefix, prefix), prefix, access)
         self._walk()
 
-    def add_reflected(self, held: Iterable[Any], access: Access) -> None:
+    def add_reflected(self, held: Iterable[object], access: Access) -> None:
         """Reflective code holds these. One that the call has made may hold older ones."""
         pending = list(held)
-        for thing in pending:
-            if self._access.get(id(thing), 0) >= access or isinstance(thing, np.ndarray):
-                continue
-            if is_unchanging(thing) or (
-                isinstance(thing, Tensor) and not type(thing).__dictoffset__
-            ):
+        for thing in pending:  # which grows meanwhile
+            if self._access.get(id(thing), 0) >= access or _has_no_attributes(thing):
                 continue
             if id(thing) in self.visited:
                 self._follow(thing, self._paths[id(thing)], access)
             elif len(pending) < MOST_VALUES:
                 self._access[id(thing)] = access
-                self._held.append(thing)
+                self._kept_alive.append(thing)
                 inside = gc.get_referents(thing) if not callable(thing) else ()
                 pending += [x for x in inside if not isinstance(x, types.FrameType)]
         self._walk()
@@ -183,20 +193,21 @@ class Reach:
     # The walk
 
     def _follow(self, thing: object, path: str, access: Access = Access.BY_NAME) -> None:
-        self._values += 1
-        if self._values > 2 * MOST_VALUES:  # each item comes with its key
+        self._count += 1
+        if self._count > 2 * MOST_VALUES:  # each item comes with its key
             raise Refusal(
                 f"it reaches over {MOST_VALUES:,} Python values, as in `{path}`; "
                 "keep data in arrays or Tensors"
             )
         if is_unchanging(thing):
             self.constants[id(thing)] = thing
+        elif self._compares_or_prints and isinstance(thing, types.SimpleNamespace):
+            self._queue.append((thing, path, Access.REFLECTION))  # its == and repr are written in C
         else:
-            whole = self._takes_whole and isinstance(thing, types.SimpleNamespace)
-            access = Access.REFLECTION if whole else access  # its == and repr are written in C
             self._queue.append((thing, path, access))
 
     def _walk(self) -> None:
+        """Visit all that is queued. A wider access to an object calls for another visit."""
         while self._queue:
             thing, path, access = self._queue.popleft()
             key = id(thing)
@@ -204,74 +215,76 @@ class Reach:
             if key not in self.visited or access > known:
                 self.visited[key], self._access[key] = thing, max(access, known)
                 self._visit(thing, self._paths.setdefault(key, path), self._access[key])
-        for name in self._fields.keys() & self._usage.attributes:
-            for owner, path in self._fields.pop(name, ()):
+        for name in self._waiting_fields.keys() & self._usage.attributes:
+            for owner, path in self._waiting_fields.pop(name, ()):
                 self._follow(self._field(owner, name, path), path)
         if self._queue:
             self._walk()
 
-    def _note_fields(self, owner: object, names: Iterable[str], path: str) -> None:
-        for name in names:
-            self._fields.setdefault(name, []).append((owner, f"{path}.{name}"))
+    # Guards on one value, which they return
 
-    def _holder(self, thing: object) -> Callable[[], Any]:
-        return weakref.ref(thing) if id(thing) in self._weak else lambda: thing
-
-    def _guarded(self, value: Any) -> Any:
-        """Its guard holds an instance weakly, so those on what is in it must do the same."""
-        if guards.is_instance(value):
-            self._weak.add(id(value))
-            self._held.append(value)
-        return value
-
-    def _item(self, table: dict[str, Any], key: str, path: str) -> Any:
+    def _item(self, table: dict[str, Any], key: str, path: str) -> object:
         value = guards.found_in(table, key)
         self.add_guard((id(table), key), guards.item(path, lambda: table, key, value))
-        return self._guarded(value)
+        return self._note_guarded(value)
 
-    def _field(self, owner: object, name: str, path: str) -> Any:
+    def _field(self, owner: object, name: str, path: str) -> object:
         value = getattr(owner, name, MISSING)
         self.add_guard((id(owner), name), guards.field(path, self._holder(owner), name, value))
-        return self._guarded(value)
+        return self._note_guarded(value)
 
-    def _chain(self, table: Any, chain: Chain, access: Access, origin: Origin) -> None:
+    def _fields_if_named(self, owner: object, names: Iterable[str], path: str) -> None:
+        for name in names:
+            self._waiting_fields.setdefault(name, []).append((owner, f"{path}.{name}"))
+
+    def _note_guarded(self, value: object) -> object:
+        """If its guard holds it weakly, the guards on what is in it must do the same."""
+        if is_held_weakly(value):
+            self._weak.add(id(value))
+            self._kept_alive.append(value)
+        return value
+
+    def _holder(self, thing: object) -> Holder:
+        return weakref.ref(thing) if id(thing) in self._weak else lambda: thing
+
+    # Names
+
+    def _chain(self, table: dict[str, Any], chain: Chain, access: Access, is_nn: bool) -> None:
         """As far as it leads through modules, a chain's names are meant for those alone."""
         for length, name in enumerate(chain.names, start=1):
             path = ".".join(chain.names[:length])
             value = self._item(table, name, path)
-            if (
-                origin is Origin.COMPANION and length == 1
-            ):  # each guard costs a little on every call
+            if is_nn and length == 1:  # each guard costs a little on every call
                 if type(value) is types.ModuleType:
                     del self._guards[id(table), name]
                 elif type(value) is types.FunctionType:
                     self._only_if_run[id(table), name] = value.__code__
             if type(value) is not types.ModuleType or length == len(chain.names):
                 break
-            table, module = vars(value), value
-            if origin_of(module.__name__) in (Origin.ENGINE, Origin.NUMERICAL):
+            table, following = vars(value), chain.names[length]
+            if origin_of(value.__name__) in (Origin.ENGINE, Origin.NUMERICAL):
                 # These load some names on first use, or hand them on to another module.
-                following = getattr(module, chain.names[length], None)
-                if chain.names[length] not in table:
+                found = getattr(value, following, None)
+                if following not in table:
                     self.add_names(chain.names[length + 1 :])
-                    self._follow(following, f"{path}.{chain.names[length]}")
+                    self._follow(found, f"{path}.{following}")
         rest = chain.names[length:]
-        self.add_names(rest[: len(rest) - chain.called], rest[-1:])
-        seen_when_called = type(value) is types.BuiltinFunctionType and chain.called
-        if seen_when_called:
+        self.add_names(rest[:-1] if chain.called else rest, methods=rest[-1:])
+        if type(value) is types.BuiltinFunctionType and chain.called:  # the watch judges the call
             self._follow(bound_object(value), path, access)
-        elif not (origin is Origin.COMPANION and isinstance(value, (*LOCKS, MEMOISED))):
+        elif not (is_nn and isinstance(value, (*LOCKS, MEMOISED))):
             self._follow(value, path, access)
 
     def _use(self, namespace: Namespace, names: Iterable[str]) -> None:
         for key, guard, value, access in namespace.newly_used(names):
             self._guards[id(namespace), key] = guard
-            self._guarded(value)
+            self._note_guarded(value)
             if namespace.is_class and type(value) is types.FunctionType:
                 self._only_if_run[id(namespace), key] = value.__code__
             if namespace.is_module and type(value) is types.BuiltinFunctionType:
                 value = bound_object(value)
-            if type(value) is not property or namespace.owner() not in Tensor.__mro__:
+            is_tensors_own = type(value) is property and namespace.owner() in Tensor.__mro__
+            if not is_tensors_own:
                 self._follow(value, guard.subject, access)
 
     def _namespace(self, owner: object, path: str, table: Table, access: Access) -> None:
@@ -279,10 +292,12 @@ class Reach:
         if namespace is None:
             namespace = Namespace(self._holder(owner), path, table, self._usage)
             self._namespaces[id(owner)] = namespace
-            if table is not dict:  # as for an object that has only slots
-                self._guards[id(owner)] = namespace.absence()
+            if table is not _no_dict:
+                self._guards[id(owner)] = namespace.no_new_attribute()
         namespace.widen(access)
         self._use(namespace, namespace.before)
+
+    # Each kind of object
 
     def _visit(self, thing: Any, path: str, access: Access) -> None:
         kind = type(thing)
@@ -299,18 +314,18 @@ class Reach:
         elif kind is types.FunctionType:
             self._function(thing, path, access)
         elif isinstance(thing, types.ModuleType):
-            ordinary = origin_of(thing.__name__) is Origin.USER
-            self._namespace(
-                thing, path, lambda: vars(thing), access if ordinary else Access.BY_NAME
-            )
+            access = access if origin_of(thing.__name__) is Origin.USER else Access.BY_NAME
+            self._namespace(thing, path, lambda: vars(thing), access)
             self._class(kind, Access.BY_NAME)
         elif isinstance(thing, type):
-            self._require_pure(thing, path, unless=is_python_class(thing))
+            if not is_python_class(thing):
+                _require_pure(thing, path)
             self._class(thing, access)
         elif kind in (np.ndarray, np.memmap) and not thing.dtype.hasobject:
             self._count_bytes(thing.nbytes, path)
             self.add_guard(id(thing), guards.elements(path, thing))
-            self._note_fields(thing, ["base"] * (thing.base is not None), path)
+            if thing.base is not None:
+                self._fields_if_named(thing, ["base"], path)
         elif kind is contextvars.ContextVar:
             self.add_guard(id(thing), guards.reading(path, thing.get, MISSING))
             self._follow(thing.get(MISSING), path, access)
@@ -331,9 +346,8 @@ class Reach:
             self._follow(thing.__wrapped__ if wraps else None, path, access)
             self._instance_attributes(thing, path, Access.BY_NAME if wraps else Access.REFLECTION)
         elif not is_output(thing):  # writing to it is seen as a call
-            self._instance(
-                thing, path, Access.BY_NAME if package_of(kind.__module__) == "logging" else access
-            )
+            is_logger = package_of(kind.__module__) == "logging"  # which leads to all the others
+            self._instance(thing, path, Access.BY_NAME if is_logger else access)
 
     def _referent(self, reference: weakref.ref[Any], path: str, access: Access) -> None:
         """Its guards must let it die. Those of a plain instance can."""
@@ -345,15 +359,10 @@ class Reach:
         self.add_guard(id(reference), guards.reading(path, lambda: reference() is None))
         self._follow(thing, path, access)
 
-    def _require_pure(self, function: object, path: str, unless: bool = False) -> None:
-        """C can call it, as `map` does, with no event for the watch to see."""
-        if not unless and (contact := contact_in_c(function)):
-            raise Refusal(f"{contact} (through `{path}`)")
-
-    def _memoised(self, function: Any, path: str) -> None:
+    def _memoised(self, function: object, path: str) -> None:
         """On a hit its code does not run, so guard that what it has cached stays there."""
 
-        def held() -> dict[int, Any]:
+        def held() -> dict[int, object]:  # only the collector can list that
             parts = [x for x in gc.get_referents(function) if x is not vars(function)]
             inside = [part.values() if type(part) is dict else [part] for part in parts]
             return {id(x): x for values in inside for x in values}
@@ -366,25 +375,25 @@ class Reach:
 
     def _function(self, function: types.FunctionType, path: str, access: Access) -> None:
         module = function.__globals__.get("__name__")
+        origin, code = origin_of(module), id(function.__code__)
         if treatment(module) is not Treatment.EVERYTHING:  # it may be a wrapper of the user's code
-            if origin_of(module) is not Origin.NUMERICAL or hasattr(function, "__wrapped__"):
+            if origin is not Origin.NUMERICAL or hasattr(function, "__wrapped__"):
                 held = [content_of(cell) for cell in function.__closure__ or ()]
-                if origin_of(module) is Origin.ENGINE:  # whose lists and dicts are its own affair
+                if origin is Origin.ENGINE:  # whose lists and dicts are its own affair
                     held = tree.flatten(held)[0]
                 self._follow(tuple([x for x in held if not isinstance(x, _CACHES)]), path, access)
             return
-        if origin_of(module) is Origin.USER:
-            self._note_fields(function, _OF_FUNCTIONS, path)
-        if function.__dict__ or access or origin_of(module) is Origin.USER:
+        if origin is Origin.USER:
+            self._fields_if_named(function, _OF_FUNCTIONS, path)
+        if function.__dict__ or access or origin is Origin.USER:
             self._instance_attributes(function, path, access)
-        if id(function.__code__) in self._ran or (
-            access and "__closure__" in self._usage.attributes
-        ):
+        if code in self._ran or (access and "__closure__" in self._usage.attributes):
             self._function_parts(function, path)
-        if id(function.__code__) not in self._ran:
-            self._idle.setdefault(id(function.__code__), []).append((function, path))
+        if code not in self._ran:
+            self._waiting_functions.setdefault(code, []).append((function, path))
 
     def _function_parts(self, function: types.FunctionType, path: str) -> None:
+        """Its code, globals, defaults and closure, which matter only once it runs."""
         self._field(function, "__code__", path)
         if names := self._ran.get(id(function.__code__)):  # what runs may be a copy of it
             self.add_globals(names, function.__globals__, function.__builtins__)  # type: ignore[attr-defined, unused-ignore]
@@ -405,14 +414,15 @@ class Reach:
             )
             self.add_guard((id(kind), "__mro__"), guards.in_class(kind, bases))
             if origin_of(kind.__module__) is Origin.USER:
-                self._note_fields(kind, _OF_CLASSES, kind.__name__)
+                self._fields_if_named(kind, _OF_CLASSES, kind.__name__)
         for base in filter(is_python_class, kind.__mro__):
             (table,) = gc.get_referents(vars(base))  # the dict behind the read-only proxy
             of_library = origin_of(base.__module__) not in (Origin.USER, Origin.COMPANION)
-            fixed = of_library and getattr(sys.modules.get(base.__module__), base.__name__, None)
-            self._namespace(
-                base, base.__name__, _giving(table), Access.BY_NAME if fixed is base else access
-            )
+            # Unlike a class that a library makes for the user, its own holds none of their values.
+            home = sys.modules.get(base.__module__)
+            is_its_own = of_library and getattr(home, base.__name__, None) is base
+            narrowed = Access.BY_NAME if is_its_own else access
+            self._namespace(base, base.__name__, _giving(table), narrowed)
         if is_python_class(type(kind)):
             self._follow(type(kind), kind.__name__)
 
@@ -427,8 +437,8 @@ class Reach:
             if isinstance(thing, collections.defaultdict):
                 self._follow(self._field(thing, "default_factory", path), path)
         elif origin_of(kind.__module__) is Origin.NUMERICAL or has_hidden_state(kind):
-            in_c = callable(thing) and type(kind.__call__) is types.WrapperDescriptorType
-            self._require_pure(thing, path, unless=not in_c)
+            if callable(thing) and type(kind.__call__) is types.WrapperDescriptorType:
+                _require_pure(thing, path)
             if kind is types.BuiltinFunctionType:
                 return self._follow(bound_object(thing), path, access)
             if kind not in (types.MethodDescriptorType, types.ClassMethodDescriptorType):
@@ -439,16 +449,16 @@ class Reach:
             self._follow(kind, kind.__name__, access)
         self._instance_attributes(thing, path, access)
 
-    def _instance_attributes(self, thing: Any, path: str, access: Access) -> None:
+    def _instance_attributes(self, thing: object, path: str, access: Access) -> None:
         owner, key = self._holder(thing), (id(thing), "__dict__")
         if isinstance(thing, threading.local):  # each thread sees a dict of its own
             self.add_guard(key, guards.reading(path, vars, thing))
             self._namespace(thing, path, _giving(vars(thing)), access)
         elif type(thing).__dictoffset__:
-            self.add_guard(key, Guard(path, lambda: True, ("dict_of", owner)))
+            self.add_guard(key, guards.own_dict(path, owner))
             self._namespace(thing, path, lambda: vars(owner()), access)
         elif slots_of(thing):
-            self._namespace(thing, path, dict, access)
+            self._namespace(thing, path, _no_dict, access)
 
     def _pickled(self, thing: object, path: str) -> None:
         """For state that Python cannot walk: generators of numbers, iterators, DataFrames."""
@@ -470,6 +480,22 @@ class Reach:
                 f"it reaches over {MOST_BYTES >> 20} MiB of plain data, as in `{path}`, which each "
                 "call would have to compare; pass it as an argument or wrap it in ag.tensor"
             )
+
+
+def _require_pure(function: object, path: str) -> None:
+    """For one that is written in C. C can call it, as `map` does, with no event for the watch."""
+    if contact := contact_in_c(function):
+        raise Refusal(f"{contact} (through `{path}`)")
+
+
+def _has_no_attributes(thing: object) -> bool:
+    is_bare_tensor = isinstance(thing, Tensor) and not type(thing).__dictoffset__
+    return is_bare_tensor or isinstance(thing, np.ndarray) or is_unchanging(thing)
+
+
+def _no_dict() -> dict[str, Any]:
+    """The table of an object that has only slots."""
+    return {}
 
 
 def _giving(table: dict[str, Any]) -> Table:

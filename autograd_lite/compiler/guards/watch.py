@@ -5,6 +5,7 @@ import contextvars
 import functools
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import Any
 
@@ -13,34 +14,32 @@ import numpy as np
 from ...core import Primitive, Tensor, observing
 from ...transforms.stepping import LoopObserver, Stepped, Stepper, UndoLog
 from ..tracing import recorder
+from ..tracing.disguise import NamedInScope
 from ..tracing.floating import current_settings
 from ..tracing.loops.capturing import ChangeFinder, capture
 from ..tracing.origins import Origin, calling_line, origin_of, origin_of_frame, package_of
 from ..tracing.recorder import Refusal
 from . import guards, purity
 from .guards import Guard, first_broken
+from .kinds import MISSING
 from .names import Names, names_in
 from .namespaces import Access
 from .profiling import call_with_hook, collector_paused
 from .purity import Treatment
 from .reach import Reach
 
-Roots = Iterable[tuple[str, object, bool]]  # a path, an object, and whether to hold it weakly
-_LONG = 2000  # operations
+_LONG = 2000  # operations, after which the watched run does its backward pass on plain arrays
+Root = tuple[str, object, bool]  # a path, an object, and whether the version is to die with it
 
 
+@dataclass(slots=True)
 class _Code:
     """A piece of code that has run, and what is still to be noted on each call of it."""
 
-    __slots__ = ("access", "code", "parameters", "scope")
-
-    def __init__(self, frame: FrameType, names: Names | None) -> None:
-        self.code, self.scope = frame.f_code, frame.f_globals
-        self.access = Access.BY_NAME
-        if names and names.reflective:
-            searching = self.scope.get("__name__") == purity.SEARCHING
-            self.access = Access.SEARCH if searching else Access.REFLECTION
-        self.parameters = dict(names.of_parameters) if names else {}
+    code: CodeType
+    module: object  # the name in its globals
+    access: Access  # to all that its variables hold
+    parameters: dict[str, set[str]]  # the attributes that it looks up on each
 
 
 class Watch(UndoLog, LoopObserver):
@@ -50,7 +49,7 @@ class Watch(UndoLog, LoopObserver):
     the call run their Python.
     """
 
-    def __init__(self, roots: Roots) -> None:
+    def __init__(self, roots: Iterable[Root]) -> None:
         super().__init__()
         self.reach = Reach()
         self.guards: list[Guard] = []  # on Python's state as it was before the call
@@ -58,10 +57,10 @@ class Watch(UndoLog, LoopObserver):
         self.saw_everything = False
         self.users_code: list[tuple[Names, dict[str, Any]]] = []  # each with its globals
         self._roots = roots
-        self._ignored: dict[int, CodeType] = {}
-        self._noted: dict[tuple[int, int], _Code] = {}
+        self._ignored: dict[int, CodeType] = {}  # by id
+        self._noted: dict[tuple[int, int], _Code] = {}  # by the ids of the code and its globals
         self._nested: set[int] = set()  # the code of functions that the call itself can make
-        self._skipped: FrameType | None = None
+        self._skipped: FrameType | None = None  # nothing is noted until this returns
         self._operations = self._probes = 0
         self._has_loops = False
         self._made: set[int] = set()  # no tensor that is older than the call has one of these ids
@@ -77,7 +76,7 @@ class Watch(UndoLog, LoopObserver):
             now = contextvars.copy_context()
         del self._context  # which holds this observer, and so all that it reached, in a cycle
         self.saw_everything = self._probes == 2
-        changed = [x.name for x in now if not guards.same(now[x], context.get(x, guards.MISSING))]
+        changed = [x.name for x in now if not guards.same(now[x], context.get(x, MISSING))]
         self._changed_variable = Guard(changed[0], lambda: True) if changed else None
         if generator not in (None, _numpy_generator_state()):
             self.obstacle = "it draws from NumPy's global generator; ag.random compiles"
@@ -90,24 +89,21 @@ class Watch(UndoLog, LoopObserver):
         return first_broken([*self.guards, *self.reach.memos]) or self._changed_variable
 
     def watch_state(self, function: object) -> ChangeFinder:
-        """A function that names what has changed, from now on, in the reach of `function`.
-
-        It knows the names of the code that has run so far, so `function` should have run once.
-        """
+        """For the body of a loop, which must have run once, so that its names are known."""
         reach = Reach()
         reach.add_root(function, getattr(function, "__name__", "f"))
         for noted in list(self._noted.values()):
-            if purity.treatment(noted.scope.get("__name__")) is not Treatment.C_CALLS:
+            if purity.treatment(noted.module) is not Treatment.C_CALLS:
                 names = names_in(noted.code)
                 reach.add_names(names.all_attributes())
-                is_users = origin_of(noted.scope.get("__name__")) is Origin.USER
-                if reach.add_code(noted.code, names) and is_users and names.tells_stand_ins:
+                is_users = origin_of(noted.module) is Origin.USER
+                if reach.add_code(noted.code, names) and is_users and names.detects_stand_ins:
                     raise Refusal("a stand-in for the carry would not pass its test with `is`")
-        found = reach.guards(lambda code: True)
+        found = reach.guards()
         return lambda: broken.subject if (broken := first_broken(found)) else None
 
-    def type_tests(self) -> list[tuple[dict[str, Any], str]]:
-        """The globals of the user's code, each with a built-in function that it names."""
+    def type_tests(self) -> list[NamedInScope]:
+        """The names in the user's code that may be built-in functions, to be `disguised`."""
         found = []
         for names, scope in self.users_code:
             found += [(scope, chain.names[0]) for chain in names.chains if len(chain.names) == 1]
@@ -141,9 +137,10 @@ class Watch(UndoLog, LoopObserver):
         if self.obstacle:  # nobody is watching the body any more
             return super().loop(stepper)
         self._has_loops = self.follows_backward = True
-        return capture(stepper, self._watch_everything, type_tests=self.type_tests)
+        return capture(stepper, self._watch_body, self.type_tests)
 
-    def _watch_everything(self, function: object) -> ChangeFinder:
+    def _watch_body(self, function: object) -> ChangeFinder:
+        """To print or to read a clock counts as a change too."""
         changed = self.watch_state(function)
         return lambda: self.obstacle or changed()
 
@@ -167,7 +164,7 @@ class Watch(UndoLog, LoopObserver):
         ignored, attempt, note = self._ignored, self._attempt, self._note_event
 
         def hook(frame: FrameType, event: str, detail: Any) -> None:
-            if id(frame.f_code) not in ignored:  # which is rare, so this has to be quick
+            if id(frame.f_code) not in ignored:  # most events are the engine's, and end here
                 attempt(note, frame, event, detail)
 
         return hook
@@ -199,21 +196,23 @@ class Watch(UndoLog, LoopObserver):
                 raise Refusal(f"{contact} ({calling_line()})")
             if type(variable := detail.__self__) is contextvars.ContextVar:
                 self._note_variable(variable)
-        elif event in ("call", "return"):
-            if event == "call" and frame.f_code.co_name in purity.CLASS_TESTS:
+        elif event == "call":
+            if frame.f_code.co_name in purity.CLASS_TESTS:
                 self._note_class_test(frame)
-            noted = self._noted.get((id(frame.f_code), id(frame.f_globals)))
-            noted = noted or (self._note_code(frame) if event == "call" else None)
-            if noted is None:
-                return
-            if event == "call" and noted.parameters:
-                self._note_parameters(noted, frame.f_locals)
+            if noted := self._noted_for(frame) or self._note_code(frame):
+                if noted.parameters:
+                    self._note_parameters(noted, frame.f_locals)
+                if noted.access:
+                    self.reach.add_reflected(frame.f_locals.values(), noted.access)
+        elif event == "return" and (noted := self._noted_for(frame)):
             if noted.access:
                 self.reach.add_reflected(frame.f_locals.values(), noted.access)
-            if event == "return" and (caller := frame.f_back) is not None:
-                receiver = self._noted.get((id(caller.f_code), id(caller.f_globals)))
-                if receiver is not None and receiver.access:
-                    self.reach.add_reflected([detail], receiver.access)
+            receiver = frame.f_back and self._noted_for(frame.f_back)
+            if receiver and receiver.access:
+                self.reach.add_reflected([detail], receiver.access)
+
+    def _noted_for(self, frame: FrameType) -> _Code | None:
+        return self._noted.get((id(frame.f_code), id(frame.f_globals)))
 
     def _note_class_test(self, frame: FrameType) -> None:
         """`isinstance` goes by what an ABC has registered, and by the attributes of a protocol."""
@@ -230,10 +229,11 @@ class Watch(UndoLog, LoopObserver):
     def _note_variable(self, variable: contextvars.ContextVar[Any]) -> None:
         """A library may read one that no name of the user's leads to, as for print options."""
         if variable.get != current_settings:  # which has a guard of its own
-            guard = self._context.run(guards.reading, variable.name, variable.get, guards.MISSING)
+            guard = self._context.run(guards.reading, variable.name, variable.get, MISSING)
             self.reach.add_guard(id(variable), guard)
 
     def _note_parameters(self, noted: _Code, variables: dict[str, Any]) -> None:
+        """`self.steps` is meant for this `self` alone, and not for all that have `steps`."""
         for parameter, names in list(noted.parameters.items()):
             if not self.reach.add_names_of(variables.get(parameter), names):
                 del noted.parameters[parameter]
@@ -245,16 +245,20 @@ class Watch(UndoLog, LoopObserver):
         treatment = purity.treatment(module)
         if code is _probe.__code__:
             self._probes += 1
-        elif treatment is Treatment.NOTHING or scope.get("_tuple_new") is tuple.__new__:
+        elif treatment is Treatment.NOTHING or _makes_named_tuple(scope):
             self._ignored[id(code)] = code
         elif self._is_judged_whole(frame):
             self._skipped = frame
         elif contact := purity.contact_in_python(module, code.co_name):
             raise Refusal(f"{contact} ({calling_line()})")
         else:
-            names = None if treatment is Treatment.C_CALLS else names_in(code)
-            noted = self._noted[id(code), id(scope)] = _Code(frame, names)
-            if names is not None:
+            noted = self._noted[id(code), id(scope)] = _Code(code, module, Access.BY_NAME, {})
+            if treatment is not Treatment.C_CALLS:
+                names = names_in(code)
+                noted.parameters.update(names.of_parameters)
+                if names.reflective:
+                    searches = module == purity.SEARCHING
+                    noted.access = Access.SEARCH if searches else Access.REFLECTION
                 self._follow(frame, names, treatment is Treatment.EVERYTHING)
             return noted
         return None
@@ -279,6 +283,7 @@ class Watch(UndoLog, LoopObserver):
                 )
 
     def _is_judged_whole(self, frame: FrameType) -> bool:
+        """Whether it is a function of the standard library that is pure, whatever runs in it."""
         code, module = frame.f_code, frame.f_globals.get("__name__")
         if origin_of(module) is not Origin.STANDARD:
             return False
@@ -300,7 +305,12 @@ def _probe() -> None:
     pass
 
 
-def _numpy_generator_state() -> Any:
+def _makes_named_tuple(scope: dict[str, Any]) -> bool:
+    """Each named tuple has a generated `__new__`, with globals of its own."""
+    return scope.get("_tuple_new") is tuple.__new__
+
+
+def _numpy_generator_state() -> object:
     if "numpy.random" not in sys.modules:
         return None
     state: Any = np.random.get_state(legacy=False)
