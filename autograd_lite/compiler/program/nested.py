@@ -5,16 +5,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple, NoReturn, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ...core import Primitive
-from .operations import Program, Value, several
+from .operations import Array, Program, Value, several
 from .vocabulary import WRITES
-from .writes import bases_of
+from .writes import Bases
 
-Run = Callable[[Sequence[Any]], Sequence[Any]]
+_Item = TypeVar("_Item")
+Run = Callable[[Sequence[Array]], Sequence[Array]]
 """From the arrays for a program's inputs to those of its outputs."""
 
 
@@ -25,7 +27,7 @@ class Nested(ABC):
     programs: Sequence[Program]
 
     @abstractmethod
-    def run(self, args: Sequence[Any], runs: Sequence[Run]) -> tuple[Any, ...]:
+    def run(self, args: Sequence[Array], runs: Sequence[Run]) -> tuple[Array, ...]:
         """The operation's results, given a way to run each of its programs."""
 
     def spare(self, program: Program) -> set[Value]:
@@ -53,7 +55,11 @@ def nested_in(value: Value) -> Nested | None:
     return found if isinstance(found, Nested) else None
 
 
-def _never(*args: Any, nested: Nested) -> Any:
+def programs_in(value: Value) -> Sequence[Program]:
+    return nested.programs if (nested := nested_in(value)) else ()
+
+
+def _never(*args: Array, nested: Nested) -> NoReturn:
     raise NotImplementedError("Replay runs this, since it knows how to run the inner programs.")
 
 
@@ -92,7 +98,7 @@ class Loop(Nested):
     def settings(self) -> Hashable:
         return self.carries, self.sequences, self.length, self.reverse, self.stops
 
-    def split(self, args: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
+    def split(self, args: Sequence[_Item]) -> tuple[list[_Item], list[_Item], list[_Item]]:
         """Its arguments, or those of the body, as carries, sequences and whole values."""
         start, stop = self.carries, self.carries + self.sequences
         return list(args[:start]), list(args[start:stop]), list(args[stop:])
@@ -100,7 +106,10 @@ class Loop(Nested):
     def dependents(
         self, marked: Sequence[bool], carries: int, depends: Callable[[Value, set[Value]], bool]
     ) -> set[Value]:
-        """The body's `marked` inputs, and all that they reach, also by the first `carries`."""
+        """The body's `marked` inputs, and each operation that `depends` on those found so far.
+
+        Dependence also goes from one step to the next, through the first so many `carries`.
+        """
         body = self.body
         found = set(itertools.compress(body.inputs, marked))
         while True:
@@ -114,15 +123,15 @@ class Loop(Nested):
 
     def spare(self, program: Program) -> set[Value]:
         """A table that each step writes into and hands on, to no other carry than itself."""
-        bases = bases_of(program)
-        carried = [bases.get(output, output) for output in program.outputs[: self.carries]]
+        bases = Bases(program)
+        carried = [bases[output] for output in program.outputs[: self.carries]]
         return {
             given
             for given, base in zip(program.inputs, carried, strict=False)
             if base.primitive in WRITES and carried.count(base) == 1
         }
 
-    def run(self, args: Sequence[Any], runs: Sequence[Run]) -> tuple[Any, ...]:
+    def run(self, args: Sequence[Array], runs: Sequence[Run]) -> tuple[Array, ...]:
         carries, sequences, whole = self.split(args)
         carries = [np.array(carry) for carry in carries]
         stacks = [np.zeros(y.shape, y.dtype) for y in self.results[self.carries :]]
@@ -141,11 +150,11 @@ class Loop(Nested):
 
 
 class Call(NamedTuple):
-    """Variables are numbered: the operation's arguments come first."""
+    """Calls hand values on in numbered variables, of which the operation's arguments are first."""
 
     block: int
     variables: list[int]  # for the block's first inputs
-    constants: list[Any]  # for its other inputs
+    constants: list[ArrayLike]  # for its other inputs
     results: list[int]  # the variables that its outputs become
     finished: list[int]  # the variables that no later call reads
 
@@ -169,13 +178,13 @@ class Calls(Nested):
 
     @property
     def settings(self) -> Hashable:
-        return id(self)
+        return id(self)  # `outline` makes one for a whole program, so no two are compared
 
     def spare(self, program: Program) -> set[Value]:
         block = next(block for block in self.blocks if block.program is program)
         return {program.inputs[position] for position in block.overwrites.values()}
 
-    def run(self, args: Sequence[Any], runs: Sequence[Run]) -> tuple[Any, ...]:
+    def run(self, args: Sequence[Array], runs: Sequence[Run]) -> tuple[Array, ...]:
         variables = dict(enumerate(args))
         for block, given, constants, results, finished in self.calls:
             inputs = self.blocks[block].program.inputs[len(given) :]

@@ -3,31 +3,47 @@
 import hashlib
 import math
 import textwrap
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ...core import Primitive
+
+Array = np.ndarray[Any, Any]
+DType = np.dtype[Any]
+Shape = tuple[int, ...]
+
+
+class Shaped(Protocol):
+    """A Value, a Tensor or an array."""
+
+    @property
+    def shape(self) -> Shape: ...
+    @property
+    def dtype(self) -> DType: ...
 
 
 @dataclass(eq=False, slots=True, repr=False)
 class Value:
     """The result of an operation, a constant (it has `data`), or else an input.
 
-    Several results are one Value that has `parts`, and a `pick` of it for each.
+    An operation with several results is one Value of dtype object, which has a shape and a dtype
+    for each among its `parts`. A `pick` of it is one result. Only `several` makes these.
     """
 
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
+    shape: Shape
+    dtype: DType
     primitive: Primitive | None = None
     args: tuple["Value", ...] = ()
     params: dict[str, Any] = field(default_factory=dict)
     data: Any = None  # an ndarray, or a Python number, which takes its partner's dtype
     flows: tuple[bool, ...] = ()  # which arguments eager mode would send a gradient to
     expansion: "Value | None" = None  # the same result, from the operations inside a composite
-    parts: tuple[tuple[tuple[int, ...], np.dtype[Any]], ...] = ()  # each shape and dtype
+    parts: tuple[tuple[Shape, DType], ...] = ()
 
     @property
     def size(self) -> int:
@@ -35,16 +51,19 @@ class Value:
 
     @property
     def name(self) -> str:
-        return (
-            self.primitive.name if self.primitive else "input" if self.data is None else "constant"
-        )
+        assert self.primitive is not None
+        return self.primitive.name
+
+    @property
+    def is_python_number(self) -> bool:
+        return self.data is not None and not isinstance(self.data, np.ndarray)
 
 
 pick = Primitive("pick", lambda results, position: results[position])
 
 
 def several(
-    primitive: Primitive, args: Sequence[Value], params: dict[str, Any], like: Sequence[Any]
+    primitive: Primitive, args: Sequence[Value], params: dict[str, Any], like: Sequence[Shaped]
 ) -> list[Value]:
     """An operation whose results have the shapes and dtypes of `like`, and then each result."""
     parts = tuple([(result.shape, result.dtype) for result in like])
@@ -52,7 +71,7 @@ def several(
     return [call, *[Value(*part, pick, (call,), {"position": i}) for i, part in enumerate(parts)]]
 
 
-def constant(data: Any) -> Value:
+def constant(data: ArrayLike) -> Value:
     return Value(np.shape(data), np.asarray(data).dtype, data=data)
 
 
@@ -69,6 +88,23 @@ class Program:
             if value in live:
                 live.update(value.args)
         return Program(self.inputs, [v for v in self.operations if v in live], self.outputs)
+
+    def substituted(self, replacements: Mapping[Value, Value]) -> "Program":
+        """With other values for some inputs, operations or constants. This one does not change."""
+        if not replacements:
+            return self
+        new = dict(replacements)
+        for old in self.operations:
+            value = new.get(old, old)
+            args = tuple([new.get(arg, arg) for arg in value.args])
+            expansion = value.expansion and new.get(value.expansion, value.expansion)
+            new[old] = replace(value, args=args, expansion=expansion)
+        lists = self.inputs, self.operations, self.outputs
+        return Program(*[[new.get(value, value) for value in values] for values in lists])
+
+    def uses(self) -> Counter[Value]:
+        """How often each value is an argument or an output, in the order of first use."""
+        return Counter([*[arg for value in self.operations for arg in value.args], *self.outputs])
 
     def fingerprint(self) -> tuple[Hashable, ...]:
         """One item for the inputs, each operation and the outputs. Equal for equal programs."""
@@ -108,13 +144,17 @@ class Program:
         return "\n".join([*lines, f"return {', '.join(map(show, self.outputs))}"])
 
 
-def signature(array: Any) -> str:
-    if getattr(array, "parts", None):
+def signature(array: Shaped) -> str:
+    if isinstance(array, Value) and array.parts:
         return f"({', '.join([signature(Value(*part)) for part in array.parts])})"
     return f"{array.dtype}[{', '.join(map(str, array.shape))}]"
 
 
-def frozen(thing: Any) -> Any:
+def squeezed(shape: Sequence[int]) -> Shape:
+    return tuple([length for length in shape if length != 1])
+
+
+def frozen(thing: object) -> object:
     """A key that is equal only for things that behave alike: not for 1 and 1.0, or 0.0 and -0.0."""
     if isinstance(thing, np.ndarray | np.generic):
         digest = hashlib.blake2b(np.ascontiguousarray(thing).data, digest_size=16).digest()
@@ -131,6 +171,7 @@ def frozen(thing: Any) -> Any:
 
 
 def forward(value: Value, args: list[Any]) -> Any:
+    """Run one operation in NumPy."""
     assert value.primitive is not None
     result = value.primitive.forward(*args, **value.params)
     if value.dtype == object:

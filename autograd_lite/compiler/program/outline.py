@@ -8,34 +8,34 @@ the blocks go through the other passes, so those take no longer for a longer loo
 import itertools
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from ...core import Primitive
 from ...ops.indexing import scatter_set, subscript
 from ...ops.shapes import reshape
-from .nested import Block, Call, Calls, nested_in, with_results
-from .operations import Program, Value, frozen, pick
-from .rewriting import operand_dtypes
+from .nested import Block, Call, Calls, programs_in, with_results
+from .operations import Program, Shape, Value, frozen, pick
+from .presimplify import presimplify
+from .regions import Region, read_region, region_at, write_region
 from .simplify import simplify
-from .unwinding import unwind
-from .vocabulary import WRITES, is_elementwise, is_understood, scatter_onto
-from .windows import Window, read_window, window_at, write_window
+from .vocabulary import WRITES, is_elementwise, is_understood, operand_dtypes, scatter_onto
 
 MOST_DISTINCT = 10_000  # operations, which take some seconds to compile
 _SHORT = 2000  # operations, which compile as they are in about a second
-_ELEMENTS_PER_OPERATION = 40_000  # ten eager passes over so many take as long as compiling one
+# Ten eager passes over so many elements take as long as compiling one more operation.
+_ELEMENTS_PER_OPERATION = 40_000
 _PIECE_LENGTHS = ((32, 160), (4, 16), (1, 1))  # the least and the most, in order of preference
 _NEIGHBOURS = 8  # the operations that decide on a cut
-_WINDOWED = (subscript, scatter_set, scatter_onto)
+_SLICING = (subscript, scatter_set, scatter_onto)
 
 
 def outline(program: Program) -> Program:
     """A program of one `Calls`, or else a straight one, if it is short or repeats too little."""
     if len(program.operations) <= _SHORT:
         return program
-    program = unwind(program)
+    program = presimplify(program)
     count, elements = len(program.operations), sum([v.size for v in program.operations])
     if count <= min(_SHORT + elements / _ELEMENTS_PER_OPERATION, MOST_DISTINCT):
         return program
@@ -52,10 +52,12 @@ def outline(program: Program) -> Program:
 
 @dataclass(slots=True)
 class _Piece:
+    """The operations from `start` to `stop`, with what they take from and give to the others."""
+
     start: int
     stop: int
     imports: list[Value]
-    constants: list[Any]  # one for each use of a constant, and for each window's start
+    constants: list[ArrayLike]  # one for each use of a constant, and for each region's start
     exports: list[Value]
     overwrites: dict[int, int]
     block: int = 0
@@ -64,7 +66,7 @@ class _Piece:
 class _Cutter:
     def __init__(self, program: Program) -> None:
         self._program, self._operations = program, program.operations
-        self._windows: dict[Value, tuple[int, Window]] = {}
+        self._regions: dict[Value, tuple[int, Region]] = {}
         self._understood: set[Primitive | None] = set()
         self._last_use = {arg: i for i, v in enumerate(program.operations) for arg in v.args}
         self._last_use.update(dict.fromkeys(program.outputs, len(program.operations)))
@@ -77,19 +79,19 @@ class _Cutter:
         kind, params = value.primitive, value.params
         if not params and kind in self._understood:
             return kind, value.shape, value.dtype, None
-        if not is_understood(value):  # to which a Python number is not the same as an array
-            numbers = [frozen(arg.data) for arg in value.args if _is_python_number(arg)]
+        if not is_understood(value):  # it may treat a Python number unlike an array, so none varies
+            numbers = [frozen(arg.data) for arg in value.args if arg.is_python_number]
             return kind, value.shape, value.dtype, frozen(params), *numbers, *_opaque_inside(value)
         self._understood.add(kind)
-        if kind in _WINDOWED and len(value.args) == 1 + (kind is not subscript) and value.size:
+        if kind in _SLICING and len(value.args) == 1 + (kind is not subscript) and value.size:
             template = params["template"]
             if bool not in map(type, template):
-                self._windows[value] = window_at(value.args[0].shape, template)
-                return kind, value.shape, value.dtype, self._windows[value][1]
+                self._regions[value] = region_at(value.args[0].shape, template)
+                return kind, value.shape, value.dtype, self._regions[value][1]
         return kind, value.shape, value.dtype, repr(params) if params else None
 
     def _cuts(self, least: int, most: int) -> Iterator[int]:
-        """Of the places within reach, cut where a hash of the next operations is lowest."""
+        """Of the places from `least` to `most` ahead, cut where the next operations hash lowest."""
         kinds = np.array(self._kinds, np.uint64) + np.uint64(1)
         hashes = np.zeros_like(kinds)
         for shift in range(_NEIGHBOURS):
@@ -98,8 +100,8 @@ class _Cutter:
         cut, count = 0, len(kinds)
         while cut < count:
             yield cut
-            reach = hashes[cut + least : cut + most + 1]
-            cut += least + (int(reach.argmin()) if len(reach) > 1 else 0)
+            ahead = hashes[cut + least : cut + most + 1]
+            cut += least + (int(ahead.argmin()) if len(ahead) > 1 else 0)
             while cut < count and self._operations[cut].primitive is pick:  # keep results together
                 cut += 1
         yield count
@@ -115,11 +117,12 @@ class _Cutter:
         return list(groups.values()), pieces
 
     def _piece(self, start: int, stop: int) -> tuple[Hashable, _Piece]:
-        operations, last_use, windows = self._operations[start:stop], self._last_use, self._windows
+        """A key that is equal for pieces which one block can stand for, and the piece."""
+        operations, last_use, regions = self._operations[start:stop], self._last_use, self._regions
         places = dict(zip(operations, itertools.count(), strict=False))
         imports: list[Value] = []
-        constants: list[Any] = []
-        wiring: list[object] = []
+        constants: list[ArrayLike] = []
+        wiring: list[object] = []  # where each argument comes from
         for value in operations:
             for arg in value.args:
                 if arg in places:
@@ -131,8 +134,8 @@ class _Cutter:
                 else:
                     constants.append(arg.data)
                     wiring.append((arg.shape, arg.dtype, type(arg.data)))
-            if value in windows:
-                constants.append(windows[value][0])
+            if value in regions:
+                constants.append(regions[value][0])
         exports = [value for value in operations if last_use.get(value, 0) >= stop]
         overwrites = self._overwrites(imports, exports, stop)
         ends = tuple(map(places.get, exports)), tuple(overwrites.items())
@@ -183,7 +186,7 @@ class _Cutter:
         new = {value: Value(value.shape, value.dtype) for value in piece.imports}
         inputs, operations, flags = list(new.values()), [], iter(varies)
 
-        def further_input(shape: tuple[int, ...], dtype: Any) -> Value:
+        def further_input(shape: Shape, dtype: DTypeLike) -> Value:
             inputs.append(Value(shape, np.dtype(dtype)))
             return inputs[-1]
 
@@ -191,16 +194,16 @@ class _Cutter:
             args = [new.get(arg, arg) for arg in value.args]
             for position, arg in enumerate(value.args):
                 if arg.data is not None and next(flags):
-                    weak = _is_python_number(arg) and is_elementwise(value)
+                    weak = arg.is_python_number and is_elementwise(value)
                     dtype = operand_dtypes(value)[position] if weak else arg.dtype
                     args[position] = further_input(arg.shape, dtype)
             new[value] = replace(value, args=tuple(args))
-            if value in self._windows and next(flags):
-                reads, params = value.primitive is subscript, {"window": self._windows[value][1]}
+            if value in self._regions and next(flags):
+                reads, params = value.primitive is subscript, {"region": self._regions[value][1]}
                 new[value] = Value(
                     value.shape,
                     value.dtype,
-                    read_window if reads else write_window,
+                    read_region if reads else write_region,
                     (*args, further_input((), np.int64)),
                     params if reads else {**params, "adds": value.primitive is scatter_onto},
                 )
@@ -209,18 +212,13 @@ class _Cutter:
 
 
 def _opaque_inside(value: Value) -> Iterator[Hashable]:
-    """Loops are equal if their operations have the same names, which a user's may have."""
-    nested = nested_in(value)
-    for program in nested.programs if nested else ():
+    """The opaque primitives in a loop. Loops compare them by name, which two may have in common."""
+    for program in programs_in(value):
         for inner in program.operations:
             if inner.expansion is None and not is_understood(inner):
                 yield inner.primitive, *_opaque_inside(inner)
 
 
-def _is_python_number(value: Value) -> bool:
-    return value.data is not None and not isinstance(value.data, np.ndarray)
-
-
-def _varies(column: tuple[Any, ...]) -> bool:
+def _varies(column: tuple[ArrayLike, ...]) -> bool:
     first = frozen(column[0])
     return any(item is not column[0] and frozen(item) != first for item in column)

@@ -9,7 +9,7 @@ from .operations import Program, Value, forward, pick
 from .vocabulary import WRITES
 from .writes import in_place_writes
 
-Apply = Callable[[Value, list[Any]], Any]
+Apply = Callable[[Value, list[Any]], Any]  # on arrays or Tensors, and tuples of them
 
 
 class Replay:

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...program.windows import contiguous_strides
+from ...program.regions import contiguous_strides
 from ..arrays import ALIGNMENT
 from ..machine import Target
 from ..passes.kernels import Access, Nest, Store, copy_nest

@@ -14,9 +14,10 @@ from ....ops.products import matmul
 from ....ops.reductions import reduce_min, reduce_sum
 from ....ops.shapes import concatenate
 from ....ops.values import verify
-from ...program.conditions import one_in_each_row
 from ...program.nested import Calls, Loop, nested_in
 from ...program.operations import Program, Value
+from ...program.regions import read_region, write_region
+from ...program.rules.conditions import one_in_each_row
 from ...program.vocabulary import (
     INDEXED,
     REDUCTIONS,
@@ -26,7 +27,6 @@ from ...program.vocabulary import (
     tanh_slope,
     transform_parts,
 )
-from ...program.windows import read_window, write_window
 from .fourier import lower_transform
 from .layouts import Layouts, indexed_axes
 from .lowering import Lowering
@@ -66,7 +66,7 @@ def decompose(program: Program) -> tuple[Program, list[Any]]:
 
 
 class _Decomposer(Lowering):
-    def rewrite(self, value: Value) -> Value:
+    def rewrite(self, value: Value) -> Value | list[Value]:
         kind, args = value.primitive, value.args
         if kind is tanh_slope:
             x = self.cast(args[0], value.dtype)
@@ -75,18 +75,18 @@ class _Decomposer(Lowering):
             self.check(args[0])
             return args[0]
         if kind is determinants._slogdet:
-            return self.results([self.cast(x, args[0].dtype) for x in lower_slogdet(self, value)])
+            return [self.cast(x, args[0].dtype) for x in lower_slogdet(self, value)]
         if kind is transform_parts:
-            return self.results(lower_transform(self, value))
+            return lower_transform(self, value)
         if kind in LOWERINGS:
             return self.reshape(self.cast(LOWERINGS[kind](self, value), value.dtype), value.shape)
         if isinstance(nested := nested_in(value), Loop):
-            return self.results(lower_loop(self, nested, args, decompose))
+            return lower_loop(self, nested, args, decompose)
         if isinstance(nested, Calls):
-            return self.results(lower_calls(self, nested, args, decompose))
-        if kind is read_window:
+            return lower_calls(self, nested, args, decompose)
+        if kind is read_region:
             return self.add(replace(value, args=(self.dense(args[0]), args[1])))
-        if kind is write_window:
+        if kind is write_region:
             return self.add(
                 replace(value, args=(args[0], self.cast(args[1], value.dtype), args[2]))
             )
@@ -96,13 +96,17 @@ class _Decomposer(Lowering):
             return self._indexed(value)
         if kind in REDUCTIONS or kind is concatenate or kind is matmul:
             value = replace(value, args=tuple([self.cast(arg, value.dtype) for arg in args]))
-        if kind is matmul and (merged := self._stack_as_rows(value)):
+        return self._product(value) if kind is matmul else self.add(value)
+
+    def _product(self, value: Value) -> Value:
+        if merged := self._stack_as_rows(value):
             return merged
-        if kind is matmul and (
-            value.dtype.kind != "f" or 1 in (*args[0].shape[-2:], value.shape[-1])
-        ):
-            return self._product_as_sum(value)
-        return self.add(value)
+        has_vector = 1 in (*value.args[0].shape[-2:], value.shape[-1])
+        return (
+            self._product_as_sum(value)
+            if has_vector or value.dtype.kind != "f"
+            else self.add(value)
+        )
 
     def _stack_as_rows(self, value: Value) -> Value | None:
         """One matrix times each of a stack of vectors, as under vmap, is one product."""
@@ -115,7 +119,7 @@ class _Decomposer(Lowering):
             return None
         depth, columns = b.shape[-2:]
         operands = self.reshape(a, (count, depth)), self.reshape(b, (depth, columns))
-        product = self.rewrite(Value((count, columns), value.dtype, matmul, operands))
+        product = self._product(Value((count, columns), value.dtype, matmul, operands))
         return self.reshape(product, value.shape)
 
     def _product_as_sum(self, value: Value) -> Value:
@@ -131,7 +135,7 @@ class _Decomposer(Lowering):
     def _search(self, value: Value) -> Value:
         """argmax is the least position that holds the maximum, or NaN."""
         (x,), axis = value.args, value.params["axis"]
-        best = self.reduce(SEARCHES[value.primitive], x, axis)  # type: ignore[index]
+        best = self.reduce(SEARCHES[value.primitive], x, axis)
         found = self.apply(
             np.logical_or, self.apply(np.equal, x, best), self.apply(np.not_equal, x, x)
         )

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from ....ops.shapes import concatenate
-from ...program.complex_parts import Pair, Real, minus, plus, radices, times
 from ...program.operations import Value
+from ...program.rules.complex_formulas import Pair, Real, minus, plus, times
+from ...program.rules.complex_parts import radices
 from .lowering import Lowering
 
 

@@ -12,14 +12,13 @@ from ....ops.indices import ARRAY
 from ....ops.products import matmul
 from ....ops.shapes import concatenate
 from ...program.nested import Loop, Nested, nested_in
-from ...program.operations import Program, Value, pick
-from ...program.rewriting import squeezed
+from ...program.operations import Program, Value, pick, squeezed
+from ...program.regions import contiguous_strides, read_region, write_region
 from ...program.vocabulary import (
     VIEWS,
     WRITES,
     scatter_onto,
 )
-from ...program.windows import contiguous_strides, read_window, write_window
 from ...program.writes import in_place_writes, only_read_back
 from .grouping import COMBINES, grouped, is_map, nest_shape
 from .kernels import (
@@ -182,7 +181,7 @@ class _Fuser:
             if kind is scatter_add and len(args) == 1 and (boxes := large_boxes(value)):
                 for template in border(boxes[0], value.shape):
                     yield self._zeros(indexed(result, template, [])[0])
-        elif kind is gather or kind is read_window:
+        elif kind is gather or kind is read_region:
             nest = self._scatter(result, *_place(value, args[0], args[1:]))
             nest.reads[0], nest.writes[0] = nest.writes[0], nest.reads[0]
             nest.lookups = tuple([lookup._replace(moves=0) for lookup in nest.lookups])
@@ -190,7 +189,7 @@ class _Fuser:
         elif kind in WRITES:
             if value not in self.uncopied:
                 yield self._scatter(args[0], result)
-            adds = value.params["adds"] if kind is write_window else kind is scatter_onto
+            adds = value.params["adds"] if kind is write_region else kind is scatter_onto
             yield self._scatter(args[1], *_place(value, result, args[2:]), adds=adds)
         else:
             assert kind is scatter_add
@@ -267,7 +266,7 @@ def _place(value: Value, table: Layout, arrays: list[Layout]) -> tuple[Layout, l
     """The part of `table` that `value` reads or writes."""
     if "template" in value.params:
         return indexed(table, value.params["template"], arrays)
-    shape, strides = value.params["window"]
+    shape, strides = value.params["region"]
     return table._replace(shape=shape, strides=strides), [(arrays[0], math.prod(table.shape), 1)]
 
 

@@ -3,8 +3,7 @@
 from collections import defaultdict
 
 from ....ops.shapes import reshape
-from ...program.operations import Program, Value
-from ...program.rewriting import squeezed
+from ...program.operations import Program, Value, squeezed
 from ...program.vocabulary import REDUCTIONS, VIEWS, copy, is_elementwise, tanh_slope
 from .layouts import Layouts
 from .lowering import require

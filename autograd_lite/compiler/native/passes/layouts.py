@@ -9,8 +9,8 @@ from ....ops.indexing import subscript
 from ....ops.indices import ARRAY, Template
 from ....ops.shapes import reshape
 from ...program.operations import Value
+from ...program.regions import Region, contiguous_strides, viewed
 from ...program.vocabulary import VIEWS
-from ...program.windows import Window, contiguous_strides, viewed
 
 
 class Layout(NamedTuple):
@@ -20,8 +20,8 @@ class Layout(NamedTuple):
     strides: tuple[int, ...]
 
     def viewed(self, view: Any) -> "Layout":
-        moved, window = viewed(Window(self.shape, self.strides), view)
-        return Layout(self.base, window.shape, self.offset + moved, window.strides)
+        moved, region = viewed(Region(self.shape, self.strides), view)
+        return Layout(self.base, region.shape, self.offset + moved, region.strides)
 
     def strides_over(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         """The strides when broadcast to `shape`."""

@@ -6,14 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from ....core import Primitive
-from ....ops.indexing import subscript
-from ....ops.indices import Template
-from ....ops.shapes import broadcast, reshape
-from ...program.nested import Nested
+from ....ops.shapes import reshape
+from ...program.nested import Nested, run_nested
 from ...program.operations import Program, Value
+from ...program.read_first import read_first
 from ...program.rewriting import Rewriter
-from ...program.vocabulary import copy
-from ...program.writes import read_before_writing
+from ...program.rules.basic import BASIC_RULES
+from ...program.vocabulary import copy, unbroadcast
 from .layouts import Layouts
 
 require = Primitive("require", np.all)  # a flag, which stops the program if it is false
@@ -21,13 +20,13 @@ require = Primitive("require", np.all)  # a flag, which stops the program if it 
 
 class Lowering(Rewriter):
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__(BASIC_RULES)
         self.layouts = Layouts()
         self._checked: set[Value] = set()
 
-    def needed(self, inputs: list[Value], outputs: list[Value]) -> Program:
+    def finished(self, inputs: list[Value], outputs: list[Value]) -> Program:
         program = Program(inputs, self._operations, outputs)
-        return read_before_writing(program.needed_for([*outputs, *_checks(program)]))
+        return read_first(program.needed_for([*outputs, *_checks(program)]))
 
     def add(self, value: Value) -> Value:
         if value.primitive is reshape:
@@ -44,22 +43,12 @@ class Lowering(Rewriter):
         """`value`, lying in memory in order and with no gaps along all but some first axes."""
         return value if self.layouts[value].is_dense(skipped) else self.copy(value)
 
-    def subscript(self, value: Value, template: Template) -> Value:
-        shape = np.broadcast_to(False, value.shape)[template].shape
-        return self.make(subscript, [value], shape, value.dtype, template=template)
-
-    def swap_axes(self, value: Value, one: int = -1, other: int = -2) -> Value:
-        axes: list[int] = list(range(len(value.shape)))
-        axes[one], axes[other] = axes[other], axes[one]
-        return self.transpose(value, axes)
-
     def stack_of(self, value: Value, stack: Sequence[int]) -> Value:
         """Its matrices, broadcast to a stack of this shape."""
         return self.broadcast(value, (*stack, *value.shape[-2:]))
 
     def check(self, condition: Value) -> None:
-        if condition.primitive is broadcast:
-            condition = condition.args[0]
+        condition = unbroadcast(condition)
         if condition not in self._checked and (
             condition.data is None or not np.all(condition.data)
         ):
@@ -68,7 +57,8 @@ class Lowering(Rewriter):
 
     def checked(self, nested: Nested, args: Sequence[Value], may_fail: bool = False) -> list[Value]:
         """The results of `nested`. Its kernel has one more, which tells if it got to the end."""
-        *results, passed = self.nested(nested, args, Value((), np.dtype(bool)))
+        like = [*nested.results, Value((), np.dtype(bool))]
+        *results, passed = self.several(run_nested, args, like, nested=nested)
         if may_fail or any(map(_checks, nested.programs)):
             self.check(passed)
         return results

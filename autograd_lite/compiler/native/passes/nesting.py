@@ -116,7 +116,7 @@ def lower_calls(
                 free[sizes.pop(variable)].append(addresses[variable])
 
     likes = [*calls.results, Value((end - start + 1,), np.dtype(np.uint8))]
-    data = np.frombuffer(pool.memory, np.uint8), np.array(table, np.int64)
+    data: list[Any] = [np.frombuffer(pool.memory, np.uint8), np.array(table, np.int64)]
     dense = [build.dense(value) for value in (*args, *map(build.constant, data))]
     return build.checked(Table(blocks, len(calls.calls), likes), dense)[:-1]
 

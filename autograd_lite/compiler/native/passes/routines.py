@@ -17,7 +17,7 @@ from ....ops.indexing import gather, scatter_add, windows
 from ....ops.indices import ARRAY
 from ....ops.reductions import reduce_max, reduce_prod, reduce_sum
 from ....ops.shapes import concatenate
-from ...program.operations import Value
+from ...program.operations import DType, Value
 from ...program.vocabulary import sort
 from ..runtime import borrowed
 from .lowering import Lowering
@@ -50,7 +50,7 @@ def has_routine(value: Value) -> bool:
     return value.args[0].shape[-1] <= _LARGEST_MATRIX
 
 
-def _routine(build: Lowering, name: str, stack: Value, dtype: object = None) -> Value:
+def _routine(build: Lowering, name: str, stack: Value, dtype: DType | None = None) -> Value:
     return build.make(routine, [build.dense(stack)], stack.shape, dtype or stack.dtype, name=name)
 
 

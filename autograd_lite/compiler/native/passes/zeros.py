@@ -17,15 +17,14 @@ from ....ops.reductions import reduce_any
 from ....ops.shapes import concatenate
 from ...program.nested import Loop, nested_in
 from ...program.operations import Program, Value
-from ...program.rewriting import uniform_value
-from ...program.vocabulary import VIEWS, copy, ufunc_of
-from ...program.windows import read_window
+from ...program.regions import read_region
+from ...program.vocabulary import VIEWS, copy, ufunc_of, uniform_value
 
 _PLACES = np.arange(512) * (math.sqrt(5) - 1) / 2 % 1
 _LEVELS = (0.0, 0.5, 0.75, 0.95)  # few, so that similar data finds the same code in the cache
 _UNKNOWN_CONDITION = 0.5
 _OUTCOMES: dict[np.ufunc | None, float] = {np.isfinite: 0, np.isnan: 1, np.isinf: 1}
-_MOVES = frozenset({*VIEWS, copy, cast, gather, read_window})
+_MOVES = frozenset({*VIEWS, copy, cast, gather, read_region})
 _KEEP_ZERO = frozenset(
     {np.divide, np.negative, np.absolute, np.sqrt, np.sign, np.tanh, np.log1p, np.expm1}
 )

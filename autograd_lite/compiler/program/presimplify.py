@@ -1,37 +1,36 @@
 """Pass: prepare a long program for `outline`, in a few microseconds an operation.
 
-It opens composites, does repeated work once and drops what nobody needs, as `simplify` does. An
-operation with an argument for every step of a loop becomes a chain of one write for each step.
+It opens composites, does repeated work once and drops what nobody needs, as `simplify` does more
+slowly. An operation with an argument for every step of a loop, such as the `np.stack` of their
+results, becomes a chain of one write for each step, so that all the steps look alike.
 """
 
-import itertools
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 import numpy as np
 
 from ...core import Primitive
 from ...ops.elementwise import cast, detach
 from ...ops.indexing import scatter_add, scatter_set
-from ...ops.indices import ARRAY, Template
+from ...ops.indices import Template
 from ...ops.shapes import broadcast, concatenate
 from .operations import Program, Value, constant, forward, frozen
-from .vocabulary import is_understood, may_raise, scatter_onto, ufunc_of
+from .vocabulary import additions, is_understood, may_raise, scatter_onto, ufunc_of
 from .writes import SMALLEST_TABLE, is_addition, is_worth_adding_onto
 
 _MOST_JOINED = 8  # arguments of a concatenation that stays one
 
 
-def unwind(program: Program) -> Program:
-    return _Unwinder().run(program)
+def presimplify(program: Program) -> Program:
+    return _Presimplifier().run(program)
 
 
-class _Unwinder:
+class _Presimplifier:
     def __init__(self) -> None:
         self._operations: list[Value] = []
         self._made: dict[Hashable, Value] = {}
-        self._maps: set[Primitive] = set()  # ufuncs that never raise, which are quick to look up
-        self._roots: dict[Value, None] = {}
+        self._safe_ufuncs: set[Primitive | None] = set()  # they never raise; a set is quick to ask
+        self._roots: set[Value] = set()  # operations that may raise, and so have to stay
         self._scatters: dict[Value, Value] = {}  # for a write into zeros, the scatter_add it was
 
     def run(self, program: Program) -> Program:
@@ -47,12 +46,12 @@ class _Unwinder:
             elif kind is scatter_add:
                 new = self._scattered(value, args)
             elif self._scatters and args[-1] in self._scatters and self._adds_onto(value, *args):
-                self._roots.pop(args[1], None)
+                self._roots.discard(args[1])
                 new = self._chain(args[0], self._scatters[args[1]])
             elif kind is concatenate and len(args) > _MOST_JOINED:
                 new = self._joined(value, args)
             else:
-                new = self._add(value, kind, args, value.params)
+                new = self._add(value, args)
             if new is not value:
                 same[value] = new
         outputs = [find(output, output) for output in program.outputs]
@@ -60,30 +59,26 @@ class _Unwinder:
             [*outputs, *self._roots]
         )
 
-    def _add(
-        self, like: Value, kind: Any, args: tuple[Value, ...], params: dict[str, Any]
-    ) -> Value:
-        unchanged = kind is like.primitive and args == like.args
-        value = (
-            like
-            if unchanged
-            else Value(like.shape, like.dtype, kind, args, params, parts=like.parts)
-        )
-        is_map = not params and kind in self._maps
-        if is_map or is_understood(value):
+    def _add(self, value: Value, args: tuple[Value, ...]) -> Value:
+        """`value` on these arguments, or else an earlier equal of it, or its constant result."""
+        kind, params = value.primitive, value.params
+        if args != value.args:
+            value = Value(value.shape, value.dtype, kind, args, params, parts=value.parts)
+        is_safe = not params and kind in self._safe_ufuncs
+        if is_safe or is_understood(value):
             key = (kind, args, repr(params)) if params else (kind, args)
-            if (twin := self._made.setdefault(key, value)) is not value:
-                return twin
+            if (earlier := self._made.setdefault(key, value)) is not value:
+                return earlier
             known = args[0].data is not None and all(arg.data is not None for arg in args)
             if known and value.size < SMALLEST_TABLE and not value.parts:
                 with np.errstate(all="ignore"):
                     data = forward(value, [arg.data for arg in args])
                 self._made[key] = self._made.setdefault(frozen(data), constant(data))
                 return self._made[key]
-        if not is_map and ufunc_of(value) not in (None, np.power):
-            self._maps.add(kind)
-        elif not is_map and may_raise(value):
-            self._roots[value] = None
+        if not is_safe and ufunc_of(value) not in (None, np.power):
+            self._safe_ufuncs.add(kind)
+        elif not is_safe and may_raise(value):
+            self._roots.add(value)
         self._operations.append(value)
         return value
 
@@ -96,13 +91,13 @@ class _Unwinder:
     def _written(self, kind: Primitive, table: Value, args: Sequence[Value], at: Template) -> Value:
         table = Value(table.shape, table.dtype, kind, (table, *args), {"template": at})
         self._operations.append(table)
-        if len(args) > 1:
-            self._roots[table] = None
+        if len(args) > 1:  # an index array may be out of range
+            self._roots.add(table)
         return table
 
     def _scattered(self, value: Value, args: tuple[Value, ...]) -> Value:
         if value.size < SMALLEST_TABLE and all(arg.data is not None for arg in args):
-            return self._add(value, scatter_add, args, value.params)
+            return self._add(value, args)
         scatter = Value(value.shape, value.dtype, scatter_add, args, value.params)
         table = self._chain(self._zeros(value), scatter)
         if len(value.params["templates"]) == 1:
@@ -113,17 +108,14 @@ class _Unwinder:
         return is_addition(value) and is_worth_adding_onto(table, self._scatters[others[0]])
 
     def _chain(self, table: Value, scatter: Value) -> Value:
-        args, templates = scatter.args, scatter.params["templates"]
-        arrays = iter(args[len(templates) :])
-        for part, template in zip(args, templates, strict=False):
-            own = itertools.islice(arrays, template.count(ARRAY))
-            table = self._written(scatter_onto, table, [part, *own], template)
+        for added, template, arrays in additions(scatter):
+            table = self._written(scatter_onto, table, [added, *arrays], template)
         return table
 
-    def _joined(self, value: Value, parts: tuple[Value, ...]) -> Value:
+    def _joined(self, value: Value, pieces: tuple[Value, ...]) -> Value:
         table, axis, stop = self._zeros(value), value.params["axis"], 0
-        for part in parts:
-            start, stop = stop, stop + part.shape[axis]
+        for piece in pieces:
+            start, stop = stop, stop + piece.shape[axis]
             place = (*[slice(None)] * axis, slice(start, stop))
-            table = self._written(scatter_set, table, [part], place) if part.size else table
+            table = self._written(scatter_set, table, [piece], place) if piece.size else table
         return table

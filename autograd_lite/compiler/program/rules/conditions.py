@@ -1,4 +1,4 @@
-"""Part of `simplify`: finds the masks that select everything, and selections that repeat.
+"""Rule: find the masks that select everything, and selections that repeat.
 
 Backward sends a mask along with the cotangent of whatever was indexed or chosen by `np.where`, and
 it is dear to take through a product. Often it comes out all true, as when both branches lead back
@@ -12,13 +12,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...ops.elementwise import where
-from ...ops.indexing import scatter_add
-from ...ops.indices import ARRAY
-from ...ops.reductions import reduce_any
-from .operations import Value
-from .rewriting import Rewriter
-from .vocabulary import ufunc_of
+from ....ops.elementwise import where
+from ....ops.indexing import scatter_add
+from ....ops.indices import ARRAY
+from ....ops.reductions import reduce_any
+from ..operations import Value
+from ..rewriting import Rewriter
+from ..vocabulary import ufunc_of
 
 _CONNECTIVES: dict[np.ufunc | None, Callable[..., int]] = {
     **dict.fromkeys([np.logical_and, np.bitwise_and], operator.and_),
@@ -49,7 +49,10 @@ def _is_connective(value: Value) -> bool:
 
 
 def _by_truth_table(build: Rewriter, value: Value) -> Value | None:
-    """A constant, or a part of `value` that says the same. A table has a bit for each case."""
+    """A constant, or a part of `value` that says the same: `(a & b) | (~a & b)` is `b`.
+
+    A truth table is an integer with a bit for each case, so `&` of two tables is that of `&`.
+    """
     tables: dict[Value, int] = {}
     unknowns = iter(_UNKNOWNS)
 
@@ -63,7 +66,7 @@ def _by_truth_table(build: Rewriter, value: Value) -> Value | None:
 
     whole = table(value, _DEPTH)
     if whole in (0, _ALWAYS):
-        return build.broadcast(build.number(whole > 0, bool), value.shape)
+        return build.full(value.shape, whole > 0, bool)
     first = next(part for part in tables if tables[part] == whole)
     return None if first is value else build.broadcast(first, value.shape)
 

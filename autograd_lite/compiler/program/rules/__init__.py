@@ -1,0 +1,1 @@
+"""Rules for a `Rewriter`. Each gives a simpler form of one operation, or None."""
