@@ -1,8 +1,9 @@
-"""Drops the versions whose objects the program has let go of, as after `del weights`.
+"""Drops the versions whose objects the user's code has let go of, as after `del weights`.
 
 A version goes at once with an instance, which it holds weakly. But lists and dicts cannot be held
 so, and tensors must be quick to get at. So, like Python's own collector, this counts references to
-find the objects that only versions hold. It runs before each full collection.
+find the objects that only versions hold. It runs before each full collection, and it changes
+nothing but the caches of jitted functions.
 """
 
 import gc
@@ -25,10 +26,10 @@ def track(version: Version) -> None:
 
 def drop_abandoned() -> None:
     versions = [version for held in _versions.valuerefs() if (version := held())]
-    suspects = {version: unbound for version in versions if (unbound := version.unbound())}
-    unused = _held_only_by([*suspects, *[version.call for version in suspects]])
-    for version, unbound in suspects.items():
-        if not unused.isdisjoint(unbound):
+    doubtful = {version: ids for version in versions if (ids := version.maybe_abandoned())}
+    abandoned = _held_only_by([*doubtful, *[version.call for version in doubtful]])
+    for version, ids in doubtful.items():
+        if not abandoned.isdisjoint(ids):
             version.forget()
 
 
@@ -36,9 +37,9 @@ def _held_only_by(owners: list[object]) -> set[int]:
     """The ids of the objects to which every way leads through one of the `owners`."""
     inside, references = _closure(owners, _is_lasting)
     inside[0] = object()  # nothing else holds this one, so it shows what counting itself adds
-    spare = {key: sys.getrefcount(inside[key]) - references[key] for key in inside}
+    from_outside = {key: sys.getrefcount(inside[key]) - references[key] for key in inside}
     barred = set(map(id, owners))
-    held = [inside[key] for key in inside.keys() - barred if spare[key] > spare[0]]
+    held = [inside[key] for key in inside.keys() - barred if from_outside[key] > from_outside[0]]
     in_use, _ = _closure(held, lambda x: id(x) in barred or id(x) not in inside)
     return inside.keys() - in_use.keys() if len(inside) < _MOST_OBJECTS else set(inside)
 

@@ -22,7 +22,7 @@ _TAKES_MASKS = Family(masks=masks.by_the_rules)
 def as_primitive(
     program: Program, given: Sequence[Value], output: Value, jit: Callable[..., Any]
 ) -> tuple[Primitive, list[Value], set[Value]]:
-    """A primitive for `output`, its inputs among the `given` values, and what gets a gradient."""
+    """A primitive for `output`, its inputs among the `given`, and the values with a gradient."""
     known = set(given)
     operations = [value for value in program.operations if value not in known]
     operations = Program([], operations, []).needed_for([output]).operations
@@ -30,7 +30,8 @@ def as_primitive(
     inputs = [value for value in dict.fromkeys(given) if value in used]
     flowing = {output}
     for value in reversed(operations):
-        flowing.update(itertools.compress(value.args, value.flows if value in flowing else ()))
+        if value in flowing:
+            flowing.update(itertools.compress(value.args, value.flows))
     replay = Replay(Program(inputs, operations, [output]))
 
     @jit
@@ -41,12 +42,9 @@ def as_primitive(
         positions = tuple([position for position, needed in enumerate(wanted) if needed])
         g, mask = (g.cotangent, g.mask) if type(g) is Selected else (g, None)
         shares: list[Any] = [None] * len(arrays)
-        for position, share, selected in zip(
-            positions, *pull_back(g, mask, positions, *arrays), strict=True
-        ):
-            shares[position] = (
-                share if selected is None else Selected(share, selected, True, selected)
-            )
+        found, selections = pull_back(g, mask, positions, *arrays)
+        for position, share, kept in zip(positions, found, selections, strict=True):
+            shares[position] = share if kept is None else Selected(share, kept, True, kept)
         return shares
 
     primitive = Primitive(
@@ -67,7 +65,7 @@ def _pull_back(replay: Replay, g: Any, mask: Any, wanted: tuple[int, ...], array
             noted[position] = np.broadcast_to(g.mask, result.shape)
         return [g]
 
-    tap = Primitive(
+    tap = Primitive(  # it changes nothing, and its rule sees the mask that reaches an input
         "tap", lambda x, position: x, joint=note_mask, family=_TAKES_MASKS, composite=True
     )
 

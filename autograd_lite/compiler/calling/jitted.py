@@ -30,12 +30,10 @@ class Jitted(Generic[Parameters, Returned]):
     ) -> None:
         # Late, so that a program with no jit does not wait for the compiler to be imported.
         from .dispatcher import Dispatcher
-        from .repeating import scan
 
         self._settings = function, backend, strict, warn
         again = functools.partial(jit, backend=backend, warn=warn)
         self._dispatcher = Dispatcher(function, backend, strict, warn, again)
-        self._scan = scan
         functools.update_wrapper(self, function, updated=())
 
     def __call__(self, /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Returned:
@@ -64,7 +62,8 @@ class Jitted(Generic[Parameters, Returned]):
     def __get__(self, instance: object, owner: Any = None) -> Any:
         return self if instance is None else BoundJitted(self, instance)
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> str | tuple[object, ...]:
+        """By its name, like any function, if that leads to it. No versions are stored."""
         found: Any = sys.modules.get(self.__module__)
         for part in getattr(self, "__qualname__", "?").split("."):
             found = getattr(found, part, None)
@@ -81,7 +80,12 @@ class Jitted(Generic[Parameters, Returned]):
         >>> add.scan(np.arange(5.0), shared=(2,))
         tensor([ 0.,  2.,  6., 12., 20.])
         """
-        return self._scan(self, self._dispatcher, (), sequences, tuple(shared))
+        return self._scan((), sequences, shared)
+
+    def _scan(self, bound: tuple[Any, ...], sequences: tuple[Any, ...], shared: Any) -> Any:
+        from .repeating import call_on_rows
+
+        return call_on_rows(self, self._dispatcher, bound, sequences, tuple(shared))
 
     def explain(self) -> str:
         """How the function runs: its program, what was fused, and why it last recorded again."""
@@ -123,9 +127,7 @@ class BoundJitted(functools.partial[Any]):
         return types.MethodType(self.func, *self.args)
 
     def scan(self, *sequences: Any, shared: tuple[Any, ...] = ()) -> Any:
-        return self.func._scan(
-            self.func, self.func._dispatcher, self.args, sequences, tuple(shared)
-        )
+        return self.func._scan(self.args, sequences, shared)
 
     def explain(self) -> str:
         return self.func.explain()

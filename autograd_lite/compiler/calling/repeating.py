@@ -16,7 +16,7 @@ from .signature import flatten_arguments, is_array
 _SECONDS_PER_CALL = 0.05  # native code does not see Ctrl-C, so it must come back this often
 
 
-def scan(
+def call_on_rows(
     jitted: Callable[..., Any],
     dispatcher: Dispatcher,
     bound: tuple[Any, ...],
@@ -37,13 +37,15 @@ def scan(
     pieces, start = [], 0
     while start < len(sequences[0]):
         args = (*bound, *[sequence[start, ...] for sequence in sequences], *shared)
-        version, shelf = (natively and dispatcher.find(args, {})) or (None, None)
-        launcher, done = version.launcher if version else None, 0
-        if version and shelf and launcher and launcher.most_sequences >= len(sequences):
-            rest = [sequence[start:] for sequence in sequences]
-            done, stacked = _repeat(launcher, rest, version.arrays(args, {}), dense)
-            dispatcher.use(version, shelf)
-            shelf.demand.served += done
+        done = 0
+        if natively and (found := dispatcher.find(args, {})):
+            version, shelf = found
+            if version.launcher and version.launcher.most_sequences >= len(sequences):
+                rest = [sequence[start:] for sequence in sequences]
+                done, stacked = _repeat(version.launcher, rest, version.arrays(args, {}), dense)
+                dispatcher.use(version, shelf)
+                shelf.demand.served += done
+        # A call of its own records a version, or raises the error that stopped the native steps.
         pieces.append(stacked if done else _map(_as_row, jitted(*args)))
         start += done or 1
     if len(pieces) == 1:

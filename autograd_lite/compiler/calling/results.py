@@ -2,11 +2,11 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core import Node, Primitive, enable_grad, tree, wrap
+from ...core import Node, Primitive, Tensor, enable_grad, tree, wrap
 from ...core.views import viewing
 from ...ops.arguments import owned
 from ..program.operations import Value
@@ -14,40 +14,47 @@ from ..tracing.effects import Result
 from .gradients import as_primitive
 from .recording import Recording
 
-_SPENT = Node(Primitive("jitted function", np.positive))
+_SPENT = Node(Primitive("jitted function", np.positive))  # of a loss whose backward has run
 _SPENT.free()
+
+
+class _Saved(NamedTuple):
+    """The expressions for a value's array and for its node."""
+
+    array: str
+    node: str
 
 
 class ResultCode:
     """The lines to run `before` and `after` the program, and the `expression` to return.
 
-    `stacked` is the expression for outputs with a row for each step, if results can be stacked.
+    Those that come `first` need the arguments as they were given. `stacked` is the expression for
+    outputs with a row for each step, if results can be stacked.
     """
 
     def __init__(self, recording: Recording, jit: Callable[..., Any]) -> None:
         self._effects, self._variables = effects, variables = recording.effects, recording.variables
         self._source, self._jit = recording.signature.source, jit
         self._source.namespace.update(wrap=wrap, Node=Node, SPENT=_SPENT, owned=owned)
-        self.first: list[str] = []  # while the arguments are still as they were given
+        self.first: list[str] = []
         self.before: list[str] = []
         self.after: list[str] = []
-        # What backward may go on to: the array and the node of each input and earlier live result.
-        self._starts: dict[Value, tuple[str, str]] = {
-            x.value: (f"{variables.array(x)}.copy()", "None")
-            if x.tensor._is_plain
-            else (variables.array(x), f"{variables[x]}._node")
-            for x in effects.inputs
-        }
 
-        for x, output in effects.writes.items():
-            self._starts.setdefault(
-                effects.program.outputs[output], (variables.array(x), f"{variables[x]}._node")
-            )
+        # Where backward from a result goes on: at an input, an updated tensor or an earlier result.
+        self._saved: dict[Value, _Saved] = {}
+        outputs = effects.program.outputs
+        written = [(outputs[output], x) for x, output in effects.writes.items()]
+        for value, x in [*[(x.value, x) for x in effects.inputs], *written]:
+            if x.tensor._is_plain:  # the caller may overwrite an ndarray
+                self._saved.setdefault(value, _Saved(f"{variables.array(x)}.copy()", "None"))
+            else:
+                self._saved.setdefault(value, _Saved(variables.array(x), f"{variables[x]}._node"))
 
+        # A result is made after those that it was computed from, and a view after its base.
         order = {value: number for number, value in enumerate(effects.program.operations)}
         bases = [result.what[0] for result in effects.results if result.kind == "view"]
         live = [result for result in (*bases, *effects.results) if result.kind == "live"]
-        live.sort(key=lambda result: order.get(effects.program.outputs[result.what], -1))
+        live.sort(key=lambda result: order.get(outputs[result.what], -1))
         names = self._names = dict[int, str]()
         for result in (*live, *bases, *effects.results):
             if id(result) not in names:
@@ -85,16 +92,16 @@ class ResultCode:
         return name
 
     def _node(self, name: str, output: int) -> str:
-        program, starts = self._effects.program, self._starts
-        given = [x for x in starts if x.primitive is None or x is not program.outputs[output]]
-        primitive, inputs, flowing = as_primitive(
-            program, given, program.outputs[output], self._jit
-        )
-        older = ", ".join(starts[value][0] for value in inputs if value.primitive is None)
-        newer = ", ".join(starts[value][0] for value in inputs if value.primitive is not None)
-        parents = ", ".join(starts[value][1] if value in flowing else "None" for value in inputs)
+        """The expression for the node of a result that still needs a gradient."""
+        program, saved = self._effects.program, self._saved
+        result = program.outputs[output]
+        given = [x for x in saved if x.primitive is None or x is not result]
+        primitive, inputs, flowing = as_primitive(program, given, result, self._jit)
+        older = ", ".join(saved[x].array for x in inputs if x.primitive is None)
+        newer = ", ".join(saved[x].array for x in inputs if x.primitive is not None)
+        parents = ", ".join(saved[x].node if x in flowing else "None" for x in inputs)
         self.before.append(f"s{output} = [{older}]")  # before the call updates them
-        starts.setdefault(program.outputs[output], (f"o{output}", f"{name}._node"))
+        saved.setdefault(result, _Saved(f"o{output}", f"{name}._node"))
         operation = self._source.name(primitive)
         return f"Node({operation}, [*s{output}, {newer}], {{}}, [{parents}], o{output})"
 
@@ -113,7 +120,7 @@ class ResultCode:
         return f"{name(tree.from_items)}({name(kind)}, {{{inside}}})"
 
 
-def _view_again(steps: list[Any], writable: bool, grad_enabled: bool, source: Any) -> Any:
+def _view_again(steps: list[Any], writable: bool, grad_enabled: bool, source: Tensor) -> Tensor:
     with enable_grad(grad_enabled):
         for step, params in steps:
             source = viewing(source, step, writable, **params)
@@ -121,8 +128,11 @@ def _view_again(steps: list[Any], writable: bool, grad_enabled: bool, source: An
 
 
 def _stacked(result: Result) -> str:
+    """Empty if it cannot be stacked."""
     axes = (0, *[axis + 1 for axis in result.axes])
     rows = f"o{result.what}.transpose{axes}" if result.axes else f"o{result.what}"
     if result.kind in ("constant", "spent"):
         return f"wrap({rows})"
-    return rows if result.kind == "plain" else "None" * (result.what is None)
+    if result.kind == "plain":
+        return rows
+    return "None" if result.what is None else ""

@@ -4,7 +4,7 @@ import enum
 import pathlib
 import weakref
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,31 +12,38 @@ import numpy as np
 from ...core import Tensor, current_mode, tree
 from ..guards.guards import same
 from ..guards.kinds import is_held_weakly
+from ..guards.watch import Root
 from ..program.operations import signature
 from ..tracing.nesting import branches, flatten
 from .source import Source
 
 _PLAIN = frozenset({np.ndarray, np.memmap, np.float32, np.float64, np.complex64, np.complex128})
-_CARRIED = (float, int, str, bytes, np.integer, np.ndarray, pathlib.PurePath)
+_MAY_VARY = (float, int, str, bytes, np.integer, np.ndarray, pathlib.PurePath)
+Arguments = tuple[Any, ...]
+Keywords = dict[str, Any]
 
 
-class Test(NamedTuple):
+class Requirement(NamedTuple):
+    """A guard on the arguments, as a Python expression."""
+
     expression: str
     subject: str  # what it is about, in the user's words
 
 
 def is_array(leaf: Any) -> bool:
+    """Whether it becomes an input of the program."""
     return (type(leaf) in _PLAIN and leaf.dtype.kind in "fiubc") or isinstance(leaf, Tensor)
 
 
-def is_carried(leaf: Any) -> bool:
-    """Whether it is a value that may differ from call to call, and yet is no array of numbers."""
-    return isinstance(leaf, _CARRIED) and not (isinstance(leaf, bool | enum.Enum) or is_array(leaf))
+def may_vary(leaf: object) -> bool:
+    """Whether it is a value such as a rate or a name, for which one version may serve them all."""
+    is_switch = isinstance(leaf, bool | enum.Enum)
+    return isinstance(leaf, _MAY_VARY) and not is_switch and not is_array(leaf)
 
 
-def flatten_arguments(arguments: tuple[Any, Any]) -> tuple[list[Any], tree.Structure]:
+def flatten_arguments(arguments: tuple[object, object]) -> tuple[list[Any], tree.Structure]:
     leaves, structure = tree.flatten(arguments)
-    return flatten(arguments, _is_an_agent) if _has_records(structure) else (leaves, structure)
+    return flatten(arguments, _is_trainer) if _has_records(structure) else (leaves, structure)
 
 
 def _has_records(structure: tree.Structure) -> bool:
@@ -45,8 +52,8 @@ def _has_records(structure: tree.Structure) -> bool:
     )
 
 
-def _is_an_agent(value: object) -> bool:
-    """A dataclass with a model or a jitted method, such as a trainer, is an object and not data."""
+def _is_trainer(value: object) -> bool:
+    """A dataclass with a model or a jitted method is an object in its own right, and not data."""
     if not tree.is_record(type(value)):
         return False
     members = [member for kind in type(value).__mro__ for member in vars(kind).values()]
@@ -56,46 +63,41 @@ def _is_an_agent(value: object) -> bool:
     )
 
 
-def _sharing(reached: Container[int], things: Iterable[object]) -> list[int]:
-    """For each thing, its id if that is `reached`, and else where it first comes."""
+def _identity_pattern(reached: Container[int], things: Iterable[object]) -> list[int]:
+    """Where each first comes, so `a, b, a` gives 0, 1, 0. One that is `reached` has its id."""
     first: dict[int, int] = {}
     return [
         key if key in reached else first.setdefault(key, n) for n, key in enumerate(map(id, things))
     ]
 
 
-def outline(leaves: list[Any], structure: tree.Structure) -> tuple[Any, ...]:
+def outline(leaves: list[Any], structure: tree.Structure) -> Hashable:
     """What calls with one signature have in common: nesting, shapes, types and switches."""
-    return structure, tuple(
-        [
-            (leaf.shape, leaf.dtype)
-            if is_array(leaf)
-            else leaf
-            if type(leaf) is bool
-            else type(leaf)
-            for leaf in leaves
-        ]
-    )
+    return structure, tuple(map(_kind_of, leaves))
+
+
+def _kind_of(leaf: Any) -> object:
+    if is_array(leaf):
+        return leaf.shape, leaf.dtype
+    return leaf if type(leaf) is bool else type(leaf)
 
 
 class Signature:
     """`lines` unpack `args` and `kwargs` into a0, a1, ..., one for each leaf, and test them.
 
-    Of a leaf whose position is `varying` only the type is tested: a float is then an input like an
-    array, and anything else is for the function to leave unused. Nothing here keeps an argument
-    alive, if it can be held weakly.
+    The containers on the way are c1, c2, ... Of a leaf whose position is `varying` only the type
+    is tested: a float is then an input like an array, and anything else is for the function to
+    leave `unused`. The lines keep no argument alive that can be held weakly.
     """
 
-    def __init__(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], varying: Iterable[int]
-    ) -> None:
+    def __init__(self, args: Arguments, kwargs: Keywords, varying: Iterable[int]) -> None:
         self.varying = frozenset(varying)
-        self.unused: list[int] = []
         self.source = Source(current_mode=current_mode)
-        self.lines: list[str | Test] = []
+        self.lines: list[str | Requirement] = []
         self.leaves, self.structure = flatten_arguments((args, kwargs))
-        self.arrays: list[int] = []  # their positions among the leaves
-        self.roots: list[tuple[str, object, bool]] = []  # the other leaves, and classes
+        self.arrays: list[int] = []  # positions among the leaves
+        self.unused: list[int] = []
+        self.roots: list[Root] = []  # the other leaves, and the classes of containers
         self._containers: dict[str, Any] = {}  # by their variables, in the order of the structure
         self._count = 0
         assert self.structure is not None
@@ -105,7 +107,7 @@ class Signature:
         self.require(f"current_mode() is {mode} or current_mode() == {mode}", "no_grad")
 
     def require(self, expression: str, subject: str) -> None:
-        self.lines.append(Test(expression, subject))
+        self.lines.append(Requirement(expression, subject))
 
     def require_layouts(self, exactly: bool) -> None:
         """An argument's layout decides that of a result, and whether a reshape is a view."""
@@ -121,19 +123,22 @@ class Signature:
     def require_identities(self, reached: Container[int]) -> tuple[set[int], bool]:
         """For code with `is` in it: the same values and containers are one object as are now.
 
-        Returns the positions of the leaves that are shared, and whether a container is.
+        Returns the positions of the leaves that come in two ways, and whether a container does.
         """
-        things = {f"a{i}": x for i, x in enumerate(self.leaves) if is_carried(x)}
-        things |= {
-            k: x for k, x in self._containers.items() if k[0] == "c" and (type(x) is not tuple or x)
+        values = {f"a{i}": x for i, x in enumerate(self.leaves) if may_vary(x)}
+        containers = {
+            variable: x
+            for variable, x in self._containers.items()
+            if variable not in ("args", "kwargs") and (type(x) is not tuple or x)  # there is one ()
         }
-        name, pattern = self.source.name, _sharing(reached, things.values())
+        things, name = values | containers, self.source.name
+        pattern = _identity_pattern(reached, things.values())
         if things:
-            now = f"{name(_sharing)}({name(reached)}, [{', '.join(things)}])"
+            now = f"{name(_identity_pattern)}({name(reached)}, [{', '.join(things)}])"
             self.require(f"{now} == {name(pattern)}", "which arguments are one object")
         counts = Counter(pattern)
-        shared = [k for k, x in zip(things, pattern, strict=True) if x in reached or counts[x] > 1]
-        return {int(k[1:]) for k in shared if k[0] == "a"}, any(k[0] == "c" for k in shared)
+        twice = {k for k, x in zip(things, pattern, strict=True) if x in reached or counts[x] > 1}
+        return {int(k[1:]) for k in twice & values.keys()}, not twice.isdisjoint(containers)
 
     def matches(self, arguments: Any, leaves: list[Any]) -> bool:
         """Whether the nested `arguments` still have this structure, and those leaves."""
@@ -172,9 +177,8 @@ class Signature:
             index = key if type(key) is int else name(key)
             fetch = f"{variable}[{index}]" if subscripted else f"getattr({variable}, {index})"
             self.lines.append(f"{target} = {fetch}")
-            self._unpack(
-                target, item, inner, f"{path}[{key!r}]" if subscripted else f"{path}.{key}"
-            )
+            inner_path = f"{path}[{key!r}]" if subscripted else f"{path}.{key}"
+            self._unpack(target, item, inner, inner_path)
 
     def _leaf(self, variable: str, leaf: Any, path: str) -> None:
         name, position = self.source.name, self._count

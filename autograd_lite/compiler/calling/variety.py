@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..guards.guards import same
-from .signature import is_carried
+from .signature import may_vary
 
 _FEW = 4
 
@@ -19,7 +19,7 @@ class Variety:
 
     def note(self, leaves: list[Any]) -> None:
         for position, leaf in enumerate(leaves):
-            free = is_carried(leaf) and position not in self._needed
+            free = may_vary(leaf) and position not in self._needed
             if free and not same(leaf, self._first.setdefault(position, leaf)):
                 self.varying.add(position)
 
@@ -31,8 +31,8 @@ class Variety:
 def likely_needed(leaves: list[Any], varying: set[int], used: set[int]) -> set[int]:
     """After a failed rehearsal: the positions whose values to try as they are.
 
-    If no value was seen to be `used`, a float is the likely cause. In a long list of names, one
-    speaks for all.
+    Those that it has `used`, or if none was seen to be, the floats. A rehearsal ends at the first
+    use, so in a list of many names all are taken at once, rather than in a rehearsal each.
     """
     kinds = {type(leaves[position]) for position in used} or {float}
     alike = {position for position in varying if type(leaves[position]) in kinds}

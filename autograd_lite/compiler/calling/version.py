@@ -13,10 +13,9 @@ from ..native import threads
 from .launcher import Launcher
 from .outcomes import MISS
 from .recording import Recording
-from .signature import Test
-
-Arguments = tuple[Any, ...]
-Keywords = dict[str, Any]
+from .signature import Arguments as Arguments
+from .signature import Keywords as Keywords
+from .signature import Requirement
 
 
 class Version:
@@ -32,6 +31,10 @@ class Version:
         self.launcher, self.refusal, self.passing = launcher, recording.refusal, recording.passing
         signature = recording.signature
         self._lines, self._source = signature.lines, signature.source
+        self._guards = _guards_of(recording)
+        natively = launcher is not None and launcher.is_native
+        self._placed = PlacedGuards([x for x in self._guards if x.place], natively)
+
         itself = weakref.ref(self)  # in a cycle, it would outlast its place in the cache
 
         def go(_: object = None) -> None:
@@ -40,25 +43,12 @@ class Version:
                 forget(version)
 
         self.forget = go
-        count = guards.item(
-            "the number of threads", lambda: vars(threads), "chosen", threads.chosen
-        )
-        self._guards = [*recording.guards, *recording.tensor_guards, count]
-        if self.refusal:  # if it is wrongly taken to apply, the function just runs uncompiled
-            self._guards = [x for x in self._guards if x.place or x.reading]
-            self._guards += [recording.changed] if recording.changed else []
+        self._weak_arguments = [weakref.ref(x, go) for _, x, weakly in signature.roots if weakly]
+        self._weak_others = [weakref.ref(x, go) for x in self._placed.instances()]
+        self._callbacks = [x for _, x, _ in signature.roots if _is_closure_or_method(x)]
 
-        self._placed = PlacedGuards(
-            [x for x in self._guards if x.place],
-            natively=launcher is not None and launcher.is_native,
-        )
-        self._arguments = [weakref.ref(x, go) for _, x, weak in signature.roots if weak]
-        self._passed = [x for _, x, weak in signature.roots if not weak and _is_made_on_the_way(x)]
-        self._watched = [weakref.ref(x, go) for x in self._placed.instances()]
-        tests: list[str | Test] = [*self._lines, *[Test(x, "") for x in self._guard_tests()]]
-        self._testing = [
-            x if isinstance(x, str) else f"if not ({x.expression}): return MISS" for x in tests
-        ]
+        self._tests = [x if isinstance(x, str) else _or_miss(x.expression) for x in self._lines]
+        self._tests += map(_or_miss, self._guard_expressions())
         self._arrays = "".join(f"a{position}, " for position in signature.arrays)
         self._source.namespace.update(MISS=MISS)
         self.call = self._after_tests(launcher.lines) if launcher else self.arrays
@@ -68,9 +58,9 @@ class Version:
         return self._after_tests([f"return ({self._arrays})"])
 
     def _after_tests(self, lines: list[str]) -> Callable[[Arguments, Keywords], Any]:
-        return self._source.function(["args", "kwargs"], [*self._testing, *lines])
+        return self._source.function(["args", "kwargs"], [*self._tests, *lines])
 
-    def _guard_tests(self) -> list[str]:
+    def _guard_expressions(self) -> list[str]:
         name, tests = self._source.name, []
         for guard in self._guards:
             if guard.reading:
@@ -87,26 +77,40 @@ class Version:
         return self.arrays(args, kwargs) is not MISS
 
     def has_lost_an_argument(self) -> bool:
-        return any(argument() is None for argument in self._arguments)
+        return any(argument() is None for argument in self._weak_arguments)
 
-    def unbound(self) -> set[int]:
-        """The ids of the objects that the program may have let go of since the recording."""
+    def maybe_abandoned(self) -> set[int]:
+        """The ids of its objects that are no longer where it found them, or that were passed."""
         broken = [x.expected() for x in self._guards if x.expected and first_broken([x])]
-        return set(guards.identities((*broken, *self._passed)))
+        return set(guards.identities((*broken, *self._callbacks)))
 
-    def obstacle(self, args: Arguments, kwargs: Keywords) -> Test | Guard | None:
+    def obstacle(self, args: Arguments, kwargs: Keywords) -> Requirement | Guard | None:
         """What keeps this version from applying."""
         variables = {"args": args, "kwargs": kwargs}
         for line in self._lines:
-            if not isinstance(line, Test):
+            if not isinstance(line, Requirement):
                 exec(line, self._source.namespace, variables)
             elif not eval(line.expression, self._source.namespace, variables):
                 return line
         return first_broken(self._guards)
 
 
-def _is_made_on_the_way(argument: object) -> bool:
-    """A closure or a bound method, which may well hold data."""
+def _guards_of(recording: Recording) -> list[Guard]:
+    count = guards.item("the number of threads", lambda: vars(threads), "chosen", threads.chosen)
+    found = [*recording.guards, *recording.tensor_guards, count]
+    if not recording.refusal:
+        return found
+    # Only the quick ones. If it is wrongly taken to apply, the function just runs uncompiled.
+    found = [x for x in found if x.place or x.reading]
+    return [*found, recording.changed] if recording.changed else found
+
+
+def _or_miss(expression: str) -> str:
+    return f"if not ({expression}): return MISS"
+
+
+def _is_closure_or_method(argument: object) -> bool:
+    """These may well hold data, and are often made for one call."""
     return type(argument) is MethodType or (
         type(argument) is FunctionType and bool(argument.__closure__ or argument.__defaults__)
     )

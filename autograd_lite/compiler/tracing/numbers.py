@@ -16,7 +16,7 @@ from .stand_in import StandIn, hidden_from_users, make_plain, real, refuse
 
 _LARGEST = 2**62  # which leaves room for a counter, so that it needs no check
 _LARGEST_EXACT = 2**53  # in a float
-_SMALL_STEP = 2**16
+_SMALL_STEP = 2**16  # by which a counter may go
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 _BITWISE = ("and", "or", "xor")
 _DIVISIONS = ("truediv", "floordiv", "mod")
@@ -50,13 +50,13 @@ class Number(StandIn):
         return self * 1
 
     def __neg__(self) -> Any:
-        return make_plain(np.negative(_counted(self)), Number)
+        return make_plain(np.negative(_bool_as_int(self)), Number)
 
     def __abs__(self) -> Any:
-        return make_plain(np.absolute(_counted(self)), Number)
+        return make_plain(np.absolute(_bool_as_int(self)), Number)
 
     def __invert__(self) -> Any:
-        return make_plain(np.invert(_counted(self)), Number)
+        return make_plain(np.invert(_bool_as_int(self)), Number)
 
     def __divmod__(self, other: Any) -> Any:
         return self // other, self % other
@@ -65,15 +65,15 @@ class Number(StandIn):
         return other // self, other % self
 
 
-def _is_float(number: Any) -> bool:
+def _is_float(number: object) -> bool:
     return type(number) is float or (type(number) is Number and number.dtype.kind == "f")
 
 
-def _is_bool(number: Any) -> bool:
+def _is_bool(number: object) -> bool:
     return type(number) is bool or (type(number) is Number and number.dtype.kind == "b")
 
 
-def _counted(number: Any) -> Any:
+def _bool_as_int(number: Any) -> Any:
     """In Python's arithmetic a bool is an int."""
     if not _is_bool(number):
         return number
@@ -105,7 +105,8 @@ def _check_exact(*numbers: Any) -> None:
             check(False, _DIFFERS)
 
 
-def _among_python_numbers(name: str, reflected: bool) -> None:
+def _define_operator(name: str, reflected: bool) -> None:
+    """Among Python's numbers it follows Python's rules, and with anything else NumPy's."""
     special = f"__{'r' * reflected}{name}__"
     inherited: Callable[[Any, Any], Tensor] = getattr(StandIn, special)
 
@@ -115,20 +116,17 @@ def _among_python_numbers(name: str, reflected: bool) -> None:
         if type(other) not in (float, int, bool, Number):
             return inherited(self, other)
         if not (name in _BITWISE and _is_bool(self) and _is_bool(other)):
-            self, other = _counted(self), _counted(other)
+            self, other = _bool_as_int(self), _bool_as_int(other)
         whole = not (_is_float(self) or _is_float(other) or name == "truediv")
         if whole:
             _check_integers(name, *((other, self) if reflected else (self, other)))
         elif name in _COMPARISONS or not (_is_float(self) or _is_float(other)):
             _check_exact(self, other)
+        is_carried_int = type(other) is Number and not _is_float(other)
         with np.errstate(all="ignore"):  # Python's arithmetic never warns
             result = inherited(self, other)
-        if (
-            name in _COMPARISONS
-            and _is_float(self)
-            and (type(other) is not Number or _is_float(other))
-        ):
-            return bool(result)
+        if name in _COMPARISONS and _is_float(self) and not is_carried_int:
+            return bool(result)  # Python's own bool, whose value becomes a check
         if not whole and name in (*_DIVISIONS, "pow"):
             check(np.isfinite(result), _DIFFERS)
         return make_plain(result, Number)
@@ -137,10 +135,10 @@ def _among_python_numbers(name: str, reflected: bool) -> None:
 
 
 for _name in ("add", "sub", "mul", "pow", "lshift", "rshift", *_DIVISIONS, *_BITWISE):
-    _among_python_numbers(_name, reflected=False)
-    _among_python_numbers(_name, reflected=True)
+    _define_operator(_name, reflected=False)
+    _define_operator(_name, reflected=True)
 for _name in _COMPARISONS:
-    _among_python_numbers(_name, reflected=False)
+    _define_operator(_name, reflected=False)
 for _name in set(dir(Tensor)) - {*dir(int), *dir(float)}:
     if not _name.startswith("_"):
         setattr(Number, _name, hidden_from_users(_name))
@@ -171,7 +169,6 @@ def narrowed(primitive: Primitive, args: Sequence[Any], result: Tensor) -> list[
     narrow = [x.astype(dtype) if flag else x for x, flag in zip(args, weak, strict=True)]
     for old, new in zip(args, narrow, strict=True):
         if new is not old and dtype.kind != "f":
-            check(
-                np.equal(new.astype(np.int64), old) & np.equal(new < 0, np.less(old, 0)), _DIFFERS
-            )
+            same_sign = np.equal(new < 0, np.less(old, 0))
+            check(np.equal(new.astype(np.int64), old) & same_sign, _DIFFERS)  # or NumPy raises
     return narrow

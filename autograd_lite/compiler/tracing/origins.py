@@ -23,6 +23,9 @@ class Origin(enum.Enum):
     USER = enum.auto()  # and every other library
 
 
+_OUTSIDERS = (Origin.USER, Origin.COMPANION)  # whose lines a message may name
+
+
 def package_of(module: object) -> str:
     package = str(module).partition(".")[0]
     return "warnings" if package == "_py_warnings" else package  # where Python 3.14 keeps its code
@@ -42,10 +45,8 @@ def _origin(package: str, file: str | None) -> Origin:
         return Origin.NUMERICAL
     if package == "nn" and _installed_in(file) == _installed_in(sys.modules[_ENGINE].__file__):
         return Origin.COMPANION
-    standard = package in sys.stdlib_module_names and (file or _STANDARD_FOLDER).startswith(
-        _STANDARD_FOLDER + os.sep * bool(file)
-    )
-    return Origin.STANDARD if standard else Origin.USER
+    is_there = not file or file.startswith(_STANDARD_FOLDER + os.sep)  # a built-in one has no file
+    return Origin.STANDARD if package in sys.stdlib_module_names and is_there else Origin.USER
 
 
 def _installed_in(init_file: str | None) -> str:
@@ -70,30 +71,32 @@ def unwatched() -> Iterator[None]:
             sys.setprofile(hook)
 
 
+def _outwards(frame: FrameType | None) -> Iterator[tuple[FrameType, Origin]]:
+    while frame is not None:
+        yield frame, origin_of_frame(frame)
+        frame = frame.f_back
+
+
 def is_users_doing() -> bool:
     """Whether the engine has been called by the user's code, rather than by `nn`."""
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and origin_of_frame(frame) not in (Origin.USER, Origin.COMPANION):
-        frame = frame.f_back
-    return frame is not None and origin_of_frame(frame) is Origin.USER
+    outsiders = (x for _, x in _outwards(sys._getframe()) if x in _OUTSIDERS)
+    return next(outsiders, None) is Origin.USER
 
 
 def calling_line() -> str:
     """Where the innermost user code stands now, and the jitted function's line that led there."""
     places = []
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_globals.get("__name__") != _RECORDING:
-        if origin_of_frame(frame) in (Origin.USER, Origin.COMPANION):
+    for frame, origin in _outwards(sys._getframe()):
+        if frame.f_globals.get("__name__") == _RECORDING:
+            break
+        if origin in _OUTSIDERS:
             path, line = frame.f_code.co_filename, frame.f_lineno
             text = linecache.getline(path, line).strip()
             places.append(f"{path}, line {line}: {text}".rstrip(": "))
-        frame = frame.f_back
     return "; by way of ".join(dict.fromkeys(places[-1:] + places[:1])) or "in a library"
 
 
 def user_stack_level() -> int:
     """The caller's `stacklevel` for a warning about the innermost user code."""
-    frame, level = sys._getframe(1), 1
-    while frame.f_back and origin_of_frame(frame) not in (Origin.USER, Origin.COMPANION):
-        frame, level = frame.f_back, level + 1
-    return level
+    origins = [origin for _, origin in _outwards(sys._getframe(1))]
+    return next((n for n, x in enumerate(origins, start=1) if x in _OUTSIDERS), len(origins))

@@ -15,20 +15,12 @@ from .origins import Origin, calling_line, origin_of_frame, package_of
 
 _set_class = vars(object)["__class__"].__set__
 _OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
+_CREATORS = "zeros ones empty full eye identity tri arange array"
+_ENGINE = package_of(__name__)
 # The operands that NumPy and the engine read alike, unlike a Series or a masked array.
 _ORDINARY = (int, float, complex, str, slice, range, type, np.generic, np.dtype)
-_COMMON = {float, int, np.ndarray, NoneType, EllipsisType}
-_TAKING_LIKE = {
-    np.zeros,
-    np.ones,
-    np.empty,
-    np.full,
-    np.eye,
-    np.identity,
-    np.tri,
-    np.arange,
-    np.array,
-}
+_COMMON = {float, int, np.ndarray, NoneType, EllipsisType}  # those that are quick to recognise
+_TAKING_LIKE = {getattr(np, x) for x in _CREATORS.split()}  # which make an array `like=` another
 
 
 def refuse(why: str) -> NoReturn:
@@ -38,7 +30,7 @@ def refuse(why: str) -> NoReturn:
 
 
 def _as_numpy_would(name: str) -> Callable[..., Any]:
-    """Tensor's method `name`, wherever that does what an ndarray's would."""
+    """Tensor's method `name`. It ends the rehearsal where an ndarray's would do otherwise."""
     inherited, is_product = getattr(Tensor, name), name.endswith("matmul__")
 
     def method(self: "StandIn", *args: Any, **kwargs: Any) -> Any:
@@ -140,7 +132,6 @@ class StandIn(Tensor):
         refuse("Pickling")
 
 
-_ENGINE = package_of(__name__)
 _COMMON.add(StandIn)
 for _name in (*_OPERATORS.split(), "lt", "le", "gt", "ge", "eq", "ne", "getitem"):
     for _method in {f"__{_name}__", f"__r{_name}__"}.intersection(dir(Tensor)):
@@ -152,7 +143,8 @@ for _name in set(dir(Tensor)) - set(dir(np.ndarray)):
         setattr(StandIn, _name, hidden_from_users(_name))
 
 
-def make_plain(tensor: Tensor, kind: type = StandIn) -> Tensor:
+def make_plain(tensor: Tensor, kind: type[StandIn] = StandIn) -> Tensor:
+    """Turn the very object into a stand-in."""
     _set_class(tensor, kind)
     return tensor
 
@@ -160,9 +152,8 @@ def make_plain(tensor: Tensor, kind: type = StandIn) -> Tensor:
 def stand_in(array: Any) -> Tensor:
     """The recorder must not learn `array` itself, which the function may also reach by name."""
     is_array = isinstance(array, np.ndarray)
-    return make_plain(
-        wrap(np.asarray(array).view() if is_array else np.array(array), None, not is_array)
-    )
+    own = np.asarray(array).view() if is_array else np.array(array)
+    return make_plain(wrap(own, None, is_scalar=not is_array))
 
 
 def real(value: Any) -> Any:

@@ -1,6 +1,6 @@
 """The stand-in for a Python value that differs from call to call, and is never used."""
 
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
@@ -22,14 +22,15 @@ class Unused:
     def __class__(self) -> type:
         return type(real(self))
 
-    def _use(self, *_: Any, **__: Any) -> NoReturn:
+    def _use(self, *_: object, **__: object) -> NoReturn:
         self.was_used = True
         refuse("A use of an argument that keeps changing")
 
     __getattr__ = _use
 
 
+_KEPT = "class new init getattribute setattr delattr doc module init_subclass subclasshook"
+# Python looks up special methods on the class. NumPy's own come to `__getattr__`.
 for _name in {*dir(int), *dir(str), *dir(np.ndarray), "__bytes__", "__fspath__"}:
-    _kept = "class new init getattribute setattr delattr doc module init_subclass subclasshook"
-    if _name[:2] == "__" and _name.strip("_") not in _kept.split() and "array" not in _name:
+    if _name[:2] == "__" and _name.strip("_") not in _KEPT.split() and "array" not in _name:
         setattr(Unused, _name, Unused._use)

@@ -345,6 +345,13 @@ def test_fresh_unseeded_generator_is_noticed():
         ag.jit(lambda x: x * (np.random.default_rng().random() < 2))(X)
 
 
+def test_the_warning_points_to_the_line_of_the_call():
+    jitted = ag.jit(lambda x: x.item(0))
+    with pytest.warns(ag.JitWarning) as caught:
+        _, line = jitted(X), sys._getframe().f_lineno
+    assert [(warning.filename, warning.lineno) for warning in caught] == [(__file__, line)]
+
+
 def test_strict_refusal_changes_no_tensor():
     total = ag.tensor(1.0)
     with pytest.raises(ag.JitError):

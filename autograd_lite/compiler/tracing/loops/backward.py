@@ -18,7 +18,7 @@ from ....core.masks import spread
 from ....core.modes import Mode, switched
 from ....core.operands import blank
 from ....core.several import picked
-from ....transforms.stepping import LoopObserver, Step, Stepped, Stepper
+from ....transforms.stepping import Arrays, LoopObserver, Step, Stepped, Stepper
 from ....transforms.trace import array_of
 from ...program.deferring import ROUND
 from ...program.nested import Loop
@@ -29,13 +29,13 @@ from .history import needed_by_rules, results_of, without_unused
 Shape = tuple[int, ...]
 
 
-class _Form(NamedTuple):
+class _Packing(NamedTuple):
     """How a cotangent travels through the loop: as its values, and then its mask if it has one."""
 
-    like: Any
-    mask: Shape | None
+    like: Value
+    mask: Shape | None  # () if it is selected as a whole or not at all
 
-    def flat(self, g: Any) -> list[Any]:
+    def pack(self, g: Any) -> Arrays:
         zeros = np.broadcast_to(np.zeros((), self.like.dtype), self.like.shape)
         values = zeros if g is None else spread(cleared(g), self.like.shape)
         if self.mask is None:
@@ -43,21 +43,40 @@ class _Form(NamedTuple):
         mask = g.mask if type(g) is Selected else np.bool_(g is not None)
         return [values, spread(mask, self.mask) if self.mask else mask.any()]
 
-    def take(self, flat: Iterator[Any]) -> Any:
-        values = next(flat)
-        return values if self.mask is None else Selected(values, mask := next(flat), True, mask)
+    def unpack(self, arrays: Iterator[Any]) -> Any:
+        values = next(arrays)
+        return values if self.mask is None else Selected(values, mask := next(arrays), True, mask)
 
 
-def _flat(forms: dict[int, _Form], cotangents: Any) -> list[Any]:
-    return [array for i, form in forms.items() for array in form.flat(cotangents[i])]
+Packings = dict[int, _Packing]  # by position among the body's inputs or outputs
 
 
-def _taken(forms: dict[int, _Form], flat: Iterator[Any]) -> dict[int, Any]:
-    return {i: form.take(flat) for i, form in forms.items()}
+def _packed(packings: Packings, cotangents: Any) -> Arrays:
+    return [array for i, packing in packings.items() for array in packing.pack(cotangents[i])]
 
 
-def _is_whole(g: Any) -> bool:
+def _unpacked(packings: Packings, arrays: Iterator[Any]) -> dict[int, Any]:
+    return {i: packing.unpack(arrays) for i, packing in packings.items()}
+
+
+def _is_unmasked(g: object) -> bool:
     return g is not None and type(g) is not Selected
+
+
+def _packings(loop: Loop, g: Sequence[Any], shares: dict[int, Any]) -> list[Packings]:
+    """For the carries, the sequences, the whole inputs and the stacks, from one step's `shares`."""
+    carried, stacked, summed, seeded = groups = [Packings() for _ in range(4)]
+    for i, share in shares.items():
+        like = loop.body.inputs[i]
+        mask = None if _is_unmasked(share) else like.shape
+        if i < loop.carries and mask is None and not _is_unmasked(g[i]):
+            mask = () if g[i] is None else like.shape  # which only the start needs
+        others = stacked if i < loop.carries + loop.sequences else summed
+        (carried if i < loop.carries else others)[i] = _Packing(like, mask)
+    for i, stack in enumerate(loop.results):
+        if i >= loop.carries and g[i] is not None:
+            seeded[i] = _Packing(stack, None if _is_unmasked(g[i]) else stack.shape)
+    return groups
 
 
 def pull_back(
@@ -76,31 +95,18 @@ def pull_back(
     # A trial on the last step shows which cotangents need masks.
     last = array_of(results[1]) - 1 if loop.stops else 0 if loop.reverse else loop.length - 1
     trial = step_back.trial({x: _row(array_of(y), last) for x, y in history.items()} | whole, g)
-    forms = {
-        i: _Form(body.inputs[i], None if _is_whole(x) else body.inputs[i].shape)
-        for i, x in trial.items()
-    }
-    carried = {i: form for i, form in forms.items() if i < count}
-    for i, form in carried.items():
-        if form.mask is None and not _is_whole(g[i]):
-            carried[i] = form._replace(mask=() if g[i] is None else form.like.shape)
-    summed = {i: form for i, form in forms.items() if i >= count + loop.sequences}
-    stacked = {i: form for i, form in forms.items() if i not in carried and i not in summed}
-    seeded = {
-        i: _Form(y, None if _is_whole(g[i]) else y.shape)
-        for i, y in enumerate(loop.results)
-        if i >= count and g[i] is not None
-    }
+    carried, stacked, summed, seeded = _packings(loop, g, trial)
 
-    def step(carry: list[Any], rows: list[Any]) -> Stepped:
+    def step(carry: Arrays, rows: Arrays) -> Stepped:
+        """It carries the cotangents of the carries, and the running totals for the whole inputs."""
         flat = iter(carry)
-        seeds = _taken(carried, flat) | _taken(seeded, iter(rows[len(history) :]))
+        seeds = _unpacked(carried, flat) | _unpacked(seeded, iter(rows[len(history) :]))
         shares = step_back(dict(zip(history, rows, strict=False)) | whole, seeds)
-        totals = [total + share for total, share in zip(flat, _flat(summed, shares), strict=True)]
-        return [*_flat(carried, shares), *totals], _flat(stacked, shares)
+        totals = [total + x for total, x in zip(flat, _packed(summed, shares), strict=True)]
+        return [*_packed(carried, shares), *totals], _packed(stacked, shares)
 
-    start = [*_flat(carried, g), *_flat(summed, dict.fromkeys(summed))]
-    rows = [*history.values(), *_flat(seeded, g)]
+    start = [*_packed(carried, g), *_packed(summed, dict.fromkeys(summed))]
+    rows = [*history.values(), *_packed(seeded, g)]
     if step_back.on_tensors:
         start = list(map(astensor, start))
     if loop.stops:
@@ -108,7 +114,7 @@ def pull_back(
     else:
         carry, stacks = Stepper(step, start, rows, loop.length, not loop.reverse).run()
     flat = iter(carry)
-    shares = _taken(carried, flat) | _taken(summed, flat) | _taken(stacked, iter(stacks))
+    shares = _unpacked(carried, flat) | _unpacked(summed, flat) | _unpacked(stacked, iter(stacks))
     return [shares.get(i) if needed else None for i, needed in enumerate(wanted)]
 
 
@@ -121,11 +127,11 @@ def _row(stack: Any, step: Any) -> Any:
     return row * (step >= 0) if stack.dtype.kind in "iu" else row
 
 
-def _count_down(step: Step, start: list[Any], rows: list[Any], steps: Any, most: int) -> Stepped:
+def _count_down(step: Step, start: Arrays, rows: Arrays, steps: Any, most: int) -> Stepped:
     """A loop over the first few `rows`, last to first, where their number is a value."""
     tables = [astensor(table) if isinstance(steps, Tensor) else table for table in rows]
 
-    def counting(carry: list[Any], _: list[Any]) -> Stepped:
+    def counting(carry: Arrays, _: Arrays) -> Stepped:
         left = carry[1] - 1
         return [left > 0, left, *step(carry[2:], [_row(table, left) for table in tables])[0]], []
 
@@ -133,7 +139,7 @@ def _count_down(step: Step, start: list[Any], rows: list[Any], steps: Any, most:
     return Stepper(counting, [steps > 0, steps, *start], [], most, stops=True).run()[0][2:], []
 
 
-class _Hasty(LoopObserver):
+class _OneStepOnly(LoopObserver):
     """Takes one step of a backward loop, which is enough for the shapes of its results."""
 
     def loop(self, stepper: Stepper) -> Stepped:
@@ -163,10 +169,9 @@ class _StepBack:
         self._differentiated = [value for value in body.operations if value in flowing]
         self.needed = needed_by_rules(body, self._differentiated, known.__contains__)
 
-    def __call__(self, given: dict[Value, Any], seeds: dict[int, Any]) -> dict[int, Any]:
-        body, several = self._body, results_of(self._body)
+    def _recomputed(self, given: dict[Value, Any]) -> dict[Value, Any]:
         values = {x: astensor(y).copy() if self.on_tensors else y for x, y in given.items()}
-        for value in body.operations:
+        for value in self._body.operations:
             for arg in value.args:
                 if self.on_tensors and isinstance(arg.data, np.ndarray) and arg not in values:
                     values[arg] = astensor(arg.data)
@@ -174,6 +179,10 @@ class _StepBack:
                 with np.errstate(all="ignore"):  # the forward loop has given its warnings
                     operands = [values.get(x, x.data) for x in value.args]
                     values[value] = differentiably(value, operands)
+        return values
+
+    def __call__(self, given: dict[Value, Any], seeds: dict[int, Any]) -> dict[int, Any]:
+        body, several, values = self._body, results_of(self._body), self._recomputed(given)
 
         def saved(value: Value, flows: bool = True) -> Any:
             if value.parts:
@@ -212,9 +221,9 @@ class _StepBack:
         def seed(cotangent: Any, like: Value) -> Any:
             zeros, mask = np.zeros(like.shape, like.dtype), np.ones(like.shape, bool)
             zeros, mask = self._private(zeros), self._private(mask)
-            return zeros if _is_whole(cotangent) else Selected(zeros, mask, True, mask)
+            return zeros if _is_unmasked(cotangent) else Selected(zeros, mask, True, mask)
 
-        with switched(Mode(False, (_Hasty(),))), np.errstate(all="ignore"):
+        with switched(Mode(False, (_OneStepOnly(),))), np.errstate(all="ignore"):
             given = {x: self._private(array_of(y)) for x, y in given.items()}
             outputs = self._body.outputs
             return self(given, {i: seed(x, outputs[i]) for i, x in enumerate(g) if x is not None})

@@ -1,4 +1,9 @@
-"""A loop under `vmap`. Its last few carries are `common` to all the samples."""
+"""A loop under `vmap` is a loop whose body is the batched body.
+
+Its last few carries are `common` to all the samples. If it stops at a different step for each, the
+other carries come twice (see `keeping_finished`), but for large tables, which would be copied at
+each step. A finished sample leaves those as they are by writing back what is there.
+"""
 
 import functools
 import itertools
@@ -14,7 +19,7 @@ from ....ops.families import Batch, whole
 from ....ops.indexing import Place, scatter_add, scatter_set
 from ....ops.values import verify
 from ....transforms.batching import run_batched
-from ....transforms.stepping import Step, Stepped, Stepper, keeping_finished
+from ....transforms.stepping import Arrays, Step, Stepped, Stepper, keeping_finished
 from ...program.nested import Loop, nested_in
 from ...program.operations import Program, Value
 from ...program.replay import Replay, differentiably
@@ -24,7 +29,6 @@ from .body import needs_gradient
 
 
 def batch(_: Primitive, args: list[Any], size: int, nested: Loop, common: int) -> list[Any]:
-    """The loop whose body is the batched body."""
     # Backward computes a loop again from a stacked state, which comes as one for each sample.
     state = slice(nested.carries - common, nested.carries)
     if Batch in map(type, args[state]):
@@ -34,26 +38,26 @@ def batch(_: Primitive, args: list[Any], size: int, nested: Loop, common: int) -
             common = 0
     varies = _varying_carries(nested, [type(arg) is Batch for arg in args], common)
     starts, sequences, constants = nested.split(args)
-    body, own, apart = nested.body, nested.carries - common, nested.stops and varies[0]
+    body, own, uneven = nested.body, nested.carries - common, nested.stops and varies[0]
     replay = Replay(body.needed_for([*body.outputs, *filter(may_raise, body.operations)]))
 
-    # A sample that has finished leaves its tables as they are, so only other carries come twice.
-    tables = {i: some for i in range(own * apart) if (some := _writes_to(body, i))}
+    tables = {i: some for i in range(own) if uneven and (some := _writes_to(body, i))}
     writes = {write for some in tables.values() for write in some}
+    twice = own - len(tables) if uneven else 0
+    # The new loop has first the carries that come twice, then the tables, then the common ones.
     order = sorted(range(nested.carries), key=lambda i: (i >= own, i in tables))
     places = np.argsort(order)
-    twice = (own - len(tables)) * apart
 
-    def step_one(carry: list[Any], others: list[Any]) -> Stepped:
-        apply = functools.partial(_only_if, np.any(carry[0]), writes) if apart else differentiably
+    def step_one(carry: Arrays, others: Arrays) -> Stepped:
+        apply = functools.partial(_only_if, np.any(carry[0]), writes) if uneven else differentiably
         with np.errstate(all="ignore"):  # the body has its checks
             outputs = replay([*[carry[i] for i in places], *others], apply)
         return [outputs[i] for i in order], outputs[nested.carries :]
 
-    step: Step = keeping_finished(step_one, twice) if apart else step_one
+    step: Step = keeping_finished(step_one, twice) if uneven else step_one
     starts, varies = ([x[i] for i in (*order[:twice], *order)] for x in (starts, varies))
 
-    def step_all(carry: list[Any], rows: list[Any]) -> Stepped:
+    def step_all(carry: Arrays, rows: Arrays) -> Stepped:
         given = [Batch(x) if flag else x for x, flag in zip(carry, varies, strict=True)]
         given += [Batch(x) if type(s) is Batch else x for x, s in zip(rows, sequences, strict=True)]
         count = len(carry)
@@ -81,11 +85,11 @@ def batch(_: Primitive, args: list[Any], size: int, nested: Loop, common: int) -
 
 
 def _writes_to(body: Program, carry: int) -> list[Value]:
-    """If a step only writes or adds to parts of this carry, the operations that say what."""
+    """The scatters by which a step changes this carry, if it changes it in no other way."""
     uses = Counter([*body.outputs, *[arg for value in body.operations for arg in value.args]])
     table, writes, flows = body.outputs[carry], [], set()
     while table.primitive is not None and table.size >= SMALLEST_TABLE:
-        older = 0
+        older = 0  # which operand is the table as it was
         if table.primitive is scatter_set:
             writes.append(table)
         elif is_addition(table):

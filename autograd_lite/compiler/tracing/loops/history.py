@@ -26,7 +26,7 @@ def history_of(body: Program, carries: int, sequences: int) -> list[Value]:
     kept, room = [], _MOST_KEPT * sum(x.size for x in body.inputs[:carries])
     stacked = set(body.outputs[carries:])
 
-    def is_kept(value: Value) -> bool:
+    def keep_if_worth_it(value: Value) -> bool:
         nonlocal room
         if value in stacked or value.parts or value not in varying:
             return value in stacked
@@ -37,12 +37,13 @@ def history_of(body: Program, carries: int, sequences: int) -> list[Value]:
         room -= value.size
         return True
 
-    needed = needed_by_rules(body, [x for x in body.operations if any(x.flows)], is_kept)
+    differentiated = [x for x in body.operations if any(x.flows)]
+    needed = needed_by_rules(body, differentiated, keep_if_worth_it)
     return [x for x in body.inputs[:carries] if x in needed] + kept
 
 
 def results_of(body: Program) -> dict[Value, list[Value]]:
-    """For each operation that has several."""
+    """The results of each operation that has several."""
     several: dict[Value, list[Value]] = {value: [] for value in body.operations if value.parts}
     for value in body.operations:
         if value.primitive is pick:
@@ -51,7 +52,7 @@ def results_of(body: Program) -> dict[Value, list[Value]]:
 
 
 def without_unused(body: Program) -> Program:
-    """But with all the results of an operation, which its rule gets."""
+    """An operation that stays keeps all of its results, since its rule gets them all."""
     live = results_of(body.needed_for(body.outputs))
     return body.needed_for([*body.outputs, *[x for x in body.operations if x.args[0] in live]])
 
@@ -79,7 +80,7 @@ def needed_by_rules(
 
 
 def _work(value: Value, varying: Container[Value]) -> int:
-    """For an index, that of keeping or making the whole operand."""
+    """To compute it again. For an index, that is the work of keeping or making the whole table."""
     inner = value.expansion or value
     while inner.primitive in VIEWS and value.expansion:
         inner = inner.args[0]
