@@ -18,7 +18,7 @@ from .objective import Loss, batch_loss
 from .samples import Samples, floats_for, for_model, map_arrays, run
 from .sparse import SparseRows
 from .state import Array, State, values_of
-from .substitution import twin_of
+from .substitution import replica_of
 
 _SHOWN_IN_FULL = 24  # values; a larger array is summarised
 
@@ -135,12 +135,12 @@ def explain(model: Module, loss: Loss, x: Any, y: Any) -> Explanation:
     try:
         model.zero_grad()
         with ag.enable_grad():
-            with twin_of(model, state) as twin:
-                for name, module in twin.named_modules():
+            with replica_of(model, state) as replica:
+                for name, module in replica.named_modules():
                     inner = module.modules()[1:]
                     if module.parameters() and not any(part.parameters() for part in inner):
                         vars(module)["forward"] = partial(watched, name, module, module.forward)
-                output = run(twin, for_model(model, map_arrays(starts.get, samples.tree)))
+                output = run(replica, for_model(model, map_arrays(starts.get, samples.tree)))
             output = _tracked(output) if isinstance(output, ag.Tensor) else output
             value = batch_loss(loss)(output, target)
             for leaf in value.leaves():  # the loss may have parameters of its own

@@ -1,6 +1,5 @@
 """Noting the tensors and attributes of a model or an optimizer, to go back to them."""
 
-import math
 from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -30,15 +29,10 @@ class Changeable:
             ):
                 self._others.append(part)
 
-    def marked(self, most_bytes: float = math.inf) -> Callable[[], None]:
-        """A function that gives each its present contents again, but for modes, and for arrays
-        above `most_bytes`."""
+    def marked(self) -> Callable[[], None]:
+        """A function that gives each its present contents again, but for modes."""
         saved = ag.Snapshot(self.tensors)
-        copies = [
-            (part, _contents(part).copy())
-            for part in self._others
-            if type(part) is not np.ndarray or part.nbytes <= most_bytes
-        ]
+        copies = [(part, _contents(part).copy()) for part in self._others]
 
         def go_back() -> None:
             saved.restore()

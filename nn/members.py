@@ -3,9 +3,9 @@
 import copy
 import dis
 import functools
-import itertools
+import inspect
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from types import CellType, CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
@@ -46,8 +46,11 @@ def member_named(value: Any, name: str) -> Any:
 def is_ours(value: Any) -> bool:
     """Whether this function, or this object's class, is code of nn or of the engine."""
     code = value if isinstance(value, FunctionType) else type(value)
-    home = code.__globals__.get("__name__") if code is value else code.__module__
-    return str(home).partition(".")[0] in ("nn", "autograd_lite")
+    return is_our_module(code.__globals__.get("__name__") if code is value else code.__module__)
+
+
+def is_our_module(name: object) -> bool:
+    return str(name).partition(".")[0] in ("nn", "autograd_lite")
 
 
 def is_record(value: Any) -> bool:
@@ -190,6 +193,21 @@ def variables(function: FunctionType) -> list[list[tuple[Any, Any]]]:
 
 @functools.lru_cache(maxsize=1024)
 def _names_loaded(code: CodeType) -> tuple[str, ...]:
-    names = [op.argval for op in dis.get_instructions(code) if op.opname == "LOAD_GLOBAL"]
-    nested = [_names_loaded(inner) for inner in code.co_consts if isinstance(inner, CodeType)]
-    return tuple(dict.fromkeys(itertools.chain(names, *nested)))
+    return tuple(
+        dict.fromkeys(op.argval for op in _instructions(code) if op.opname == "LOAD_GLOBAL")
+    )
+
+
+def instructions_of(members: Iterable[Any]) -> Iterator[dis.Instruction]:
+    """The bytecode of the functions among some members of a class, behind their decorators."""
+    for member in filter(callable, members):
+        if isinstance(code := getattr(inspect.unwrap(member), "__code__", None), CodeType):
+            yield from _instructions(code)
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    """Also those of the functions that are defined in it."""
+    yield from dis.get_instructions(code)
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _instructions(inner)

@@ -10,7 +10,7 @@ import numpy as np
 import autograd_lite as ag
 
 from .data import Floats, Source, SparseSource
-from .layers import MLP, Dropout, Embedding, Flatten, Sequential
+from .layers import Dropout, Embedding, Flatten, Sequential
 from .members import is_ours
 from .module import Module
 from .sparse import is_sparse
@@ -54,25 +54,34 @@ class Samples:
                 )
 
 
+def _way_in(model: Any) -> list[Any]:
+    """The model, and each wrapper, chain and layer inside it that is the next to get x."""
+    way = [model]
+    while True:
+        if isinstance(way[-1], Sequential):
+            inner = next((x for x in way[-1] if type(x) not in (Dropout, Flatten)), None)
+        else:
+            inner = getattr(way[-1], "__wrapped__", None)
+        if inner is None or any(inner is earlier for earlier in way):
+            return way
+        way.append(inner)
+
+
 def columns_of(model: Any) -> Mapping[str, tuple[str, ...]]:
     """Those that it was trained on, also if it has since been wrapped, or had layers appended."""
-    while not (columns := getattr(model := inspect.unwrap(model), "_columns", {})):
-        if not isinstance(model, Sequential) or not len(model):
-            break
-        model = model[0]
-    return columns
+    return next((x._columns for x in _way_in(model) if isinstance(x, Module) and x._columns), {})
 
 
 def floats_for(model: Any) -> Floats:
     """The widest dtype of the parameters. Data is narrowed to it only if the first layer would do
     so anyway: a `forward` of the user's may need every digit of a time or an ID."""
     dtypes = {p.dtype for p in model.parameters()} if isinstance(model, Module) else set()
-    first = model
-    while type(first) in (Sequential, MLP):
-        first = next((layer for layer in first if type(layer) not in (Dropout, Flatten)), None)
-    ours = isinstance(first, Module) and is_ours(first) and not isinstance(first, Embedding)
+    if not dtypes:
+        return Floats()
+    *_, first = way = _way_in(model)
+    ours = all(map(is_ours, way)) and isinstance(first, Module) and not isinstance(first, Embedding)
     casts = ours and any(isinstance(value, ag.Tensor) for value in vars(first).values())
-    return Floats(np.result_type(*dtypes), casts) if dtypes else Floats()
+    return Floats(np.result_type(*dtypes), casts)
 
 
 def common_length(sources: list[Source]) -> int:

@@ -2,15 +2,17 @@
 
 import copy
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from types import MethodType
 from typing import Any
 
 import autograd_lite as ag
 
-from .members import Replacements, bound, replace_members
+from .members import Replacements, bound, instructions_of, is_ours, replace_members, walk
+from .modes import Modes, in_modes
 from .module import Module
+from .samples import run
 
 
 def call(model: Module, parameters: Mapping[str, Any], *inputs: Any, **options: Any) -> Any:
@@ -34,31 +36,71 @@ def call(model: Module, parameters: Mapping[str, Any], *inputs: Any, **options: 
         elif new.shape != old.shape:
             raise ValueError(f"{name} has shape {new.shape}, but must have shape {old.shape}.")
         substitutes[id(old)] = new
-    with twin_of(model, substitutes) as twin:
-        return twin(*inputs, **options)
+    with replica_of(model, substitutes) as replica:
+        return replica(*inputs, **options)
+
+
+def replicas_of(model: Module, substitutes: Replacements) -> list[tuple[Module, Module]]:
+    """Each module, the model first, with its replica: a shallow copy that holds the substitutes
+    and the other replicas, and whose own flag is the mode of this call."""
+    pairs = [(module, copy.copy(module)) for module in model.modules()]
+    known = substitutes | {id(module): replica for module, replica in pairs}
+    replace_members([replica for _, replica in pairs], known)
+    for module, replica in pairs:
+        replica._training = module.training
+        # A `forward` may be jitted, or name a layer as a global. One that is static has no `self`.
+        if isinstance(module.forward, MethodType | functools.partial):
+            vars(replica).setdefault("forward", bound(type(module).forward, replica, known))
+    return pairs
 
 
 @contextmanager
-def twin_of(model: Module, substitutes: Replacements) -> Iterator[Module]:
-    """A shallow copy of every module, with the substitutes in place.
-
-    Afterwards the model gets the attributes that its twin has set, such as a `self.penalty`.
-    """
-    pairs = [(module, copy.copy(module)) for module in model.modules()]
-    known = substitutes | {id(module): twin for module, twin in pairs}
-    replace_members([twin for _, twin in pairs], known)
-    for module, twin in pairs:
-        twin._training = module.training
-        # A `forward` may be jitted, or name a layer as a global. One that is static has no `self`.
-        if isinstance(module.forward, MethodType | functools.partial):
-            vars(twin).setdefault("forward", bound(type(module).forward, twin, known))
-    before = [dict(vars(twin)) for _, twin in pairs]
+def replica_of(model: Module, substitutes: Replacements) -> Iterator[Module]:
+    """Afterwards the model gets the attributes that its replica has set, such as `self.penalty`."""
+    pairs = replicas_of(model, substitutes)
+    before = [dict(vars(replica)) for _, replica in pairs]
     try:
         yield pairs[0][1]
     finally:
-        for (module, twin), old in zip(pairs, before, strict=True):
-            for name, value in vars(twin).items():
-                shared = name not in old or old[name] is vars(module).get(name)
-                if shared and name != "forward" and value is not old.get(name, twin):
+        for (module, replica), old in zip(pairs, before, strict=True):
+            for name, value in vars(replica).items():
+                is_set = name not in old or value is not old[name]
+                is_substitute = name in old and old[name] is not vars(module).get(name)
+                if is_set and not is_substitute and name != "forward":
                     vars(module)[name] = value
-            vars(twin).pop("forward", None)  # a cycle, which would keep the substitutes alive
+            vars(replica).pop("forward", None)  # a cycle, which would keep the substitutes alive
+
+
+def holding(model: Callable[..., Any]) -> Module:
+    """A module whose attribute `model` is this one, which may be a function around modules."""
+    holder = Module()
+    vars(holder)["model"] = model
+    return holder
+
+
+def through_replica(model: Callable[..., Any], x: Any) -> Any:
+    """`run(model, x)`, such that the mode of this call also reaches threads that `forward` starts.
+
+    Those do not share this call's context, and read the modules' own flags.
+    """
+    with replica_of(holding(model), {}) as holder:
+        return run(vars(holder)["model"], x)
+
+
+def needs_replica(model: Callable[..., Any], modes: Modes | None) -> bool:
+    """Whether the model has code of the user's, which may start threads, and a module that minds
+    its mode and whose own flag differs from `modes`."""
+    if modes is None:
+        return False
+    parts = [part for _, part in walk(holding(model)) if callable(part)]
+    if all(map(is_ours, parts)):
+        return False
+    with in_modes(modes):
+        differing = [x for x in parts if isinstance(x, Module) and x.training != x._training]
+    return any(_reads_training(type(module).__mro__) for module in differing)
+
+
+@functools.lru_cache(maxsize=256)
+def _reads_training(classes: tuple[type, ...]) -> bool:
+    methods = [x for base in classes if base is not Module for x in vars(base).values()]
+    return any(instruction.argval == "training" for instruction in instructions_of(methods))

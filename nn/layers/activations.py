@@ -132,7 +132,7 @@ class Softplus(Module):
         return ag.softplus(x)
 
 
-_BY_NAME: dict[str, type[Module]] = {
+BY_NAME: dict[str, type[Module]] = {
     "identity": Identity,
     "sigmoid": Sigmoid,
     "tanh": Tanh,
@@ -154,11 +154,11 @@ def build(activation: Activation) -> Callable[..., Any] | None:
         return activation()  # type: ignore[no-any-return]
     if activation is None or callable(activation):
         return activation
-    if not isinstance(activation, str) or activation.lower() not in _BY_NAME:
+    if not isinstance(activation, str) or activation.lower() not in BY_NAME:
         raise ValueError(
-            f"An activation is one of {', '.join(_BY_NAME)}, or a function, not {activation!r}."
+            f"An activation is one of {', '.join(BY_NAME)}, or a function, not {activation!r}."
         )
-    return _BY_NAME[activation.lower()]()
+    return BY_NAME[activation.lower()]()
 
 
 def rectifies(activation: Any) -> bool:

@@ -11,8 +11,9 @@ import autograd_lite as ag
 from ..data import Source
 from ..module import Module
 from ..objective import Loss
-from ..samples import arrays_in, run
+from ..samples import arrays_in
 from .tables import Table
+from .trial import run_trial
 
 
 class _Pairings(ag.Observer):
@@ -64,7 +65,7 @@ def _paired(model: Module, loss: Loss, table: Table, rows: int) -> Source | None
     x, *targets = table.read(chosen)
     pairings = _Pairings((), rows)
     with contextlib.suppress(Exception), ag.enable_grad():  # it may need other rows
-        pairings = _Pairings(prediction := run(model, x), rows)
+        pairings = _Pairings(prediction := run_trial(model, x), rows)
         with ag.observing(pairings):
             loss(prediction, *targets)
     for operand in pairings.operands:

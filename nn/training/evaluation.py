@@ -9,14 +9,13 @@ import numpy as np
 import autograd_lite as ag
 
 from ..modes import EVAL, in_modes
-from ..module import Module
 from ..objective import Loss
-from ..prediction import Forward, Runner, rows_at_once, scattered
+from ..prediction import Predictor, rows_at_once
 from ..samples import arrays_in, joined, map_arrays
-from ..state import Array
 from .tables import Table, is_excused
 
 MOST_BYTES = 64 * 2**20  # of predictions and targets that a loss is given at once
+_TRIED_ROWS = 127
 
 
 class _Piece(NamedTuple):
@@ -26,8 +25,7 @@ class _Piece(NamedTuple):
 
 
 def evaluate(
-    model: Module,
-    compiled: Forward | None,
+    predictor: Predictor,
     loss: Loss,
     metrics: Mapping[str, Loss],
     tables: Iterable[Table],
@@ -39,7 +37,7 @@ def evaluate(
     """
     values, rows, pairs = [], [], []
     with in_modes(EVAL), ag.no_grad(), np.errstate(all="ignore"):
-        for group in _groups(_pieces(model, compiled, loss, tables)):
+        for group in _groups(_pieces(predictor, loss, tables)):
             prediction, *targets = joined([piece.arguments for piece in group])
             value = loss(map_arrays(ag.astensor, prediction), *targets).item()
             if not (math.isnan(value) and is_excused(value, targets[0])):
@@ -51,21 +49,16 @@ def evaluate(
     return {"loss": float(np.dot(values, rows) / sum(rows)) if rows else math.nan} | scores
 
 
-def _pieces(
-    model: Module, compiled: Forward | None, loss: Loss, tables: Iterable[Table]
-) -> Iterator[_Piece]:
+def _pieces(predictor: Predictor, loss: Loss, tables: Iterable[Table]) -> Iterator[_Piece]:
     pure = None
     for table in tables:
-        runner, most = Runner(model, table.x, compiled), rows_at_once(table.x)
-        span, large = table.length, table.length > most
+        span, large = table.length, table.length > rows_at_once(table.x)
         if large or (pure is None and table.is_batch):
-            pure, row_bytes = _try_loss(
-                runner, loss, table, scattered(table.length, min(span, most))
-            )
+            pure, row_bytes = _try_loss(predictor, loss, table)
             span = max(int(MOST_BYTES / row_bytes), 1) if pure and large else span
         for start in range(0, table.length, span):
             rows = range(start, stop := min(start + span, table.length))
-            prediction = runner.as_if_whole(rows) if pure else runner.at_once(rows)
+            prediction = (predictor.as_if_whole if pure else predictor.at_once)(table.x, rows)
             # A copy, since an iterable may reuse its arrays.
             targets = map_arrays(np.array, table.targets(slice(start, stop)))
             rows_first = all(x.shape[:1] == (len(rows),) for x in arrays_in(prediction))
@@ -92,15 +85,17 @@ def _bytes(tree: Any) -> int:
     return max(sum(array.nbytes for array in arrays_in(tree)), 1)
 
 
-def _try_loss(runner: Runner, loss: Loss, table: Table, rows: Array) -> tuple[bool, float]:
+def _try_loss(predictor: Predictor, loss: Loss, table: Table) -> tuple[bool, float]:
     """Whether the loss reads only its arguments, and how many bytes those have for each row.
 
     It may also read what `forward` has left in the model, such as a `self.penalty`.
     """
+    number = min(_TRIED_ROWS, table.length + 1, rows_at_once(table.x) + 1)
+    rows = np.linspace(table.length - 1, 0, number).astype(int)
     try:
-        arguments = map_arrays(ag.astensor, runner.at_once(rows)), *table.targets(rows)
+        arguments = map_arrays(ag.astensor, predictor.at_once(table.x, rows)), *table.targets(rows)
         first = loss(*arguments).item()
-        runner.at_once(np.full_like(rows, table.length // 2))
+        predictor.at_once(table.x, np.full_like(rows, table.length // 2))
         pure = np.array_equal(first, loss(*arguments).item(), equal_nan=True)
     except Exception:  # it needs more rows
         return False, 1

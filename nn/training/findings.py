@@ -13,11 +13,11 @@ import autograd_lite as ag
 from ..module import Module, Parameter
 from ..objective import Loss, is_plain
 from ..optim import Optimizer
-from ..samples import map_arrays, run
+from ..samples import map_arrays
 from .broadcasting import refuse_broadcasting
 from .feed import Feed
 from .tables import Table
-from .trial import FEW_ROWS, leaves_behind, leaving_no_trace, try_out
+from .trial import FEW_ROWS, leaves_behind, leaving_no_trace, run_trial, try_out
 
 _MOST_LABELS = 32
 
@@ -98,7 +98,7 @@ def _parameters_of(loss: Loss, model: Module, table: Table, size: int) -> list[a
     """The Parameters that get a gradient from the loss, other than through the prediction."""
     x, *targets = table.read(slice(size))
     with ag.enable_grad():
-        prediction = run(model, x)
+        prediction = run_trial(model, x)
         known = set(map(id, leaves_behind(prediction) + model.parameters()))
         leaves = loss(prediction, *targets).leaves()
     return [leaf for leaf in leaves if isinstance(leaf, Parameter) and id(leaf) not in known]
@@ -143,7 +143,7 @@ def _is_uneven(model: Module, loss: Loss, table: Table) -> bool:
 
     try:
         x, *targets = table.read(chosen)
-        arguments = run(model, x), *targets
+        arguments = run_trial(model, x), *targets
         alone = {place: on(place, place) for place in range(len(chosen))}
         largest = max(alone, key=lambda place: abs(alone[place]))
         slack, doubled = 1e-4 * abs(alone[largest]), on(*[largest] * 4)

@@ -108,7 +108,7 @@ def fit(
         bar = stack.enter_context(_progress_bar(progress, epochs))
         for epoch in range(epochs):
             if epoch and callback is not None and not is_ours(callback):  # it may change the model
-                stepper.find_state()
+                stepper.look_at_model()
                 named = _name_untrained(model, optimizer, named)
             total, counted, rows, before = 0.0, 0, 0, optimizer.steps
             chunks = training.chunks(size, shuffle, stepper.most_steps)
@@ -125,14 +125,14 @@ def fit(
                 model._target_columns = training.columns["y"]
             mean = total / counted if counted else math.nan
             if uneven or held_out or metrics:
-                compiled = stepper.compiled_forward(before, chunk.batches.shape[1])
+                predictor = stepper.predictor(before, chunk.batches.shape[1])
             if uneven:
-                mean = evaluate(model, compiled, training.loss, {}, training.tables())["loss"]
+                mean = evaluate(predictor, training.loss, {}, training.tables())["loss"]
             history.loss.append(mean)
             history.lr.append(optimizer.lr)
             if held_out is not None or metrics:
                 scores = evaluate(
-                    model, compiled, training.loss, metrics, (held_out or training).tables()
+                    predictor, training.loss, metrics, (held_out or training).tables()
                 )
                 for name in metrics:
                     key = f"val_{name}" if held_out else name
@@ -142,7 +142,7 @@ def fit(
             watched = sign * history[monitor][-1]
             if watched < lowest:
                 lowest, history.best_epoch = watched, epoch
-                best = stepper.marked_model() if patience and restore_best else None
+                best = stepper.rollback.marked_model() if patience and restore_best else None
             to_beat, waited = (
                 (watched - min_delta, 0) if watched < to_beat else (to_beat, waited + 1)
             )

@@ -2,25 +2,24 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 import autograd_lite as ag
 
-from ..data import BLOCK_BYTES
-from ..draws import is_generator, marked_draws
-from ..marks import Changeable
-from ..members import walk
+from ..members import instructions_of, is_our_module
 from ..modes import Modes, in_modes
 from ..module import Module
 from ..objective import Loss, batch_loss
 from ..optim import LBFGS, Optimizer, clip_grad_norm
 from ..optim.base import UPDATE_WORK
-from ..prediction import Forward, compiled_forward
+from ..prediction import Predictor, compiled_forward
 from ..samples import map_arrays, run
 from ..schedules import Schedule
 from ..state import Array
+from ..substitution import needs_replica, through_replica
+from .rollback import Mark, Rollback
 from .tables import Chunk, is_excused
 from .trial import refuse_computed, require_found
 
@@ -47,7 +46,12 @@ def _require_finite(loss: Any) -> None:
 
 
 def _step_functions(
-    model: Module, loss: Loss, optimizer: Optimizer, clip_norm: float | None, scheduled: bool
+    model: Module,
+    loss: Loss,
+    optimizer: Optimizer,
+    clip_norm: float | None,
+    scheduled: bool,
+    replicated: bool,
 ) -> tuple[Callable[..., Any], Callable[..., Any]]:
     """One step, eager and compiled. Plain closures, since `jit` guards all that they can reach."""
     trained = set(map(id, optimizer.parameters))
@@ -55,11 +59,12 @@ def _step_functions(
     loss = batch_loss(loss)
     known = frozenset(map(id, model.parameters()))
     strays: list[Any] = []
+    forward = through_replica if replicated else run
 
     def backward(x: Any, y: Any, *weights: Any) -> Any:
         for parameter in parameters:
             parameter.grad = None
-        prediction = run(model, x)
+        prediction = forward(model, x)
         require_found(model, prediction, known, strays)
         value = loss(prediction, y, *weights)
         value.backward()
@@ -67,17 +72,22 @@ def _step_functions(
             clip_grad_norm(optimizer.parameters, clip_norm)
         return value.detach()
 
-    def descend(rows: Any, has_gaps: bool, *data: Any) -> Any:
-        x, y, *weights = _picked(rows, data)
-        value = backward(x, y, *weights)
-        _require_finite(np.where(is_excused(value, y), 0, value) if has_gaps else value)
-        optimizer.step()
-        for parameter in parameters:  # so that compiled code need not store any gradient
-            parameter.grad = None
-        return value
-
     def evaluate(rows: Any, *data: Any) -> Any:
         return backward(*_picked(rows, data))
+
+    def descend(gradient: Callable[..., Any]) -> Callable[..., Any]:
+        def step(rows: Any, has_gaps: bool, x: Any, y: Any, *weights: Any) -> Any:
+            value = gradient(rows, x, y, *weights)
+            if has_gaps:
+                _require_finite(np.where(is_excused(value, _picked(rows, (y,))), 0, value))
+            else:
+                _require_finite(value)
+            optimizer.step()
+            for parameter in parameters:  # so that compiled code need not store any gradient
+                parameter.grad = None
+            return value
+
+        return step
 
     def search(gradient: Callable[..., Any]) -> Callable[..., Any]:
         def step(rows: Any, has_gaps: bool, *data: Any) -> Any:
@@ -94,11 +104,28 @@ def _step_functions(
 
         return scheduled_step if scheduled else step
 
-    if isinstance(optimizer, LBFGS):
-        return at_rate(search(evaluate)), at_rate(search(ag.jit(evaluate)))
-    step = at_rate(descend)
-    step.__qualname__ = "nn.fit"  # for the warning about a loss that cannot be compiled
-    return step, ag.jit(step)
+    stepping = search if isinstance(optimizer, LBFGS) else descend
+    eager = at_rate(stepping(evaluate))
+    eager.__qualname__ = evaluate.__qualname__ = "nn.fit"  # for a warning that it does not compile
+    if isinstance(optimizer, LBFGS) or _counts_in_python(optimizer):
+        return eager, at_rate(stepping(ag.jit(evaluate)))
+    return eager, ag.jit(eager)
+
+
+def _counts_in_python(optimizer: Optimizer) -> bool:
+    """Whether a `step` of the user's reads a number that is new each time, which jit cannot follow:
+    `self.steps`, or a hyperparameter that it also sets. Then only the gradient is compiled, and
+    the update compiles itself."""
+    classes = [kind for kind in type(optimizer).__mro__ if not is_our_module(kind.__module__)]
+    read, written, methods = set[str](), set[str](), ["step"]
+    for name in methods:  # which grows by those that each one names
+        for instruction in instructions_of(vars(kind).get(name) for kind in classes):
+            if instruction.opname == "STORE_ATTR":
+                written.add(instruction.argval)
+            elif instruction.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+                read.add(instruction.argval)
+                methods += [instruction.argval] * (instruction.argval not in methods)
+    return "steps" in read or not (read & written).isdisjoint(optimizer.tensors)
 
 
 def _training_modes(model: Module, optimizer: Optimizer) -> Modes:
@@ -112,13 +139,6 @@ def _training_modes(model: Module, optimizer: Optimizer) -> Modes:
     return modes
 
 
-class _Mark(NamedTuple):
-    """All that changes in training, as it was before `chunk`."""
-
-    chunk: Chunk
-    undo: list[Callable[[], None]]
-
-
 class Stepper:
     """Runs chunks of steps. Whatever interrupts one, the model and optimizer stay in step."""
 
@@ -130,50 +150,34 @@ class Stepper:
         schedule: Schedule | None,
         clip_norm: float | None,
     ) -> None:
-        self._optimizer, self._schedule = optimizer, schedule
-        scheduled = schedule is not None
-        # The functions hold these objects, so no id can be reused while it is noted here.
-        parameters = model.parameters()
-        settings = (*map(id, (model, *parameters)), loss, clip_norm, scheduled)
-        if optimizer._step_cache.get("settings") != settings:
-            functions = _step_functions(model, loss, optimizer, clip_norm, scheduled)
-            optimizer._step_cache.update(settings=settings, functions=functions, forward=None)
-        self._eager, self._compiled = optimizer._step_cache["functions"]
-        self._model = model
+        self._model, self._loss, self._optimizer = model, loss, optimizer
+        self._schedule, self._clip_norm = schedule, clip_norm
         self._flags: Modes | None = None
-        self.find_state()
-        self._size = max(sum(parameter.size for parameter in parameters), 1)
-        self._previous: _Mark | None = None
+        self.rollback = Rollback(model, optimizer)
+        self.look_at_model()
 
-    def find_state(self) -> None:
-        """Note all that training may change in the model and the optimizer, and in which modes."""
-        model, optimizer = self._model, self._optimizer
-        parts, of_optimizer = [part for _, part in walk(model)], optimizer._parts()
-        self._of_model = Changeable(parts + optimizer.parameters)
-        self._of_optimizer = Changeable(of_optimizer)
-        self._generators = [*filter(is_generator, parts + of_optimizer)]
+    def look_at_model(self) -> None:
+        """At the start, and after each callback that may have changed it."""
+        model, optimizer, cache = self._model, self._optimizer, self._optimizer._step_cache
+        self.rollback.find_state()
+        self._predictor: Predictor | None = None
         # A model in train mode may have parts that were set to eval on purpose. Their flags also
         # outlast a callback's `model.eval()`.
         if model.training:
-            self._flags = {id(part): part.training for part in parts if isinstance(part, Module)}
+            self._flags = {id(module): module.training for module in model.modules()}
         modes = None if model.training else self._flags or _training_modes(model, optimizer)
-        cache = optimizer._step_cache
         if "modes" not in cache or cache["modes"] != modes:  # compiled steps know the object
             cache["modes"] = modes
         self._modes = cache["modes"]
-
-    def marked_model(self) -> Callable[[], None]:
-        """A function that brings back the present weights and attributes. What is frozen by then
-        stays so."""
-        tensors, restore = self._of_model.tensors, self._of_model.marked()
-
-        def go_back() -> None:
-            flags = [tensor.requires_grad for tensor in tensors]
-            restore()
-            for tensor, flag in zip(tensors, flags, strict=True):
-                tensor.requires_grad = flag
-
-        return go_back
+        parameters = model.parameters()
+        self._size = max(sum(parameter.size for parameter in parameters), 1)
+        options = self._clip_norm, self._schedule is not None, needs_replica(model, modes)
+        # The functions hold these objects, so no id can be reused while it is noted here.
+        settings = (*map(id, (model, *parameters)), self._loss, *options)
+        if cache.get("settings") != settings:
+            functions = _step_functions(model, self._loss, optimizer, *options)
+            cache.update(settings=settings, functions=functions, forward=None)
+        self._eager, self._compiled = cache["functions"]
 
     def most_steps(self, batch_size: int) -> int:
         """A chunk of at most about 0.5 s: cheap to mark, and little to lose."""
@@ -182,7 +186,7 @@ class Stepper:
     def run(self, chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, float, int]]:
         """Take each chunk's steps. Gives the sum over its rows of their batch's loss, and how many
         rows had one."""
-        taken, undo_shuffle = self._optimizer.steps, marked_draws(self._generators)
+        taken, undo_shuffle = self._optimizer.steps, self.rollback.marked_draws()
         try:
             for chunk in chunks:
                 yield chunk, *self._run(chunk)
@@ -193,28 +197,25 @@ class Stepper:
 
     def _run(self, chunk: Chunk) -> tuple[float, int]:
         self._optimizer.zero_grad()
-        # A large array is taken for a constant, since a copy for each chunk would be felt.
-        undo = [each.marked(BLOCK_BYTES) for each in (self._of_model, self._of_optimizer)]
-        mark = _Mark(chunk, [*undo, marked_draws(self._generators)])
+        self.rollback.mark(chunk, self.most_steps(chunk.batches.shape[1]))
         try:
             losses = self._take(chunk, chunk.steps)
             if not self._finite():  # no later loss may come to show it
                 raise DivergenceError("a parameter became NaN or infinite")
         except BaseException as error:
-            steps = self._optimizer.steps
-            self._go_back(mark)
+            steps, marks = self._optimizer.steps, self.rollback.usable()
+            marks[-1].go_back()
             if isinstance(error, RuntimeError) and "retain_graph" in str(error):
                 refuse_computed(self._model)
             if not isinstance(error, DivergenceError):
                 raise
-            self._replay(mark, steps - self._optimizer.steps)
+            self._replay(marks, steps - self._optimizer.steps)
             raise DivergenceError(
                 f"Training diverged: after {steps} steps, {error}. The model has the last good "
                 f"weights, from step {self._optimizer.steps}. Lower the learning rate (now "
                 f"{self._optimizer.lr:g}), scale the data, or pass clip_norm; ag.detect_anomaly() "
                 "finds the operation."
             ) from None
-        self._previous = mark
         whole, total, rows = len(chunk.batches), 0.0, 0
         for part, size in (
             (losses[:whole], chunk.batches.shape[1]),
@@ -255,8 +256,8 @@ class Stepper:
                 position += 1
         return losses
 
-    def compiled_forward(self, taken: int, rows: int) -> Forward | None:
-        """For validation, once the steps `taken` have cost as much as compiling it would.
+    def predictor(self, taken: int, rows: int) -> Predictor:
+        """For validation. It is compiled once the steps `taken` have cost as much as that would.
 
         After an eager product OpenBLAS keeps its threads spinning for a tenth of a second, in which
         compiled steps have only one core.
@@ -264,7 +265,9 @@ class Stepper:
         cache = self._optimizer._step_cache
         if not cache["forward"] and self._compiles(taken, rows, False):
             cache["forward"] = compiled_forward(self._model)
-        return cache["forward"]  # type: ignore[no-any-return]
+        self._predictor = self._predictor or Predictor(self._model)
+        self._predictor.compiled = cache["forward"]
+        return self._predictor
 
     def _compiles(self, taken: int, rows: int, more_to_come: bool = True) -> bool:
         """Eager and compiled steps round differently, so only counts decide between them. Then a
@@ -276,20 +279,16 @@ class Stepper:
         with ag.no_grad():  # in which a parameter converts with no copy
             return all(np.isfinite(np.asarray(p)).all() for p in self._optimizer.parameters)
 
-    def _go_back(self, mark: _Mark) -> None:
-        """This allocates nothing, since the cause may be a lack of memory."""
-        for undo in mark.undo:
-            undo()
-
-    def _replay(self, mark: _Mark, completed: int) -> None:
+    def _replay(self, marks: list[Mark], completed: int) -> None:
         """Reach the weights that the last completed step started from, whose loss was finite.
 
         Steps repeat bit for bit, so no copy of the weights has to be made at each one.
         """
-        if completed == 0 and self._previous is not None:
-            mark, completed = self._previous, self._previous.chunk.steps
-        for count in (completed - 1, 0):
-            self._go_back(mark)
+        mark = marks[-1]
+        if completed == 0 and len(marks) > 1:
+            mark, completed = marks[-2], marks[-2].chunk.steps
+        for count in (min(completed, mark.chunk.steps) - 1, 0):
+            mark.go_back()
             with contextlib.suppress(ValueError):  # a loss with state of its own may not repeat
                 self._take(mark.chunk, max(count, 0))
                 if self._finite():

@@ -14,6 +14,7 @@ from ..modes import EVAL, in_modes
 from ..module import Module, Parameter
 from ..objective import Loss
 from ..samples import arrays_in, map_arrays, run
+from ..substitution import needs_replica, through_replica
 from .tables import Table
 
 FEW_ROWS = 32  # enough to try a model and a loss on
@@ -69,6 +70,11 @@ def leaving_no_trace(model: Module) -> Iterator[None]:
         undo_draws()
 
 
+def run_trial(model: Module, x: Any) -> Any:
+    """The model's output, inside `leaving_no_trace`."""
+    return through_replica(model, x) if needs_replica(model, EVAL) else run(model, x)
+
+
 def try_out(model: Module, loss: Loss, table: Table, size: int) -> None:
     """Run the rows where a bad label or index would be, so that it is refused before training."""
     if size > FEW_ROWS:  # a large batch costs more, and serves only to name the real shapes
@@ -79,7 +85,7 @@ def try_out(model: Module, loss: Loss, table: Table, size: int) -> None:
     def refusal(rows: list[int]) -> ValueError | None:
         x, y, *weights = table.read(rows)
         try:
-            prediction = run(model, x)
+            prediction = run_trial(model, x)
             loss(prediction, y, *weights)
         except ValueError as error:
             return error
@@ -111,13 +117,13 @@ def try_missing(model: Module, loss: Loss, table: Table, accepted: set[tuple[int
                 continue
             with leaving_no_trace(model):
                 x, y, *weights = table.read([place[0]] * 2)
-                prediction, y = run(model, x), map_arrays(np.nan_to_num, y)
+                prediction, y = run_trial(model, x), map_arrays(np.nan_to_num, y)
                 if _gives_a_number(loss, prediction, y, *weights):
                     # Only this NaN, and beside a whole row, since a mean of nothing is NaN too.
                     arrays_in(y)[number][(0, *place[1:])] = np.nan
                 else:  # zero is no target for this loss, so take the rows as they are
                     x, y, *weights = table.read([place[0], *range(min(table.length, FEW_ROWS))])
-                    prediction = run(model, x)
+                    prediction = run_trial(model, x)
                 if not _gives_a_number(loss, prediction, y, *weights):
                     raise source.refusal(place)
             accepted.add((number, column))

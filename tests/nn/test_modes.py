@@ -141,3 +141,39 @@ def test_a_callback_that_calls_eval_does_not_switch_dropout_off(assert_same_stat
         return model
 
     assert_same_state(train(nn.Module.eval), train(id))
+
+
+class Threaded(nn.Module):
+    def __init__(self, threads):
+        self.threads, self.inner = threads, network()
+
+    def forward(self, x):
+        if not self.threads:
+            return self.inner(x)
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(self.inner, x).result()
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_the_modes_of_a_fit_reach_the_threads_that_forward_starts(training, assert_same_state):
+    models = []
+    for threads in (True, False):
+        ag.random.seed(0)
+        models.append(Threaded(threads).train(training))
+        nn.fit(models[-1], X, X, loss=lambda p, t: mse(p, t), batch_size=10, validation=(X, X))
+    assert_same_state(*models)
+    assert models[0].inner[1].running_mean.all() and models[0].inner.training == training
+
+
+def test_a_model_in_eval_mode_trains_on_compiled_code_as_in_train_mode(assert_same_state):
+    models = []
+    for training in (True, False):
+        ag.random.seed(0)
+        models.append(Threaded(False).train(training))
+        nn.fit(models[-1], X, X, loss=mse, batch_size=4, epochs=6)  # it would warn if uncompiled
+    assert_same_state(*models)
+
+
+def test_eval_mode_reaches_threads_behind_a_wrapper():
+    model = Threaded(True)
+    assert_array_equal(nn.predict(ag.checkpoint(model), X), nn.predict(model, X))

@@ -270,6 +270,51 @@ def test_after_ctrl_c_a_fit_goes_on_as_an_uninterrupted_one(assert_same_state):
     assert_same_state(model, twin)
 
 
+@pytest.mark.parametrize(("first_write", "failure"), [(0, 2), (0, 14), (9, 14), (99, 14)])
+@pytest.mark.parametrize("error", [KeyboardInterrupt, nn.DivergenceError])
+def test_a_large_array_goes_back_with_the_rest(first_write, failure, error):
+    class Counting(nn.Linear):
+        def forward(self, x):
+            if self.training:
+                self.calls += 1
+                np.add.at(self.counts, [-1], self.calls > first_write)
+                if self.calls == failure and error is KeyboardInterrupt:
+                    raise error
+            return super().forward(x) * (np.nan if self.calls == failure else 1)
+
+    model = Counting(4, 1)
+    model.calls, model.counts = 0, np.zeros(600_000)
+    optimizer = nn.optim.SGD(model)
+    with pytest.raises(error):
+        nn.fit(model, X, VALUES, loss=mse, optimizer=optimizer, epochs=5)
+    assert model.calls == optimizer.steps
+    assert model.counts[-1] == max(model.calls - first_write, 0)
+    if first_write != 9:  # or it goes back to when the array was last seen unchanged
+        assert optimizer.steps == (failure // 4 * 4 if error is KeyboardInterrupt else failure - 2)
+
+
+@pytest.mark.parametrize(
+    "rate",
+    [lambda self: 10 ** -(2 + self.steps // 50), lambda self: self.lr * 0.99],
+    ids=["steps", "lr"],
+)
+def test_an_optimizer_may_count_in_python_and_the_gradient_is_still_compiled(rate):
+    class Decaying(nn.optim.SGD):
+        next_rate = rate
+
+        def step(self):
+            self.lr = self.next_rate()
+            super().step()
+
+    model, twin = network(1), network(1)
+    optimizer, by_hand = Decaying(model, 0.01), Decaying(twin, 0.01)
+    nn.fit(model, X, VALUES, loss=mse, optimizer=optimizer, epochs=80, batch_size=None)
+    for _ in range(80):
+        by_hand.zero_grad(), mse(twin(X), VALUES).backward(), by_hand.step()
+    assert optimizer.lr == by_hand.lr
+    assert_allclose(model[0].weight.numpy(), twin[0].weight.numpy())
+
+
 def test_the_bar_and_the_plot(capsys):
     import matplotlib
 

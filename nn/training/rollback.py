@@ -1,0 +1,115 @@
+"""The points that a fit can go back to: one before each chunk."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from ..data import BLOCK_BYTES
+from ..draws import is_generator, marked_draws
+from ..marks import Changeable
+from ..members import walk
+from ..module import Module
+from ..optim import Optimizer
+from ..state import Array
+from .tables import Chunk
+
+
+class Mark(NamedTuple):
+    """All that changes in training, as it was before `chunk`."""
+
+    chunk: Chunk
+    undo: list[Callable[[], None]]
+
+    def go_back(self) -> None:
+        """This allocates little, since the cause may be a lack of memory."""
+        for undo in self.undo:
+            undo()
+
+
+def _is_large(part: object) -> bool:
+    return type(part) is np.ndarray and part.flags.writeable and part.nbytes > BLOCK_BYTES
+
+
+class _Copies:
+    """Of some large ndarrays."""
+
+    def __init__(self, arrays: Iterable[Array]) -> None:
+        self.pairs = [(array, array.copy()) for array in arrays]
+
+    def are_of(self, arrays: list[Array]) -> bool:
+        return [id(array) for array, _ in self.pairs] == list(map(id, arrays))
+
+    def differ(self) -> bool:
+        for pair in self.pairs:
+            pieces = [np.array_split(array, array.nbytes // 2**18) for array in pair]
+            if any(new.tobytes() != old.tobytes() for new, old in zip(*pieces, strict=True)):
+                return True
+        return False
+
+    def restore(self) -> None:
+        for array, copy in self.pairs:
+            array[...] = copy
+
+
+class Rollback:
+    """Marks the state of a model, its optimizer and their generators.
+
+    A large ndarray is mostly a constant table, and a copy for each chunk would take longer than
+    the steps. So it is only compared with its copy now and then, until it is seen to change.
+    """
+
+    def __init__(self, model: Module, optimizer: Optimizer) -> None:
+        self._model, self._optimizer = model, optimizer
+        self._copies = _Copies([])
+        self._written = False  # whether training has been seen to write to a large array
+        self._compared: Mark | None = None  # the last mark at which the copies were known to hold
+        self._next_comparison = 0  # in steps of the optimizer
+        self._marks: list[Mark] = []  # the last two
+
+    def find_state(self) -> None:
+        """Note what there is to mark. A callback may have changed that."""
+        of_model = [part for _, part in walk(self._model)] + self._optimizer.parameters
+        of_optimizer = self._optimizer._parts()
+        parts = of_model + of_optimizer
+        self._of_model = Changeable(of_model)
+        self._small = Changeable(part for part in parts if not _is_large(part))
+        self._large = list(filter(_is_large, parts))
+        self._generators = list(filter(is_generator, parts))
+
+    def marked_draws(self) -> Callable[[], None]:
+        return marked_draws(self._generators)
+
+    def marked_model(self) -> Callable[[], None]:
+        """A function that brings back the present weights and attributes. What is frozen by then
+        stays so."""
+        tensors, restore = self._of_model.tensors, self._of_model.marked()
+
+        def go_back() -> None:
+            flags = [tensor.requires_grad for tensor in tensors]
+            restore()
+            for tensor, flag in zip(tensors, flags, strict=True):
+                tensor.requires_grad = flag
+
+        return go_back
+
+    def mark(self, chunk: Chunk, interval: int) -> None:
+        """Large arrays are compared after the first chunk, and then every `interval` steps."""
+        steps, is_new = self._optimizer.steps, not self._copies.are_of(self._large)
+        is_due = is_new or self._written or not self._large or steps >= self._next_comparison
+        if is_due:
+            self._written = self._written or self._copies.differ()
+            if self._written and self._marks and self._marks[-1] is not self._compared:
+                self._marks.clear()  # their copies may be older than they are
+            if is_new or self._written:
+                self._copies = _Copies(self._large)
+            self._next_comparison = steps + (1 if is_new else interval)
+        mark = Mark(chunk, [self._small.marked(), self.marked_draws(), self._copies.restore])
+        self._marks = [*self._marks[-1:], mark]
+        self._compared = mark if is_due else self._compared
+
+    def usable(self) -> list[Mark]:
+        """After a failure, the marks that hold a whole state. The latest is last."""
+        if self._compared is None or self._compared is self._marks[-1] or not self._copies.differ():
+            return self._marks
+        return [self._compared]
