@@ -1,1 +1,4 @@
-"""From a program to native code: decompose, fuse, schedule, plan memory, emit."""
+"""From a simplified program to native code, by way of passes/, emit/ and runtime/.
+
+`function.py` takes a program through all three, and each uses only those before it.
+"""

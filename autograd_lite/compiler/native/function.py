@@ -4,7 +4,7 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,17 +13,17 @@ from ...ops.elementwise import where
 from ...ops.indexing import subscript
 from ..program.errors import UNWATCHED, Watched
 from ..program.nested import nested_in
-from ..program.operations import Program, Value, pick
-from ..program.vocabulary import INDEXED, ROUTINES, is_understood, ufunc_of
+from ..program.operations import Array, Program, Value, pick
+from ..program.vocabulary import INDEXED, ROUTINES, is_understood, templates_of, ufunc_of
 from . import machine
 from .arrays import ALIGNMENT, aligned_copy, aligned_empty
 from .emit.builder import Module
 from .emit.plans import emit
 from .emit.ufuncs import EMITTERS
 from .passes.decompose import decompose
-from .passes.planning import cycles, planned
-from .passes.routines import has_routine
-from .passes.zeros import mark_zeros
+from .passes.decompose.routines import has_routine
+from .passes.mark_zeros import mark_zeros
+from .passes.pipeline import cycles, planned
 from .runtime import door
 from .threads import get_num_threads
 
@@ -41,7 +41,7 @@ def is_native(value: Value) -> bool:
     if nested := nested_in(value):
         return all(map(is_all_native, nested.programs))
     if ufunc_of(value) or value.primitive is where:
-        if not all(arg.data is None or isinstance(arg.data, np.ndarray) for arg in value.args):
+        if any(arg.is_python_number for arg in value.args):  # it is too large for the dtype
             return False
         uniform = len({arg.dtype for arg in value.args}) == 1
         return value.primitive is where or (
@@ -50,8 +50,9 @@ def is_native(value: Value) -> bool:
     if value.primitive in ROUTINES:
         return has_routine(value)
     if value.primitive in INDEXED or value.primitive is subscript:
-        templates = value.params.get("templates") or [value.params["template"]]
-        return not any(type(entry) is bool for template in templates for entry in template)
+        return not any(
+            type(entry) is bool for template in templates_of(value) for entry in template
+        )
     return value.primitive is None or is_understood(value)
 
 
@@ -97,23 +98,23 @@ _shared: dict[str, machine.Library] = {}
 
 
 def _load(translation: ObjectCode) -> machine.Library:
-    """After those of its shared functions that no earlier program has called."""
+    """Load it, after compiling those of its shared functions that are new to this process."""
     if missing := {name: x for name, x in translation.shared.items() if name not in _shared}:
         library = machine.Library(compile_shared(missing.values(), machine.host()))
         for name in missing:
             library.publish(name)
             _shared[name] = library
-    translation.shared.clear()  # which would keep all the module's text alive
+    translation.shared.clear()  # they would keep all the module's text alive
     if translation.threaded:
         door.start_pool()
     return machine.Library(translation.code)
 
 
 _translations: OrderedDict[Hashable, ObjectCode] = OrderedDict()
-_arenas: weakref.WeakValueDictionary[int, np.ndarray[Any, Any]] = weakref.WeakValueDictionary()
+_arenas: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
 
-def _arena(size: int) -> np.ndarray[Any, Any]:
+def _arena(size: int) -> Array:
     """Programs of about one size use the same working memory. The door keeps their calls apart."""
     rounded = 1 << size.bit_length() if size < 2**28 else size
     arena = _arenas.get(rounded)
@@ -135,11 +136,11 @@ class NativeFunction:
         program: Program,
         overwrites: dict[int, int],
         state: set[int],
-        recorded: Sequence[Any],
+        recorded: Sequence[Array | None],
         watched: Watched = UNWATCHED,
     ) -> None:
         program, constants = decompose(program)
-        mark_zeros(program, [*recorded, *constants])
+        program = mark_zeros(program, [*recorded, *constants])
         self.constants = [aligned_copy(array, array.dtype) for array in constants]
         fresh = [i for i in range(len(program.outputs)) if i not in overwrites]
         self._outputs = [program.outputs[i] for i in fresh]
@@ -161,7 +162,7 @@ class NativeFunction:
                 _translations.popitem(last=False)
             self._library = _load(self._code)
             self._arena = _arena(self._code.arena_bytes)
-        self._copies: dict[int, Any] = {}
+        self._copies: dict[int, Array] = {}
         self._function = self.bind(set())
 
     def bind(self, stacked: set[int]) -> Callable[..., int | None]:
@@ -183,17 +184,19 @@ class NativeFunction:
         function = door.bind(self._library, self._arena, arguments, duration)
         return function if ownership.COUNTS_ARE_RELIABLE else partial(self._on_copies, function)
 
-    def _on_copies(self, function: Callable[..., Any], count: int, *arrays: Any) -> int | None:
+    def _on_copies(
+        self, function: Callable[..., int | None], count: int, *arrays: Array
+    ) -> int | None:
         """With no way to tell who holds an array, overwrite only copies made for this call."""
         for position in self._overwritten:
             if self._copies.get(position) is not arrays[position]:
                 return position
-        status: int | None = function(count, *arrays)
+        status = function(count, *arrays)
         if status is None or status < 0:
             self._copies.clear()
         return status
 
-    def __call__(self, *inputs: Any) -> list[Any]:
+    def __call__(self, *inputs: Array) -> list[Array]:
         """Run a program that overwrites no input."""
         outputs = [np.empty(value.shape, value.dtype) for value in self._outputs]
         arrays = [*inputs, *self.constants, *outputs]
@@ -203,7 +206,7 @@ class NativeFunction:
             arrays[status] = self.accepted(arrays[status], status)
         return outputs
 
-    def accepted(self, array: Any, position: int) -> np.ndarray[Any, Any]:
+    def accepted(self, array: Array, position: int) -> Array:
         """A copy of an array that the code has declined, which it will accept."""
         shape, dtype = self._arguments[position].shape, self._arguments[position].dtype
         if array.shape not in (shape, (*array.shape[:1], *shape)):

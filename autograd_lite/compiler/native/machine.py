@@ -3,10 +3,11 @@
 import functools
 import os
 import threading
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import llvmlite.binding as llvm
-import numpy as np
+
+from ..program.operations import DType
 
 lock = threading.RLock()
 if hasattr(os, "register_at_fork"):  # a child must not inherit a compile that is half done
@@ -28,7 +29,7 @@ class Target(NamedTuple):
     def registers(self) -> int:
         return 32 if "+avx512f" in self.features or not self.triple.startswith("x86") else 16
 
-    def lanes(self, dtype: np.dtype[Any]) -> int:
+    def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // max(dtype.itemsize, 4)
 
 
@@ -42,7 +43,7 @@ def host() -> Target:
     )
 
 
-def _target_machine(target: Target) -> Any:
+def _target_machine(target: Target) -> llvm.TargetMachine:
     # Features that are off come last, since switching one on also switches on what it implies.
     return llvm.Target.from_triple(target.triple).create_target_machine(
         target.cpu,
@@ -71,7 +72,7 @@ def compile_object(text: str, target: Target) -> bytes:
         passes.add_sroa_pass()  # again, for the variables whose addresses were in a loop's frame
         passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
         module.verify()  # this raises, where the code generator would end the process
-        return machine.emit_object(module)  # type: ignore[no-any-return]
+        return bytes(machine.emit_object(module))
 
 
 class Library:
@@ -87,7 +88,7 @@ class Library:
 
     def address(self, symbol: str) -> int:
         with lock:
-            return self._engine.get_global_value_address(symbol)  # type: ignore[no-any-return]
+            return int(self._engine.get_global_value_address(symbol))
 
     def publish(self, symbol: str) -> None:
         """Let code that is loaded later call it, for which this object must be kept."""

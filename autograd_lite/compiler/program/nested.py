@@ -20,11 +20,21 @@ Run = Callable[[Sequence[Array]], Sequence[Array]]
 """From the arrays for a program's inputs to those of its outputs."""
 
 
+class Block(NamedTuple):
+    program: Program
+    overwrites: dict[int, int]  # for some outputs, the input whose memory they may take over
+
+
 class Nested(ABC):
     """What such an operation has as its parameter `nested`. Equal if they compute the same."""
 
     results: list[Value]  # their shapes and dtypes
-    programs: Sequence[Program]
+    blocks: list[Block]
+    length: int  # how many steps or calls it makes
+
+    @property
+    def programs(self) -> list[Program]:
+        return [block.program for block in self.blocks]
 
     @abstractmethod
     def run(self, args: Sequence[Array], runs: Sequence[Run]) -> tuple[Array, ...]:
@@ -88,7 +98,7 @@ class Loop(Nested):
     stops: bool = False
 
     def __post_init__(self) -> None:
-        self.programs = [self.body]
+        self.blocks = [Block(self.body, {i: i for i in range(self.carries)})]
         self.results = [
             Value(y.shape if position < self.carries else (self.length, *y.shape), y.dtype)
             for position, y in enumerate(self.body.outputs)
@@ -159,11 +169,6 @@ class Call(NamedTuple):
     finished: list[int]  # the variables that no later call reads
 
 
-class Block(NamedTuple):
-    program: Program
-    overwrites: dict[int, int]  # for some outputs, the input whose memory they may take over
-
-
 @dataclass(eq=False, repr=False)
 class Calls(Nested):
     """A long straight program, as many calls to few blocks."""
@@ -174,7 +179,7 @@ class Calls(Nested):
     results: list[Value]
 
     def __post_init__(self) -> None:
-        self.programs = [block.program for block in self.blocks]
+        self.length = len(self.calls)
 
     @property
     def settings(self) -> Hashable:
@@ -199,4 +204,4 @@ class Calls(Nested):
         return tuple([variables[number] for number in self.returned])
 
     def __repr__(self) -> str:
-        return f"{len(self.calls)} calls to {len(self.blocks)} blocks"
+        return f"{self.length} calls to {len(self.blocks)} blocks"

@@ -8,7 +8,7 @@ from autograd_lite.compiler.native.passes.decompose import decompose
 from autograd_lite.compiler.native.passes.fuse import fuse
 from autograd_lite.compiler.native.passes.kernels import Product
 from autograd_lite.compiler.native.passes.layouts import Layouts
-from autograd_lite.compiler.native.passes.planning import planned
+from autograd_lite.compiler.native.passes.pipeline import planned
 from autograd_lite.compiler.native.passes.schedule import schedule
 from autograd_lite.compiler.program.replay import Replay
 from autograd_lite.compiler.program.simplify import simplify

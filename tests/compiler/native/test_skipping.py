@@ -11,9 +11,10 @@ import pytest
 
 import autograd_lite as ag
 from autograd_lite.compiler.native import function, machine
-from autograd_lite.compiler.native.emit import products, skipping
-from autograd_lite.compiler.native.emit.shared import shared
-from autograd_lite.compiler.native.passes import stages, tiling
+from autograd_lite.compiler.native.emit import products
+from autograd_lite.compiler.native.emit.products import skipping, tiling
+from autograd_lite.compiler.native.emit.products.shared import shared
+from autograd_lite.compiler.native.passes import stages
 from tests.compiler.native.targets import TARGETS, compiling_for, natively
 from tests.compiler.twins import assert_same, replayed
 

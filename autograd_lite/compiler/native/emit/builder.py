@@ -3,13 +3,17 @@
 import struct
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
+
+from ...program.operations import DType
 
 BOOL, BYTE, INT, INDEX = map(np.dtype, (np.bool_, np.uint8, np.int32, np.int64))
 ADDRESS = np.dtype(object)  # stands for LLVM's `ptr`
-DType = np.dtype[Any]
+Operand: TypeAlias = "Vector | float"  # a number takes the type of the vector beside it
+Size: TypeAlias = "Vector | int"  # an int if it is known when the code is emitted
 
 _TYPES = {np.dtype(np.float32): "float", np.dtype(np.float64): "double", BOOL: "i1", ADDRESS: "ptr"}
 
@@ -19,8 +23,10 @@ def type_name(dtype: DType, lanes: int = 0) -> str:
     return f"<{lanes} x {element}>" if lanes else element
 
 
-def _binary(floating: str, signed: str, unsigned: str = "") -> Callable[["Vector", Any], "Vector"]:
-    def operate(self: "Vector", other: Any) -> "Vector":
+def _binary(
+    floating: str, signed: str, unsigned: str = ""
+) -> Callable[["Vector", Operand], "Vector"]:
+    def operate(self: "Vector", other: Operand) -> "Vector":
         name = {"f": floating, "i": signed}.get(self.dtype.kind, unsigned or signed)
         dtype = BOOL if "cmp" in name else self.dtype
         return self.code.value(f"{name} {self}, {self.like(other).name}", dtype, self.lanes)
@@ -43,18 +49,14 @@ class Vector:
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
 
-    def like(self, other: Any) -> "Vector":
-        return (
-            other
-            if isinstance(other, Vector)
-            else self.code.constant(other, self.dtype, self.lanes)
-        )
+    def like(self, other: Operand) -> "Vector":
+        if isinstance(other, Vector):
+            return other
+        return self.code.constant(other, self.dtype, self.lanes)
 
-    __add__, __sub__, __mul__ = (
-        _binary("fadd", "add"),
-        _binary("fsub", "sub"),
-        _binary("fmul", "mul"),
-    )
+    __add__ = __radd__ = _binary("fadd", "add")
+    __mul__ = __rmul__ = _binary("fmul", "mul")
+    __sub__ = _binary("fsub", "sub")
     _divided, __mod__ = _binary("fdiv", "sdiv", "udiv"), _binary("frem", "srem", "urem")
     __and__, __or__, __xor__ = _binary("", "and"), _binary("", "or"), _binary("", "xor")
     __lshift__, __rshift__ = _binary("", "shl"), _binary("", "ashr", "lshr")
@@ -64,12 +66,10 @@ class Vector:
     __ge__ = _binary("fcmp oge", "icmp sge", "icmp uge")
     equal, not_equal = _binary("fcmp oeq", "icmp eq"), _binary("fcmp une", "icmp ne")
 
-    __radd__, __rmul__ = __add__, __mul__
-
     def __rsub__(self, other: int) -> "Vector":
         return self.like(other) - self
 
-    def __truediv__(self, other: Any) -> "Vector":
+    def __truediv__(self, other: Operand) -> "Vector":
         if self.dtype.kind != "f" or self.lanes < 2:
             return self._divided(other)
         return self.filled()._divided(self.like(other).filled()).shuffle(range(self.lanes))
@@ -82,27 +82,28 @@ class Vector:
     def __invert__(self) -> "Vector":
         return self ^ -1
 
-    def select(self, yes: Any, no: Any) -> "Vector":
+    def select(self, yes: Operand, no: Operand) -> "Vector":
         model = yes if isinstance(yes, Vector) else no
+        assert isinstance(model, Vector)
         return self.code.value(
             f"select {self}, {model.like(yes)}, {model.like(no)}", model.dtype, model.lanes
         )
 
-    def intrinsic(self, name: str, *others: Any) -> "Vector":
+    def intrinsic(self, name: str, *others: Operand) -> "Vector":
         element = f"{'f' if self.dtype.kind == 'f' else 'i'}{8 * self.dtype.itemsize}"
         suffix = f"v{self.lanes}{element}" if self.lanes else element
         return self.code.call(
             f"llvm.{name}.{suffix}", [self, *map(self.like, others)], self.dtype, self.lanes
         )
 
-    def times_plus(self, factor: Any, term: Any) -> "Vector":
+    def times_plus(self, factor: Operand, term: Operand) -> "Vector":
         """In one instruction, where the processor has one."""
         return self.intrinsic("fmuladd", factor, term)
 
     def _convert(self, how: str, dtype: DType) -> "Vector":
         return self.code.value(f"{how} {self} to {type_name(dtype, self.lanes)}", dtype, self.lanes)
 
-    def view(self, dtype: Any) -> "Vector":
+    def view(self, dtype: DTypeLike) -> "Vector":
         return self._convert("bitcast", np.dtype(dtype))
 
     def astype(self, dtype: DType) -> "Vector":
@@ -123,7 +124,7 @@ class Vector:
             return self._convert("sext" if old == "i" else "zext", dtype)
         return self._convert("bitcast" if dtype.itemsize == self.dtype.itemsize else "trunc", dtype)
 
-    def shuffle(self, order: Sequence[int], other: Any = 0) -> "Vector":
+    def shuffle(self, order: Sequence[int], other: Operand = 0) -> "Vector":
         """Pick lanes; those from `self.lanes` on are lanes of `other`."""
         if list(order) == list(range(self.lanes)):
             return self
@@ -132,11 +133,14 @@ class Vector:
             f"shufflevector {self}, {self.like(other)}, {mask}", self.dtype, len(order)
         )
 
-    def padded(self, lanes: int, filler: Any = 0) -> "Vector":
+    def padded(self, lanes: int, filler: Operand = 0) -> "Vector":
         return self.shuffle([min(lane, self.lanes) for lane in range(lanes)], filler)
 
     def filled(self) -> "Vector":
-        """Whole registers of floats. LLVM would add zeros, which can raise a flag, as in 0 / 0."""
+        """Padded to whole registers with copies of its first lane.
+
+        Left alone, LLVM pads with zeros, and 0 / 0 there would raise a floating-point flag.
+        """
         full = max(1 << (self.lanes - 1).bit_length(), 16 // self.dtype.itemsize)
         order = [lane if lane < self.lanes else 0 for lane in range(full)]
         return self if self.lanes == full else self.shuffle(order).intrinsic("arithmetic.fence")
@@ -145,15 +149,12 @@ class Vector:
         """This scalar in every lane."""
         return self.code.constant(0, self.dtype, 1).inserted(0, self).shuffle([0] * lanes)
 
-    def __getitem__(self, lane: Any) -> "Vector":
+    def __getitem__(self, lane: Size) -> "Vector":
         return self.code.value(f"extractelement {self}, {self.code.index(lane)}", self.dtype)
 
-    def inserted(self, lane: Any, element: "Vector") -> "Vector":
+    def inserted(self, lane: Size, element: "Vector") -> "Vector":
         text = f"insertelement {self}, {element}, {self.code.index(lane)}"
         return self.code.value(text, self.dtype, self.lanes)
-
-
-Size = Vector | int  # an int if it is known when the code is emitted
 
 
 def least(a: Size, b: Size) -> Size:
@@ -170,7 +171,7 @@ class Pointer:
     def __init__(self, address: Vector, dtype: DType) -> None:
         self.address, self.dtype = address, dtype
 
-    def __add__(self, offset: Any) -> "Pointer":
+    def __add__(self, offset: Size) -> "Pointer":
         if not isinstance(offset, Vector) and offset == 0:
             return self
         code, stored = self.address.code, BYTE if self.dtype == BOOL else self.dtype
@@ -238,8 +239,8 @@ class Function:
     def __init__(self, module: "Module", parameters: Sequence[tuple[DType, int]]) -> None:
         self.module = module
         self.parameters = [Vector(self, f"%p{i}", *kind) for i, kind in enumerate(parameters)]
-        self.shares = False  # whether it calls the functions that are `shared`, or has their bodies
-        self.is_cold = False  # whether all its time goes to its callees, so LLVM need take no care
+        self.calls_shared = False  # or else it gets the bodies of the `shared` functions
+        self.is_cold = False  # its time goes to callees, so LLVM need not optimise it
         self._slots: list[str] = []
         self._lines: list[str] = []
         self._block = "start"
@@ -253,18 +254,16 @@ class Function:
         self._lines.append(f"{name} = {text}")
         return Vector(self, name, dtype, lanes)
 
-    def constant(self, number: Any, dtype: DType, lanes: int = 0) -> Vector:
+    def constant(self, number: float, dtype: DType, lanes: int = 0) -> Vector:
         if dtype.kind == "f":
             text = f"0x{struct.pack('>d', dtype.type(number)).hex()}"
+        elif dtype == ADDRESS:
+            text = "null"
         else:
-            text = (
-                "null"
-                if dtype == ADDRESS
-                else str(int(number) & 1 if dtype == BOOL else int(number))
-            )
+            text = str(int(number) & 1 if dtype == BOOL else int(number))
         return Vector(self, f"splat ({type_name(dtype)} {text})" if lanes else text, dtype, lanes)
 
-    def index(self, number: Any) -> Vector:
+    def index(self, number: Size) -> Vector:
         return number if isinstance(number, Vector) else self.constant(number, INDEX)
 
     def symbol(self, name: str) -> Vector:
@@ -325,7 +324,7 @@ class Function:
         self._start(f"{label}.end")
 
     @contextmanager
-    def loop(self, stop: Any, start: Any = 0, step: int = 1) -> Iterator[Any]:
+    def loop(self, stop: Size, start: Size = 0, step: int = 1) -> Iterator[Size]:
         """`for i in range(start, stop, step)`, which must not be empty."""
         if isinstance(start, int) and isinstance(stop, int) and start + step >= stop:
             yield start
@@ -358,8 +357,8 @@ class Function:
         self.emit(f"br label %{label}")
         self._start(label)
 
-    def blocks(self, length: int, size: int) -> Iterator[tuple[Any, int]]:
-        """Cover range(length): a loop over whole blocks, then the rest. Gives (start, size)."""
+    def spans(self, length: int, size: int) -> Iterator[tuple[Size, int]]:
+        """Cover range(length): a loop over spans of `size`, then the rest. Gives (start, size)."""
         whole = length - length % size
         if whole:
             with self.loop(whole, step=size) as start:
@@ -368,14 +367,14 @@ class Function:
             yield whole, length % size
 
     def define(self, name: str | None = None, inline: bool = False) -> str:
-        """Add this to the module, with `name` if outside code calls it. Twins are added once."""
+        """Add this to the module, unless its equal is there. Outside code needs a `name`."""
         ending = "ret void" if self._returns == "void" else "unreachable"
         body = "\n".join(["start:", *self._slots, *self._lines, ending])
         manner = "alwaysinline " if inline else "optnone noinline " if self.is_cold else ""
         attributes = f'{manner}nounwind "min-legal-vector-width"="512"'
         text = f"({', '.join(map(str, self.parameters))}) {attributes} {{\n{body}\n}}"
         linkage = "" if name else "internal "
-        name = name or self.module.twins.setdefault(text, f"f{len(self.module.twins)}")
+        name = name or self.module.defined.setdefault(text, f"f{len(self.module.defined)}")
         self.module.symbols[name] = f"define {linkage}{self._returns} @{name}{text}"
         return name
 
@@ -385,7 +384,7 @@ class Module:
         self.processor = processor
         self.shared: dict[str, Callable[[Module], None]] = {}  # how to define those that it calls
         self.symbols: dict[str, str] = {}
-        self.twins: dict[Any, str] = {}
+        self.defined: dict[Hashable, str] = {}  # each internal function's name, by its text
         self.inlined_calls = 0
 
     def function(self, *parameters: DType) -> Function:

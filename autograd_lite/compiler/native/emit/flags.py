@@ -7,8 +7,8 @@ same flags, so NumPy's own function reads them here, whatever the processor.
 import numpy as np
 
 from ...program.errors import DIVIDE, INVALID, OVERFLOW
+from .. import borrowed
 from ..machine import Target
-from ..runtime import borrowed
 from .builder import INT, Function, Pointer, Variable, Vector
 
 _DOUBLE = np.dtype(np.float64)

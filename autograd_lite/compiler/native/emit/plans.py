@@ -15,22 +15,22 @@ from ...program.errors import UNWATCHED, Watched
 from ...program.operations import frozen
 from ..arrays import ALIGNMENT
 from ..machine import Target
-from ..passes.kernels import TINY, Buffer, Kernel, Nest, Nesting, Product, Routine
-from ..passes.memory import Plan
-from ..passes.planning import cycles
+from ..passes.kernels import TINY, Buffer, Fusion, Kernel, NestedKernel, Product, Routine
+from ..passes.pipeline import cycles
+from ..passes.plan_memory import Plan
 from ..passes.stages import THREAD_GAP, Stage
 from .builder import ADDRESS, BOOL, BYTE, INDEX, INT, Function, Module, Pointer, Vector
 from .flags import take_flags
-from .nesting import emit_nesting
+from .nested import emit_nested
 from .pacing import emit_paced, is_alone, is_worth_pacing
 from .products import emit_product
 from .routines import emit_routine
-from .sums import emit_in_blocks
+from .sums import emit_with_subtotals
 
 RUN_ON_THREADS = "autograd_lite_run_on_threads"
 _THREAD_BYTES = "thread_bytes"  # a symbol, because the size is known only when all is emitted
 _LONGEST_FUNCTION = 64  # stages; the time that LLVM takes grows faster than a function does
-_REPEATED_LONGER = 5  # times; in what runs at every step of a loop, registers are worth that time
+_REPEATED_LONGER = 5  # times as long for a loop's body, where one function's registers repay it
 
 
 def emit(plan: Plan, target: Target, watched: Watched) -> tuple[Module, int]:
@@ -124,8 +124,8 @@ class _Emitter:
             if stage.slice == stage.rows:
                 for kernel in stage.axes:
                     pointers = [self._address(code, x.buffer) + x.offset for x in kernel.accesses]
-                    if isinstance(kernel, Nesting):
-                        self._call_nesting(code, kernel, pointers)
+                    if isinstance(kernel, NestedKernel):
+                        self._call_nested(code, kernel, pointers)
                     else:
                         self._call(code, kernel, pointers, None, never, set(), 1)
             elif stage.threads == 1:
@@ -134,16 +134,19 @@ class _Emitter:
                 job = code.symbol(self._job(stage))
                 code.call(RUN_ON_THREADS, [job, frame, code.index(stage.threads), is_alone(code)])
 
-    def _call_nesting(self, caller: Function, kernel: Nesting, addresses: list[Pointer]) -> None:
+    def _call_nested(
+        self, caller: Function, kernel: NestedKernel, addresses: list[Pointer]
+    ) -> None:
         start = self.start + self.plan.arena_bytes
         inner = [
-            _Emitter(plan, self.unit, start, True).function() for plan in self.plan.inner[kernel]
+            _Emitter(plan, self.unit, start, repeats=True).function()
+            for plan in self.plan.inner[kernel]
         ]
         code = self.unit.function(*[ADDRESS] * (len(addresses) + 1))
         arena, *given = code.parameters
         pointers = [Pointer(x, old.dtype) for x, old in zip(given, addresses, strict=True)]
         step = cycles(self.plan.inner[kernel][0], self.unit.target)
-        emit_nesting(code, kernel, arena, pointers, inner, step)
+        emit_nested(code, kernel, arena, pointers, inner, step)
         caller.call(code.define(), [x.address for x in (self._arena(caller), *addresses)])
 
     def _job(self, stage: Stage) -> str:
@@ -151,7 +154,8 @@ class _Emitter:
         code = self.unit.function(ADDRESS, INDEX)
         thread, count = code.parameters[1], math.ceil(stage.rows / stage.slice)
         start, stop = thread * count / stage.threads, (thread + 1) * count / stage.threads
-        with code.loop(stop, start) as number:
+        with code.loop(stop, start) as counter:
+            number = code.index(counter)
             for rows in filter(None, (stage.slice, stage.rows % stage.slice)):
                 full = number < stage.rows // stage.slice
                 with code.when(full if rows == stage.slice else ~full):
@@ -203,9 +207,9 @@ class _Emitter:
             Pointer(p, x.buffer.dtype) for p, x in zip(addresses, kernel.accesses, strict=True)
         ]
         target, scratch = self.unit.target, Pointer(memory, pointers[0].dtype)
-        if isinstance(kernel, Nest):
+        if isinstance(kernel, Fusion):
             continuing = dict.fromkeys(totals, later)
-            used = emit_in_blocks(code, kernel, target, pointers, scratch, continuing, slices)
+            used = emit_with_subtotals(code, kernel, target, pointers, scratch, continuing, slices)
         elif isinstance(kernel, Routine):
             emit_routine(code, kernel, target, pointers)
             used = 0

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
+from .. import borrowed
 from ..machine import Target
 from ..passes.kernels import Routine
-from ..runtime import borrowed
-from .builder import ADDRESS, INDEX, INT, Function, Pointer, Variable, Vector
+from .builder import ADDRESS, INDEX, INT, Function, Pointer, Size, Variable, Vector
 from .ufuncs import apply
 
 _SUMS_IN_FLIGHT = 8  # vectors
@@ -36,7 +36,7 @@ class _Matrix:
     stride: int
     lanes: int
 
-    def row(self, row: Vector | int) -> Pointer:
+    def row(self, row: Size) -> Pointer:
         return self.start + row * self.stride
 
     def between(self, start: int, stop: int) -> "_Matrix":
@@ -48,7 +48,7 @@ class _Matrix:
         if self.columns <= 2 * self.lanes:
             yield list(rows), self.columns
             return
-        for column, size in self.code.blocks(self.columns, self.lanes):
+        for column, size in self.code.spans(self.columns, self.lanes):
             yield [row + column for row in rows], size
 
     def copy_from(self, source: "_Matrix") -> None:
@@ -56,11 +56,11 @@ class _Matrix:
             for (old, new), size in self.pieces(source.row(row), self.row(row)):
                 new.store(old.load(size))
 
-    def divide(self, row: Vector | int, divisor: Vector) -> None:
+    def divide(self, row: Size, divisor: Vector) -> None:
         for (place,), size in self.pieces(self.row(row)):
             place.store(place.load(size) / divisor.repeated(size))
 
-    def subtract(self, row: Vector, factor: Vector, other: Vector | int) -> None:
+    def subtract(self, row: Vector, factor: Vector, other: Size) -> None:
         """Take `factor` times the `other` row from `row`."""
         with self.code.when(factor.not_equal(0)):  # which saves half the work on a triangle
             for (place, source), size in self.pieces(self.row(row), self.row(other)):
@@ -69,10 +69,10 @@ class _Matrix:
                 )
 
     @contextmanager
-    def rows_between(self, start: Vector | int, stop: Vector | int) -> Iterator[Vector]:
+    def rows_between(self, start: Size, stop: Size) -> Iterator[Vector]:
         start, stop = self.code.index(start), self.code.index(stop)
         with self.code.when(start < stop), self.code.loop(stop, start) as row:
-            yield row
+            yield self.code.index(row)
 
 
 def _running(combine: str, code: Function, source: _Matrix, result: _Matrix) -> None:
@@ -133,7 +133,7 @@ def _eliminate(wide: bool, code: Function, source: _Matrix, result: _Matrix) -> 
             if wide:
                 (factors.row(row) + column).store(factor)
 
-    for start, width in code.blocks(unknowns.columns, _SUMS_IN_FLIGHT * result.lanes):
+    for start, width in code.spans(unknowns.columns, _SUMS_IN_FLIGHT * result.lanes):
         panel = replace(unknowns, start=unknowns.start + start, columns=width)
         if wide:
             _substitute(code, factors, panel, upwards=False)
@@ -143,7 +143,7 @@ def _eliminate(wide: bool, code: Function, source: _Matrix, result: _Matrix) -> 
 def _substitute(code: Function, triangle: _Matrix, panel: _Matrix, upwards: bool) -> None:
     """Solve with the upper triangle, or else with the lower one and a diagonal of ones."""
 
-    def place(count: Vector | int) -> Vector:
+    def place(count: Size) -> Vector:
         return code.index(panel.rows - 1) - code.index(count) if upwards else code.index(count)
 
     with code.loop(panel.rows) as done:

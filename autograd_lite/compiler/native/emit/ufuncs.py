@@ -4,13 +4,13 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from ..passes.kernels import Step
-from ..runtime import borrowed
-from .builder import ADDRESS, INDEX, DType, Function, Pointer, Vector, type_name
+from ...program.operations import DType
+from .. import borrowed
+from ..passes.costs import BORROWED
+from .builder import ADDRESS, INDEX, Function, Pointer, Vector, type_name
 from .elementary import VECTORISED, exp, in_whole_registers, libm, log1p, tanh_slope
 
 Emitter = Callable[..., Vector]
@@ -41,13 +41,12 @@ def _divmod(a: Vector, b: Vector) -> tuple[Vector, Vector]:
     wrong_side = rest.not_equal(0) & (rest < 0).not_equal(b < 0)
     whole, rest = wrong_side.select(whole - 1, whole), wrong_side.select(rest + b, rest)
     if floating:
-        return by_zero.select(a / b, whole.intrinsic("copysign", a / b)), rest.intrinsic(
-            "copysign", b
-        )
+        whole = by_zero.select(a / b, whole.intrinsic("copysign", a / b))
+        return whole, rest.intrinsic("copysign", b)
     return by_zero.select(0, whole), rest
 
 
-def _shift(move: Callable[[Vector, Any], Vector]) -> Emitter:
+def _shift(move: Callable[[Vector, Vector | int], Vector]) -> Emitter:
     def emit(a: Vector, b: Vector) -> Vector:
         width = 8 * a.dtype.itemsize
         return ((b >= 0) & (b < width)).select(move(a, b), move(move(a, width - 1), 1))
@@ -66,7 +65,7 @@ def _borrowed(name: str, *args: Vector) -> Vector:
     code, dtype, lanes = args[0].code, args[0].dtype, args[0].lanes
     loop = borrowed.ufunc_loop(name, dtype) if lanes > 2 else None
     if loop is None:
-        return libm(_C_NAMES[name], *args)
+        return libm(name.replace("arc", "a"), *args)
     # With a gap after each, since NumPy may take arrays that touch to overlap, and go slowly.
     places = [Pointer(code.allocate(type_name(dtype), lanes + 2), dtype) for _ in (*args, None)]
     for place, arg in zip(places, args, strict=False):
@@ -141,18 +140,14 @@ _FLOAT: dict[str, Emitter] = {
     "signbit": lambda x: x.view(f"i{x.dtype.itemsize}") < 0,
     "heaviside": lambda x, at_zero: x.equal(0).select(at_zero, (x < 0).select(0, _sign(x))),
 }
-_C_NAMES = {
-    **{name: name for name in ("tan", "sinh", "cosh", "exp2", "log2", "log10", "cbrt")},
-    **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
-}
-_LONG: dict[str, Emitter] = {
+_LONG: dict[str, Emitter] = {  # each becomes a function in the module
     **VECTORISED,
-    **{name: functools.partial(_borrowed, name) for name in _C_NAMES},
+    **{name: functools.partial(_borrowed, name) for name in BORROWED},
     "logaddexp": _logaddexp,
     "logaddexp2": functools.partial(_logaddexp, binary=True),
 }
 _CALLED = {**_LONG, "tanh_slope": tanh_slope}
-# They also take a total of booleans, which is kept in integers.
+# These also take integers, in which a fusion keeps its totals of booleans.
 _TRUTHS: dict[str, Emitter] = {"logical_and": operator.and_, "logical_or": operator.or_}
 _INTEGER = _ANY_KIND | _NUMBER | _BITS | _SHIFTS
 EMITTERS = {
@@ -175,39 +170,22 @@ def apply(name: str, args: list[Vector], dtype: DType) -> Vector:
 
     code, lanes = args[0].code, args[0].lanes
     code.module.inlined_calls += 1
-    key = name, dtype, lanes, code.module.inlined_calls <= _MOST_INLINED
-    if key not in code.module.twins:
+    inline = code.module.inlined_calls <= _MOST_INLINED
+    key = name, dtype, lanes, inline
+    if key not in code.module.defined:
         function = Function(code.module, [(dtype, lanes)] * len(args))
         function.ret(_CALLED[name](*function.parameters))
-        code.module.twins[key] = function.define(inline=key[-1])
-    return code.call(code.module.twins[key], args, dtype, lanes)
+        code.module.defined[key] = function.define(inline=inline)
+    return code.call(code.module.defined[key], args, dtype, lanes)
 
 
-def identity(combine: str, dtype: DType) -> Any:
+def identity(combine: str, dtype: DType) -> float:
     """The value that `combine` ignores."""
     if combine not in ("maximum", "minimum"):
-        return getattr(np, combine).identity
+        return int(getattr(np, combine).identity)
     if dtype.kind == "b":
         return combine == "minimum"
     least, most = (
         (-math.inf, math.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     )
     return least if combine == "maximum" else most
-
-
-def is_called(step: Step) -> bool:
-    """Whether another library computes it."""
-    return step.name in _C_NAMES
-
-
-def cycles(step: Step) -> float:
-    """Roughly what a step costs on one vector."""
-    if step.name in ("floor_divide", "remainder"):
-        return 16 if step.dtype.kind == "f" else 200
-    if is_called(step):
-        return 200
-    if step.name in ("power", "float_power"):
-        return 50
-    if step.name == "tanh_slope":  # beside its tanh
-        return 2
-    return 12 if step.name in _LONG else 4 if step.name in ("divide", "sqrt") else 0.5

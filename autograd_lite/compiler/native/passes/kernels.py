@@ -1,12 +1,14 @@
-"""A kernel is a nest of loops over `shape` that reads and writes buffers through strides."""
+"""What the passes make of a program: kernels, which read and write buffers through strides.
+
+A kernel's `shape` has the length of each of its loops, and an access has a stride for each loop.
+"""
 
 import math
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
-
-import numpy as np
+from dataclasses import dataclass, fields, replace
+from typing import NamedTuple, Self
 
 from ...program.nested import Nested
+from ...program.operations import DType, Shape
 
 TINY = 16  # elements, which are best kept in registers
 
@@ -14,7 +16,7 @@ TINY = 16  # elements, which are best kept in registers
 @dataclass(eq=False)
 class Buffer:
     size: int
-    dtype: np.dtype[Any]
+    dtype: DType
     argument: int | None = None  # its place among the function's arguments; None in the arena
 
     @property
@@ -32,11 +34,12 @@ class Access(NamedTuple):
 
 
 class Step(NamedTuple):
-    """One elementwise operation on earlier steps; or "load" of read `args[0]`; or "number"."""
+    """A ufunc or "where" of the earlier steps in `args`, "load" of read `args[0]`, or "number"."""
 
     name: str
-    args: tuple[Any, ...]
-    dtype: np.dtype[Any]
+    args: tuple[int, ...]
+    dtype: DType
+    number: float = 0
 
 
 class Store(NamedTuple):
@@ -51,12 +54,12 @@ class Lookup(NamedTuple):
     read: int
     length: int
     stride: int
-    moves: int = -1  # which of the accesses it picks for
+    moves: int  # the access that it picks for: a read, or -1 for the write
 
 
 @dataclass(eq=False)
 class Kernel:
-    shape: tuple[int, ...]
+    shape: Shape
     reads: list[Access]
     writes: list[Access]
 
@@ -71,7 +74,7 @@ class Kernel:
     @property
     def work(self) -> object:
         """What it computes. Kernels that agree in this, their shape and strides have one code."""
-        return None
+        return [getattr(self, field.name) for field in fields(self)[len(fields(Kernel)) :]]
 
     def resized(self, axis: int, length: int) -> Self:
         return replace(self, shape=(*self.shape[:axis], length, *self.shape[axis + 1 :]))
@@ -83,10 +86,6 @@ class Product(Kernel):
 
     zeros: tuple[float, float] = (0, 0)  # the fraction of each operand that is likely to be zero
 
-    @property
-    def work(self) -> object:
-        return self.zeros
-
     def __str__(self) -> str:
         *stack, rows, columns, depth = self.shape
         left, right = (" with zeros" * bool(fraction) for fraction in self.zeros)
@@ -94,18 +93,14 @@ class Product(Kernel):
 
 
 @dataclass(eq=False)
-class Nest(Kernel):
+class Fusion(Kernel):
     """Fused elementwise work and reductions, with one store for each write."""
 
     steps: list[Step]
     stores: list[Store]
     lookups: tuple[Lookup, ...] = ()
 
-    @property
-    def work(self) -> object:
-        return self.steps, self.stores, self.lookups
-
-    def result_shape(self, write: int) -> tuple[int, ...]:
+    def result_shape(self, write: int) -> Shape:
         """With 1 for the loops that the write reduces over."""
         strides = self.writes[write].strides
         return tuple([n if stride else 1 for n, stride in zip(self.shape, strides, strict=True)])
@@ -128,16 +123,12 @@ class Routine(Kernel):
 
     name: str
 
-    @property
-    def work(self) -> object:
-        return self.name
-
     def __str__(self) -> str:
         return f"{self.name} {list(self.shape)}"
 
 
 @dataclass(eq=False)
-class Nesting(Kernel):
+class NestedKernel(Kernel):
     """It runs programs of its own: the steps of a loop, or a table of calls."""
 
     nested: Nested
@@ -156,5 +147,11 @@ class Dataflow:
     checks: list[Buffer]  # one-byte flags, which must all come out true
 
 
-def copy_nest(shape: tuple[int, ...], source: Access, target: Access) -> Nest:
-    return Nest(shape, [source], [target], [Step("load", (0,), source.buffer.dtype)], [Store(0)])
+def copying(shape: Shape, source: Access, target: Access) -> Fusion:
+    return Fusion(shape, [source], [target], [Step("load", (0,), source.buffer.dtype)], [Store(0)])
+
+
+def filling(shape: Shape, number: float, target: Access) -> Fusion:
+    return Fusion(
+        shape, [], [target], [Step("number", (), target.buffer.dtype, number)], [Store(0)]
+    )

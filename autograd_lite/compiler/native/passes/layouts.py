@@ -1,29 +1,31 @@
 """Where the elements of a value lie in memory. Views cost nothing: they only change strides."""
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from ....ops.indexing import subscript
 from ....ops.indices import ARRAY, Template
 from ....ops.shapes import reshape
-from ...program.operations import Value
+from ...program.operations import Array, Shape, Value
 from ...program.regions import Region, contiguous_strides, viewed
 from ...program.vocabulary import VIEWS
 
 
 class Layout(NamedTuple):
     base: Value
-    shape: tuple[int, ...]
+    shape: Shape
     offset: int
     strides: tuple[int, ...]
+    indices: tuple["Index", ...] = ()  # which move each element from where the strides put it
 
-    def viewed(self, view: Any) -> "Layout":
+    def viewed(self, view: Callable[[Array], Array]) -> "Layout":
         moved, region = viewed(Region(self.shape, self.strides), view)
         return Layout(self.base, region.shape, self.offset + moved, region.strides)
 
-    def strides_over(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+    def strides_over(self, shape: Shape) -> tuple[int, ...]:
         """The strides when broadcast to `shape`."""
         own = [0 if n == 1 else stride for n, stride in zip(self.shape, self.strides, strict=True)]
         return tuple([0] * len(shape) + own)[len(own) :]
@@ -39,15 +41,19 @@ class Layout(NamedTuple):
         return self.is_dense() and math.prod(self.shape) == self.base.size
 
 
-Indices = tuple[Layout, int, int]
-"""An index array, with the length and the stride of the axis that it indexes."""
+class Index(NamedTuple):
+    """An index array, with the length and the stride of the axis that it indexes."""
+
+    array: Layout
+    length: int
+    stride: int
 
 
 class Layouts(dict[Value, Layout]):
-    """Raises ValueError for a reshape that needs a copy."""
+    """Worked out on demand. A reshape that needs a copy raises ValueError."""
 
     def __missing__(self, value: Value) -> Layout:
-        chain = [value]
+        chain = [value]  # of views, which may be too long for recursion
         while chain[-1].primitive in VIEWS and chain[-1].args[0] not in self:
             chain.append(chain[-1].args[0])
         for link in reversed(chain):
@@ -61,7 +67,7 @@ class Layouts(dict[Value, Layout]):
         if value.primitive is reshape:
             return source.viewed(lambda array: array.reshape(value.shape, copy=False))
         if value.primitive is subscript:
-            return indexed(source, value.params["template"], [])[0]
+            return indexed(source, value.params["template"])
         return source.viewed(lambda array: forward(array, **value.params))
 
 
@@ -75,17 +81,12 @@ def indexed_axes(template: Template, ndim: int) -> list[int]:
     return axes
 
 
-def indexed(
-    source: Layout, template: Template, arrays: list[Layout]
-) -> tuple[Layout, list[Indices]]:
-    """What `source[template]` would be if every index array were zero, and the arrays.
-
-    All these layouts have the result's shape.
-    """
+def indexed(source: Layout, template: Template, arrays: Sequence[Layout] = ()) -> Layout:
+    """Of `source[template]`. The strides are as if every index array were zero."""
     basic = tuple([0 if entry is ARRAY else entry for entry in template])
     rest = source.viewed(lambda array: array[basic if ... in basic else (*basic, ...)])
     if not arrays:
-        return rest, []
+        return rest
 
     # NumPy puts the arrays' axes where the arrays stand if they (and integers) are neighbours,
     # and first otherwise.
@@ -97,10 +98,9 @@ def indexed(
     picked = np.broadcast_shapes(*[array.shape for array in arrays])
     shape = (*rest.shape[:at], *picked, *rest.shape[at:])
     strides = (*rest.strides[:at], *[0] * len(picked), *rest.strides[at:])
-    lookups = []
+    indices = []
     for array, axis in zip(arrays, indexed_axes(template, len(source.shape)), strict=True):
         spread = (*[0] * at, *array.strides_over(picked), *[0] * (len(rest.shape) - at))
-        lookups.append(
-            (array._replace(shape=shape, strides=spread), source.shape[axis], source.strides[axis])
-        )
-    return rest._replace(shape=shape, strides=strides), lookups
+        array = array._replace(shape=shape, strides=spread)
+        indices.append(Index(array, source.shape[axis], source.strides[axis]))
+    return rest._replace(shape=shape, strides=strides, indices=tuple(indices))

@@ -3,8 +3,9 @@
 from collections import defaultdict
 
 from ..machine import Target
+from .costs import kernel_cycles
 from .kernels import Buffer, Dataflow, Kernel, Product
-from .stages import FEWEST_ROWS, Stage, can_slice, cost, divided, row_stride
+from .stages import FEWEST_ROWS, Stage, can_slice, divided, row_stride
 
 _TRIVIAL_CYCLES = 400
 
@@ -14,13 +15,13 @@ def schedule(
 ) -> list[Stage]:
     """`overwrites` has the input that an output would like to overwrite."""
     stages: list[Stage] = []
-    # Threads' totals are joined only when needed. A gradient is then made after the checks, and so
-    # can go straight to its own memory.
+    # The threads' subtotals are joined as late as can be, but those of a check at once. A gradient
+    # is then finished after the checks, and so can be written straight to the caller's array.
     waiting: dict[Buffer, Stage] = {}
     for whole in _Scheduler(flow, overwrites, target, threads).run():
         needed = [x.buffer for kernel in whole.axes for x in kernel.accesses]
-        parts, totals = divided(whole, target, threads)
-        stages += [waiting.pop(buffer) for buffer in needed if buffer in waiting] + parts
+        pieces, totals = divided(whole, target, threads)
+        stages += [waiting.pop(buffer) for buffer in needed if buffer in waiting] + pieces
         waiting |= {total.writes[0].buffer: Stage({total: 0}) for total in totals}
         if totals:
             stages += [waiting.pop(flag) for flag in flow.checks if flag in waiting]
@@ -28,6 +29,8 @@ def schedule(
 
 
 class _Scheduler:
+    """A kernel must follow those that it `needs`, and had better follow those it `waits_for`."""
+
     def __init__(
         self, flow: Dataflow, overwrites: dict[Buffer, Buffer], target: Target, threads: int
     ) -> None:
@@ -54,14 +57,14 @@ class _Scheduler:
         for output, old in overwrites.items():
             update = first_writer[output]
             self.waits_for[update] |= (self.checks | readers[old]) - {update}
-        self.urgent = urgent = set(self.checks)  # and all that they need
+        self.urgent = urgent = set(self.checks)  # the checks, and all that they need
         for kernel in reversed(flow.kernels):
             if kernel in urgent:
                 urgent |= self.needs[kernel]
 
         self.position = {kernel: number for number, kernel in enumerate(flow.kernels)}
-        self.trivial = {k for k in flow.kernels if cost(k, target) < _TRIVIAL_CYCLES}
-        self.rank = {
+        self.trivial = {k for k in flow.kernels if kernel_cycles(k, target) < _TRIVIAL_CYCLES}
+        self.rank = {  # trivial kernels go first, since each may let others join a stage
             k: (k not in self.trivial, k not in urgent, n) for k, n in self.position.items()
         }
         self.ready = [kernel for kernel in flow.kernels if not self.needs[kernel]]
@@ -104,7 +107,7 @@ class _Scheduler:
 
     def _grow(self, stage: Stage) -> None:
         """Take in each kernel that needs no more from this stage than the rows of one slice."""
-        written: dict[Buffer, int | None] = {}
+        written: dict[Buffer, int | None] = {}  # each one's `row_stride`, if its writers agree
         read: set[Buffer] = set()
         refused: set[Kernel] = set()
         newest = next(iter(stage.axes))
@@ -129,12 +132,14 @@ class _Scheduler:
     def _fitting_axis(
         self, kernel: Kernel, stage: Stage, written: dict[Buffer, int | None]
     ) -> int | None:
+        """The kernel's loop that goes along the stage's rows, if it can join the stage."""
         for other in self.waits_for[kernel] & stage.axes.keys():
             if other in self.checks or isinstance(other, Product):  # it needs all the rows first
                 return None
         from_stage = [access for access in kernel.accesses if access.buffer in written]
         if not from_stage and kernel not in self.urgent and not self.checks <= self.done:
-            return None  # it might be a gradient, whose update could then not follow it
+            # It may be a gradient. Before the checks, its update could not join it in the stage.
+            return None
         for axis in range(len(kernel.shape)) if from_stage else [self._own_axis(kernel)]:
             if axis is None or kernel.shape[axis] != stage.rows or not can_slice(kernel, axis):
                 continue

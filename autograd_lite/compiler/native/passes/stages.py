@@ -2,19 +2,19 @@
 
 A slice goes through all the kernels of its stage while it is in cache, and threads divide the
 slices among them. One stage thus carries part of a batch through a whole network, forward and
-back, and another follows each block of a weight's gradient with its update.
+back, and another follows each slice of a weight's gradient with its update.
 """
 
 import math
 from dataclasses import dataclass, field
 
-from ..emit.ufuncs import cycles
 from ..machine import Target
-from .kernels import Access, Buffer, Kernel, Nest, Product, Routine, Step, Store
+from .costs import kernel_cycles
+from .kernels import Access, Buffer, Fusion, Kernel, Product, Routine, Step, Store
 
 THREAD_GAP = 8192  # bytes between two threads' memory, so that neither prefetches the other's
 FEWEST_ROWS = 8  # for a thread, in a product
-LONGEST_SUM = 512  # additions in a row; a longer sum is made in blocks, to stay accurate
+LONGEST_SUM = 512  # additions in a row; a longer sum is made of subtotals, to stay accurate
 _SLICE_BYTES = 256 * 1024  # leaves room in a second-level cache for what every slice reads
 _CYCLES_PER_THREAD = 8000  # less work than this does not repay handing it over
 
@@ -25,21 +25,13 @@ class Stage:
     rows: int = 1
     slice: int = 1
     threads: int = 1
-    partials: set[Buffer] = field(default_factory=set)  # in which each thread has its own total
+    partials: set[Buffer] = field(default_factory=set)  # buffers with a subtotal for each thread
 
     def __str__(self) -> str:
         if self.slice == self.rows:
             return "\n".join(map(str, self.axes))
         title = f"{self.rows} rows in slices of {self.slice}, on {self.threads} thread(s):"
         return "\n  ".join([title, *map(str, self.axes)])
-
-
-def cost(kernel: Kernel, target: Target) -> float:
-    """Roughly, in cycles."""
-    vectors = kernel.size / target.lanes(kernel.writes[0].buffer.dtype)
-    if isinstance(kernel, Nest):
-        return vectors * (len(kernel.accesses) + sum(map(cycles, kernel.steps)))
-    return vectors / 2 if isinstance(kernel, Product) else 4 * kernel.size
 
 
 def row_stride(kernel: Kernel, axis: int, access: Access) -> int | None:
@@ -73,33 +65,25 @@ def can_slice(kernel: Kernel, axis: int) -> bool:
     )
 
 
-def divided(stage: Stage, target: Target, threads: int) -> tuple[list[Stage], list[Nest]]:
+def divided(stage: Stage, target: Target, threads: int) -> tuple[list[Stage], list[Fusion]]:
     """Choose the threads, and slices that fit the cache.
 
     Returns the stages that then run, and the kernels that join the threads' totals.
     """
     if stage.rows == 1:
         return [stage], []
-    row_bytes: dict[Buffer, float] = {}
-    fewest, shortest = 1.0, 1
-    for kernel, axis in stage.axes.items():
-        for buffer, _, strides, _ in kernel.accesses:
-            if strides[axis]:
-                row_bytes[buffer] = (
-                    min(buffer.size, kernel.size) * buffer.dtype.itemsize / stage.rows
-                )
-            elif isinstance(kernel, Product):  # each slice goes over all of this operand again
-                fewest = max(fewest, 32, min(buffer.size**0.5 / 3, 256))
-        if stage.rows > LONGEST_SUM and any(not x.strides[axis] for x in kernel.writes):
-            shortest = 32  # the slices' totals are added one after another, so have fewer
-    work = sum(cost(kernel, target) for kernel in stage.axes)
-    most = stage.rows // FEWEST_ROWS if fewest > 1 else stage.rows
+    reread = [  # the operands of products that each slice goes over again
+        access.buffer
+        for kernel, axis in stage.axes.items()
+        for access in kernel.accesses
+        if isinstance(kernel, Product) and not access.strides[axis]
+    ]
+    work = sum(kernel_cycles(kernel, target) for kernel in stage.axes)
+    most = stage.rows // FEWEST_ROWS if reread else stage.rows
     threads = max(1, min(threads, int(work / _CYCLES_PER_THREAD), most))
 
     # A short last slice needs code of its own, so prefer a number of rounds that comes out even.
-    room = _SLICE_BYTES * (3 if target.vector_bytes == 64 else 1)  # with AVX-512 it has 1 MiB
-    ideal = max(fewest, shortest, room / max(1, sum(row_bytes.values())))
-    rounds = max(1, round(stage.rows / threads / ideal))
+    rounds = max(1, round(stage.rows / threads / _ideal_slice(stage, target, reread)))
     near = range(math.ceil(rounds / 1.5), 2 * rounds + 1)
     even = [count for count in near if stage.rows % (count * threads) == 0]
     rounds = min(even, key=lambda count: abs(count - rounds), default=rounds)
@@ -116,7 +100,24 @@ def divided(stage: Stage, target: Target, threads: int) -> tuple[list[Stage], li
     ]
 
 
-def _total(stage: Stage, kernel: Kernel, position: int) -> Nest:
+def _ideal_slice(stage: Stage, target: Target, reread: list[Buffer]) -> float:
+    """The rows that fit the cache, or more if each slice has a price."""
+    row_bytes = {
+        buffer: min(buffer.size, kernel.size) * buffer.dtype.itemsize / stage.rows
+        for kernel, axis in stage.axes.items()
+        for buffer, _, strides, _ in kernel.accesses
+        if strides[axis]
+    }
+    room = _SLICE_BYTES * (3 if target.vector_bytes == 64 else 1)  # with AVX-512 it has 1 MiB
+    rows = [1, room / max(1, sum(row_bytes.values()))]
+    rows += [max(32, min(buffer.size**0.5 / 3, 256)) for buffer in reread]
+    reduces = any(not x.strides[axis] for k, axis in stage.axes.items() for x in k.writes)
+    if reduces and stage.rows > LONGEST_SUM:
+        rows.append(32)  # the slices' subtotals are added one after another, so have fewer
+    return max(rows)
+
+
+def _total(stage: Stage, kernel: Kernel, position: int) -> Fusion:
     """Give each thread its own copy of a write that is reduced over the rows, and combine them."""
     write = kernel.writes[position]
     size, dtype = write.buffer.size, write.buffer.dtype
@@ -125,10 +126,10 @@ def _total(stage: Stage, kernel: Kernel, position: int) -> Nest:
     stage.partials.add(partial)
     kernel.writes[position] = write._replace(buffer=partial)
 
-    combine = str(kernel.stores[position].combine) if isinstance(kernel, Nest) else "add"
+    combine = str(kernel.stores[position].combine) if isinstance(kernel, Fusion) else "add"
     steps = [Step("load", (0,), dtype)]
     for thread in range(1, stage.threads):
         steps.append(Step("load", (thread,), dtype))
         steps.append(Step(combine, (len(steps) - 2, len(steps) - 1), dtype))
     reads = [Access(partial, thread * padded, (1,)) for thread in range(stage.threads)]
-    return Nest((size,), reads, [Access(write.buffer, 0, (1,))], steps, [Store(len(steps) - 1)])
+    return Fusion((size,), reads, [Access(write.buffer, 0, (1,))], steps, [Store(len(steps) - 1)])

@@ -13,11 +13,12 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from ....core import ownership
+from ...program.operations import Array, DType
 from .. import machine
 from ..arrays import ALIGNMENT
 from ..emit.builder import (
@@ -29,6 +30,7 @@ from ..emit.builder import (
     Function,
     Module,
     Pointer,
+    Size,
     Variable,
     Vector,
 )
@@ -45,7 +47,7 @@ _RUN, _ARENA, _ARENA_BYTES, _LONG, _COUNT, _NDARRAY, _NONE, _ARGUMENTS = range(8
 _LONG_CYCLES = 1e6  # a shorter call would spend too much of its time getting the lock back
 _NEVER = 2**62
 _OUTCOMES = 32  # more than a program can return
-
+_Thing = TypeVar("_Thing")
 
 _new_built_in = ctypes.PYFUNCTYPE(
     ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
@@ -64,7 +66,7 @@ class Argument(NamedTuple):
 
 
 class _Table(np.ndarray[Any, Any]):
-    keeps: Any  # whatever the addresses in the table point to
+    keeps: object  # whatever the addresses in the table point to
 
 
 class _MethodDefinition(ctypes.Structure):
@@ -78,7 +80,7 @@ class _MethodDefinition(ctypes.Structure):
 
 def bind(
     library: machine.Library,
-    arena: np.ndarray[Any, Any],
+    arena: Array,
     arguments: Sequence[Argument],
     cycles: float | None,
 ) -> Callable[..., int | None]:
@@ -96,7 +98,7 @@ def stop_of(status: int) -> tuple[int, int, bool]:
 
 
 def bind_comparison(
-    words: Sequence[Sequence[int]], entries: Sequence[Sequence[int]], keeps: Any
+    words: Sequence[Sequence[int]], entries: Sequence[Sequence[int]], keeps: object
 ) -> Callable[[], bool]:
     """Whether each (address, word) and each dict's (address, position, key, value) still hold.
 
@@ -105,15 +107,15 @@ def bind_comparison(
     return _built_in("compare", [[len(words), len(entries)], *words, *entries], keeps)
 
 
-def _built_in(name: str, rows: Sequence[Sequence[int]], keeps: Any) -> Callable[..., Any]:
+def _built_in(name: str, rows: Sequence[Sequence[int]], keeps: object) -> Callable[..., Any]:
     table = np.array([word for row in rows for word in row], np.int64).view(_Table)
     table.keeps = keeps
     with machine.lock:
         return _new_built_in(ctypes.addressof(_definition(name)), table, None)  # type: ignore[no-any-return]
 
 
-def _forever(thing: Any) -> Any:
-    """Workers still run native code while Python exits."""
+def _forever(thing: _Thing) -> _Thing:
+    """Never freed, since workers still run native code while Python exits."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
     return thing
 
@@ -121,12 +123,12 @@ def _forever(thing: Any) -> Any:
 def _load(name: str) -> machine.Library:
     module, target = Module(), machine.host()
     PARTS[name](module, target)
-    return _forever(machine.Library(machine.compile_object(str(module), target)))  # type: ignore[no-any-return]
+    return _forever(machine.Library(machine.compile_object(str(module), target)))
 
 
 @functools.cache
 def _definition(name: str) -> _MethodDefinition:
-    return _forever(_MethodDefinition(b"compiled", _load(name).address(name), _FASTCALL, None))  # type: ignore[no-any-return]
+    return _forever(_MethodDefinition(b"compiled", _load(name).address(name), _FASTCALL, None))
 
 
 @functools.cache
@@ -173,7 +175,7 @@ def _emit_enter(module: Module, _: machine.Target) -> None:
     steps = code.call("PyLong_AsSsize_t", [objects.load()], INDEX)
     frame = Pointer(code.value(f"alloca ptr, {count + 1}", ADDRESS), ADDRESS)
 
-    def argument(position: Vector) -> Any:
+    def argument(position: Size) -> Any:
         row = table + _ARGUMENTS + position * len(Argument._fields)
         return Argument._make((row + word).load() for word in range(len(Argument._fields)))
 
@@ -188,7 +190,7 @@ def _emit_enter(module: Module, _: machine.Target) -> None:
                 accepts, [array, (table + _NDARRAY).load(), steps, *argument(position)], BOOL
             )
         ):
-            give(position)
+            give(code.index(position))
         (frame + 1 + position).store(_field(array, _DATA, ADDRESS))
     failure = Variable(code.index(0))
     with (
@@ -243,7 +245,7 @@ def _arena(table: Pointer, is_long: Vector) -> Iterator[Vector]:
         code.call("PyMem_RawFree", [own.get()])
 
 
-def _field(thing: Vector, offset: int, dtype: np.dtype[Any]) -> Vector:
+def _field(thing: Vector, offset: int, dtype: DType) -> Vector:
     return (Pointer(thing, BYTE) + offset).to(dtype).load()
 
 

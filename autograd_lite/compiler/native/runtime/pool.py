@@ -45,12 +45,12 @@ def emit_pool(module: Module, target: Target) -> None:
         with code.when(~alone):
             leave(_exchange(owner, _CLAIMED).equal(_IDLE))
         with code.loop(parts) as part:
-            code.call(job, [frame, part])
+            code.call(job, [frame, code.index(part)])
         code.ret()
     with code.loop(parts, 1) as part:
         slot = Pointer(code.symbol(SLOTS), ADDRESS) + part * _WORDS
         with code.when((slot + _BELL).load().equal(0)):
-            _start_worker(code, slot, part, worker)
+            _start_worker(code, slot, code.index(part), worker)
         (slot + _JOB).store(job)
         (slot + _FRAME).store(frame)
         _exchange(slot + _STATE, _OFFERED)
@@ -64,7 +64,7 @@ def emit_pool(module: Module, target: Target) -> None:
     with code.loop(parts, 1) as part:
         slot = Pointer(code.symbol(SLOTS), ADDRESS) + part * _WORDS
         with code.when(_claim(slot + _STATE, _IDLE)):
-            code.call(job, [frame, part])
+            code.call(job, [frame, code.index(part)])
         code.call(wait, [slot.address])
         flags = (slot + _FLAGS).to(INT)
         with code.when(flags.load().not_equal(0)):  # the worker's errors count as the caller's
@@ -113,7 +113,7 @@ def _emit_wait(module: Module, target: Target) -> str:
     with code.loop(_FOREVER, 1) as spins:
         with code.when(_read(Pointer(code.parameters[0], ADDRESS) + _STATE).equal(_IDLE)):
             code.ret()
-        _relax(code, spins, target)
+        _relax(code, code.index(spins), target)
     return code.define()
 
 

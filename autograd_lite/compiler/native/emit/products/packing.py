@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ..passes.tiling import Strides
-from .builder import Function, Pointer, Size, Vector, least
+from ..builder import Function, Pointer, Size, Vector, least
 from .shared import shared
+from .tiling import Strides
 
 
 class Matrix(NamedTuple):

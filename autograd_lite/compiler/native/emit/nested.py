@@ -7,16 +7,16 @@ Its last write is a flag, which it leaves false if one of those has failed a che
 from collections.abc import Sequence
 
 from ...program.nested import Loop
-from ..passes.kernels import TINY, Nesting
-from ..passes.nesting import LONGEST_UNINTERRUPTED, OFFSET_BITS, Table
+from ..passes.decompose.nested import LONGEST_UNINTERRUPTED, OFFSET_BITS, CallTable
+from ..passes.kernels import TINY, NestedKernel
 from .builder import ADDRESS, BOOL, BYTE, INDEX, INT, Function, Pointer, Variable, Vector
 
 _CYCLES_BETWEEN_LOOKS = 2**25
 
 
-def emit_nesting(
+def emit_nested(
     code: Function,
-    kernel: Nesting,
+    kernel: NestedKernel,
     arena: Vector,
     pointers: list[Pointer],
     functions: list[str],
@@ -28,7 +28,7 @@ def emit_nesting(
     if isinstance(kernel.nested, Loop):
         _emit_loop(code, kernel, kernel.nested, arena, arrays, functions[0], cycles)
     else:
-        assert isinstance(kernel.nested, Table)
+        assert isinstance(kernel.nested, CallTable)
         _emit_table(code, kernel, kernel.nested, arena, arrays, functions)
     passed.store(code.constant(True, BOOL))
 
@@ -42,7 +42,7 @@ def _array_of(code: Function, addresses: Sequence[Vector]) -> Pointer:
 
 def _emit_loop(
     code: Function,
-    kernel: Nesting,
+    kernel: NestedKernel,
     loop: Loop,
     arena: Vector,
     arrays: list[Pointer],
@@ -62,11 +62,11 @@ def _emit_loop(
     with code.exit() as leave, code.loop(loop.length) as done:
         if loop.stops:
             going = Variable(code.constant(False, BOOL))
-            with code.loop(sizes[0]) as position:
-                going.set(going.get() | (carries[0] + position).load())
+            with code.loop(sizes[0]) as sample:
+                going.set(going.get() | (carries[0] + sample).load())
             leave(~going.get())
         if loop.length > LONGEST_UNINTERRUPTED:
-            _return_if_interrupted(code, done, cycles)
+            _return_if_interrupted(code, code.index(done), cycles)
         step = code.index(loop.length - 1) - code.index(done) if loop.reverse else done
         rows = [p + step * x.strides[0] for p, x in zip(arrays, kernel.accesses, strict=False)]
         arguments = [pointer.address for pointer in (*carries, *rows[:first], *rows[last:])]
@@ -83,7 +83,7 @@ def _emit_loop(
 def _return_if_interrupted(code: Function, step: Vector, cycles: float) -> None:
     """Asking needs the interpreter lock, which may take milliseconds to get, so it is done seldom.
 
-    It clears the signal and runs no handler. So set it again, for Python to handle.
+    To ask clears the signal and runs no handler, so it is set again for Python to handle.
     """
     code.module.symbols["work"] = "@work = internal global i64 0"  # the cycles of all loops so far
     with code.when((step & 63).equal(63)):
@@ -100,18 +100,19 @@ def _return_if_interrupted(code: Function, step: Vector, cycles: float) -> None:
 
 def _emit_table(
     code: Function,
-    kernel: Nesting,
-    table: Table,
+    kernel: NestedKernel,
+    table: CallTable,
     arena: Vector,
     arrays: list[Pointer],
     functions: list[str],
 ) -> None:
+    """Each row of the table says which block to call. Its length depends on that block."""
     bases = _array_of(code, [pointer.address for pointer in arrays])
     counts = [len(p.inputs) + len(p.outputs) - len(overwrites) for p, overwrites in table.blocks]
     callers = [_caller(code, name, count) for name, count in zip(functions, counts, strict=True)]
     choices = _array_of(code, list(map(code.symbol, callers)))
     row = Variable(arrays[len(kernel.reads) - 1].address)
-    with code.loop(table.count):
+    with code.loop(table.length):
         caller = (choices + Pointer(row.get(), INDEX).load()).load()
         row.set(code.call(caller, [arena, bases.address, row.get()], ADDRESS))
         with code.when(row.get().equal(0)):

@@ -1,8 +1,8 @@
 """Emits a product C = A @ B that leaves out the terms in which A is zero.
 
-The depth is cut into chunks. For each row of A and each chunk, a word has a bit for every element
-that is not zero. A chunk of B's panel stays in the nearest cache while every row goes through its
-bits, and adds those rows of the panel to its row of C, which is held in registers.
+The depth is cut into segments. For each row of A and each segment, a word has a bit for every
+element that is not zero. A segment of B's panel stays in the nearest cache while every row goes
+through its bits, and adds those rows of the panel to its row of C, which is held in registers.
 """
 
 import functools
@@ -11,12 +11,12 @@ import operator
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..arrays import ALIGNMENT
-from ..passes.tiling import CHUNK, Skipping
-from .builder import BOOL, INDEX, Function, Pointer, Size, Variable, Vector, least
+from ...arrays import ALIGNMENT
+from ..builder import BOOL, INDEX, Function, Pointer, Size, Variable, Vector, least
+from .dense import Slab, add_multiple, store
 from .packing import Matrix, Rows, pack
 from .shared import shared
-from .tiles import Block, add_multiple, store
+from .tiling import SEGMENT, Skipping
 
 
 def likely_cost(a: Pointer, tiling: Skipping) -> Vector:
@@ -31,6 +31,7 @@ def likely_cost(a: Pointer, tiling: Skipping) -> Vector:
 def _count_terms(
     code: Function, a: Matrix, rows: Size, depth: Size, samples: Size, result: Pointer
 ) -> None:
+    """Of so many `samples` of A, those that are not zero. Fractions have 16 bits."""
     count, spacing = Variable(code.index(0)), (code.index(rows) << 16) / samples
     with code.loop(samples) as sample:
         step = (sample * 40503 & 0xFFFF) * depth >> 16  # by the golden ratio, so evenly
@@ -39,7 +40,7 @@ def _count_terms(
     result.store(count.get())
 
 
-class _Chunk(NamedTuple):
+class _Segment(NamedTuple):
     """Of A: the first row's elements, how far on the next row's are, and each row's word."""
 
     start: Pointer
@@ -62,28 +63,29 @@ class _Runs(NamedTuple):
             (run + at).prefetch()
 
 
-class SkippingBlock(Block):
+class SkippingSlab(Slab):
     tiling: Skipping
 
     def emit(self, a: Pointer, b: Pointer, c: Pointer, scratch: Pointer) -> None:
         code, tiling, lanes = self.code, self.tiling, self.tiling.lanes
-        unfinished = scratch + CHUNK * tiling.width
+        # The scratch holds a panel, unfinished sums, a strip of C, a copy of A, and the words.
+        unfinished = scratch + SEGMENT * tiling.width
         spare = unfinished + tiling.rows * tiling.width
         copy = spare + tiling.swapped * tiling.rows * tiling.width
-        self._words = (copy + tiling.packs_a * tiling.chunks * tiling.rows * CHUNK).to(INDEX)
+        self._words = (copy + tiling.packs_a * tiling.segments * tiling.rows * SEGMENT).to(INDEX)
         self._a = copy if tiling.packs_a else a
-        for start, steps in self._chunks():
+        for start, steps in self._segments():
             self._note_zeros(a, start, steps)
 
-        for column, width in code.blocks(tiling.columns, tiling.width):
+        for column, width in code.spans(tiling.columns, tiling.width):
             with self.results(c, column, width, spare if self.adding else unfinished) as results:
-                for start, steps in self._chunks():
+                for start, steps in self._segments():
                     source = b + (column * tiling.b.across + start * tiling.b.down)
                     self.packed(source, steps, width, scratch)
                     is_last = start + steps >= self.depth
                     _walk(
                         code,
-                        self._chunk(start),
+                        self._segment(start),
                         scratch,
                         unfinished,
                         results,
@@ -99,50 +101,50 @@ class SkippingBlock(Block):
                         written=min(width, lanes),
                     )
 
-    def _chunks(self) -> Iterator[tuple[Vector, Vector]]:
+    def _segments(self) -> Iterator[tuple[Vector, Vector]]:
         """A loop that gives the start and the length of each."""
         code = self.code
-        with code.loop(self.depth, step=CHUNK) as start:
-            yield code.index(start), code.index(least(self.depth - start, CHUNK))
+        with code.loop(self.depth, step=SEGMENT) as start:
+            yield code.index(start), code.index(least(self.depth - start, SEGMENT))
 
-    def _chunk(self, start: Vector) -> _Chunk:
-        tiling, earlier = self.tiling, start / CHUNK * self.tiling.rows
+    def _segment(self, start: Vector) -> _Segment:
+        tiling, earlier = self.tiling, start / SEGMENT * self.tiling.rows
         if tiling.packs_a:
-            return _Chunk(self._a + earlier * CHUNK, CHUNK, self._words + earlier)
-        return _Chunk(self._a + start, tiling.a.across, self._words + earlier)
+            return _Segment(self._a + earlier * SEGMENT, SEGMENT, self._words + earlier)
+        return _Segment(self._a + start, tiling.a.across, self._words + earlier)
 
     def _note_zeros(self, a: Pointer, start: Vector, steps: Vector) -> None:
-        code, tiling, chunk = self.code, self.tiling, self._chunk(start)
-        for length in sorted({min(tiling.depth, CHUNK), tiling.depth % CHUNK} - {0}):
+        code, tiling, segment = self.code, self.tiling, self._segment(start)
+        for length in sorted({min(tiling.depth, SEGMENT), tiling.depth % SEGMENT} - {0}):
             with code.when(steps.equal(length)):
                 if tiling.packs_a:
                     source, lanes = a + start * tiling.a.down, tiling.lanes
-                    copy = Rows.of(chunk.start, CHUNK, length, lanes)
+                    copy = Rows.of(segment.start, SEGMENT, length, lanes)
                     pack(source, tiling.a.turned, tiling.rows, length, copy, lanes)
-                _make_words(code, chunk, tiling.rows, length=length)
+                _make_words(code, segment, tiling.rows, length=length)
 
     def _following(self, b: Pointer, column: Size, start: Vector, is_last: Vector) -> _Runs:
-        """The part of B that is packed next. What lies past its end may be another thread's."""
+        """The part of B that is packed next. What lies past B's end may be another thread's."""
         tiling, (across, down) = self.tiling, self.tiling.b
         column = is_last.astype(INDEX) * tiling.width + column
-        following = b + (column * across + is_last.select(0, start + CHUNK) * down)
+        following = b + (column * across + is_last.select(0, start + SEGMENT) * down)
         width = least(tiling.columns - column, tiling.width)
         if across == 1:
-            return _Runs(following, self.code.index(width > 0).astype(INDEX) * CHUNK, width, down)
-        return _Runs(following, width * int(down == 1), CHUNK, across)
+            return _Runs(following, self.code.index(width > 0).astype(INDEX) * SEGMENT, width, down)
+        return _Runs(following, width * int(down == 1), SEGMENT, across)
 
 
 @shared
-def _make_words(code: Function, a: _Chunk, rows: Size, *, length: int) -> None:
+def _make_words(code: Function, a: _Segment, rows: Size, *, length: int) -> None:
     with code.loop(rows) as row:
-        flags = (a.start + row * a.apart).load(length).not_equal(0).padded(CHUNK)
+        flags = (a.start + row * a.apart).load(length).not_equal(0).padded(SEGMENT)
         (a.words + row).store(code.value(f"bitcast {flags} to i64", INDEX))
 
 
 @shared
 def _walk(
     code: Function,
-    a: _Chunk,
+    a: _Segment,
     panel: Pointer,
     unfinished: Pointer,
     to: Rows,
@@ -158,7 +160,7 @@ def _walk(
     lanes: int,
     written: int,
 ) -> None:
-    """Take every row through one chunk, from zero or from its `unfinished` sums."""
+    """Take every row through one segment, from zero or from its `unfinished` sums."""
     b, earlier = (Rows.of(x, vectors * lanes, vectors * lanes, lanes) for x in (panel, unfinished))
     kept = _bits_to_keep(b, steps, vectors, lanes)
     zero = code.constant(0, panel.dtype, lanes)
@@ -179,7 +181,7 @@ def _walk(
             store(sums, to.places(group, vectors, lanes), written, adding)
 
 
-def _add_terms(a: _Chunk, rows: list[Size], kept: Vector, b: Rows, sums: list[Variable]) -> None:
+def _add_terms(a: _Segment, rows: list[Size], kept: Vector, b: Rows, sums: list[Variable]) -> None:
     """The rows go side by side while all have terms, so that none waits for its own last sum."""
     code, vectors, lanes = a.start.address.code, len(sums) // len(rows), sums[0].get().lanes
     starts = [a.start + row * a.apart for row in rows]

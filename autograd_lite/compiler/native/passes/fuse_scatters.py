@@ -7,14 +7,14 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
-from ..emit.ufuncs import cycles
-from .kernels import Buffer, Dataflow, Nest, Step
+from .costs import step_cycles
+from .kernels import Buffer, Dataflow, Fusion, Step
 
 _SHORTEST_ROW = 32  # elements; with shorter ones, the time goes to finding them
 _MOST_CYCLES = 4  # for a vector; a scatter runs on one thread, so longer work is better apart
 
 
-def fuse_into_scatters(flow: Dataflow, overwritten: Iterable[Buffer]) -> Dataflow:
+def fuse_scatters(flow: Dataflow, overwritten: Iterable[Buffer]) -> Dataflow:
     """Reads of the `overwritten` inputs stay early, so that those can be updated in place."""
     uses = Counter([*flow.outputs, *[x.buffer for kernel in flow.kernels for x in kernel.accesses]])
     last_write = {x.buffer: n for n, kernel in enumerate(flow.kernels) for x in kernel.writes}
@@ -22,43 +22,50 @@ def fuse_into_scatters(flow: Dataflow, overwritten: Iterable[Buffer]) -> Dataflo
     movable = {  # what only one kernel needs, from buffers that are not overwritten afterwards
         kernel.writes[0]: kernel
         for number, kernel in enumerate(flow.kernels)
-        if isinstance(kernel, Nest) and _is_light_map(kernel)
+        if isinstance(kernel, Fusion) and _is_light_map(kernel)
         if uses[kernel.writes[0].buffer] == 2
         if all(last_write.get(x.buffer, -1) < number for x in kernel.reads)
     }
     kernels, moved = list(flow.kernels), set()
-    for number, nest in enumerate(flow.kernels):
-        if isinstance(nest, Nest) and nest.lookups and nest.stores[0].onto and _goes_by_rows(nest):
-            waiting = [nest.reads[0]]
+    for number, fusion in enumerate(flow.kernels):
+        if (
+            isinstance(fusion, Fusion)
+            and fusion.lookups
+            and fusion.stores[0].onto
+            and _goes_by_rows(fusion)
+        ):
+            waiting = [fusion.reads[0]]
             while waiting:
                 source = movable.get(waiting.pop())
-                if source and source.shape == nest.shape:
-                    kernels[number] = nest = _joined(source, nest)
+                if source and source.shape == fusion.shape:
+                    kernels[number] = fusion = _joined(source, fusion)
                     moved.add(source)
-                    waiting += [x for x in source.reads if x.strides[-1]]  # and so not an index
+                    waiting += [x for x in source.reads if x.strides[-1]]  # not index arrays
     return replace(flow, kernels=[kernel for kernel in kernels if kernel not in moved])
 
 
-def _goes_by_rows(nest: Nest) -> bool:
-    along = [nest.reads[lookup.read].strides[-1] for lookup in nest.lookups]
-    return nest.shape[-1] >= _SHORTEST_ROW and not any(along)
+def _goes_by_rows(fusion: Fusion) -> bool:
+    """Whether its innermost loop is long, and looks nothing up."""
+    along = [fusion.reads[lookup.read].strides[-1] for lookup in fusion.lookups]
+    return fusion.shape[-1] >= _SHORTEST_ROW and not any(along)
 
 
-def _is_light_map(nest: Nest) -> bool:
-    plain = len(nest.writes) == 1 and not nest.stores[0].combine and not nest.writes[0].indirect
-    return plain and _goes_by_rows(nest) and sum(map(cycles, nest.steps)) <= _MOST_CYCLES
+def _is_light_map(fusion: Fusion) -> bool:
+    plain = (
+        len(fusion.writes) == 1 and not fusion.stores[0].combine and not fusion.writes[0].indirect
+    )
+    return plain and _goes_by_rows(fusion) and sum(map(step_cycles, fusion.steps)) <= _MOST_CYCLES
 
 
-def _joined(source: Nest, user: Nest) -> Nest:
+def _joined(source: Fusion, user: Fusion) -> Fusion:
     """The steps of `source`, and then those of `user`, which no longer loads their result."""
     gone, first = user.reads.index(source.writes[0]), len(source.steps)
 
     def read(old: int) -> int:
+        """The new number of one of the user's reads. The write, -1, stays last."""
         return old if old < 0 else len(source.reads) + old - (old > gone)
 
     def step(old: Step) -> Step:
-        if old.name == "number":
-            return old
         if old.name != "load":
             return old._replace(args=tuple([first + arg for arg in old.args]))
         if old.args == (gone,):
@@ -66,7 +73,7 @@ def _joined(source: Nest, user: Nest) -> Nest:
         return old._replace(args=(read(old.args[0]),))
 
     lookups = [x._replace(read=read(x.read), moves=read(x.moves)) for x in user.lookups]
-    return Nest(
+    return Fusion(
         user.shape,
         [*source.reads, *user.reads[:gone], *user.reads[gone + 1 :]],
         user.writes,

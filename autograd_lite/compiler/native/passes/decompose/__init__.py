@@ -1,44 +1,50 @@
-"""Pass: rewrite a program into the few operations that kernels are made of."""
+"""Pass: rewrite a program into the few operations that kernels are made of.
+
+Those are maps, reductions, matrix products, indexed moves, routines and nested programs. Whatever
+may raise in NumPy gets a check.
+"""
 
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from ....ops import determinants
-from ....ops.elementwise import where
-from ....ops.indexing import gather, scatter_add
-from ....ops.indices import ARRAY
-from ....ops.products import matmul
-from ....ops.reductions import reduce_min, reduce_sum
-from ....ops.shapes import concatenate
-from ....ops.values import verify
-from ...program.nested import Calls, Loop, nested_in
-from ...program.operations import Program, Value
-from ...program.regions import read_region, write_region
-from ...program.rules.conditions import one_in_each_row
-from ...program.vocabulary import (
+from .....ops import determinants
+from .....ops.indexing import gather, scatter_add
+from .....ops.products import matmul
+from .....ops.reductions import reduce_min, reduce_sum
+from .....ops.shapes import concatenate
+from .....ops.values import verify
+from ....program.nested import Calls, Loop, nested_in
+from ....program.operations import Array, Program, Value
+from ....program.regions import read_region, write_region
+from ....program.rules.conditions import one_in_each_row
+from ....program.vocabulary import (
     INDEXED,
     REDUCTIONS,
     SEARCHES,
     copy,
+    index_arrays,
     is_elementwise,
     tanh_slope,
+    templates_of,
     transform_parts,
 )
+from ..layouts import Layouts, indexed_axes
 from .fourier import lower_transform
-from .layouts import Layouts, indexed_axes
 from .lowering import Lowering
-from .nesting import lower_calls, lower_loop
+from .nested import lower_calls, lower_loop
 from .routines import LOWERINGS, lower_slogdet
 from .stencils import as_stencil, large_boxes
 
 _OFTEN = 8  # times; a vector that is read so often is worth a copy with no gaps
 
 
-def decompose(program: Program) -> tuple[Program, list[Any]]:
-    """Each output gets memory of its own. Constant arrays become further inputs, returned too."""
+def decompose(program: Program) -> tuple[Program, list[Array]]:
+    """The new program, and the constants that it takes as further inputs.
+
+    Only the single numbers of elementwise work stay in it. Each output gets memory of its own.
+    """
     program = _Decomposer().run(program)
     layouts, taken, outputs = Layouts(), set(), []
     for output in program.outputs:
@@ -49,26 +55,21 @@ def decompose(program: Program) -> tuple[Program, list[Any]]:
         taken.add(base)
         outputs.append(output)
 
-    hoisted: dict[Value, Value] = {}
+    inputs_for: dict[Value, Value] = {}
     for value in program.operations:  # these are this pass's own objects, so it may change them
-        value.args = tuple(
-            [
-                hoisted.setdefault(arg, Value(arg.shape, arg.dtype))
-                if arg.data is not None and (arg.size > 1 or not is_elementwise(value))
-                else arg
-                for arg in value.args
-            ]
-        )
-    inputs = [*program.inputs, *hoisted.values()]
-    return Program(inputs, program.operations, outputs), [
-        np.asarray(value.data) for value in hoisted
-    ]
+        args = list(value.args)
+        for position, arg in enumerate(args):
+            if arg.data is not None and (arg.size > 1 or not is_elementwise(value)):
+                args[position] = inputs_for.setdefault(arg, Value(arg.shape, arg.dtype))
+        value.args = tuple(args)
+    program = Program([*program.inputs, *inputs_for.values()], program.operations, outputs)
+    return program, [np.asarray(constant.data) for constant in inputs_for]
 
 
 class _Decomposer(Lowering):
     def rewrite(self, value: Value) -> Value | list[Value]:
         kind, args = value.primitive, value.args
-        if kind is tanh_slope:
+        if kind is tanh_slope:  # it is quick beside the tanh, which is usually there already
             x = self.cast(args[0], value.dtype)
             return self.add(replace(value, args=(x, self.apply(np.tanh, x))))
         if kind is verify:
@@ -87,9 +88,8 @@ class _Decomposer(Lowering):
         if kind is read_region:
             return self.add(replace(value, args=(self.dense(args[0]), args[1])))
         if kind is write_region:
-            return self.add(
-                replace(value, args=(args[0], self.cast(args[1], value.dtype), args[2]))
-            )
+            table, values, start = args
+            return self.add(replace(value, args=(table, self.cast(values, value.dtype), start)))
         if kind in SEARCHES:
             return self._search(value)
         if kind in INDEXED:
@@ -143,21 +143,18 @@ class _Decomposer(Lowering):
         count = math.prod(shape)
         dtype = np.int32 if count < 2**31 else np.int64
         every = self.constant(np.arange(count, dtype=dtype).reshape(shape))
-        positions = self.make(where, [found, every, self.number(count, dtype)], x.shape, dtype)
+        positions = self.where(found, every, count)
         least = self.reduce(reduce_min, positions, axis)
         return self.reshape(self.cast(least, value.dtype), value.shape)
 
     def _indexed(self, value: Value) -> Value:
         """Check each index array, and bring all the operands to their dtypes."""
-        templates = (
-            value.params["templates"]
-            if value.primitive is scatter_add
-            else [value.params["template"]]
-        )
         shape = value.args[0].shape if value.primitive is gather else value.shape
-        count = len(value.args) - sum(template.count(ARRAY) for template in templates)
+        count = len(value.args) - len(index_arrays(value))
         arrays = [self.cast(array, np.int64) for array in value.args[count:]]
-        axes = [axis for template in templates for axis in indexed_axes(template, len(shape))]
+        axes = [
+            axis for template in templates_of(value) for axis in indexed_axes(template, len(shape))
+        ]
         for array, axis in zip(arrays, axes, strict=True):
             above = self.apply(np.greater_equal, array, self.number(-shape[axis], np.int64))
             below = self.apply(np.less, array, self.number(shape[axis], np.int64))
@@ -172,13 +169,9 @@ class _Decomposer(Lowering):
     def _scatter_as_choice(self, value: Value, values: Value, columns: Value) -> Value:
         """Comparing with each column can fuse, and go a slice of rows at a time."""
         count, zero = value.shape[-1], self.number(0, value.dtype)
-        forwards, backwards = (
+        from_start, from_end = (
             self.apply(np.equal, columns, self.constant(np.arange(count) - shift))
             for shift in (0, count)
         )
-        choices = [
-            self.apply(np.logical_or, forwards, backwards),
-            self.apply(np.add, values, zero),
-            zero,
-        ]
-        return self.make(where, choices, value.shape, value.dtype)
+        chosen = self.apply(np.logical_or, from_start, from_end)
+        return self.where(chosen, self.apply(np.add, values, zero), zero)  # 0 + -0 is 0

@@ -1,31 +1,31 @@
-"""Emits a nest. It moves through its shape in tiles, with a vector lane for each position."""
+"""Emits a fusion. It moves through its shape in tiles, with a vector lane for each position."""
 
 import itertools
 import math
-from typing import Any
 
 import numpy as np
 
 from ..arrays import ALIGNMENT
 from ..machine import Target
-from ..passes.kernels import Nest, Step, Store
+from ..passes.costs import BORROWED, step_cycles
+from ..passes.kernels import Fusion, filling
 from ..passes.stages import LONGEST_SUM
 from .builder import BOOL, INT, Function, Pointer, Variable, Vector
-from .ufuncs import apply, cycles, identity, is_called
+from .ufuncs import apply, identity
 
 _LONG_ROW, _LARGE_TABLE = 256, 2**18  # elements
 _MOST_WORK_TWICE = 120  # cycles; a second copy of more would be slow to compile
 
 
-def emit_nest(
+def emit_fusion(
     code: Function,
-    kernel: Nest,
+    kernel: Fusion,
     target: Target,
     pointers: list[Pointer],
     continuing: dict[int, Vector],
 ) -> None:
     """The writes in `continuing` are totals. Each goes on from what is there if its flag is on."""
-    _NestEmitter(code, kernel, target).emit(pointers, continuing)
+    _FusionEmitter(code, kernel, target).emit(pointers, continuing)
 
 
 def _merged(
@@ -44,14 +44,17 @@ def _merged(
     return lengths or [1], [list(row) for row in zip(*columns or [[1] * len(strides)], strict=True)]
 
 
-class _NestEmitter:
-    def __init__(self, code: Function, kernel: Nest, target: Target) -> None:
+class _FusionEmitter:
+    """A tile is `step` positions along the `last` axis that has a loop, by all later axes."""
+
+    def __init__(self, code: Function, kernel: Fusion, target: Target) -> None:
         self.code, self.kernel, self.target = code, kernel, target
         self.shape, self.strides = _merged(kernel.shape, [x.strides for x in kernel.accesses])
         self.written = self.strides[len(kernel.reads) :]
         self.last, self.step = self._choose_tile()
 
-        # A reduction stays in registers through the inner loops that do not move its target.
+        # A total stays in registers through the inner loops that do not move its target. Its
+        # `depth` is the first of those loops.
         self.depths: dict[int, int] = {}
         for write, (store, strides) in enumerate(zip(kernel.stores, self.written, strict=True)):
             depth = self.last + 1
@@ -62,39 +65,46 @@ class _NestEmitter:
         self.joining: set[int] = set()  # the writes that combine with what is in memory
 
     def _choose_tile(self) -> tuple[int, int]:
-        """The innermost axis that gets a loop, and its step. Any axis after it is taken whole."""
+        """`last` and `step`."""
         kernel, inner, last = self.kernel, self.shape[-1], len(self.shape) - 1
         floats = [step.dtype for step in kernel.steps if step.dtype.kind == "f"]
         lanes = max(map(self.target.lanes, floats or [step.dtype for step in kernel.steps]))
         if kernel.lookups:
-            moving = [self.strides[lookup.read][-1] for lookup in kernel.lookups]
-            stuck = [
-                s[-1] == 0 for s, x in zip(self.strides, kernel.accesses, strict=True) if x.indirect
-            ]
-            is_contiguous = all(strides[-1] in (0, 1) for strides in self.strides)
-            return last, 1 if any(moving + stuck) else lanes * (4 if is_contiguous else 1)
+            return last, self._step_with_lookups(lanes)
         # Several vectors side by side hide the wait for a running total, a polynomial or a call.
-        work = sum(map(cycles, kernel.steps))
-        abreast = 4 if 12 <= work <= 24 or any(map(is_called, kernel.steps)) else 1
+        work = sum(map(step_cycles, kernel.steps))
+        abreast = 4 if 12 <= work <= 24 or any(x.name in BORROWED for x in kernel.steps) else 1
         if 24 < work <= _MOST_WORK_TWICE and kernel.size >= _LONG_ROW * 4:
             abreast = 2
         if last and (inner < 2 * lanes or inner in (2 * lanes, 3 * lanes, 4 * lanes)):
-            rows = abreast * lanes // inner
-            if inner <= lanes and work < 6 and any(s[-2] and not s[-1] for s in self.written):
-                rows = max(rows, min(lanes, 8))  # short rows share the shuffles that sum them
-            rows = max(1, min(rows, self.shape[-2]))
-            # Rows that are left over need code of their own, which doubles the time to compile.
-            even = [
-                n for n in range(rows, math.ceil(rows * 0.6) - 1, -1) if self.shape[-2] % n == 0
-            ]
-            return last - 1, even[0] if even else rows
-        if any(strides[-1] == 0 for strides in self.written) and inner >= 8 * lanes and work < 6:
-            lanes *= 4 if work < 3 else 2
-        else:
-            lanes *= min(abreast, inner // lanes) or 1
-        return last, min(lanes, inner)
+            return last - 1, self._short_rows(lanes, abreast, work)
+        sums_rows = any(strides[-1] == 0 for strides in self.written)
+        if sums_rows and inner >= 8 * lanes and work < 6:
+            return last, lanes * (4 if work < 3 else 2)
+        return last, min(lanes * max(1, min(abreast, inner // lanes)), inner)
+
+    def _step_with_lookups(self, lanes: int) -> int:
+        """A tile has one index of each array, and no two of its lanes may go to one place."""
+        pairs = zip(self.strides, self.kernel.accesses, strict=True)
+        if any(self.strides[lookup.read][-1] for lookup in self.kernel.lookups):
+            return 1
+        if any(access.indirect and strides[-1] == 0 for strides, access in pairs):
+            return 1
+        return lanes * (4 if all(strides[-1] in (0, 1) for strides in self.strides) else 1)
+
+    def _short_rows(self, lanes: int, abreast: int, work: float) -> int:
+        """How many whole rows make a tile."""
+        count, length = self.shape[-2:]
+        rows = abreast * lanes // length
+        if length <= lanes and work < 6 and any(s[-2] and not s[-1] for s in self.written):
+            rows = max(rows, min(lanes, 8))  # the same shuffles then sum several rows
+        rows = max(1, min(rows, count))
+        # Rows that are left over need code of their own, which doubles the time to compile.
+        nearly = range(rows, math.ceil(rows * 0.6) - 1, -1)
+        return next((fewer for fewer in nearly if count % fewer == 0), rows)
 
     def _offsets(self, strides: list[int], step: int) -> list[int]:
+        """Of each lane of a tile, from its first."""
         tile = itertools.product(range(step), *map(range, self.shape[self.last + 1 :]))
         return [sum(map(math.prod, zip(lane, strides[self.last :], strict=True))) for lane in tile]
 
@@ -109,12 +119,11 @@ class _NestEmitter:
         self._visit(0, pointers, self.step)
 
     def _reset(self, write: int, pointer: Pointer) -> None:
-        access, shape = self.kernel.writes[write], self.kernel.result_shape(write)
-        number = Step("number", (self._identity(write),), pointer.dtype)
-        fill = Nest(shape, [], [access], [number], [Store(0)])
-        emit_nest(self.code, fill, self.target, [pointer], {})
+        shape, access = self.kernel.result_shape(write), self.kernel.writes[write]
+        fill = filling(shape, self._identity(write), access)
+        emit_fusion(self.code, fill, self.target, [pointer], {})
 
-    def _identity(self, write: int) -> Any:
+    def _identity(self, write: int) -> float:
         return identity(
             str(self.kernel.stores[write].combine), self.kernel.writes[write].buffer.dtype
         )
@@ -124,20 +133,8 @@ class _NestEmitter:
             return self._tile(pointers, step)
         opened = [write for write, depth in self.depths.items() if depth == axis]
         for write in opened:
-            dtype = self.kernel.writes[write].buffer.dtype
-            run = math.prod(self.shape[axis : self.last + 1]) / self.step
-            if (
-                dtype == np.float32
-                and self.kernel.stores[write].combine == "add"
-                and run > LONGEST_SUM
-            ):
-                dtype = np.dtype(np.float64)
-            dtype = INT if dtype == BOOL else dtype  # booleans are slow to shuffle
-            lanes = self.step * math.prod(self.shape[self.last + 1 :])
-            self.totals[write] = Variable(self.code.constant(self._identity(write), dtype, lanes))
-        for start, size in self.code.blocks(
-            self.shape[axis], self.step if axis == self.last else 1
-        ):
+            self.totals[write] = Variable(self._empty_total(write))
+        for start, size in self.code.spans(self.shape[axis], self.step if axis == self.last else 1):
             moved = [
                 pointer + start * strides[axis] if strides[axis] else pointer
                 for pointer, strides in zip(pointers, self.strides, strict=True)
@@ -147,6 +144,18 @@ class _NestEmitter:
             self._visit(axis + 1, moved, size)
         for write in opened:
             self._store(write, self.totals[write].get(), pointers, self.step)
+
+    def _empty_total(self, write: int) -> Vector:
+        dtype, adds = (
+            self.kernel.writes[write].buffer.dtype,
+            self.kernel.stores[write].combine == "add",
+        )
+        additions = math.prod(self.shape[self.depths[write] : self.last + 1]) / self.step
+        if dtype == np.float32 and adds and additions > LONGEST_SUM:
+            dtype = np.dtype(np.float64)
+        dtype = INT if dtype == BOOL else dtype  # booleans are slow to shuffle
+        lanes = self.step * math.prod(self.shape[self.last + 1 :])
+        return self.code.constant(self._identity(write), dtype, lanes)
 
     def _looked_up(self, pointers: list[Pointer]) -> list[Pointer]:
         pointers = list(pointers)
@@ -177,11 +186,11 @@ class _NestEmitter:
         kernel, lanes = self.kernel, step * math.prod(self.shape[self.last + 1 :])
         pointers = self._looked_up(pointers)
         values: list[Vector] = []
-        for name, args, dtype in kernel.steps:
+        for name, args, dtype, number in kernel.steps:
             if name == "load":
                 values.append(pointers[args[0]].gather(self._offsets(self.strides[args[0]], step)))
             elif name == "number":
-                values.append(self.code.constant(args[0], dtype, lanes))
+                values.append(self.code.constant(number, dtype, lanes))
             else:
                 values.append(apply(name, [values[arg] for arg in args], dtype))
 
@@ -195,10 +204,8 @@ class _NestEmitter:
             self.totals[write].set(apply(str(store.combine), [total, value], total.dtype))
 
     def _store(self, write: int, value: Vector, pointers: list[Pointer], step: int) -> None:
-        pointer, combine = (
-            pointers[len(self.kernel.reads) + write],
-            self.kernel.stores[write].combine,
-        )
+        pointer = pointers[len(self.kernel.reads) + write]
+        combine = self.kernel.stores[write].combine
         offsets = self._offsets(self.written[write], step)
         if combine:
             value = value.astype(INT) if value.dtype == BOOL else value
@@ -210,7 +217,7 @@ class _NestEmitter:
 
 
 def _fold(
-    value: Vector, offsets: list[int], combine: str, neutral: Any
+    value: Vector, offsets: list[int], combine: str, neutral: float
 ) -> tuple[Vector, list[int]]:
     """Combine the lanes that have the same offset, half of them at a time."""
     groups: dict[int, list[int]] = {}

@@ -10,30 +10,29 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ....core import Primitive
-from ....ops import determinants, linalg, numerical, scans, sorting
-from ....ops.elementwise import where
-from ....ops.indexing import gather, scatter_add, windows
-from ....ops.indices import ARRAY
-from ....ops.reductions import reduce_max, reduce_prod, reduce_sum
-from ....ops.shapes import concatenate
-from ...program.operations import DType, Value
-from ...program.vocabulary import sort
-from ..runtime import borrowed
+from .....core import Primitive
+from .....ops import determinants, linalg, numerical, scans, sorting
+from .....ops.indexing import gather, scatter_add, windows
+from .....ops.indices import ARRAY
+from .....ops.reductions import reduce_max, reduce_prod, reduce_sum
+from .....ops.shapes import concatenate
+from ....program.operations import DType, Value
+from ....program.vocabulary import sort
+from ... import borrowed
 from .lowering import Lowering
 
 _LARGEST_MATRIX = 128  # rows; on a larger one, LAPACK gains more than leaving native code loses
-_WIDE = 24  # rows and right sides, from which those are best solved for in registers
-_FEW_TAPS = 32
-_TABLE_PER_KEY = 64  # elements
+_WIDE = 24  # with so many rows and right sides, those are solved for in registers
+_FEW_TAPS = 32  # of a convolution that is written out term by term
+_TABLE_PER_KEY = 64  # elements of a table that is searched
 _DOUBLE = np.dtype(np.float64)  # in which NumPy factorises, whatever the dtype
 _ROUNDING = 4 * np.finfo(_DOUBLE).eps
 
-routine = Primitive("routine", np.empty_like)  # a kernel's name; this forward is never run
+routine = Primitive("routine", np.empty_like)  # its `name` says which; NumPy never runs it
 
 
 def has_routine(value: Value) -> bool:
-    """For an operation among `ROUTINES`."""
+    """Whether an operation among `ROUTINES` is to be native."""
     if value.primitive is sorting.order:
         return bool(borrowed.argsort(value.args[0].dtype, value.params["stable"]))
     if value.primitive is sort:
@@ -77,6 +76,7 @@ def _along_axis(build: Lowering, name: str, value: Value) -> Value:
 
 def _argsort(build: Lowering, value: Value) -> Value:
     order = _along_axis(build, "stable argsort" if value.params["stable"] else "argsort", value)
+    # The routine says with a first index of -1 that it found no memory.
     first = build.subscript(order, (*[slice(None)] * value.params["axis"], slice(1)))
     build.check(build.apply(np.greater_equal, first, build.number(0, value.dtype)))
     return order
@@ -95,8 +95,7 @@ def _searchsorted(build: Lowering, value: Value) -> Value:
         rest = build.subscript(table, (slice(half - 1, None),))
         entry = build.make(gather, [rest, start], start.shape, dtype, template=(ARRAY,))
         later = build.apply(np.add, start, build.number(half, value.dtype))
-        choices = [build.apply(stays, keys, entry), start, later]
-        start, left = build.make(where, choices, value.shape, value.dtype), left - half
+        start, left = build.where(build.apply(stays, keys, entry), start, later), left - half
     return start
 
 
@@ -110,10 +109,8 @@ def _convolve(build: Lowering, value: Value) -> Value:
     before, after = max(0, taps - 1 - start), max(0, start + length - size)
     if before or after:  # where NumPy has no term, 0 * inf would make a NaN
         build.check(build.apply(np.isfinite, short))
-        shape, place = (
-            (*long.shape[:-1], before + size + after),
-            (..., slice(before, before + size)),
-        )
+        shape = (*long.shape[:-1], before + size + after)
+        place = (..., slice(before, before + size))
         long = build.make(scatter_add, [long], shape, value.dtype, templates=(place,), shape=shape)
     first = start + before - (taps - 1)
     long = build.subscript(long, (..., slice(first, first + length + taps - 1)))
@@ -151,11 +148,12 @@ def _solved(build: Lowering, a: Value, b: Value) -> tuple[Value, Value]:
         return build.swap_axes(build.reshape(solution, rows.shape), 0, -2), pivots
     a, b = (build.stack_of(build.cast(x, _DOUBLE), stack) for x in (a, b))
     wide = min(size, b.shape[-1]) >= _WIDE
-    parts = [a, a, b] if wide else [a, b]
+    parts = [a, a, b] if wide else [a, b]  # the second `a` only makes room for the factors
     shape = (*stack, size, sum(part.shape[-1] for part in parts))
     both = build.make(concatenate, parts, shape, _DOUBLE, axis=len(shape) - 1)
     eliminated = _routine(build, "eliminate wide" if wide else "eliminate", both)
     pivots = _diagonal(build, eliminated)
+    # A pivot within rounding of zero may be exactly zero in LAPACK, which then raises.
     heights = build.reduce(reduce_max, build.apply(np.absolute, a), [len(shape) - 2])
     noise = build.apply(np.multiply, heights, build.number(_ROUNDING, _DOUBLE))
     singular = build.apply(np.less_equal, build.apply(np.absolute, pivots), noise)
@@ -183,6 +181,7 @@ def lower_slogdet(build: Lowering, value: Value) -> list[Value]:
 
 
 def _cofactors(build: Lowering, value: Value) -> Value:
+    """det(a) * inv(a).T. NumPy takes over if the determinant has overflowed or become zero."""
     inverse, pivots = _inverted(build, value.args[1])
     determinant = _along_rows(build, reduce_prod, pivots)
     cofactors = build.apply(np.multiply, determinant, build.swap_axes(inverse))
@@ -196,16 +195,15 @@ def _cholesky(build: Lowering, value: Value) -> Value:
     roots = _diagonal(build, upper)
     noise = build.apply(np.multiply, _diagonal(build, a), build.number(_ROUNDING, _DOUBLE))
     build.check(build.apply(np.greater, build.apply(np.multiply, roots, roots), noise))
-    below, zero = build.constant(np.tri(a.shape[-1], dtype=bool)), build.number(0, _DOUBLE)
-    return build.make(where, [below, build.swap_axes(upper), zero], value.shape, _DOUBLE)
+    return build.where(build.constant(np.tri(a.shape[-1], dtype=bool)), build.swap_axes(upper), 0)
 
 
 def _solve_triangular(build: Lowering, value: Value) -> Value:
     """Elimination finds nothing to do on an upper triangle, and a lower one is that reversed."""
     (a, b), order = value.args, slice(None, None, -1 if value.params["lower"] else 1)
     a, b = build.subscript(a, (..., order, order)), build.subscript(b, (..., order, slice(None)))
-    above, zero = build.constant(np.tri(a.shape[-1], dtype=bool).T), build.number(0, a.dtype)
-    solution, _ = _solved(build, build.make(where, [above, a, zero], a.shape, a.dtype), b)
+    above = build.constant(np.tri(a.shape[-1], dtype=bool).T)
+    solution, _ = _solved(build, build.where(above, a, 0), b)
     return build.subscript(solution, (..., order, slice(None)))
 
 

@@ -11,6 +11,8 @@ import llvmlite.binding as llvm
 import numpy as np
 import numpy._core._multiarray_umath as core  # type: ignore[import-not-found]
 
+from ..program.operations import Array, DType
+
 # Positions in NumPy 2's binary interface: in its table of functions, and in PyArray_ArrFuncs.
 _GET_FUNCTIONS, _SORT, _ARGSORT, _STABLE = 365, 33, 36, 2
 _GETFPERR = 28  # in its table of functions for ufuncs
@@ -27,7 +29,7 @@ def _interface(name: str) -> Any:
     return _open_capsule(getattr(core, name), None)
 
 
-def _call(address: int, *args: Any) -> None:
+def _call(address: int, *args: Array | int | None) -> None:
     words = [x.ctypes.data if isinstance(x, np.ndarray) else x for x in args]
     ctypes.CFUNCTYPE(None, *[_POINTER] * len(args))(address)(*words)
 
@@ -37,14 +39,16 @@ def _named(name: str, address: int, works: bool) -> str | None:
     return f"autograd_lite_{name}" if works else None
 
 
-def _of_dtype(dtype: np.dtype[Any], position: int) -> int | None:
+def _of_dtype(dtype: DType, position: int) -> int | None:
     if not _IS_KNOWN:
         return None
     table = _interface("_ARRAY_API")
-    return ctypes.PYFUNCTYPE(_Table, ctypes.py_object)(table[_GET_FUNCTIONS])(dtype)[position]  # type: ignore[no-any-return]
+    functions_of = ctypes.PYFUNCTYPE(_Table, ctypes.py_object)(table[_GET_FUNCTIONS])
+    address: int | None = functions_of(dtype)[position]
+    return address
 
 
-def _sample(dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
+def _sample(dtype: DType) -> Array:
     return (np.arange(99) ** 2 % 7).astype(dtype)
 
 
@@ -55,7 +59,7 @@ def take_flags() -> str:
 
 
 @functools.cache
-def argsort(dtype: np.dtype[Any], stable: bool) -> str | None:
+def argsort(dtype: DType, stable: bool) -> str | None:
     """`int argsort(values, indices, count, null)`"""
     if not (address := _of_dtype(dtype, _ARGSORT + _STABLE * stable)):
         return None
@@ -66,7 +70,7 @@ def argsort(dtype: np.dtype[Any], stable: bool) -> str | None:
 
 
 @functools.cache
-def sort(dtype: np.dtype[Any]) -> str | None:
+def sort(dtype: DType) -> str | None:
     """`int sort(values, count, null)`, which needs no memory and so cannot fail."""
     if not (address := _of_dtype(dtype, _SORT)):
         return None
@@ -76,7 +80,7 @@ def sort(dtype: np.dtype[Any]) -> str | None:
 
 
 @functools.cache
-def ufunc_loop(name: str, dtype: np.dtype[Any]) -> str | None:
+def ufunc_loop(name: str, dtype: DType) -> str | None:
     """`void loop(arrays, &count, strides, null)`, for operands and a result of one dtype."""
     ufunc = getattr(np, name)
     if not _IS_KNOWN:

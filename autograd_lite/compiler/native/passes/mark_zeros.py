@@ -6,7 +6,7 @@ It decides only which kernels are compiled, and never changes a result.
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,14 +15,15 @@ from ....ops.indexing import gather
 from ....ops.products import matmul
 from ....ops.reductions import reduce_any
 from ....ops.shapes import concatenate
-from ...program.nested import Loop, nested_in
-from ...program.operations import Program, Value
+from ...program.nested import Block, Loop, Nested, nested_in, programs_in
+from ...program.operations import Array, Program, Value
 from ...program.regions import read_region
 from ...program.vocabulary import VIEWS, copy, ufunc_of, uniform_value
+from .decompose.nested import CallTable
 
-_PLACES = np.arange(512) * (math.sqrt(5) - 1) / 2 % 1
+_PLACES = np.arange(512) * (math.sqrt(5) - 1) / 2 % 1  # of a sample; they follow no row or column
 _LEVELS = (0.0, 0.5, 0.75, 0.95)  # few, so that similar data finds the same code in the cache
-_UNKNOWN_CONDITION = 0.5
+_UNKNOWN_CONDITION = 0.5  # how often it is false
 _OUTCOMES: dict[np.ufunc | None, float] = {np.isfinite: 0, np.isnan: 1, np.isinf: 1}
 _MOVES = frozenset({*VIEWS, copy, cast, gather, read_region})
 _KEEP_ZERO = frozenset(
@@ -30,34 +31,43 @@ _KEEP_ZERO = frozenset(
 )
 
 
-def mark_zeros(program: Program, recorded: Sequence[np.ndarray[Any, Any] | None]) -> None:
-    """Set the `zeros` of each matmul in a decomposed program, given what its inputs held."""
-    if _has_products(program):
-        _mark(program, [0.0 if array is None else _zeros_in(array) for array in recorded])
+def mark_zeros(program: Program, recorded: Sequence[Array | None]) -> Program:
+    """Give each matmul in a decomposed program its `zeros`, knowing what the inputs once held."""
+    if not _has_products(program):
+        return program
+    return _marked(program, [0.0 if array is None else _zeros_in(array) for array in recorded])
 
 
 def _has_products(program: Program) -> bool:
-    inner = [p for value in program.operations for p in getattr(nested_in(value), "programs", ())]
+    inner = [p for value in program.operations for p in programs_in(value)]
     return any(v.primitive is matmul for v in program.operations) or any(map(_has_products, inner))
 
 
-def _zeros_in(array: np.ndarray[Any, Any]) -> float:
-    """From a sample that follows no row or column. State that starts at zero will not stay so."""
-    sample = array.flat[(_PLACES * array.size).astype(np.intp)] if array.size else array
+def _zeros_in(array: Array) -> float:
+    """An array of nothing but zeros counts as having none: it is state, and will not stay so."""
+    sample = array.flat[(_PLACES * array.size).astype(np.intp)]
     return 1 - np.count_nonzero(sample) / sample.size if sample.any() or array.any() else 0.0
 
 
-def _mark(program: Program, inputs: Sequence[float]) -> None:
-    zeros = dict(zip(program.inputs, inputs, strict=True))
+def _marked(program: Program, inputs: Sequence[float]) -> Program:
+    zeros, new = dict(zip(program.inputs, inputs, strict=True)), {}
     for value in program.operations:
         args = [zeros.get(arg, float(uniform_value(arg) == 0)) for arg in value.args]
         zeros[value] = _expected(value, args)
         if value.primitive is matmul:
             levels = [min(_LEVELS, key=lambda level: abs(level - arg)) for arg in args]
-            value.params = {"zeros": tuple(levels)}
+            new[value] = replace(value, params={"zeros": tuple(levels)})
         elif nested := nested_in(value):
-            for inner in nested.programs:
-                _mark(inner, args if isinstance(nested, Loop) else [0] * len(inner.inputs))
+            new[value] = replace(value, params={"nested": _marked_inside(nested, args)})
+    return program.substituted(new)
+
+
+def _marked_inside(nested: Nested, args: Sequence[float]) -> Nested:
+    if isinstance(nested, Loop):
+        return replace(nested, body=_marked(nested.body, args))
+    assert isinstance(nested, CallTable)
+    blocks = [Block(_marked(x, [0] * len(x.inputs)), reused) for x, reused in nested.blocks]
+    return replace(nested, blocks=blocks)
 
 
 def _expected(value: Value, args: list[float]) -> float:

@@ -10,16 +10,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from ..passes.tiling import Strides, Tiling
-from .builder import BOOL, Function, Pointer, Size, Variable, Vector
+from ..builder import BOOL, Function, Pointer, Size, Variable, Vector
 from .packing import Matrix, Rows, pack
 from .shared import shared
+from .tiling import Strides, Tiling
 
 _WRITTEN_TOGETHER = 16  # long rows of C; the processor fetches ahead along only so many
 
 
 @dataclass
-class Block:
+class Slab:
     """Some steps along the depth, for all of C. If `adding`, their sums are added to C."""
 
     code: Function
@@ -29,20 +29,20 @@ class Block:
 
     def emit(self, a: Pointer, b: Pointer, c: Pointer, scratch: Pointer) -> None:
         code, tiling, lanes = self.code, self.tiling, self.tiling.lanes
-        strip = scratch + tiling.block * tiling.width
+        strip = scratch + tiling.slab * tiling.width
         bands = []  # of each height: the first row, their number, and where A has them
         for first, rows, height in tiling.bands():
             source = a + first * tiling.a.across
             left, row_size = Matrix(source, *tiling.a), tiling.a.across
             if tiling.packs_a:
-                copy = strip + (tiling.swapped * tiling.rows * tiling.width + first * tiling.block)
-                left, row_size = Matrix(copy, 1, height), tiling.block
+                copy = strip + (tiling.swapped * tiling.rows * tiling.width + first * tiling.slab)
+                left, row_size = Matrix(copy, 1, height), tiling.slab
                 with code.loop(rows, step=height) as row:
                     tile = Rows(copy + row * row_size, height, 0)
                     pack(source + row * tiling.a.across, tiling.a, self.depth, height, tile, height)
             bands.append((first, rows, height, left, row_size))
 
-        for column, width in code.blocks(tiling.columns, tiling.width):
+        for column, width in code.spans(tiling.columns, tiling.width):
             columns, written = b + column * tiling.b.across, min(width, lanes)
             panel, read = Rows.of(columns, tiling.b.down, width, lanes), written
             if tiling.packs_b:
@@ -91,7 +91,7 @@ class Block:
                 pack(corner, Strides(column_stride, 1), tiling.rows, width, rows, lanes)
         yield rows
         together = _WRITTEN_TOGETHER if tiling.rows > width else width
-        for start, count in self.code.blocks(width, together):
+        for start, count in self.code.spans(width, together):
             columns = Rows.of(corner + start * column_stride, column_stride, tiling.rows, lanes)
             pack(strip + start, Strides(padded, 1), count, tiling.rows, columns, lanes)
 

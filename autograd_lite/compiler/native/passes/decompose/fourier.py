@@ -6,14 +6,13 @@ the elements in order, so that kernels only read and write slices.
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from ....ops.shapes import concatenate
-from ...program.operations import Value
-from ...program.rules.complex_formulas import Pair, Real, minus, plus, times
-from ...program.rules.complex_parts import radices
+from .....ops.shapes import concatenate
+from ....program.operations import Array, Value
+from ....program.rules.complex_formulas import Pair, Real, minus, plus, times
+from ....program.rules.complex_parts import radices
 from .lowering import Lowering
 
 
@@ -46,7 +45,7 @@ def lower_transform(build: Lowering, value: Value) -> list[Value]:
     return [build.reshape(x, shape) for x in parts]
 
 
-def _constant(build: Lowering, z: Any, like: Value) -> Pair:
+def _constant(build: Lowering, z: Array, like: Value) -> Pair:
     real, imaginary = (Real(build, build.constant(x.astype(like.dtype))) for x in (z.real, z.imag))
     return real, imaginary
 

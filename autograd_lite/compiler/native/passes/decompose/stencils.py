@@ -9,14 +9,14 @@ from collections import defaultdict
 
 import numpy as np
 
-from ....ops.indexing import scatter_add
-from ....ops.indices import Template
-from ...program.operations import Value
+from .....ops.indexing import scatter_add
+from .....ops.indices import Template
+from ....program.operations import Shape, Value
 from .lowering import Lowering
 
 _FEWEST_ELEMENTS = 4096  # fewer stay in the nearest cache, where passes are cheap
 
-Box = list[range]
+Box = list[range]  # one for each axis
 
 
 def large_boxes(value: Value) -> list[Box] | None:
@@ -30,7 +30,7 @@ def large_boxes(value: Value) -> list[Box] | None:
     return boxes
 
 
-def _box(template: Template, shape: tuple[int, ...]) -> Box:
+def _box(template: Template, shape: Shape) -> Box:
     """Empty, unless the template has only slices that go one by one."""
     entries = list(template) if ... in template else [*template, ...]
     at = entries.index(...)
@@ -41,7 +41,7 @@ def _box(template: Template, shape: tuple[int, ...]) -> Box:
     return [range(length)[entry] for length, entry in zip(shape, slices, strict=True)]
 
 
-def border(box: Box, shape: tuple[int, ...]) -> list[Template]:
+def border(box: Box, shape: Shape) -> list[Template]:
     """Slabs that together cover all that lies outside the box."""
     return [
         (*[slice(None)] * axis, side)
@@ -68,5 +68,5 @@ def as_stencil(build: Lowering, value: Value, boxes: list[Box]) -> Value:
     return functools.reduce(functools.partial(build.apply, np.add), terms)
 
 
-def _slices(corner: list[int], shape: tuple[int, ...]) -> Template:
+def _slices(corner: list[int], shape: Shape) -> Template:
     return tuple([slice(start, start + n) for start, n in zip(corner, shape, strict=True)])

@@ -1,19 +1,19 @@
-"""What the parts of `decompose` build with: checks, slices, and copies where a layout needs one."""
+"""What the parts of `decompose` build with: checks, and copies where a layout needs one."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from ....core import Primitive
-from ....ops.shapes import reshape
-from ...program.nested import Nested, run_nested
-from ...program.operations import Program, Value
-from ...program.read_first import read_first
-from ...program.rewriting import Rewriter
-from ...program.rules.basic import BASIC_RULES
-from ...program.vocabulary import copy, unbroadcast
-from .layouts import Layouts
+from .....core import Primitive
+from .....ops.shapes import reshape
+from ....program.nested import Nested, run_nested
+from ....program.operations import Program, Value
+from ....program.read_first import read_first
+from ....program.rewriting import Rewriter
+from ....program.rules.basic import BASIC_RULES
+from ....program.vocabulary import copy, unbroadcast
+from ..layouts import Layouts
 
 require = Primitive("require", np.all)  # a flag, which stops the program if it is false
 
@@ -25,6 +25,7 @@ class Lowering(Rewriter):
         self._checked: set[Value] = set()
 
     def finished(self, inputs: list[Value], outputs: list[Value]) -> Program:
+        # All that may raise has become a check, so nothing else has to stay.
         program = Program(inputs, self._operations, outputs)
         return read_first(program.needed_for([*outputs, *_checks(program)]))
 
@@ -49,9 +50,8 @@ class Lowering(Rewriter):
 
     def check(self, condition: Value) -> None:
         condition = unbroadcast(condition)
-        if condition not in self._checked and (
-            condition.data is None or not np.all(condition.data)
-        ):
+        known_to_hold = condition.data is not None and np.all(condition.data)
+        if not known_to_hold and condition not in self._checked:
             self._checked.add(condition)
             self.make(require, [condition], (), bool)
 

@@ -8,7 +8,7 @@ import functools
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Concatenate, ParamSpec
 
-from .builder import INDEX, Function, Module, Pointer, Vector
+from ..builder import INDEX, Function, Module, Pointer, Vector
 
 _Arguments = ParamSpec("_Arguments")
 _names: dict[Hashable, str] = {}
@@ -19,14 +19,14 @@ def shared(
 ) -> Callable[Concatenate[Function, _Arguments], None]:
     """Positional arguments are passed at run time, and keywords decide what code there is.
 
-    In a function that does not `share`, the body is emitted in place, and integers stay integers.
+    Unless the caller `calls_shared`, the body is emitted in place, and integers stay integers.
     """
 
     @functools.wraps(body)
     def call(code: Function, /, *args: _Arguments.args, **settings: _Arguments.kwargs) -> None:
-        if not code.shares:
+        if not code.calls_shared:
             return body(code, *args, **settings)
-        leaves = [x for arg in args for x in (arg if isinstance(arg, tuple) else [arg])]
+        leaves: list[Any] = [x for arg in args for x in (arg if isinstance(arg, tuple) else [arg])]
         values = [x.address if isinstance(x, Pointer) else code.index(x) for x in leaves]
         dtypes = [getattr(x, "dtype", INDEX) for x in leaves]
         key = code.module.processor, body, *dtypes, *settings.items()
