@@ -85,7 +85,8 @@ def _is_mapped(array: Any) -> bool:
 
 
 class Floats(NamedTuple):
-    """How floats are read: in `dtype`, but wider ones only if it `narrows`. None keeps them."""
+    """How floats are read. Narrower ones are widened to `dtype`, and wider ones are rounded to it
+    only if it `narrows`. With no `dtype`, all stay as they are."""
 
     dtype: Any = None
     narrows: bool = False
@@ -194,7 +195,8 @@ class SparseSource(Source):
         self.row_bytes = 24 * math.ceil(self._mean) + 8
 
     def read(self, rows: Any) -> SparseRows:
-        """Arrays of few different lengths, since each is compiled anew: nearly always the first."""
+        """Each length of the arrays is compiled anew. So they are padded to one that nearly every
+        batch fits, and that length is doubled for the rest."""
         batch: Any = self.array[rows]
         length = batch.shape[0]
         likely = self._mean * length + 3.5 * self._deviation * math.sqrt(length)

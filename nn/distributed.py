@@ -160,9 +160,9 @@ def training_step(
         optimizer.zero_grad()
         value = loss(model(x), y)
         value.backward()
-        share = len(x) if averaged else 1
-        parts = [np.zeros(p.size) if p.grad is None else p.grad * share for p in parameters]
-        parts += [np.array([p.grad is not None for p in parameters]), value.detach() * share]
+        weight = len(x) if averaged else 1
+        parts = [np.zeros(p.size) if p.grad is None else p.grad * weight for p in parameters]
+        parts += [np.array([p.grad is not None for p in parameters]), value.detach() * weight]
         return np.concatenate([part.astype(dtype).ravel() for part in [*parts, np.array(len(x))]])
 
     @ag.jit

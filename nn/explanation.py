@@ -143,9 +143,9 @@ def explain(model: Module, loss: Loss, x: Any, y: Any) -> Explanation:
                 output = run(replica, for_model(model, map_arrays(starts.get, samples.tree)))
             output = _tracked(output) if isinstance(output, ag.Tensor) else output
             value = batch_loss(loss)(output, target)
-            for leaf in value.leaves():  # the loss may have parameters of its own
-                if isinstance(leaf, Parameter):
-                    before.add(leaf)
+            for tensor in value.leaves():  # the loss may have parameters of its own
+                if isinstance(tensor, Parameter):
+                    before.add(tensor)
             value.backward()
         following = [*[call[2] for call in calls[1:]], output]
         reports = [

@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 import autograd_lite as ag
 
@@ -13,7 +14,7 @@ from .module import Parameter
 
 Shape = tuple[int, ...]
 _Kind = TypeVar("_Kind", bound=ag.Tensor)
-Initialiser = str | Callable[[Shape], Any]
+Initialiser = str | Callable[[Shape], ArrayLike]
 
 # While a checkpoint builds a layer: gives its next tensor, of this shape and class, from the file.
 supplier: ContextVar[Callable[[Shape, Any], Any] | None] = ContextVar("nn.supplier", default=None)
@@ -72,7 +73,7 @@ def _uniform(shape: Shape, variance: float) -> ag.Tensor:
 _BY_NAME = {function.__name__: function for function in (zeros, small_uniform, glorot, he, normal)}
 
 
-def parameter(init: Initialiser, shape: Shape, dtype: Any) -> Parameter:
+def parameter(init: Initialiser, shape: Shape, dtype: DTypeLike) -> Parameter:
     """A Parameter filled by an initialiser's name, or by any function from a shape to values.
 
     >>> nn.init.parameter("he", (3, 2), np.float32).shape
@@ -81,7 +82,7 @@ def parameter(init: Initialiser, shape: Shape, dtype: Any) -> Parameter:
     return _filled(Parameter, init, shape, dtype)
 
 
-def buffer(init: Initialiser, shape: Shape, dtype: Any) -> ag.Tensor:
+def buffer(init: Initialiser, shape: Shape, dtype: DTypeLike) -> ag.Tensor:
     """The same for a Tensor that is saved with a model but not trained, such as a running mean.
 
     >>> nn.init.buffer(np.ones, (2,), np.float64)
@@ -90,7 +91,7 @@ def buffer(init: Initialiser, shape: Shape, dtype: Any) -> ag.Tensor:
     return _filled(ag.Tensor, init, shape, dtype)
 
 
-def _filled(kind: type[_Kind], init: Initialiser, shape: Shape, dtype: Any) -> _Kind:
+def _filled(kind: type[_Kind], init: Initialiser, shape: Shape, dtype: DTypeLike) -> _Kind:
     if (supply := supplier.get()) is not None:
         return supply(shape, kind)  # type: ignore[no-any-return]
     if not callable(init) and init not in _BY_NAME:

@@ -184,14 +184,14 @@ def cross_entropy(
     if plain and (rows := _divisor(logits.shape[:-1], reduction)):
         return ag.astensor(_total_cross_entropy(logits, truth, scale=1 / rows))
     truth, classes = as_real(truth, logits.dtype), logits.shape[-1]
-    wanted, shares = _smoothed(truth, label_smoothing, classes), None
+    wanted, included = _smoothed(truth, label_smoothing, classes), None
     if class_weight is not None:
         each = _weights(_by_class(class_weight), (classes,), logits, "class_weight")
-        wanted, shares = wanted * each, (truth * each).sum(-1)
+        wanted, included = wanted * each, (truth * each).sum(-1)
     values = _times(wanted, -ag.log_softmax(logits)).sum(-1)
     if counted is not None:
-        values, shares = values * counted, counted if shares is None else shares * counted
-    return _reduce(values, reduction, sample_weight, shares)
+        values, included = values * counted, counted if included is None else included * counted
+    return _reduce(values, reduction, sample_weight, included)
 
 
 def kl_divergence(
@@ -344,8 +344,8 @@ def _divisor(samples: tuple[int, ...], reduction: str) -> int:
     return int(reduction == "sum")
 
 
-def _reduce(values: Any, reduction: str, sample_weight: Any, shares: Any = None) -> ag.Tensor:
-    """Combine one value per sample. `shares` are weights that the values already include."""
+def _reduce(values: Any, reduction: str, sample_weight: Any, included: Any = None) -> ag.Tensor:
+    """Combine one value per sample. `included` are weights that they already have."""
     divisor: Any = _divisor(values.shape, reduction)
     if sample_weight is not None:
         if values.ndim > 1 and np.shape(sample_weight) == values.shape[:1]:
@@ -353,9 +353,9 @@ def _reduce(values: Any, reduction: str, sample_weight: Any, shares: Any = None)
             sample_weight = np.broadcast_to(per_row, values.shape)
         weights = _weights(sample_weight, values.shape, values, "sample_weight")
         values = _times(weights, values)
-        shares = weights if shares is None else shares * weights
-    if reduction == "mean" and shares is not None:
-        total = shares.sum()
+        included = weights if included is None else included * weights
+    if reduction == "mean" and included is not None:
+        total = included.sum()
         divisor = np.where(total > 0, total, 1)
     return ag.astensor(values if reduction == "none" else values.sum() / divisor)
 

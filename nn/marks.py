@@ -54,7 +54,8 @@ def _refill(part: Any, old: Any) -> None:
         for key in [key for key in {**old, **now} if key != "_training"]:
             if key in old:
                 now[key] = old[key]
-            elif now is part or hasattr(type(part), key):  # another new attribute may be needed
+            # A new attribute stays unless the class has a default, since the code may rely on it.
+            elif now is part or hasattr(type(part), key):
                 del now[key]
     else:
         now.clear()

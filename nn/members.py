@@ -12,6 +12,7 @@ from typing import Any
 import autograd_lite as ag
 
 Replacements = dict[int, Any]  # what takes the place of an object, by that object's id
+_Found = dict[int, tuple[str, Any]]  # each object with its name, by its id
 
 _ATOMS = frozenset({type(None), bool, int, float, str, type})
 _SEQUENCES = (list, tuple, deque)
@@ -77,7 +78,7 @@ def walk(root: Holder) -> list[tuple[str, Any]]:
     What is held both directly and through a wrapper, as with `self.fast = ag.jit(self.block)`,
     has its direct name.
     """
-    direct: dict[int, tuple[str, Any]] = {}
+    direct: _Found = {}
     _walk(root, "", direct, None)
     found = direct
     if any(not isinstance(item, _DIRECT) and indirect_items(item) for _, item in direct.values()):
@@ -86,13 +87,15 @@ def walk(root: Holder) -> list[tuple[str, Any]]:
 
 
 def _walk(
-    value: Any, name: str, found: dict[int, tuple[str, Any]], direct: Any, inside: bool = False
+    value: Any, name: str, found: _Found, direct: _Found | None, inside: bool = False
 ) -> None:
+    """With no `direct`, wrappers and records are not opened. Otherwise they are, and `inside` one,
+    what is among `direct` is passed over."""
     found[id(value)] = name, value
     indirect = [] if direct is None else indirect_items(value)
     inside = inside or bool(indirect)
     for key, item in indirect or items(value):
-        if type(item) in _ATOMS or id(item) in found or (inside and id(item) in direct):
+        if type(item) in _ATOMS or id(item) in found or (inside and id(item) in (direct or ())):
             continue
         inner = name if indirect and key is None else f"{name}.{key}" if name else str(key)
         if isinstance(item, ag.Tensor):

@@ -9,7 +9,7 @@ from .state import as_array
 
 
 def accuracy(prediction: ArrayLike, target: ArrayLike, *, ignore_index: int | None = None) -> float:
-    """The share of samples whose largest logit is at their label, or at their one-hot row's 1.
+    """The fraction of samples whose largest logit is at their label, or at their one-hot row's 1.
 
     With one logit per sample, the class is 1 above zero, and 0 (or -1) elsewhere. Samples whose
     label is NaN or `ignore_index`, or is negative among several classes, are left out.

@@ -5,7 +5,7 @@ import inspect
 import textwrap
 import warnings
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -15,6 +15,15 @@ import autograd_lite as ag
 from . import habits, modes
 from .members import Holder, items, member_named, replace_members, walk
 from .state import Array, Problems, Skipped, State, as_array, mismatches, refuse, values_of
+
+_Inputs = ParamSpec("_Inputs")
+_Output = TypeVar("_Output", covariant=True)
+
+
+class _Forwarding(Protocol[_Inputs, _Output]):
+    """Gives a module's call the types of its `forward`, in a user's editor."""
+
+    def forward(self, *inputs: _Inputs.args, **options: _Inputs.kwargs) -> _Output: ...
 
 
 class Parameter(ag.Tensor):
@@ -64,7 +73,9 @@ class Module(Holder):
     def forward(self, *inputs: Any, **options: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} needs a method forward(self, x).")
 
-    def __call__(self, *inputs: Any, **options: Any) -> Any:
+    def __call__(
+        self: _Forwarding[_Inputs, _Output], *inputs: _Inputs.args, **options: _Inputs.kwargs
+    ) -> _Output:
         return self.forward(*inputs, **options)
 
     @property
@@ -154,7 +165,7 @@ class Module(Holder):
         return None if strict else Skipped.of(problems)
 
     def _under_first_names(self, state: Mapping[str, Any]) -> dict[str, Any]:
-        """PyTorch lists a tied tensor under each of its names, or under any one of them."""
+        """`state`, with a tied tensor under its first name only. PyTorch may use any, or all."""
         held, renamed = self._stored_values(), dict(state)
         first_names = {id(value): name for name, value in held.items()}
         for name in [name for name in state if name not in held]:
@@ -164,15 +175,15 @@ class Module(Holder):
         return renamed
 
     def _state_mismatches(self, state: Mapping[str, Any], lenient: bool) -> Problems:
-        """If `lenient`, the state may be PyTorch's or release 0.1.0's, which have no ndarrays."""
+        """If `lenient`, missing ndarrays only get a warning: PyTorch and 0.1.0 save none."""
         held = self._stored_values()
         problems = mismatches(held, state)
         for name in problems.keys() & self._computed().keys():
             del problems[name]
         for name in list(problems):
             if name.endswith("num_batches_tracked") and name not in held:
-                twin = name.removesuffix("num_batches_tracked") + "running_mean"
-                if twin in held:  # PyTorch's BatchNorm counts batches, and ours has no need to
+                mean = name.removesuffix("num_batches_tracked") + "running_mean"
+                if mean in held:  # PyTorch's BatchNorm counts batches, and ours has no need to
                     del problems[name]
         absent = [k for k, v in held.items() if k not in state and not isinstance(v, ag.Tensor)]
         if lenient and absent and len(absent) == len(problems):
@@ -221,13 +232,14 @@ class Module(Holder):
             setattr(self, name, value)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        """Python would share functions, and so the block inside `ag.checkpoint(block)`."""
-        twin: Self = copy._reconstruct(self, memo, *self.__reduce_ex__(4))  # type: ignore[attr-defined]
-        if any(callable(item) and not isinstance(item, Module) for _, item in walk(twin)):
+        """Python does not copy functions, so a copy's `ag.checkpoint(block)` would still call the
+        original's block."""
+        duplicate: Self = copy._reconstruct(self, memo, *self.__reduce_ex__(4))  # type: ignore[attr-defined]
+        if any(callable(item) and not isinstance(item, Module) for _, item in walk(duplicate)):
             parts = [item for _, item in walk(self) if isinstance(item, Module) or _is_stored(item)]
             copies = {id(part): copy.deepcopy(part, memo) for part in parts}
             replace_members([x for x in copies.values() if isinstance(x, Module)], copies)
-        return twin
+        return duplicate
 
     def _describe(self) -> str:
         """The first argument, and each other one that has no default or differs from it."""
@@ -244,7 +256,10 @@ class Module(Holder):
 
 
 def _defaults(kind: type) -> dict[str, Any]:
-    """Of the constructor of the nearest class of ours, but for what only sets the first values."""
+    """Each argument of our layer's constructor, with its default. `kind` may be a subclass.
+
+    Those that only set the first values, such as `init`, are left out.
+    """
     ours: Any = next(base for base in kind.__mro__ if base.__module__.startswith("nn."))
     parameters = inspect.signature(ours).parameters if ours.__init__ is not object.__init__ else {}
     unkept = ("init", "bias_init", "dtype")

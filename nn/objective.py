@@ -17,7 +17,7 @@ def is_plain(loss: Loss) -> bool:
     return is_ours(inspect.unwrap(loss))
 
 
-def batch_loss(loss: Loss) -> Loss:
+def batch_loss(loss: Loss) -> Callable[..., ag.Tensor]:
     """`loss` as a scalar function of a prediction, a target and optional weights of mean 1."""
     if not callable(loss):
         raise TypeError(f"loss is a function such as nn.losses.cross_entropy, not {loss!r}.")
@@ -27,7 +27,7 @@ def batch_loss(loss: Loss) -> Loss:
     weighs = "sample_weight" in keywords
     averages = "reduction" not in keywords or keywords["reduction"].default == "mean"
 
-    def scalar(prediction: Any, target: Any, weights: Any = None) -> Any:
+    def scalar(prediction: Any, target: Any, weights: Any = None) -> ag.Tensor:
         if weights is None:
             value = ag.astensor(loss(prediction, target))
         elif weighs:

@@ -35,17 +35,17 @@ class Samples:
         labelled = [source for source in self.sources if source.labels is not None]
         return {x.name.removeprefix(self.name): tuple(map(str, x.labels)) for x in labelled}
 
-    def require_columns(self, fitted: Mapping[str, tuple[str, ...]]) -> None:
-        for source in self.sources if fitted else ():
+    def require_columns(self, trained_on: Mapping[str, tuple[str, ...]]) -> None:
+        for source in self.sources if trained_on else ():
             is_series = source.labels is None and source.index is not None
             if is_series and any(
                 len(x) == source.length > 1 and set(x) == set(map(str, source.index))
-                for x in fitted.values()
+                for x in trained_on.values()
             ):
                 raise ValueError(f"{source.name} is one row as a Series. Pass table.iloc[[row]].")
         for place, ours in self.columns().items():
             # A tuple's part may have come in a dict before. Wholly new names are no mistake.
-            places = [fitted[place]] if place in fitted else fitted.values()
+            places = [trained_on[place]] if place in trained_on else trained_on.values()
             alike = [theirs for theirs in places if not set(theirs).isdisjoint(ours)]
             if alike and ours not in alike:
                 raise ValueError(

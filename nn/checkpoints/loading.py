@@ -162,6 +162,7 @@ class _Plan:
         self.problems |= prefixed(prefix, problems)
 
     def _add(self, model: Module, state: State, record: Record, resuming: bool) -> Problems:
+        """Plan to load one model: first its arrays, and if all of those fit, everything else."""
         modules, remainder = dict(model.named_modules()), Remainder(model)
         buffers = record.get("buffers", ())
         for key in [*record.get("arrays", ()), *buffers]:  # one that was set after __init__

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 import autograd_lite as ag
 
@@ -39,7 +40,7 @@ class MultiheadAttention(Module):
         vdim: int | None = None,
         batch_first: bool = True,
         init: Initialiser = "glorot",
-        dtype: Any = np.float32,
+        dtype: DTypeLike = np.float32,
     ) -> None:
         width = self.embed_dim = count(embed_dim, "embed_dim")
         self.kdim = width if kdim is None else count(kdim, "kdim")
@@ -60,15 +61,15 @@ class MultiheadAttention(Module):
 
     def forward(
         self,
-        query: Any,
-        key: Any,
-        value: Any,
-        key_padding_mask: Any = None,
+        query: ArrayLike,
+        key: ArrayLike,
+        value: ArrayLike,
+        key_padding_mask: ArrayLike | None = None,
         need_weights: bool = True,
-        attn_mask: Any = None,
+        attn_mask: ArrayLike | None = None,
         average_attn_weights: bool = True,
         is_causal: bool = False,
-    ) -> tuple[Any, Any]:
+    ) -> tuple[ag.Tensor, ag.Tensor | None]:
         """A mask is True where a key is to be ignored, or holds floats to add to the scores.
 
         `key_padding_mask` is (rows, keys), and `attn_mask` is (queries, keys) or (rows * heads,

@@ -4,6 +4,7 @@ import math
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 import autograd_lite as ag
 
@@ -31,7 +32,7 @@ class _Convolution(Windowed):
         *,
         init: Initialiser = "glorot",
         bias_init: Initialiser = "zeros",
-        dtype: Any = np.float32,
+        dtype: DTypeLike = np.float32,
     ) -> None:
         self.in_channels = count(in_channels, "in_channels")
         self.out_channels = count(out_channels, "out_channels")
@@ -60,7 +61,7 @@ class _Convolution(Windowed):
         self.weight = initialisers.parameter(init if callable(init) else as_matrix, shape, dtype)
         self.bias = initialisers.parameter(bias_init, shape[:1], dtype) if bias else None
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: ArrayLike) -> ag.Tensor:
         return self._apply(as_real(x, self.weight.dtype), self.in_channels)
 
     def _forward(self, x: Any) -> Any:

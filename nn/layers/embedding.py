@@ -3,6 +3,7 @@
 from typing import Any, NoReturn
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 import autograd_lite as ag
 
@@ -32,7 +33,7 @@ class Embedding(Module):
         padding_idx: int | None = None,
         *,
         init: Initialiser = "normal",
-        dtype: Any = np.float32,
+        dtype: DTypeLike = np.float32,
     ) -> None:
         shape = (count(entries, "entries"), count(features, "features"))
         if padding_idx is not None:
@@ -47,13 +48,13 @@ class Embedding(Module):
     def from_pretrained(*_: Any, **__: Any) -> NoReturn:
         raise AttributeError("Write nn.Embedding(*vectors.shape, init=lambda _: vectors).freeze().")
 
-    def forward(self, indices: Any) -> Any:
+    def forward(self, indices: ArrayLike) -> ag.Tensor:
         indices = ag.astensor(indices)
         check_indices(indices, len(self.weight), "Embedding index")
         vectors = self.weight[indices.astype(np.intp)]
-        if self.padding_idx is None:
-            return vectors
-        return select((indices == self.padding_idx)[..., None], vectors.detach(), vectors)
+        if self.padding_idx is not None:
+            vectors = select((indices == self.padding_idx)[..., None], vectors.detach(), vectors)
+        return vectors
 
     def _layer_arguments(self) -> dict[str, Any]:
         entries, features = self.weight.shape

@@ -3,20 +3,21 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 import autograd_lite as ag
 
 from ..module import Module
 
 
-def as_real(x: Any, dtype: Any) -> Any:
+def as_real(x: ArrayLike, dtype: DTypeLike) -> ag.Tensor:
     """`x` as a Tensor of this float dtype. A cast alone would drop an imaginary part."""
     if isinstance(x, (ag.Tensor, np.ndarray)) and x.dtype.kind == "c":
         raise TypeError("Layers and losses take real numbers. Pass x.real and x.imag side by side.")
     return ag.astensor(x, dtype)
 
 
-def with_features(x: Any, features: int, dtype: Any, layer: Module) -> Any:
+def with_features(x: ArrayLike, features: int, dtype: DTypeLike, layer: Module) -> ag.Tensor:
     x = as_real(x, dtype)
     require_features(x, features, layer)
     return x

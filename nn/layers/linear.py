@@ -1,8 +1,9 @@
 """The fully connected layer."""
 
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 import autograd_lite as ag
 
@@ -34,7 +35,7 @@ class Linear(Module):
         *,
         init: Initialiser = "glorot",
         bias_init: Initialiser = "zeros",
-        dtype: Any = np.float32,
+        dtype: DTypeLike = np.float32,
     ) -> None:
         shape = (count(out_features, "out_features"), count(in_features, "in_features"))
         if bias not in (True, False, None, "scalar"):
@@ -51,11 +52,13 @@ class Linear(Module):
     def out_features(self) -> int:
         return self.weight.shape[0]
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: ArrayLike | SparseRows) -> ag.Tensor:
         weight = self.weight
         if not isinstance(x, (ag.Tensor, np.ndarray)) and is_sparse(x):
             require_features(x, weight.shape[1], self)
-            z = (x if isinstance(x, SparseRows) else SparseRows.of(x, weight.dtype)) @ weight.T
-            z = z.astype(weight.dtype)
-            return z if self.bias is None else z + self.bias
-        return ag.affine(with_features(x, weight.shape[1], weight.dtype, self), weight, self.bias)
+            rows = x if isinstance(x, SparseRows) else SparseRows.of(x, weight.dtype)
+            product: ag.Tensor = (rows @ weight.T).astype(weight.dtype)
+            return product if self.bias is None else product + self.bias
+        features = with_features(x, weight.shape[1], weight.dtype, self)
+        z: ag.Tensor = ag.affine(features, weight, self.bias)
+        return z

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 import autograd_lite as ag
 
@@ -118,7 +119,7 @@ class MLP(Sequential):
         bias: Bias = True,
         dropout: float = 0.0,
         init: Initialiser | None = None,
-        dtype: Any = np.float32,
+        dtype: DTypeLike = np.float32,
         *,
         bias_init: Initialiser = "zeros",
     ) -> None:

@@ -5,6 +5,7 @@ import operator
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 import autograd_lite as ag
 
@@ -15,7 +16,7 @@ from .inputs import with_features
 
 
 class _Normalisation(Module):
-    def __init__(self, features: int, eps: float = 1e-5, *, dtype: Any = np.float32) -> None:
+    def __init__(self, features: int, eps: float = 1e-5, *, dtype: DTypeLike = np.float32) -> None:
         shape = (count(features, "features"),)
         self.weight = initialisers.parameter(np.ones, shape, dtype)
         self.bias = initialisers.parameter(np.zeros, shape, dtype)
@@ -45,10 +46,11 @@ class LayerNorm(_Normalisation):
     array([[-1.,  1.]], dtype=float32)
     """
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: ArrayLike) -> ag.Tensor:
         x = with_features(x, self.weight.size, self.weight.dtype, self)
         centred, _, variance = _centred(x, (x.ndim - 1,))
-        return centred * (1 / np.sqrt(variance + self.eps)) * self.weight + self.bias
+        standardised: ag.Tensor = centred * (1 / np.sqrt(variance + self.eps))
+        return standardised * self.weight + self.bias
 
 
 class BatchNorm(_Normalisation):
@@ -70,7 +72,7 @@ class BatchNorm(_Normalisation):
         momentum: float = 0.1,
         *,
         axis: int = -1,
-        dtype: Any = np.float32,
+        dtype: DTypeLike = np.float32,
     ) -> None:
         if type(eps) is int and eps:
             raise TypeError(f"BatchNorm's second argument is eps. For an axis, write axis={eps}.")
@@ -80,12 +82,13 @@ class BatchNorm(_Normalisation):
         self.running_mean = initialisers.buffer(np.zeros, self.bias.shape, dtype)
         self.running_var = initialisers.buffer(np.ones, self.bias.shape, dtype)
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: Any) -> ag.Tensor:
         if self.axis == -1:
             return self._normalised(x)
-        return np.moveaxis(self._normalised(np.moveaxis(x, self.axis, -1)), -1, self.axis)
+        moved: Any = self._normalised(np.moveaxis(x, self.axis, -1))
+        return ag.astensor(np.moveaxis(moved, -1, self.axis))
 
-    def _normalised(self, x: Any) -> Any:
+    def _normalised(self, x: Any) -> ag.Tensor:
         x = with_features(x, self.weight.size, self.weight.dtype, self)
         if self.training:
             rows, axes = math.prod(x.shape[:-1]), tuple(range(x.ndim - 1))
@@ -99,7 +102,8 @@ class BatchNorm(_Normalisation):
                 self._track(mean.reshape(-1), variance.reshape(-1) * (rows / (rows - 1)))
         else:
             centred, variance = x - self.running_mean, self.running_var
-        return centred * (self.weight / np.sqrt(variance + self.eps)) + self.bias
+        scaled: ag.Tensor = centred * (self.weight / np.sqrt(variance + self.eps))
+        return scaled + self.bias
 
     def _track(self, mean: Any, variance: Any) -> None:
         moved = self.running_mean + self.momentum * (mean - self.running_mean)

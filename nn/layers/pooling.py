@@ -5,6 +5,7 @@ import operator
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 import autograd_lite as ag
 
@@ -32,7 +33,7 @@ class _Pool(Windowed):
                 f"padding={padding} must be at most half of kernel_size={kernel_size}."
             )
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: ArrayLike) -> ag.Tensor:
         x = ag.astensor(x)
         return self._apply(x if x.dtype.kind in "fc" else x.astype(np.float64))
 
@@ -155,7 +156,7 @@ class Flatten(Module):
     def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
         self.start_dim, self.end_dim = operator.index(start_dim), operator.index(end_dim)
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: ArrayLike) -> ag.Tensor:
         x = ag.astensor(x)
         first, last = (axis + x.ndim * (axis < 0) for axis in (self.start_dim, self.end_dim))
         if not 0 <= first <= last < x.ndim:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 import autograd_lite as ag
 
@@ -33,7 +34,7 @@ class _Recurrent(Module):
         bidirectional: bool = False,
         *,
         init: Initialiser | None = None,
-        dtype: Any = np.float32,
+        dtype: DTypeLike = np.float32,
     ) -> None:
         self.input_size = count(input_size, "input_size")
         self.hidden_size = count(hidden_size, "hidden_size")
@@ -53,10 +54,10 @@ class _Recurrent(Module):
         return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]
 
     def _cell(self, carry: Carry, given: Any, recurring: Any) -> Carry:
-        """The next carry, from the input's and the hidden state's shares of all the gates."""
+        """The next carry, from what the input and the hidden state each add to all the gates."""
         raise NotImplementedError
 
-    def forward(self, x: Any, hx: Any = None) -> tuple[Any, Any]:
+    def forward(self, x: Any, hx: Any = None) -> tuple[ag.Tensor, Any]:
         x = as_real(x, vars(self)["weight_ih_l0"].dtype)
         if x.ndim not in (2, 3) or x.shape[-1] != self.input_size:
             axes = "rows, steps" if self.batch_first else "steps, rows"

@@ -36,7 +36,7 @@ class Windowed(Module):
         """The layer on shape (rows, *lengths, channels)."""
         raise NotImplementedError
 
-    def _apply(self, x: Any, channels: int | None = None) -> Any:
+    def _apply(self, x: Any, channels: int | None = None) -> ag.Tensor:
         lone = x.ndim == self._axes + 1
         fits = lone or x.ndim == self._axes + 2
         if not fits or channels not in (None, x.shape[-1 - self._axes]):
@@ -45,7 +45,9 @@ class Windowed(Module):
                 f"{type(self).__name__} takes shape (rows, {channels or 'channels'}, {lengths}), "
                 f"but got shape {x.shape}. Put the channels second, as with x[:, None] for one."
             )
-        result = np.moveaxis(self._forward(np.moveaxis(x[None] if lone else x, 1, -1)), -1, 1)
+        result: ag.Tensor = np.moveaxis(
+            self._forward(np.moveaxis(x[None] if lone else x, 1, -1)), -1, 1
+        )
         return result[0] if lone else result
 
     def _spans(self) -> list[int]:

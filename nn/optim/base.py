@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 import autograd_lite as ag
 
@@ -33,6 +34,7 @@ class Optimizer(Settings):
     array([ 0.75, -0.75])
     """
 
+    # The attributes of every optimizer. Any other is a subclass's, and is saved by `_extras`.
     _STANDARD = frozenset({"tensors", "nonzero", "groups", "parameters", "_steps", "_step_cache"})
 
     def __init__(self, params: Params, lr: float, **hyperparameters: Any) -> None:
@@ -46,11 +48,13 @@ class Optimizer(Settings):
             group.states = [_as_tensors(self.initial_state(p)) for p in group.parameters]
         self._step_cache = Cache()
 
-    def initial_state(self, parameter: ag.Tensor) -> Mapping[str, Any]:
+    def initial_state(self, parameter: ag.Tensor) -> Mapping[str, ArrayLike]:
         """The arrays that `update` keeps for this parameter, by name."""
         return {}
 
-    def update(self, parameter: ag.Tensor, gradient: ag.Tensor, state: dict[str, Any]) -> Any:
+    def update(
+        self, parameter: ag.Tensor, gradient: ag.Tensor, state: dict[str, ag.Tensor]
+    ) -> ag.Tensor:
         """Return the parameter's new value, and put new values into `state`.
 
         In here `self.lr` and the other hyperparameters are Tensors, of the parameter's group
@@ -87,7 +91,8 @@ class Optimizer(Settings):
         update(self)
 
     def _faster_update(self) -> Callable[["Optimizer"], Any]:
-        """The update, compiled once that has been earned. A bound one would make a cycle."""
+        """The update, compiled once that has been earned. It takes the optimizer as an argument,
+        since a bound method in the cache would keep it alive in a cycle."""
         cache = self._step_cache
         if "update" not in cache:
             work = UPDATE_WORK * sum(parameter.size for parameter in self.parameters)

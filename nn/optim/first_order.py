@@ -1,16 +1,16 @@
 """Optimizers that take one gradient a step. Defaults and numbers are PyTorch's."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 import autograd_lite as ag
 
 from .base import Optimizer, Params
 
 
-def _zeros(parameter: ag.Tensor, *names: str) -> dict[str, Any]:
+def _zeros(parameter: ag.Tensor, *names: str) -> dict[str, ArrayLike]:
     return dict.fromkeys(names, np.zeros(parameter.shape, parameter.dtype))
 
 
@@ -19,28 +19,30 @@ def _negligible(x: ag.Tensor) -> float:
     return 1e-26 if x.dtype == np.float32 else 1e-280
 
 
-def _flushed(x: ag.Tensor) -> Any:
+def _flushed(x: ag.Tensor) -> ag.Tensor:
     """Round to a grid near zero, so that a decaying average stops before it turns subnormal."""
     return x + _negligible(x) - _negligible(x)
 
 
-def _average(old: ag.Tensor, new: ag.Tensor, decay: ag.Tensor) -> Any:
+def _average(old: ag.Tensor, new: ag.Tensor, decay: ag.Tensor) -> ag.Tensor:
     return old + (new - old) * (1 - decay).astype(old.dtype)
 
 
-def _average_square(old: ag.Tensor, gradient: ag.Tensor, decay: ag.Tensor) -> Any:
+def _average_square(old: ag.Tensor, gradient: ag.Tensor, decay: ag.Tensor) -> ag.Tensor:
     return _average(old, gradient * gradient + _negligible(old) * 1e-4, decay)
 
 
-def _decayed(optimizer: Optimizer, parameter: ag.Tensor, gradient: ag.Tensor) -> Any:
+def _decayed(optimizer: Optimizer, parameter: ag.Tensor, gradient: ag.Tensor) -> ag.Tensor:
     if optimizer.uses("weight_decay"):
-        return gradient + optimizer.weight_decay * parameter
+        gradient = gradient + optimizer.weight_decay * parameter
     return gradient
 
 
-def _with_momentum(optimizer: Optimizer, direction: ag.Tensor, state: dict[str, Any]) -> Any:
+def _with_momentum(
+    optimizer: Optimizer, direction: ag.Tensor, state: dict[str, ag.Tensor]
+) -> ag.Tensor:
     """The step against `direction`. Momentum carries the whole last step, rate included."""
-    step = direction * -optimizer.lr
+    step: ag.Tensor = direction * -optimizer.lr
     if optimizer.uses("momentum"):
         step = state["velocity"] = _flushed(step + optimizer.momentum * state["velocity"])
     return step
@@ -76,16 +78,19 @@ class SGD(Optimizer):
             shrink=shrink,
         )
 
-    def initial_state(self, parameter: ag.Tensor) -> Mapping[str, Any]:
+    def initial_state(self, parameter: ag.Tensor) -> Mapping[str, ArrayLike]:
         return _zeros(parameter, "velocity")
 
-    def update(self, parameter: ag.Tensor, gradient: ag.Tensor, state: dict[str, Any]) -> Any:
+    def update(
+        self, parameter: ag.Tensor, gradient: ag.Tensor, state: dict[str, ag.Tensor]
+    ) -> ag.Tensor:
         gradient = _decayed(self, parameter, gradient)
         step = _with_momentum(self, gradient, state)
         if self.uses("nesterov"):
             step = self.momentum * step - self.lr * gradient
         if self.uses("shrink") and parameter.ndim >= 2:
-            return (parameter + step) * (1 - self.shrink)
+            kept: ag.Tensor = 1 - self.shrink
+            return (parameter + step) * kept
         return parameter + step
 
 
@@ -112,10 +117,12 @@ class RMSprop(Optimizer):
             params, lr, alpha=alpha, eps=eps, weight_decay=weight_decay, momentum=momentum
         )
 
-    def initial_state(self, parameter: ag.Tensor) -> Mapping[str, Any]:
+    def initial_state(self, parameter: ag.Tensor) -> Mapping[str, ArrayLike]:
         return _zeros(parameter, "square", "velocity")
 
-    def update(self, parameter: ag.Tensor, gradient: ag.Tensor, state: dict[str, Any]) -> Any:
+    def update(
+        self, parameter: ag.Tensor, gradient: ag.Tensor, state: dict[str, ag.Tensor]
+    ) -> ag.Tensor:
         gradient = _decayed(self, parameter, gradient)
         state["square"] = _average_square(state["square"], gradient, self.exact("alpha"))
         direction = gradient / (np.sqrt(state["square"]) + self.eps)
@@ -146,14 +153,16 @@ class Adam(Optimizer):
             raise ValueError(f"betas is a pair, such as (0.9, 0.999), not {betas!r}.")
         super().__init__(params, lr, betas=betas, eps=eps, weight_decay=weight_decay)
 
-    def initial_state(self, parameter: ag.Tensor) -> Mapping[str, Any]:
+    def initial_state(self, parameter: ag.Tensor) -> Mapping[str, ArrayLike]:
         # A count of its own, since a parameter that was frozen for a while has had fewer steps.
         return {**_zeros(parameter, "mean", "square"), "count": 0.0}
 
-    def update(self, parameter: ag.Tensor, gradient: ag.Tensor, state: dict[str, Any]) -> Any:
+    def update(
+        self, parameter: ag.Tensor, gradient: ag.Tensor, state: dict[str, ag.Tensor]
+    ) -> ag.Tensor:
         return parameter + self._adam_step(_decayed(self, parameter, gradient), state)
 
-    def _adam_step(self, gradient: ag.Tensor, state: dict[str, Any]) -> Any:
+    def _adam_step(self, gradient: ag.Tensor, state: dict[str, ag.Tensor]) -> ag.Tensor:
         first, second = self.exact("betas")
         count = state["count"] = state["count"] + 1
         mean = state["mean"] = _flushed(_average(state["mean"], gradient, first))
@@ -184,7 +193,9 @@ class AdamW(Adam):
     ) -> None:
         super().__init__(params, lr, betas, eps, weight_decay)
 
-    def update(self, parameter: ag.Tensor, gradient: ag.Tensor, state: dict[str, Any]) -> Any:
+    def update(
+        self, parameter: ag.Tensor, gradient: ag.Tensor, state: dict[str, ag.Tensor]
+    ) -> ag.Tensor:
         if self.uses("weight_decay"):
             parameter = parameter * (1 - self.lr * self.weight_decay)
         return parameter + self._adam_step(gradient, state)

@@ -12,7 +12,7 @@ import autograd_lite as ag
 from ..arguments import count, within
 from ..state import Array, Problems, State, as_array, mismatches
 from .base import Optimizer, Params
-from .line_search import Trial, strong_wolfe
+from .line_search import Candidate, strong_wolfe
 
 Closure = Callable[[], Any]
 
@@ -76,10 +76,10 @@ class LBFGS(Optimizer):
                 if not (math.isfinite(loss) and self.tolerance_grad < largest < math.inf):
                     break
                 direction = self._direction(gradient)
-                start = Trial(0.0, loss, float(gradient @ direction), gradient)
+                start = Candidate(0.0, loss, float(gradient @ direction), gradient)
                 # With no curvature known yet, the gradient's own length means nothing.
                 scale = 1.0 if self._history else min(1.0, 1 / float(np.abs(gradient).sum()))
-                along = partial(self._trial, closure, point, direction)
+                along = partial(self._candidate, closure, point, direction)
                 found = strong_wolfe(along, start, self.groups[0].lr * scale)
                 if found is start:  # the history may describe an earlier loss: drop it, and retry
                     if not self._history:
@@ -109,11 +109,13 @@ class LBFGS(Optimizer):
         flat = _flat([np.zeros(p.shape) if g is None else g.numpy() for p, g in pairs])
         return ag.astensor(loss).detach(), flat
 
-    def _trial(self, closure: Closure, point: Array, direction: Array, distance: float) -> Trial:
-        with np.errstate(all="ignore"):  # a trial that overflows is simply too far
+    def _candidate(
+        self, closure: Closure, point: Array, direction: Array, distance: float
+    ) -> Candidate:
+        with np.errstate(all="ignore"):  # a candidate that overflows is simply too far
             self._move_to(point + distance * direction)
             loss, gradient = self._evaluate(closure)
-            return Trial(distance, loss.item(), float(gradient @ direction), gradient)
+            return Candidate(distance, loss.item(), float(gradient @ direction), gradient)
 
     def _move_to(self, point: Array) -> None:
         start = 0
@@ -132,14 +134,14 @@ class LBFGS(Optimizer):
         direction, undone = -gradient, []
         for move, change in reversed(self._history):
             curvature = move @ change
-            share = (move @ direction) / curvature
-            direction -= share * change
-            undone.append((move, change, curvature, share))
+            factor = (move @ direction) / curvature
+            direction -= factor * change
+            undone.append((move, change, curvature, factor))
         if undone:
             _, change, curvature, _ = undone[0]
             direction *= curvature / (change @ change)
-        for move, change, curvature, share in reversed(undone):
-            direction += (share - (change @ direction) / curvature) * move
+        for move, change, curvature, factor in reversed(undone):
+            direction += (factor - (change @ direction) / curvature) * move
         return direction
 
     def state_dict(self) -> State:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 DECREASE, CURVATURE = 1e-4, 0.9
 
 
-class Trial(NamedTuple):
+class Candidate(NamedTuple):
     """The loss at one distance along the line, with its slope there and its whole gradient."""
 
     distance: float
@@ -17,20 +17,22 @@ class Trial(NamedTuple):
 
 
 def strong_wolfe(
-    evaluate: Callable[[float], Trial], start: Trial, distance: float, budget: int = 25
-) -> Trial:
-    """A trial that lowers the loss enough and is flat enough, or else the lowest one seen."""
+    evaluate: Callable[[float], Candidate], start: Candidate, distance: float, budget: int = 25
+) -> Candidate:
+    """A candidate that lowers the loss enough and is flat enough, or else the lowest one seen."""
     low, high = start, None
     for _ in range(budget):
-        trial = evaluate(distance)
-        enough = trial.loss <= start.loss + DECREASE * distance * start.slope
-        if not (enough and trial.loss < low.loss and math.isfinite(trial.loss + trial.slope)):
-            high = trial
-        elif abs(trial.slope) <= -CURVATURE * start.slope:
-            return trial
+        candidate = evaluate(distance)
+        enough = candidate.loss <= start.loss + DECREASE * distance * start.slope
+        if not (
+            enough and candidate.loss < low.loss and math.isfinite(candidate.loss + candidate.slope)
+        ):
+            high = candidate
+        elif abs(candidate.slope) <= -CURVATURE * start.slope:
+            return candidate
         else:
             onwards = 1.0 if high is None else high.distance - distance
-            low, high = trial, low if trial.slope * onwards >= 0 else high
+            low, high = candidate, low if candidate.slope * onwards >= 0 else high
         if high is None:
             distance *= 4
         elif abs(high.distance - low.distance) <= 1e-9 * low.distance:
@@ -40,8 +42,8 @@ def strong_wolfe(
     return low
 
 
-def _between(low: Trial, high: Trial) -> float:
-    """The minimum of the cubic through both trials, kept away from the ends of the bracket."""
+def _between(low: Candidate, high: Candidate) -> float:
+    """The minimum of the cubic through both candidates, kept away from the ends of the bracket."""
     width = high.distance - low.distance
     first, last = low.slope * width, high.slope * width
     bend = first + last - 3 * (high.loss - low.loss)

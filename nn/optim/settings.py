@@ -104,7 +104,7 @@ class Group(Settings):
         self.states: list[dict[str, ag.Tensor]] = []
         self._base_rate = optimizer.tensors["lr"]
         self._rate_ratio = ag.tensor(1.0)
-        self._own = dict.fromkeys(self.tensors, False)
+        self._own = dict.fromkeys(self.tensors, False)  # whether the group has set each itself
         for name, value in own.items():
             if name not in self.tensors:
                 raise ValueError(f"A group can set {', '.join(self.tensors)}, but not {name!r}.")

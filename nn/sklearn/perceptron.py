@@ -362,10 +362,9 @@ def _warn_unconverged(reason: str) -> None:
 @contextlib.contextmanager
 def _unchanged_on_error(estimator: Any) -> Iterator[None]:
     attributes = vars(estimator)
-    before = {k: v.copy() if k == "loss_curve_" else v for k, v in attributes.items()}
+    go_back = Changeable([attributes, attributes.get("loss_curve_")]).marked()
     try:
         yield
     except BaseException:
-        attributes.clear()
-        attributes.update(before)
+        go_back()
         raise

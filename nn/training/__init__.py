@@ -2,6 +2,6 @@
 
 from .history import History
 from .loop import fit
-from .steps import DivergenceError
+from .one_step import DivergenceError
 
 __all__ = ["DivergenceError", "History", "fit"]

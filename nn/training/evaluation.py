@@ -12,6 +12,7 @@ from ..modes import EVAL, in_modes
 from ..objective import Loss
 from ..prediction import Predictor, rows_at_once
 from ..samples import arrays_in, joined, map_arrays
+from .feed import Feed
 from .tables import Table, is_excused
 
 MOST_BYTES = 64 * 2**20  # of predictions and targets that a loss is given at once
@@ -24,20 +25,15 @@ class _Piece(NamedTuple):
     joins: bool  # whether it may be put end to end with others
 
 
-def evaluate(
-    predictor: Predictor,
-    loss: Loss,
-    metrics: Mapping[str, Loss],
-    tables: Iterable[Table],
-) -> dict[str, float]:
+def evaluate(predictor: Predictor, feed: Feed, metrics: Mapping[str, Loss]) -> dict[str, float]:
     """The loss and each metric of the whole prediction, in eval mode.
 
     A mean of the batches' losses would be wrong for a loss that masks, weights or sums its rows.
     Only what is too large or too unlike to be joined is averaged, by its rows.
     """
-    values, rows, pairs = [], [], []
+    loss, values, rows, pairs = feed.loss, [], [], []
     with in_modes(EVAL), ag.no_grad(), np.errstate(all="ignore"):
-        for group in _groups(_pieces(predictor, loss, tables)):
+        for group in _groups(_pieces(predictor, loss, feed.tables())):
             prediction, *targets = joined([piece.arguments for piece in group])
             value = loss(map_arrays(ag.astensor, prediction), *targets).item()
             if not (math.isnan(value) and is_excused(value, targets[0])):
@@ -50,7 +46,7 @@ def evaluate(
 
 
 def _pieces(predictor: Predictor, loss: Loss, tables: Iterable[Table]) -> Iterator[_Piece]:
-    pure = None
+    pure = None  # whether the loss reads only its arguments, once that is known
     for table in tables:
         span, large = table.length, table.length > rows_at_once(table.x)
         if large or (pure is None and table.is_batch):
@@ -66,7 +62,8 @@ def _pieces(predictor: Predictor, loss: Loss, tables: Iterable[Table]) -> Iterat
 
 
 def _groups(pieces: Iterable[_Piece]) -> Iterator[list[_Piece]]:
-    """Pieces of one shape. One that joins none comes at once, while the model is as it left it."""
+    """Pieces of one shape, to be joined. A piece that cannot be joined is given before the next is
+    computed, since the loss may read what its `forward` has left in the model."""
     waiting: dict[Any, list[_Piece]] = {}
     held = 0
     for piece in pieces:
@@ -75,7 +72,9 @@ def _groups(pieces: Iterable[_Piece]) -> Iterator[list[_Piece]]:
             continue
         shapes = tuple(array.shape[1:] for array in arrays_in(piece.arguments))
         waiting.setdefault(shapes, []).append(piece)
-        if (held := held + _bytes(piece.arguments)) > MOST_BYTES // 2:  # a full piece is just under
+        if (
+            held := held + _bytes(piece.arguments)
+        ) > MOST_BYTES // 2:  # a full piece is just under MOST_BYTES
             yield from waiting.values()
             waiting, held = {}, 0
     yield from waiting.values()

@@ -23,12 +23,18 @@ class Feed:
     """Training or validation data: one table, or batches that are checked as they arrive."""
 
     def __init__(
-        self, data: Any, batched: bool, model: Module, loss: Loss, passes: int, of: "Feed | None"
+        self,
+        data: Any,
+        batched: bool,
+        model: Module,
+        loss: Loss,
+        passes: int,
+        training: "Feed | None" = None,
     ) -> None:
-        """Validation data is `of` some training data."""
-        prefix = "validation " if of else ""
-        fitted = {"x": columns_of(model), "y": model._target_columns}
-        self.columns: dict[str, Any] = of.columns if of else fitted
+        """`training` is given for validation data, which must have the same columns."""
+        prefix = "validation " if training else ""
+        trained_on = {"x": columns_of(model), "y": model._target_columns}
+        self.columns: dict[str, Any] = training.columns if training else trained_on
         self._data, self._model, self.loss, self._prefix = data, model, batch_loss(loss), prefix
         floats, self.table = floats_for(model), None
         self._floats = floats, floats._replace(narrows=floats.narrows and is_plain(loss))
@@ -48,7 +54,8 @@ class Feed:
             )
 
     def is_batched(self, validation: Any) -> bool:
-        """Whether data to validate this is [(x, y), ...] and not (x, y), where x may be a pair."""
+        """Whether `validation` is [(x, y), ...] and not (x, y). The x of both may be a pair too, if
+        that of this training data is."""
         if not isinstance(validation, tuple | list):
             return True
         first: Any = validation[0] if validation else ()
@@ -85,8 +92,15 @@ class Feed:
                 self.columns[name] = {**self.columns[name], **samples.columns()}
         try_missing(self._model, self.loss, table, self._masked_columns)
 
+    def tell_model_columns(self) -> None:
+        """So that it refuses DataFrames with other columns from now on."""
+        for name, attribute in ("x", "_columns"), ("y", "_target_columns"):
+            if self.columns[name] != getattr(self._model, attribute):
+                setattr(self._model, attribute, self.columns[name])
+
     def at_hand(self) -> bool:
-        """Whether a further pass is free, which one over an iterator or a function's is not."""
+        """Whether we may make a pass of our own. One would use up an iterator, and call a function
+        more often than the user expects."""
         return self.table is not None or isinstance(self._data, list | tuple)
 
     def chunks(self, size: int, shuffle: bool, most_steps: Callable[[int], int]) -> Iterator[Chunk]:

@@ -29,7 +29,7 @@ class Findings(NamedTuple):
 
 @contextlib.contextmanager
 def tried(
-    model: Module, loss: Loss, feeds: list[Feed], size: int, memory: dict[str, Any]
+    model: Module, loss: Loss, feeds: list[Feed], size: int, cache: dict[str, Any]
 ) -> Iterator[Findings]:
     """A context for training on the first of the `feeds`. The other is for validation.
 
@@ -39,12 +39,12 @@ def tried(
     tables = [feed.table for feed in feeds if feed.table]
     likeness = [id(model), *map(id, model.parameters()), loss, size]
     likeness += [_likeness(table, loss, size if table is feeds[0].table else 0) for table in tables]
-    known = len(tables) == len(feeds) and memory.get("likeness") == likeness
+    known = len(tables) == len(feeds) and cache.get("likeness") == likeness
     if not known:
         with _recalling_conversion(tables):
-            memory.update(findings=_findings(model, loss, feeds, size), likeness=likeness)
+            cache.update(findings=_findings(model, loss, feeds, size), likeness=likeness)
     try:
-        yield memory["findings"]
+        yield cache["findings"]
     except ValueError as error:
         if known and not isinstance(error, FloatingPointError):
             _findings(model, loss, feeds, size)
@@ -65,12 +65,15 @@ def _recalling_conversion(tables: list[Table]) -> Iterator[None]:
 
 
 def _likeness(table: Table, loss: Loss, size: int) -> list[Any]:
-    """What a trial depends on. The values of a lone batch do not count: its step checks them before
-    it changes anything."""
+    """All that a trial's outcome depends on, to compare with the last fit's.
+
+    If the table is one batch, its values are left out: a bad one fails the first step, which has
+    changed nothing by then.
+    """
     kinds: list[Any] = [(x.name, x.array.shape[1:], x.dtype) for x in table.sources]
     if table.length <= size:
         return kinds
-    rows = table.suspects if is_plain(loss) else _varied_rows(table)
+    rows = table.extreme_rows if is_plain(loss) else _varied_rows(table)
     checked = [x for x in table.sources if x in table.y.sources or x.dtype.kind != "f"]
     return [*kinds, table.has_gaps, *[source.read(rows).tobytes() for source in checked]]
 
@@ -121,7 +124,7 @@ def require_held(parameters: list[ag.Tensor], loss: Loss, optimizer: Optimizer |
 
 def _varied_rows(table: Table) -> list[int]:
     """Some rows, among them those with extreme targets and with each label."""
-    rows = {*np.linspace(0, table.length - 1, 4).astype(int).tolist(), *table.suspects}
+    rows = {*np.linspace(0, table.length - 1, 4).astype(int).tolist(), *table.extreme_rows}
     for source in table.y.sources:
         if source.dtype.kind != "f" and source.in_memory and source.array.ndim == 1:
             rows.update(np.unique(source.array, return_index=True)[1][:_MOST_LABELS].tolist())

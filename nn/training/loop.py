@@ -9,9 +9,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+import autograd_lite as ag
+
 from ..arguments import count, within
 from ..members import is_ours
-from ..metrics import accuracy
 from ..module import Module
 from ..objective import Loss
 from ..optim import LBFGS, Adam, Optimizer
@@ -21,6 +22,7 @@ from .feed import Feed
 from .findings import require_held, tried
 from .history import History
 from .steps import Stepper
+from .stopping import Stopping, watched_series
 
 
 def fit(
@@ -74,9 +76,7 @@ def fit(
     """
     if not isinstance(model, Module):
         raise TypeError(f"fit trains an nn.Module, not a {type(model).__name__}.")
-    epochs, min_delta = count(epochs, "epochs", 0), within(min_delta, "min_delta")
-    patience = None if patience is None else count(patience, "patience")
-    tolerance = -math.inf if tolerance is None else within(tolerance, "tolerance", -math.inf)
+    epochs = count(epochs, "epochs", 0)
     clip_norm = None if clip_norm is None else within(clip_norm, "clip_norm")
     for name, function in {"schedule": schedule, "callback": callback}.items():
         if function is not None and not callable(function):
@@ -85,95 +85,94 @@ def fit(
         batch_size = None if isinstance(optimizer, LBFGS) else 32
     size = sys.maxsize if batch_size is None else count(batch_size, "batch_size")
     metrics = _named(metrics)
-    monitor, sign = _watched(monitor, mode, metrics, validation is not None)
+    watched = watched_series(monitor, mode, metrics, validation is not None)
+    stopping = Stopping(watched, tolerance, patience, min_delta)
 
     if y is None and (hasattr(x, "shape") or isinstance(x, Mapping) or sample_weight is not None):
         raise TypeError("fit needs the targets y beside x. For an autoencoder, pass x twice.")
-    passes = epochs * (2 if metrics and validation is None else 1)
+    passes = epochs * (
+        2 if metrics and validation is None else 1
+    )  # metrics take a pass of their own
     data, held_out = x if y is None else (x, y, sample_weight), None
-    training = Feed(data, y is None, model, loss, passes, None)
+    training = Feed(data, y is None, model, loss, passes)
     if validation is not None:
-        batched = training.is_batched(validation)
-        held_out = Feed(validation, batched, model, loss, epochs, training)
+        held_out = Feed(validation, training.is_batched(validation), model, loss, epochs, training)
     feeds = [training, held_out] if held_out else [training]
-    memory = optimizer._step_cache if isinstance(optimizer, Optimizer) else {}
+    cache = optimizer._step_cache if isinstance(optimizer, Optimizer) else {}
 
-    history, best, lowest, to_beat, waited = History(), None, math.inf, math.inf, 0
+    history, restore, warned_of = History(), None, set[str]()
     with contextlib.ExitStack() as stack:
-        outside, uneven = stack.enter_context(tried(model, loss, feeds, size, memory))
-        require_held(outside, loss, optimizer)
-        optimizer = _optimizer_for(model, optimizer)  # now that the trial has made any late layers
-        named = _name_untrained(model, optimizer, set())
+        findings = stack.enter_context(tried(model, loss, feeds, size, cache))
+        require_held(findings.parameters, loss, optimizer)
+        # Only now, since a model may make layers in its first call, which was the trial.
+        parameters = model.named_parameters()
+        optimizer = _optimizer_for(parameters, optimizer)
+        _warn_of_untrained(parameters, optimizer, warned_of)
         stepper = Stepper(model, loss, optimizer, schedule, clip_norm)
         bar = stack.enter_context(_progress_bar(progress, epochs))
         for epoch in range(epochs):
             if epoch and callback is not None and not is_ours(callback):  # it may change the model
                 stepper.look_at_model()
-                named = _name_untrained(model, optimizer, named)
-            total, counted, rows, before = 0.0, 0, 0, optimizer.steps
-            chunks = training.chunks(size, shuffle, stepper.most_steps)
-            for chunk, part, count_of_part in stepper.run(chunks):
-                total, counted = total + part, counted + count_of_part
-                rows += chunk.batches.size + len(chunk.last)
-                if bar is not None and training.table is not None:
-                    bar.update(epoch + rows / training.table.length - bar.n)
-            for parameter in outside:
+                _warn_of_untrained(model.named_parameters(), optimizer, warned_of)
+            before = optimizer.steps
+            mean, rows = _run_epoch(stepper, training, size, shuffle, bar)
+            for parameter in findings.parameters:
                 parameter.grad = None
-            if training.columns["x"] != model._columns:
-                model._columns = training.columns["x"]
-            if training.columns["y"] != model._target_columns:
-                model._target_columns = training.columns["y"]
-            mean = total / counted if counted else math.nan
-            if uneven or held_out or metrics:
-                predictor = stepper.predictor(before, chunk.batches.shape[1])
-            if uneven:
-                mean = evaluate(predictor, training.loss, {}, training.tables())["loss"]
+            training.tell_model_columns()
+            if findings.uneven:
+                scores = evaluate(stepper.predictor(before, rows), training, {})
+                mean = scores["loss"]
             history.loss.append(mean)
             history.lr.append(optimizer.lr)
-            if held_out is not None or metrics:
-                scores = evaluate(
-                    predictor, training.loss, metrics, (held_out or training).tables()
-                )
-                for name in metrics:
-                    key = f"val_{name}" if held_out else name
-                    history.metrics.setdefault(key, []).append(scores[name])
-                history.val_loss += [scores["loss"]] if held_out else []
-
-            watched = sign * history[monitor][-1]
-            if watched < lowest:
-                lowest, history.best_epoch = watched, epoch
-                best = stepper.rollback.marked_model() if patience and restore_best else None
-            to_beat, waited = (
-                (watched - min_delta, 0) if watched < to_beat else (to_beat, waited + 1)
-            )
+            if held_out or metrics:
+                scores = evaluate(stepper.predictor(before, rows), held_out or training, metrics)
+                _record(history, scores, "val_" if held_out else "")
+            if stopping.note_epoch(history) and patience and restore_best:
+                restore = stepper.rollback.marked_model()
             if bar is not None:
                 bar.set_postfix({name: v[-1] for name, v in history.series().items()}, False)
                 bar.update(epoch + 1 - bar.n)
-            if callback is not None:
-                answer = callback(history)
-                if answer is True or answer is np.True_:
-                    history.stopped = "callback"
-            if history.loss[-1] < tolerance:
-                history.stopped = "tolerance"
-            elif waited == patience:
-                history.stopped = "patience"
+            answer = None if callback is None else callback(history)
+            asked = "callback" if answer is True or answer is np.True_ else None
+            history.stopped = stopping.reason(history) or asked or history.stopped
             if history.stopped:
                 break
-    if best is not None:
-        best()
+    if restore is not None:
+        restore()
     history.stopped = history.stopped or "epochs"
     return history
 
 
-def _optimizer_for(model: Module, optimizer: Optimizer | None) -> Optimizer:
+def _run_epoch(
+    stepper: Stepper, training: Feed, size: int, shuffle: bool, bar: Any
+) -> tuple[float, int]:
+    """The mean loss over the rows that had one, and the size of the last chunk's batches."""
+    total, counted = 0.0, 0
+    for chunk, part, rows in stepper.run(training.chunks(size, shuffle, stepper.most_steps)):
+        total, counted = total + part, counted + rows
+        if bar is not None and training.table is not None:
+            done = (chunk.batches.size + len(chunk.last)) / training.table.length
+            bar.update(min(done, bar.total - bar.n))  # rounding must not take it past its end
+    return total / counted if counted else math.nan, chunk.batches.shape[1]
+
+
+def _record(history: History, scores: dict[str, float], prefix: str) -> None:
+    for name, score in scores.items():
+        if name != "loss":
+            history.metrics.setdefault(prefix + name, []).append(score)
+        elif prefix:
+            history.val_loss.append(score)
+
+
+def _optimizer_for(named: list[tuple[str, ag.Tensor]], optimizer: Optimizer | None) -> Optimizer:
     if optimizer is None:
-        optimizer = Adam(model.parameters())
+        optimizer = Adam([parameter for _, parameter in named])
     if not isinstance(optimizer, Optimizer):
         raise TypeError(
             f"optimizer is an object such as nn.optim.Adam(model.parameters()), not {optimizer!r}."
         )
     trained = {id(parameter) for parameter in optimizer.parameters if parameter.requires_grad}
-    own = {id(parameter) for parameter in model.parameters() if parameter.requires_grad}
+    own = {id(parameter) for _, parameter in named if parameter.requires_grad}
     if not trained:
         raise ValueError("Every parameter of the optimizer is frozen. Call model.freeze(False).")
     if own and own.isdisjoint(trained):
@@ -184,34 +183,19 @@ def _optimizer_for(model: Module, optimizer: Optimizer | None) -> Optimizer:
     return optimizer
 
 
-def _name_untrained(model: Module, optimizer: Optimizer, named: set[str]) -> set[str]:
-    """Warn of the parameters that are neither frozen nor trained, unless they were `named`."""
+def _warn_of_untrained(
+    named: list[tuple[str, ag.Tensor]], optimizer: Optimizer, warned_of: set[str]
+) -> None:
+    """Once for each parameter that is neither frozen nor held by the optimizer."""
     held = set(map(id, optimizer.parameters))
-    names = [k for k, p in model.named_parameters() if p.requires_grad and id(p) not in held]
-    if left_out := [name for name in names if name not in named]:
+    names = [name for name, p in named if p.requires_grad and id(p) not in held]
+    if left_out := [name for name in names if name not in warned_of]:
+        warned_of.update(left_out)
         warnings.warn(
             f"The optimizer does not hold {', '.join(left_out)}, which will not be trained. Make "
             "it from model.parameters(), and freeze() what should stay as it is.",
             stacklevel=3,
         )
-    return named.union(names)
-
-
-def _watched(
-    monitor: str | None, mode: str | None, metrics: dict[str, Loss], validating: bool
-) -> tuple[str, int]:
-    """The series that decides the best epoch, and the sign with which less is better."""
-    prefix = "val_" if validating else ""
-    series: dict[str, Any] = {"loss": None, f"{prefix}loss": None}
-    series |= {prefix + name: function for name, function in metrics.items()}
-    name = f"{prefix}loss" if monitor is None else monitor
-    name = name if name in series else f"{prefix}{name}"
-    if name not in series:
-        raise ValueError(f"monitor is one of {list(series)}, not {monitor!r}.")
-    known = "min" if series[name] is None else "max" if series[name] is accuracy else None
-    if (mode or known) not in ("min", "max"):
-        raise ValueError(f"Say whether {name} is best at mode='min' or 'max', not {mode!r}.")
-    return name, 1 if (mode or known) == "min" else -1
 
 
 def _named(metrics: Any) -> dict[str, Loss]:

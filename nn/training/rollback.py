@@ -1,15 +1,13 @@
 """The points that a fit can go back to: one before each chunk."""
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
 from ..data import BLOCK_BYTES
 from ..draws import is_generator, marked_draws
 from ..marks import Changeable
-from ..members import walk
-from ..module import Module
 from ..optim import Optimizer
 from ..state import Array
 from .tables import Chunk
@@ -27,7 +25,7 @@ class Mark(NamedTuple):
             undo()
 
 
-def _is_large(part: object) -> bool:
+def _is_large(part: object) -> TypeGuard[Array]:
     return type(part) is np.ndarray and part.flags.writeable and part.nbytes > BLOCK_BYTES
 
 
@@ -59,20 +57,18 @@ class Rollback:
     the steps. So it is only compared with its copy now and then, until it is seen to change.
     """
 
-    def __init__(self, model: Module, optimizer: Optimizer) -> None:
-        self._model, self._optimizer = model, optimizer
+    def __init__(self, optimizer: Optimizer) -> None:
+        self._optimizer = optimizer
         self._copies = _Copies([])
         self._written = False  # whether training has been seen to write to a large array
         self._compared: Mark | None = None  # the last mark at which the copies were known to hold
         self._next_comparison = 0  # in steps of the optimizer
         self._marks: list[Mark] = []  # the last two
 
-    def find_state(self) -> None:
-        """Note what there is to mark. A callback may have changed that."""
-        of_model = [part for _, part in walk(self._model)] + self._optimizer.parameters
-        of_optimizer = self._optimizer._parts()
-        parts = of_model + of_optimizer
-        self._of_model = Changeable(of_model)
+    def find_state(self, of_model: list[object]) -> None:
+        """Note what there is to mark, given all that the model holds."""
+        self._of_model = [*of_model, *self._optimizer.parameters]
+        parts = self._of_model + self._optimizer._parts()
         self._small = Changeable(part for part in parts if not _is_large(part))
         self._large = list(filter(_is_large, parts))
         self._generators = list(filter(is_generator, parts))
@@ -83,7 +79,8 @@ class Rollback:
     def marked_model(self) -> Callable[[], None]:
         """A function that brings back the present weights and attributes. What is frozen by then
         stays so."""
-        tensors, restore = self._of_model.tensors, self._of_model.marked()
+        changeable = Changeable(self._of_model)
+        tensors, restore = changeable.tensors, changeable.marked()
 
         def go_back() -> None:
             flags = [tensor.requires_grad for tensor in tensors]

@@ -1,131 +1,29 @@
 """Takes training steps, many to a native call, and goes back when one of them fails."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 import autograd_lite as ag
 
-from ..members import instructions_of, is_our_module
+from ..members import walk
 from ..modes import Modes, in_modes
 from ..module import Module
-from ..objective import Loss, batch_loss
-from ..optim import LBFGS, Optimizer, clip_grad_norm
+from ..objective import Loss
+from ..optim import LBFGS, Optimizer
 from ..optim.base import UPDATE_WORK
 from ..prediction import Predictor, compiled_forward
-from ..samples import map_arrays, run
 from ..schedules import Schedule
 from ..state import Array
-from ..substitution import needs_replica, through_replica
+from ..substitution import needs_replica
+from .one_step import DivergenceError, step_functions
 from .rollback import Mark, Rollback
-from .tables import Chunk, is_excused
-from .trial import refuse_computed, require_found
+from .tables import Chunk
+from .trial import refuse_computed
 
-
-class DivergenceError(FloatingPointError, ValueError):
-    """Training made a NaN or an infinity. The model has the last weights whose loss was finite.
-
-    >>> nn.fit(nn.Linear(1, 1), [[1.0]], [1e30], loss=nn.losses.mse)  # doctest: +ELLIPSIS
-    Traceback (most recent call last):
-    nn.training.steps.DivergenceError: Training diverged: after 0 steps, the loss became inf. ...
-    """
-
-
-def _picked(rows: Any, data: tuple[Any, ...]) -> Any:
-    """With no `rows`, the data is the batch already."""
-    return data if rows is None else map_arrays(lambda array: array[rows], data)
-
-
-def _require_finite(loss: Any) -> None:
-    try:
-        ag.check(np.isfinite(loss), "the loss became {}", loss)
-    except ValueError as error:
-        raise DivergenceError(*error.args) from None
-
-
-def _step_functions(
-    model: Module,
-    loss: Loss,
-    optimizer: Optimizer,
-    clip_norm: float | None,
-    scheduled: bool,
-    replicated: bool,
-) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    """One step, eager and compiled. Plain closures, since `jit` guards all that they can reach."""
-    trained = set(map(id, optimizer.parameters))
-    parameters = (*optimizer.parameters, *[p for p in model.parameters() if id(p) not in trained])
-    loss = batch_loss(loss)
-    known = frozenset(map(id, model.parameters()))
-    strays: list[Any] = []
-    forward = through_replica if replicated else run
-
-    def backward(x: Any, y: Any, *weights: Any) -> Any:
-        for parameter in parameters:
-            parameter.grad = None
-        prediction = forward(model, x)
-        require_found(model, prediction, known, strays)
-        value = loss(prediction, y, *weights)
-        value.backward()
-        if clip_norm is not None:
-            clip_grad_norm(optimizer.parameters, clip_norm)
-        return value.detach()
-
-    def evaluate(rows: Any, *data: Any) -> Any:
-        return backward(*_picked(rows, data))
-
-    def descend(gradient: Callable[..., Any]) -> Callable[..., Any]:
-        def step(rows: Any, has_gaps: bool, x: Any, y: Any, *weights: Any) -> Any:
-            value = gradient(rows, x, y, *weights)
-            if has_gaps:
-                _require_finite(np.where(is_excused(value, _picked(rows, (y,))), 0, value))
-            else:
-                _require_finite(value)
-            optimizer.step()
-            for parameter in parameters:  # so that compiled code need not store any gradient
-                parameter.grad = None
-            return value
-
-        return step
-
-    def search(gradient: Callable[..., Any]) -> Callable[..., Any]:
-        def step(rows: Any, has_gaps: bool, *data: Any) -> Any:
-            value = optimizer.step(lambda: gradient(rows, *data))  # type: ignore[call-arg]
-            _require_finite(value)
-            return value
-
-        return step
-
-    def at_rate(step: Callable[..., Any]) -> Callable[..., Any]:
-        def scheduled_step(rate: Any, *batch: Any) -> Any:
-            optimizer.lr = rate
-            return step(*batch)
-
-        return scheduled_step if scheduled else step
-
-    stepping = search if isinstance(optimizer, LBFGS) else descend
-    eager = at_rate(stepping(evaluate))
-    eager.__qualname__ = evaluate.__qualname__ = "nn.fit"  # for a warning that it does not compile
-    if isinstance(optimizer, LBFGS) or _counts_in_python(optimizer):
-        return eager, at_rate(stepping(ag.jit(evaluate)))
-    return eager, ag.jit(eager)
-
-
-def _counts_in_python(optimizer: Optimizer) -> bool:
-    """Whether a `step` of the user's reads a number that is new each time, which jit cannot follow:
-    `self.steps`, or a hyperparameter that it also sets. Then only the gradient is compiled, and
-    the update compiles itself."""
-    classes = [kind for kind in type(optimizer).__mro__ if not is_our_module(kind.__module__)]
-    read, written, methods = set[str](), set[str](), ["step"]
-    for name in methods:  # which grows by those that each one names
-        for instruction in instructions_of(vars(kind).get(name) for kind in classes):
-            if instruction.opname == "STORE_ATTR":
-                written.add(instruction.argval)
-            elif instruction.opname in ("LOAD_ATTR", "LOAD_METHOD"):
-                read.add(instruction.argval)
-                methods += [instruction.argval] * (instruction.argval not in methods)
-    return "steps" in read or not (read & written).isdisjoint(optimizer.tensors)
+_CHUNK_WORK = 4e10  # parameters times rows, which take about half a second
 
 
 def _training_modes(model: Module, optimizer: Optimizer) -> Modes:
@@ -153,18 +51,19 @@ class Stepper:
         self._model, self._loss, self._optimizer = model, loss, optimizer
         self._schedule, self._clip_norm = schedule, clip_norm
         self._flags: Modes | None = None
-        self.rollback = Rollback(model, optimizer)
+        self.rollback = Rollback(optimizer)
         self.look_at_model()
 
     def look_at_model(self) -> None:
         """At the start, and after each callback that may have changed it."""
         model, optimizer, cache = self._model, self._optimizer, self._optimizer._step_cache
-        self.rollback.find_state()
+        parts = [part for _, part in walk(model)]
+        self.rollback.find_state(parts)
         self._predictor: Predictor | None = None
         # A model in train mode may have parts that were set to eval on purpose. Their flags also
         # outlast a callback's `model.eval()`.
         if model.training:
-            self._flags = {id(module): module.training for module in model.modules()}
+            self._flags = {id(part): part.training for part in parts if isinstance(part, Module)}
         modes = None if model.training else self._flags or _training_modes(model, optimizer)
         if "modes" not in cache or cache["modes"] != modes:  # compiled steps know the object
             cache["modes"] = modes
@@ -175,17 +74,18 @@ class Stepper:
         # The functions hold these objects, so no id can be reused while it is noted here.
         settings = (*map(id, (model, *parameters)), self._loss, *options)
         if cache.get("settings") != settings:
-            functions = _step_functions(model, self._loss, optimizer, *options)
+            functions = step_functions(model, self._loss, optimizer, *options)
             cache.update(settings=settings, functions=functions, forward=None)
         self._eager, self._compiled = cache["functions"]
 
     def most_steps(self, batch_size: int) -> int:
-        """A chunk of at most about 0.5 s: cheap to mark, and little to lose."""
-        return int(min(max(4e10 // (self._size * (batch_size + 16)), 1), 2**16))
+        """For one chunk: enough that its mark is not felt, and few enough to lose."""
+        steps = _CHUNK_WORK // (self._size * (batch_size + 16))  # an update costs about 16 rows
+        return int(min(max(steps, 1), 2**16))
 
     def run(self, chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, float, int]]:
-        """Take each chunk's steps. Gives the sum over its rows of their batch's loss, and how many
-        rows had one."""
+        """Take each chunk's steps. Gives the chunk, the sum of its batches' losses weighted by
+        their rows, and the number of those rows. A batch with no targets does not count."""
         taken, undo_shuffle = self._optimizer.steps, self.rollback.marked_draws()
         try:
             for chunk in chunks:
@@ -236,7 +136,7 @@ class Stepper:
         if self._schedule is not None:
             rates.append(np.array([*map(self._schedule, range(taken, taken + count))], float))
         whole = min(len(batches), count)
-        eager = next(
+        eager = next(  # how many steps run before the first compiled one
             (i for i in range(count) if self._compiles(taken + i, batches.shape[1])), count
         )
         position = 0

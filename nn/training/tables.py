@@ -75,7 +75,7 @@ class Table:
         weights = [Source(_relative(each), each.name, narrow) for each in weights]
         self.sources = [*self.x.sources, *self.y.sources, *weights]
         self.is_sparse = any(isinstance(source, SparseSource) for source in self.x.sources)
-        self.has_gaps = any(source.has_nan for source in self.y.sources)
+        self.has_gaps = any(source.has_nan for source in self.y.sources)  # missing targets
         self._trees = (for_model(model, self.x.tree), self.y.tree, *weights)
 
     def map(self, function: Callable[[Source], Any]) -> tuple[Any, ...]:
@@ -90,7 +90,7 @@ class Table:
         return tuple(map_arrays(lambda source: source.read(rows), self._trees[1:]))
 
     @functools.cached_property
-    def suspects(self) -> list[int]:
+    def extreme_rows(self) -> list[int]:
         """The rows where a bad label or index would be."""
         integers = [source for source in self.x.sources if source.dtype.kind != "f"]
         return sorted(set().union(*[x.extreme_rows() for x in (*self.y.sources, *integers)]))
@@ -128,7 +128,7 @@ def _relative(weights: Source) -> Array:
 
 
 def is_excused(loss: Any, targets: Any) -> Any:
-    """Whether a NaN loss may be a mean of nothing, because the batch lacks some target wholly."""
+    """Whether a NaN loss may be a mean of nothing: some target is NaN in every row of the batch."""
     arrays = arrays_in(targets)
     return np.isnan(loss) & (sum(np.isnan(array).all(0).any() * 1 for array in arrays) > 0)
 

@@ -21,6 +21,7 @@ FEW_ROWS = 32  # enough to try a model and a loss on
 
 
 def leaves_behind(prediction: Any) -> list[ag.Tensor]:
+    """The tensors that would get a gradient through `prediction`."""
     outputs = [x for x in arrays_in(prediction) if isinstance(x, ag.Tensor)]
     return [leaf for output in outputs for leaf in output.leaves()]
 
@@ -28,10 +29,11 @@ def leaves_behind(prediction: Any) -> list[ag.Tensor]:
 def require_found(
     model: Module, prediction: Any, known: Collection[int], strays: "list[weakref.ref[Any]]"
 ) -> None:
-    """Refuse a parameter behind `prediction` that the model does not list. `known` are some ids.
+    """Refuse a parameter behind `prediction` that the model does not list.
 
-    A leaf that is no Parameter may be a temporary of `forward`, unless it comes twice. `strays`
-    has those of the last call.
+    `known` has the ids of those that it listed earlier, which saves a search in each step. A leaf
+    that is no Parameter may be a temporary, made for an `ag.grad` in `forward`. So it is refused
+    only if the next call has it too, and `strays` keeps those of the last call.
     """
     leaves = [leaf for leaf in leaves_behind(prediction) if id(leaf) not in known]
     if not leaves:
@@ -62,6 +64,7 @@ def refuse_computed(model: Module) -> None:
 
 @contextlib.contextmanager
 def leaving_no_trace(model: Module) -> Iterator[None]:
+    """In here the model moves no running statistics, and its draws are taken back afterwards."""
     undo_draws = marked_draws(generators(model).values())
     try:
         with in_modes(EVAL), np.errstate(all="ignore"):
@@ -80,7 +83,7 @@ def try_out(model: Module, loss: Loss, table: Table, size: int) -> None:
     if size > FEW_ROWS:  # a large batch costs more, and serves only to name the real shapes
         with contextlib.suppress(Exception):
             return try_out(model, loss, table, FEW_ROWS)
-    suspects = table.suspects
+    extreme_rows = table.extreme_rows
 
     def refusal(rows: list[int]) -> ValueError | None:
         x, y, *weights = table.read(rows)
@@ -93,11 +96,11 @@ def try_out(model: Module, loss: Loss, table: Table, size: int) -> None:
 
     with leaving_no_trace(model):
         # In batches of the real size, so that a message about shapes names the real ones.
-        for start in range(0, len(suspects), size):
-            rows = suspects[start : start + size]
+        for start in range(0, len(extreme_rows), size):
+            rows = extreme_rows[start : start + size]
             if error := refusal([*rows, *range(min(size, table.length) - len(rows))]):
                 # A row is to blame if it fails alone, where another passes.
-                alone = {row: refusal([row, row]) for row in [*rows, *suspects, 0]}
+                alone = {row: refusal([row, row]) for row in [*rows, *extreme_rows, 0]}
                 row = next((row for row in rows if alone[row]), None)
                 names = f"{table.x.name} and {table.y.name}"
                 if row is None or all(alone.values()):

@@ -269,7 +269,9 @@ def test_lbfgs_backs_away_from_nan():
 @pytest.mark.parametrize("distance", [1e-4, 0.1, 1, 30])
 def test_the_line_search_meets_the_strong_wolfe_conditions(distance):
     def trial(t):
-        return optim.line_search.Trial(t, -t / (t * t + 2), (t * t - 2) / (t * t + 2) ** 2, None)
+        return optim.line_search.Candidate(
+            t, -t / (t * t + 2), (t * t - 2) / (t * t + 2) ** 2, None
+        )
 
     found = optim.line_search.strong_wolfe(trial, trial(0), distance)
     assert found.loss <= 1e-4 * found.distance * -0.5 and abs(found.slope) <= 0.9 * 0.5

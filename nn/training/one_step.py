@@ -1,0 +1,126 @@
+"""The function that takes one training step, eager and compiled."""
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import autograd_lite as ag
+
+from ..members import instructions_of, is_our_module
+from ..module import Module
+from ..objective import Loss, batch_loss
+from ..optim import LBFGS, Optimizer, clip_grad_norm
+from ..samples import map_arrays, run
+from ..substitution import through_replica
+from .tables import is_excused
+from .trial import require_found
+
+Step = Callable[..., ag.Tensor]
+
+
+class DivergenceError(FloatingPointError, ValueError):
+    """Training made a NaN or an infinity. The model has the last weights whose loss was finite.
+
+    >>> nn.fit(nn.Linear(1, 1), [[1.0]], [1e30], loss=nn.losses.mse)  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    nn.training.one_step.DivergenceError: Training diverged: after 0 steps, the loss became inf. ...
+    """
+
+
+def _picked(rows: Any, data: tuple[Any, ...]) -> Any:
+    """With no `rows`, the data is the batch already."""
+    return data if rows is None else map_arrays(lambda array: array[rows], data)
+
+
+def _require_finite(loss: Any) -> None:
+    try:
+        ag.check(np.isfinite(loss), "the loss became {}", loss)
+    except ValueError as error:
+        raise DivergenceError(*error.args) from None
+
+
+def step_functions(
+    model: Module,
+    loss: Loss,
+    optimizer: Optimizer,
+    clip_norm: float | None,
+    scheduled: bool,
+    replicated: bool,
+) -> tuple[Step, Step]:
+    """`step(rows, has_gaps, x, y, *weights)` trains on these rows, and returns their loss. If it is
+    `scheduled`, it first takes the rate.
+
+    They are closures and not methods, since `jit` guards all that a function can reach.
+    """
+    trained = set(map(id, optimizer.parameters))
+    parameters = (*optimizer.parameters, *[p for p in model.parameters() if id(p) not in trained])
+    loss = batch_loss(loss)
+    known = frozenset(map(id, model.parameters()))
+    strays: list[weakref.ref[ag.Tensor]] = []
+    forward = through_replica if replicated else run
+
+    def evaluate(rows: Any, *data: Any) -> ag.Tensor:
+        x, y, *weights = _picked(rows, data)
+        for parameter in parameters:
+            parameter.grad = None
+        prediction = forward(model, x)
+        require_found(model, prediction, known, strays)
+        value: ag.Tensor = loss(prediction, y, *weights)
+        value.backward()
+        if clip_norm is not None:
+            clip_grad_norm(optimizer.parameters, clip_norm)
+        return value.detach()
+
+    def descend(gradient: Step) -> Step:
+        def step(rows: Any, has_gaps: bool, x: Any, y: Any, *weights: Any) -> Any:
+            value = gradient(rows, x, y, *weights)
+            if has_gaps:
+                _require_finite(np.where(is_excused(value, _picked(rows, (y,))), 0, value))
+            else:
+                _require_finite(value)
+            optimizer.step()
+            for parameter in parameters:  # so that compiled code need not store any gradient
+                parameter.grad = None
+            return value
+
+        return step
+
+    def search(gradient: Step) -> Step:
+        def step(rows: Any, has_gaps: bool, *data: Any) -> Any:
+            value = optimizer.step(lambda: gradient(rows, *data))  # type: ignore[call-arg]
+            _require_finite(value)
+            return value
+
+        return step
+
+    def at_rate(step: Step) -> Step:
+        def scheduled_step(rate: Any, *batch: Any) -> Any:
+            optimizer.lr = rate
+            return step(*batch)
+
+        return scheduled_step if scheduled else step
+
+    stepping = search if isinstance(optimizer, LBFGS) else descend
+    eager = at_rate(stepping(evaluate))
+    eager.__qualname__ = evaluate.__qualname__ = "nn.fit"  # for a warning that it does not compile
+    if isinstance(optimizer, LBFGS) or _counts_in_python(optimizer):
+        return eager, at_rate(stepping(ag.jit(evaluate)))
+    return eager, ag.jit(eager)
+
+
+def _counts_in_python(optimizer: Optimizer) -> bool:
+    """Whether a `step` of the user's reads a number that is new each time, which jit cannot follow:
+    `self.steps`, or a hyperparameter that it also sets. Then only the gradient is compiled, and
+    the update compiles itself."""
+    classes = [kind for kind in type(optimizer).__mro__ if not is_our_module(kind.__module__)]
+    read, written, methods = set[str](), set[str](), ["step"]
+    for name in methods:  # which grows by those that each one names
+        for instruction in instructions_of(vars(kind).get(name) for kind in classes):
+            if instruction.opname == "STORE_ATTR":
+                written.add(instruction.argval)
+            elif instruction.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+                read.add(instruction.argval)
+                methods += [instruction.argval] * (instruction.argval not in methods)
+    return "steps" in read or not (read & written).isdisjoint(optimizer.tensors)
