@@ -69,10 +69,17 @@ def natively(function, *args):
     """The result of `function(*args)` from native code alone, with no failed check on the way."""
     jitted = replayed(function, *args)[1]
     assert_native(jitted)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ag.Primitive, "__call__", _ran_eagerly)
+    with nothing_eager():
         return jitted(*args)
 
 
-def _ran_eagerly(primitive, *args, **params):
-    raise AssertionError(f"{primitive.name} ran eagerly")
+@contextlib.contextmanager
+def nothing_eager():
+    """When native code fails, jit runs the Python function, whose result would hide that."""
+
+    def refuse(primitive, *args, **params):
+        raise AssertionError(f"{primitive.name} ran eagerly")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ag.Primitive, "__call__", refuse)
+        yield

@@ -17,7 +17,13 @@ from autograd_lite.compiler.native.emit import builder
 from autograd_lite.compiler.native.emit.ufuncs import EMITTERS
 from autograd_lite.compiler.native.runtime import door
 from autograd_lite.core import tree
-from tests.compiler.native.targets import TARGETS, assert_native, compiling_for, natively
+from tests.compiler.native.targets import (
+    TARGETS,
+    assert_native,
+    compiling_for,
+    natively,
+    nothing_eager,
+)
 from tests.compiler.twins import assert_same, replayed
 
 
@@ -178,7 +184,10 @@ def test_random_programs(moves, lengths, dtype, seed, name, threads, eager_to_sl
 
         state = [ag.tensor(x, requires_grad=True) for x in draw((inner,), (columns, inner))]
         step = decorate(_program(moves, seed, state))
-        results = [step(*draw((2, rows, 1), (rows, inner))) for _ in range(3)]
+        batches = [draw((2, rows, 1), (rows, inner)) for _ in range(3)]
+        results = [step(*batch) for batch in batches[:2]]
+        with nothing_eager() if step in compiled else contextlib.nullcontext():
+            results.append(step(*batches[2]))
         return results, state, [tensor.grad for tensor in state]
 
     expected = run(lambda f: f, dtype)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import autograd_lite as ag
-from tests.compiler.native.targets import TARGETS, compiling_for, natively
+from tests.compiler.native.targets import TARGETS, compiling_for, natively, nothing_eager
 from tests.compiler.twins import assert_same, replayed
 
 
@@ -53,9 +53,14 @@ def test_places_in_a_table_are_exactly_numpys(size, shape, dtypes, name):
 
 @pytest.mark.parametrize("table", [[3.0, 1, 2, 0], [0, 1, np.nan, np.nan], [0j, 1, 1 + 1j, 2]])
 def test_numpy_searches_a_table_that_has_no_plain_order(table):
-    keys, jitted = np.array([2.5, 0.5, np.nan, 1]), ag.jit(lambda a, v: np.searchsorted(a, v))
-    for x in (np.arange(4.0), np.arange(4.0), np.array(table), np.array(table)):
-        np.testing.assert_array_equal(jitted(x, keys), np.searchsorted(x, keys))
+    keys, plain = np.array([2.5, 0.5, np.nan, 1]), np.arange(4.0)
+    jitted = ag.jit(lambda a, v: np.searchsorted(a, v))
+    for _ in range(2):
+        jitted(plain, keys)
+    with nothing_eager():
+        np.testing.assert_array_equal(jitted(plain, keys), np.searchsorted(plain, keys))
+    for _ in range(2):
+        np.testing.assert_array_equal(jitted(np.array(table), keys), np.searchsorted(table, keys))
 
 
 @given(
@@ -80,8 +85,13 @@ def test_convolutions_of_whole_numbers_are_exact(sizes, mode, dtype, name, slice
 
 
 def test_an_infinite_weight_spoils_only_the_sums_that_it_is_in():
-    a, jitted = np.arange(1.0, 9), ag.jit(lambda a, v: np.convolve(a, v))
-    for v in np.array([[1, 2, 3], [1, 2, 3], [np.inf, 2, 3], [1, 2, np.nan]]):
+    a, finite = np.arange(1.0, 9), np.array([1.0, 2, 3])
+    jitted = ag.jit(lambda a, v: np.convolve(a, v))
+    for _ in range(2):
+        jitted(a, finite)
+    with nothing_eager():
+        np.testing.assert_array_equal(jitted(a, finite), np.convolve(a, finite))
+    for v in np.array([[np.inf, 2, 3], [1, 2, np.nan]]):
         np.testing.assert_array_equal(jitted(a, v), np.convolve(a, v))
 
 

@@ -11,7 +11,7 @@ import pytest
 import autograd_lite as ag
 from autograd_lite.compiler.native import machine, threads
 from autograd_lite.compiler.native.emit import builder, pacing
-from tests.compiler.native.targets import HOST, assert_native, compiling_for
+from tests.compiler.native.targets import HOST, assert_native, compiling_for, nothing_eager
 
 V1 = {"cpu/cpu.cfs_period_us": "100000\n"}
 
@@ -52,7 +52,9 @@ def network(x, weight):
 
 def compiled(function, *args):
     jitted = ag.jit(function, strict=True)
-    for _ in range(3):
+    for _ in range(2):
+        jitted(*args)
+    with nothing_eager():
         jitted(*args)
     assert_native(jitted)
     return jitted
@@ -146,6 +148,7 @@ def test_a_short_program_keeps_to_the_quicker_way_as_that_changes(monkeypatch):
     assert share_alone(30_000, 45_000) < 0.05
 
 
+@pytest.mark.skipif(not pacing.is_worth_pacing(1, HOST), reason="this processor is not paced")
 def test_results_are_the_same_alone_and_together(two_threads):
     x, weight = np.random.default_rng(0).standard_normal((2, 64, 64))
     jitted = compiled(network, x, weight)

@@ -3,6 +3,7 @@
 import numpy as np
 
 import autograd_lite as ag
+from autograd_lite.compiler.program.nested import nested_in
 from autograd_lite.compiler.program.operations import Program
 from autograd_lite.compiler.tracing.loops.capturing import LoopRecorder
 from autograd_lite.core import observing, tree
@@ -20,3 +21,8 @@ def recorded(function, *arrays):
 
 def names(program):
     return [value.name for value in program.operations]
+
+
+def the_loop(program):
+    (loop,) = filter(None, map(nested_in, program.operations))
+    return loop

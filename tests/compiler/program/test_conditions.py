@@ -33,11 +33,10 @@ def program_of(function, *args):
 
 
 def test_what_is_left():
-    a, b, x = np.array([True, False]), np.array([[True], [False]]), np.arange(2.0)
+    a, b = np.array([True, False]), np.array([[True], [False]])
     assert "or(" not in program_of(lambda a, b: (a & b) | (~a & b), a, b)
     assert "or(" not in program_of(lambda a: a | ~a, a)
     assert "or(" in program_of(lambda a, b: a | ~b, a, b)
-    assert program_of(lambda a, x: np.where(a, np.where(a, x, 1), 2), a, x).count("where(") == 1
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,10 @@ from hypothesis import strategies as st
 
 import autograd_lite as ag
 from autograd_lite.compiler.program import outline
+from autograd_lite.compiler.program.nested import nested_in
+from autograd_lite.compiler.program.replay import Replay
 from tests.compiler.native.targets import natively
+from tests.compiler.program.programs import recorded
 from tests.compiler.twins import assert_same, replayed
 
 _opaque = ag.primitive(lambda x: np.asarray(x.tolist()) ** 2, lambda g, y, x: 2 * g * x)
@@ -88,6 +91,29 @@ def test_values_and_gradients(loop, backend):
     w, xs = w * 0.9, xs[::-1].copy()
     assert_same(jitted(w, xs), function(w, xs), 1e-10)
     assert jitted(w, xs)[0] == pytest.approx(float(np.sum(np.sin(loop(w, xs)))), rel=1e-10)
+
+
+def test_the_pass_alone_leaves_a_short_program_and_cuts_a_long_one():
+    short, long = (recorded(_windows, *_arguments(steps)) for steps in (5, 100))
+    assert outline.outline(short) is short
+    outlined = outline.outline(long)
+    calls = nested_in(outlined.operations[0])
+    assert len(calls.calls) > 5 * len(calls.blocks)
+    np.testing.assert_allclose(Replay(outlined)(_arguments())[0], _windows(*_arguments()), 1e-14)
+
+
+def test_loops_whose_opaque_operations_differ_only_inside_are_different_blocks():
+    halve, double = (ag.Primitive("scale", lambda x, k=k: x * k) for k in (0.5, 2))
+
+    def function(x):
+        for scale in [halve, halve, double] * 20:
+            x = np.sin(ag.scan(lambda y, _, scale=scale: (scale(y), None), x, length=3)[0]) + 1
+        return x
+
+    x = np.arange(3.0)
+    outlined = outline.outline(recorded(function, x))
+    assert "calls to" in str(outlined)
+    np.testing.assert_allclose(Replay(outlined)([x])[0], function(x), 1e-12)
 
 
 def _statement(kind, table, other, seen, step, w):

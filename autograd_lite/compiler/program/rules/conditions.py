@@ -1,4 +1,4 @@
-"""Rule: find the masks that select everything, and selections that repeat.
+"""Rule: find the masks that select everything.
 
 Backward sends a mask along with the cotangent of whatever was indexed or chosen by `np.where`, and
 it is dear to take through a product. Often it comes out all true, as when both branches lead back
@@ -8,11 +8,9 @@ to one value, or when an index picks an element of every row.
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
-from ....ops.elementwise import where
 from ....ops.indexing import scatter_add
 from ....ops.indices import ARRAY
 from ....ops.reductions import reduce_any
@@ -34,10 +32,6 @@ _UNKNOWNS = [sum(1 << case for case in range(_CASES) if case >> i & 1) for i in 
 def simpler_condition(build: Rewriter, value: Value) -> Value | None:
     if _is_connective(value):
         return _by_truth_table(build, value)
-    if value.primitive is where:
-        condition, yes, no = value.args
-        if yes.primitive is where and yes.args[0] is condition and yes.args[1].shape == yes.shape:
-            return build.add(replace(value, args=(condition, yes.args[1], no)))
     if value.primitive is reduce_any and value.params["axis"] == (len(value.args[0].shape) - 1,):
         picked = one_in_each_row(build, value.args[0])
         return picked and build.reshape(build.cast(picked[0], bool), value.shape)
