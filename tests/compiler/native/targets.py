@@ -1,6 +1,8 @@
 """Compile for other processors than this one, and make sure that native code really runs."""
 
 import contextlib
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from autograd_lite.compiler.native.passes import grouping, schedule, stages
 from tests.compiler.twins import replayed
 
 HOST = machine.host()
+_TESTS = str(Path(__file__).parents[2])
 
 
 def _without(*prefixes):
@@ -67,19 +70,21 @@ def assert_native(jitted):
 @np.errstate(all="ignore")  # or an infinity would send the call to NumPy, for its warning
 def natively(function, *args):
     """The result of `function(*args)` from native code alone, with no failed check on the way."""
-    jitted = replayed(function, *args)[1]
+    return call_natively(replayed(lambda *args: function(*args), *args)[1], *args)
+
+
+def call_natively(jitted, *args):
+    """When native code fails, jit runs the Python function, whose result would hide that.
+
+    It either records it again, which `explain` tells, or just calls it, which a profile hook sees.
+    """
     assert_native(jitted)
-    with nothing_eager():
-        return jitted(*args)
-
-
-@contextlib.contextmanager
-def nothing_eager():
-    """When native code fails, jit runs the Python function, whose result would hide that."""
-
-    def refuse(primitive, *args, **params):
-        raise AssertionError(f"{primitive.name} ran eagerly")
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ag.Primitive, "__call__", refuse)
-        yield
+    before, earlier, called = jitted.explain(), sys.getprofile(), []
+    sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame.f_code))
+    try:
+        result = jitted(*args)
+    finally:
+        sys.setprofile(earlier)
+    assert jitted.explain() == before
+    assert not [code for code in called if code.co_filename.startswith(_TESTS)]
+    return result

@@ -6,7 +6,7 @@ import pytest
 import autograd_lite as ag
 from autograd_lite.compiler.native import support
 from autograd_lite.core import ownership
-from tests.compiler.native.targets import assert_native, nothing_eager
+from tests.compiler.native.targets import assert_native, call_natively
 
 
 def test_another_build_replays_in_numpy_and_says_so(monkeypatch):
@@ -25,8 +25,7 @@ def test_state_is_overwritten_only_if_counts_show_that_nobody_holds_it(reliable,
     for _ in range(4):
         step()
     before = total._array.ctypes.data
-    with nothing_eager():
-        step()
+    call_natively(step)
     assert (total._array.ctypes.data == before) == reliable
     held = total.detach()
     step()

@@ -20,9 +20,9 @@ from autograd_lite.core import tree
 from tests.compiler.native.targets import (
     TARGETS,
     assert_native,
+    call_natively,
     compiling_for,
     natively,
-    nothing_eager,
 )
 from tests.compiler.twins import assert_same, replayed
 
@@ -186,8 +186,7 @@ def test_random_programs(moves, lengths, dtype, seed, name, threads, eager_to_sl
         step = decorate(_program(moves, seed, state))
         batches = [draw((2, rows, 1), (rows, inner)) for _ in range(3)]
         results = [step(*batch) for batch in batches[:2]]
-        with nothing_eager() if step in compiled else contextlib.nullcontext():
-            results.append(step(*batches[2]))
+        results.append(call_natively(step, *batches[2]) if step in compiled else step(*batches[2]))
         return results, state, [tensor.grad for tensor in state]
 
     expected = run(lambda f: f, dtype)
@@ -196,7 +195,6 @@ def test_random_programs(moves, lengths, dtype, seed, name, threads, eager_to_sl
     _assert_close(run(ag.jit(backend="numpy", strict=True), dtype), expected, exact)
     with compiling_for(TARGETS[name], threads, eager_to_slice):
         _assert_close(run(natively_compiled, dtype), expected, exact)
-    assert_native(compiled[0])
 
 
 @given(

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import autograd_lite as ag
-from tests.compiler.native.targets import TARGETS, compiling_for, natively, nothing_eager
+from tests.compiler.native.targets import TARGETS, call_natively, compiling_for, natively
 from tests.compiler.twins import assert_same, replayed
 
 
@@ -57,8 +57,7 @@ def test_numpy_searches_a_table_that_has_no_plain_order(table):
     jitted = ag.jit(lambda a, v: np.searchsorted(a, v))
     for _ in range(2):
         jitted(plain, keys)
-    with nothing_eager():
-        np.testing.assert_array_equal(jitted(plain, keys), np.searchsorted(plain, keys))
+    np.testing.assert_array_equal(call_natively(jitted, plain, keys), np.searchsorted(plain, keys))
     for _ in range(2):
         np.testing.assert_array_equal(jitted(np.array(table), keys), np.searchsorted(table, keys))
 
@@ -89,8 +88,7 @@ def test_an_infinite_weight_spoils_only_the_sums_that_it_is_in():
     jitted = ag.jit(lambda a, v: np.convolve(a, v))
     for _ in range(2):
         jitted(a, finite)
-    with nothing_eager():
-        np.testing.assert_array_equal(jitted(a, finite), np.convolve(a, finite))
+    np.testing.assert_array_equal(call_natively(jitted, a, finite), np.convolve(a, finite))
     for v in np.array([[np.inf, 2, 3], [1, 2, np.nan]]):
         np.testing.assert_array_equal(jitted(a, v), np.convolve(a, v))
 

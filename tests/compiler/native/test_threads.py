@@ -11,7 +11,7 @@ import pytest
 import autograd_lite as ag
 from autograd_lite.compiler.native import machine, threads
 from autograd_lite.compiler.native.emit import builder, pacing
-from tests.compiler.native.targets import HOST, assert_native, compiling_for, nothing_eager
+from tests.compiler.native.targets import HOST, call_natively, compiling_for
 
 V1 = {"cpu/cpu.cfs_period_us": "100000\n"}
 
@@ -54,9 +54,7 @@ def compiled(function, *args):
     jitted = ag.jit(function, strict=True)
     for _ in range(2):
         jitted(*args)
-    with nothing_eager():
-        jitted(*args)
-    assert_native(jitted)
+    call_natively(jitted, *args)
     return jitted
 
 
