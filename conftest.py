@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 import autograd_lite as ag
 import nn
 from autograd_lite.compiler.calling import abandoned
+from autograd_lite.compiler.tracing import floating
 
 _UNTIMED = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=20, derandomize=True, **_UNTIMED)
@@ -28,3 +29,10 @@ def _seeded(doctest_namespace):
 def _no_versions_of_earlier_files():
     """Each full collection looks through them, which would count in a test's peak of memory."""
     abandoned._versions.clear()
+
+
+@pytest.fixture(autouse=True)
+def _compiling_as_by_default(request, monkeypatch):
+    """Warnings are errors here, which would make each step careful, unlike most users' steps."""
+    if "warnings_as_they_are" not in request.keywords:
+        monkeypatch.setattr(floating, "warnings_raise", lambda: False)

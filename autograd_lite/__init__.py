@@ -12,6 +12,7 @@ from .compiler import (
     worth_compiling,
 )
 from .core import (
+    FreedGraphError,
     Observer,
     Primitive,
     Snapshot,
@@ -49,6 +50,7 @@ from .transforms import (
 
 __version__ = "0.1.0"
 __all__ = [
+    "FreedGraphError",
     "GradientError",
     "JitError",
     "JitWarning",

@@ -4,7 +4,7 @@ from . import allocator, masks, tree  # noqa: F401 (the first, for its effect)
 from .backward import backpropagate
 from .cotangents import Part, Selected
 from .dispatch import UnsupportedError, implements
-from .graph import Node, topological_order
+from .graph import FreedGraphError, Node, topological_order
 from .masks import Family
 from .modes import (
     Observer,
@@ -22,6 +22,7 @@ from .tensor import Tensor, astensor, tensor, to_plain, wrap
 
 __all__ = [
     "Family",
+    "FreedGraphError",
     "Node",
     "Observer",
     "Part",

@@ -17,6 +17,7 @@ from numpy import ndarray
 from .dispatch import IMPLEMENTATIONS
 from .graph import Node
 from .modes import current_mode, notify
+from .operands import holds
 
 
 @dataclass(slots=True)
@@ -167,7 +168,7 @@ def _summed(shares: list[Any], with_mask: bool) -> Any:
     if not with_mask:
         return total
     mask = _joined(masks, operator.or_, parts, _mask_of, rewritten)
-    if not rewritten and type(mask) is ndarray and np.count_nonzero(mask) == mask.size:
+    if not rewritten and type(mask) is ndarray and holds(mask):
         return total
     return Selected(total, mask, True, mask if far else None)
 

@@ -9,6 +9,17 @@ _clock = itertools.count(step=2)  # the odd times are for `several.py`
 age, _wants_mask = attrgetter("time"), attrgetter("wants_mask")
 
 
+class FreedGraphError(RuntimeError):
+    """Backward has reached a part of the graph that an earlier backward has freed.
+
+    >>> y = ag.tensor(2.0, requires_grad=True) ** 2
+    >>> y.backward()
+    >>> y.backward()  # doctest: +IGNORE_EXCEPTION_DETAIL
+    Traceback (most recent call last):
+    FreedGraphError: backward has already run through this power and freed its graph. ...
+    """
+
+
 class Node:
     """How one value was made: `result = primitive(*inputs, **params)`. A leaf has no primitive.
 
@@ -84,7 +95,7 @@ class Graph:
         for end in self.ends:
             freed = end.inputs is None and end.primitive is not None
             if freed and not (targets and end.time < min(map(age, targets))):
-                raise RuntimeError(
+                raise FreedGraphError(
                     f"backward has already run through this {end.primitive.name} and freed its "
                     "graph. Compute the value again, pass retain_graph=True to the first backward, "
                     "or .detach() a value that is carried over from an earlier step."

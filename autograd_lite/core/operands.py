@@ -85,3 +85,8 @@ def is_blank(array: Array) -> bool:
 @functools.lru_cache(maxsize=256)
 def _blank(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     return np.ndarray(shape, dtype, bytes(dtype.itemsize), strides=(0,) * len(shape))
+
+
+def holds(condition: Any) -> bool:
+    """`condition.all()` for a plain array, where that takes three times as long on a small one."""
+    return bool(np.count_nonzero(condition) == condition.size)

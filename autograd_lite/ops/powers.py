@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..core import Node, Primitive, Tensor, implements, is_observed
+from ..core.operands import holds
 from ..core.tensor import saved_constants, saved_tensors
 from .elementwise import UFUNCS, cast, detach, where
 from .indexing import gather, subscript
@@ -103,7 +104,7 @@ def held(x: Any, root: Any) -> Any:
 
 
 def _may_have_zeros(x: Tensor) -> bool:
-    return is_observed() or int(np.count_nonzero(x._array)) < x.size
+    return is_observed() or not holds(x._array)
 
 
 @implements(np.power)

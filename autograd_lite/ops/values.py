@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from ..core import Primitive, Tensor, implements
-from ..core.operands import blank
+from ..core.operands import blank, holds
 from ..core.tree import map_leaves
 from .arguments import as_mask
 from .families import ELEMENTWISE
 
 
 def _verify(condition: Any, *values: Any, message: str) -> Any:
-    if np.count_nonzero(condition) != np.asarray(condition).size:
+    if not holds(np.asarray(condition)):
         condition, *arrays = np.broadcast_arrays(condition, *values)
         first = np.argmin(condition)
         raise ValueError(message.format(*[a.flat[first] for a in arrays]) if values else message)

@@ -121,4 +121,6 @@ def comb(N: Any, k: Any) -> Any:
     tensor([0., 6.])
     """
     N, k = (x if type(x) in (int, float) else as_operand(x) for x in (N, k))
-    return np.where((k >= 0) & (k <= N), _ufuncs.binom(N, k), 0)
+    possible = (k >= 0) & (k <= N)
+    chosen = k if type(k) in (int, float) else k * possible  # beyond N the slopes would be NaN
+    return np.where(possible, _ufuncs.binom(N, chosen), 0)

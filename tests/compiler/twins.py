@@ -37,14 +37,17 @@ def assert_same(actual, expected, tolerance=None):
             np.testing.assert_allclose(got, wanted, rtol=0, atol=rounding * scale, strict=True)
 
 
-def replayed(function, *args, backend="native"):
-    """The result of the first call that is not recorded, and the jitted function."""
+def replayed(function, *args, backend="native", versions=(1,)):
+    """The result of a call that is not recorded, and the jitted function.
+
+    Data with NaN in it may take two `versions`, of which the second is careful.
+    """
     jitted = ag.jit(function, backend=backend, strict=True)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)
         jitted(*args)
         jitted(*args)
-        assert "1 compiled" in jitted.explain(), jitted.explain()
+        assert compiled(jitted) in versions, jitted.explain()
         return jitted(*args), jitted
 
 

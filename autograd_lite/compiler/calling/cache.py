@@ -24,7 +24,7 @@ class Shelf:
     variety: Variety = field(default_factory=Variety)
     compiled: tuple[Version, ...] = ()
     uncompiled: tuple[Version, ...] = ()
-    careful: bool = False  # the processor's flags have gone up, so new versions do without them
+    distrusted: int = 0  # the errors whose flags have gone up, so that new versions do without them
     _met: MutableMapping[int, object] = field(default_factory=WeakValueDictionary)
     _returned: MutableMapping[int, object] = field(default_factory=WeakValueDictionary)
 

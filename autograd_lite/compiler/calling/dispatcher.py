@@ -130,7 +130,7 @@ class Dispatcher(Cache):
         launcher = None
         if not recording.refusal and self._budget.may_compile(shelf.demand, settled):
             self._recordings += 1
-            recording.rehearse(shelf.careful)
+            recording.rehearse(shelf.distrusted)
             launcher = None if recording.refusal else self._compile(recording, shelf)
         if recording.inconclusive and shelf.demand.in_vain <= _SET_UP_CALLS:
             return recording.returned
@@ -145,9 +145,12 @@ class Dispatcher(Cache):
         # A step that updates tensors takes its numbers from compiled code even now, so that
         # training gives the same bits wherever it was resumed.
         recording.rewind()
-        result = MISS
+        result, distrusted = MISS, shelf.distrusted
         try:
             result = version.call(args, kwargs)
+            if result is FAILED and shelf.distrusted != distrusted:
+                self.remove(version, shelf)  # this data raises the flags, as a NaN in it does
+                result = self._record(args, kwargs, shelf, True, failed)
         finally:
             if result is MISS or result is FAILED:  # as when rounding has tipped a check
                 recording.wind_on()
@@ -175,9 +178,9 @@ class Dispatcher(Cache):
         executable.on_flags = functools.partial(self._note_flags, executable.program, shelf)
         return Launcher(recording, executable, self._jit, most)
 
-    def _note_flags(self, program: Program, shelf: Shelf, has_written: bool) -> None:
+    def _note_flags(self, program: Program, shelf: Shelf, errors: int, has_written: bool) -> None:
         """A version that has written goes, since its state may no longer be finite."""
-        shelf.careful = True
+        shelf.distrusted |= errors
         for version in shelf.compiled if has_written else ():
             if version.launcher and version.launcher.executable.program is program:
                 self.remove(version, shelf)

@@ -11,15 +11,15 @@ import numpy as np
 
 from ...core import Primitive
 from ..native.support import why_not_native
-from ..program.errors import IN_ERRSTATE, IN_WARNINGS, INVALID
+from ..program.errors import IN_ERRSTATE, IN_WARNINGS
 from ..program.nested import Nested, Run, nested_in
 from ..program.operations import Program, Value, pick, several
 from ..program.outline import outline
 from ..program.replay import Replay
 from ..program.simplify import simplify
 from ..program.vocabulary import VIEWS
+from ..tracing import floating
 from ..tracing.effects import Effects
-from ..tracing.floating import is_finite
 from ..tracing.origins import user_stack_level
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class Executable:
     def __init__(self, effects: Effects, backend: str) -> None:
         self.program = simplify(outline(effects.program))
         self.native: NativeFunction | None = None
-        self.on_flags: Callable[[bool], None] = lambda has_written: None
+        self.on_flags: Callable[[int, bool], None] = lambda errors, has_written: None
         self._watched, self._has_state = effects.watched, bool(effects.state)
         self.replayed_because = why_not_native(self.program) if backend == "native" else None
         self._stretches: list[NativeFunction] = []
@@ -115,23 +115,33 @@ class Executable:
         try:
             with np.errstate(all="ignore", **actions):
                 return [np.array(output) for output in self._run(inputs)]
-        except FloatingPointError:
-            self.on_flags(False)
+        except FloatingPointError as error:
+            named = sum(bit for bit, words in IN_WARNINGS.items() if words in str(error))
+            self.on_flags(named or self._watched.late, False)
             return None
         except Exception:  # the caller runs the function itself, to raise this in its own words
             return None
 
-    def steps_taken(self, status: int, examined: list[Any], inputs: list[Any]) -> int:
+    @property
+    def may_warn_after_writing(self) -> bool:
+        return bool(self.native and self._has_state and self._watched.late)
+
+    def would_raise_too_late(self) -> bool:
+        """Where warnings are errors, nothing may be written first. That takes a careful version."""
+        if floating.warnings_raise():
+            self.on_flags(self._watched.late, False)
+            return True
+        return False
+
+    def steps_taken(self, status: int, examined: list[Any]) -> int:
         """After native code has stopped. If it met an error in what it has written, this warns."""
         from ..native.runtime.door import stop_of  # late, because LLVM is slow to import
 
         step, errors, has_ended = stop_of(status)
         has_written = has_ended and self._has_state
         if errors:
-            self.on_flags(has_written)
-        if has_written and not all(map(is_finite, examined)):
-            if any(x.dtype.kind == "f" and np.isnan(x).any() for x in inputs):
-                errors &= ~INVALID  # to compare a NaN raises that flag too
+            self.on_flags(errors, has_written)
+        if has_written and not all(map(floating.is_finite, examined)):
             for words in [words for bit, words in IN_WARNINGS.items() if bit & errors]:
                 message = f"{words} encountered in a compiled update"
                 warnings.warn(message, RuntimeWarning, stacklevel=user_stack_level())

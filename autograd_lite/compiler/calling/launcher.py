@@ -4,6 +4,7 @@ In it, a0, a1, ... are the arguments, and output i is called oi, or gi if it is 
 """
 
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -120,6 +121,13 @@ class Launcher:
         native, name = self.executable.native, self._source.name
         assert native is not None
         lines, arrays = [], [*self._inputs, *map(name, native.constants)]
+        executable, give_up = (
+            name(self.executable),
+            "return 0, None" if sequences else "return FAILED",
+        )
+        if self.executable.may_warn_after_writing:
+            changed = f"{name(warnings)}.filters != {name(list(warnings.filters))}"
+            lines.append(f"if {changed} and {executable}.would_raise_too_late(): {give_up}")
         stacked = {position for position, array in enumerate(arrays) if array in sequences}
         replaceable = dict(enumerate(self._inputs))
         for output, value in enumerate(self._outputs):
@@ -152,10 +160,9 @@ class Launcher:
             fix = _stored(array, f"{name(native)}.accepted({array}, status)")
             fix = self._uncompiled if array in self._not_copied and not sequences else fix
             lines.append(f"    if status == {position}: {fix}; continue")
-        kept = [x for i, x in enumerate(self._inputs) if i not in self._overwrites.values()]
-        lists = f"[{', '.join(self._examined)}], [{', '.join(kept)}]"
-        lines.append(f"    if done := {name(self.executable)}.steps_taken(status, {lists}): break")
-        return [*lines, "    return 0, None" if sequences else "    return FAILED"]
+        examined = ", ".join(self._examined)
+        lines.append(f"    if done := {executable}.steps_taken(status, [{examined}]): break")
+        return [*lines, f"    {give_up}"]
 
     def _general_call(self) -> list[str]:
         call = f"outputs = {self._source.name(self.executable)}({', '.join(self._inputs)})"

@@ -18,12 +18,13 @@ from ..guards import guards
 from ..guards.guards import Guard, first_broken
 from ..guards.kinds import CONTAINERS
 from ..guards.watch import Watch
+from ..tracing import floating
 from ..tracing.disguise import disguised
 from ..tracing.effects import BY_VALUE, Effects
-from ..tracing.floating import warnings_repeat
 from ..tracing.loops.capturing import LoopRecorder
 from ..tracing.numbers import number_stand_in
 from ..tracing.recorder import Recorder, Refusal
+from ..tracing.risks import FLAGGED
 from ..tracing.stand_in import stand_in
 from ..tracing.varying import Unused
 from .agreement import agree
@@ -79,9 +80,11 @@ class Recording:
         """Put every tensor as the real run left it."""
         self._after.restore()
 
-    def rehearse(self, careful: bool) -> None:
+    def rehearse(self, distrusted: int) -> None:
         """Run the function again, from the same start, and write down its operations."""
-        self._rehearse(careful)
+        if self._watch.changed and floating.warnings_raise():
+            distrusted = FLAGGED  # a flag may go up after the writes, too late to raise
+        self._rehearse(distrusted)
         first, variety, needed = self.signature, self._variety, set[int]()
         while self.refusal and (varying := variety.varying - needed):
             used = zip(self.signature.unused, self._unused, strict=False)
@@ -92,14 +95,14 @@ class Recording:
                 return
             self.signature = Signature(*self._arguments, variety.varying - needed)
             self.refusal, self.passing, self.inconclusive = None, False, False
-            self._rehearse(careful)
+            self._rehearse(distrusted)
         if self.refusal:  # so the values that vary were not the cause
             self.signature = first
         else:
             variety.fix(needed)
 
-    def _rehearse(self, careful: bool) -> None:
-        recorder = self.recorder = LoopRecorder(self._watch.watch_state, careful)
+    def _rehearse(self, distrusted: int) -> None:
+        recorder = self.recorder = LoopRecorder(self._watch.watch_state, distrusted)
         self.rewind()
         try:
             returned = self._run_on_stand_ins(recorder)
@@ -115,9 +118,10 @@ class Recording:
             self._undo_stores()
         if not self.refusal and not agree((self.returned, written), rehearsed):
             self.refusal, self.inconclusive = "two runs from one start gave different results", True
-        if not self.refusal and "overflow" in recorder.risks.met and not careful:
-            self._rehearse(careful=True)  # or the flags would stop every call
-        elif not self.refusal and recorder.risks.met:
+        met = recorder.risks.met
+        if not self.refusal and met.bits & FLAGGED & ~distrusted:
+            self._rehearse(distrusted | met.bits & FLAGGED)  # or the flags would stop every call
+        elif not self.refusal and (met.bits or met.in_integers):
             self._allow_for_warnings()
 
     def _stand_ins(self, recorder: Recorder, by_identity: bool) -> list[Any]:
@@ -195,7 +199,7 @@ class Recording:
         subject, filters = "the warnings filter", warnings.filters
         self.guards.append(guards.item(subject, lambda: vars(warnings), "filters", filters))
         self.guards.append(guards.contents(subject, filters))
-        if warnings_repeat():
+        if floating.warnings_repeat():
             self.refusal = REPEATED_WARNING
 
     def _undo_stores(self) -> None:

@@ -12,7 +12,7 @@ from ...core.views import View, base_of
 from ...ops.indexing import gather
 from ...ops.products import matmul
 from ...ops.shapes import transpose
-from ..program.errors import OVERFLOW, Watched
+from ..program.errors import Watched
 from ..program.operations import Value
 from ..program.vocabulary import VIEWS
 from .floating import is_finite
@@ -104,7 +104,7 @@ class Effects:
 
     def _add_checks(self, leaves: list[Any]) -> None:
         """Sets the errors that are `watched`, and the outputs that are `examined` after those."""
-        recorder, careful = self._recorder, self._recorder.risks.careful
+        recorder, careful = self._recorder, bool(self._recorder.risks.distrusted)
         state = {output: x.tensor for x, output in self.writes.items()}
         state |= {i: x.tensor._grad for x, i in self.grads.items() if x.tensor._grad is not None}
         ends = [x for x in leaves if isinstance(x, Tensor)]
@@ -114,8 +114,7 @@ class Effects:
         updates = Updates([self._outputs[i] for i in self.examined], steps) if state else None
         finite = {recorder.value_of(x) for x in ends if self._stays_finite(x)}
         self.program.operations, errors = recorder.risks.checked(self.program, finite, updates)
-        heeded = 0 if careful else recorder.heeded
-        self.watched = Watched(heeded & OVERFLOW, heeded & errors)
+        self.watched = Watched(recorder.heeded & errors, recorder.heeded & errors)
 
     def _stays_finite(self, tensor: Tensor) -> bool:
         """Whether it is finite, and an error that changed that would not be ignored."""

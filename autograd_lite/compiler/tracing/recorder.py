@@ -58,7 +58,7 @@ def too_many_operations() -> str:
 class Recorder(Observer):
     """It sees each step of a loop, where `LoopRecorder` takes the loop whole."""
 
-    def __init__(self, careful: bool = False) -> None:
+    def __init__(self, distrusted: int = 0) -> None:
         self.operations: list[Value] = []
         self.externals: dict[int, External] = {}
         self.arguments: set[Value] = set()  # which, unlike a setting, are expected to vary
@@ -70,7 +70,7 @@ class Recorder(Observer):
         self.end_of_backward = 0  # how many operations there were by the last step of it
         self.start = Node().time
         self.updated_leaves: set[Value] = set()  # new values of parameters, used in a graph
-        self.risks = Risks(careful)
+        self.risks = Risks(distrusted)
         self.heeded = 0  # the errors that np.errstate has NumPy warn of, at some operation
         self.silent: set[Value] = set()  # made where it says to ignore one of them
         self._settings: object = None
@@ -196,7 +196,9 @@ class Recorder(Observer):
                 self._note_settings()
             if self._heeding != self.heeded or not self._heeding:
                 self.silent.update(made)
-            if self._heeding and not value.parts:
+            if value.parts:
+                self.risks.note_several(made[1:], self._heeding)
+            elif self._heeding:
                 self.risks.note(value, args, result, self._heeding)
 
         if node is not None:

@@ -1,41 +1,52 @@
 """Makes a program stop where NumPy may warn. Then the function itself runs, and gives the warning.
 
-The processor's flags show an overflow at no cost. Checks in the program find the other errors, and
-few are needed, since most operations pass an infinity or a NaN on to the results.
+The processor's flags show an overflow, or `inf - inf`, at no cost. Checks in the program find the
+other errors, and few are needed, since most operations pass an infinity or a NaN on to the results.
 
-Checks come before writes, so one on a large update would cost a copy of the state. There the flags
-are read afterwards. They also go up for an error that the function ignores, and such a function
-gets a `careful` program, which has checks for everything.
+Checks come before writes, so one on a large update would cost a copy of the state. An operation
+may therefore run after the writes have begun, if its errors are sure to show in the new state.
+
+A flag also goes up for an error that the function ignores, and for a comparison with NaN. The next
+program then distrusts that flag and has checks in its place. Such a program is called careful.
 """
 
-import operator
+import functools
 from collections.abc import Collection, Container, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...ops.elementwise import cast
+from ...ops.indexing import scatter_add
 from ...ops.products import matmul
-from ...ops.reductions import reduce_sum
+from ...ops.reductions import reduce_any, reduce_sum
 from ...ops.shapes import broadcast, concatenate, reshape, transpose
 from ...ops.values import verify
 from ...transforms.trace import array_of
 from ..program.errors import DIVIDE, INVALID, OVERFLOW
-from ..program.operations import Program, Value, constant
-from ..program.vocabulary import primitive_for
-from . import floating
-from .floating import ARITHMETIC, EXPONENTIAL, Apply, Condition, forward_of
+from ..program.nested import Loop, nested_in
+from ..program.operations import Program, Value, constant, pick
+from ..program.vocabulary import is_understood, primitive_for
+from . import conditions
+from .conditions import Apply, Condition, finite_result, forward_of, is_true
 
+FLAGGED = OVERFLOW | INVALID
+"""The errors that are left to the processor's flags."""
+# An infinity or a NaN in any operand of these leaves one in the result.
 _PASSING_ON = frozenset(
     [np.add, np.subtract, np.multiply, np.negative, np.absolute, np.square, np.sqrt, np.log]
-    + [x.forward for x in (reduce_sum, matmul, reshape, transpose, broadcast, concatenate)]
+    + [x.forward for x in (cast, reduce_sum, matmul, reshape, transpose, broadcast, concatenate)]
 )
 
 
-class Errors(list[str]):
+class Errors:
     """Those that NumPy has met, and would have warned of. It is the `call` of an `np.errstate`."""
 
+    bits = 0
+    in_integers = False
+
     def __call__(self, error: str, flags: int) -> None:
-        self.append(error)
+        self.bits |= flags
 
 
 class Updates(NamedTuple):
@@ -48,21 +59,73 @@ class Updates(NamedTuple):
 class Risks:
     """The operations of a recording that NumPy has not warned of, but might for other values."""
 
-    def __init__(self, careful: bool) -> None:
-        self.careful = careful
+    def __init__(self, distrusted: int) -> None:
+        self.distrusted = distrusted  # the errors whose flags have gone up for no reason
+        self.is_one_step = False  # of a loop, whose later rows may hold NaN or infinities
         self.met = Errors()
-        self._conditions: dict[Value, Condition] = {}
-        self._may_overflow: set[Value] = set()
+        self._conditions: dict[Value, list[Condition]] = {}
+        self._left_to_flags: set[Value] = set()
+        self._never_infinite: set[Value] = set()
 
     def note(self, value: Value, args: Sequence[Any], result: Any, heeded: int) -> None:
-        if condition := floating.condition_of(value, args, heeded):
-            if floating.holds(condition(operator.call, result._array, *map(array_of, args))):
-                self._conditions[value] = condition
-            elif value.dtype.kind in "iu":  # a stand-in for a scalar wraps round in silence
-                self.met.append("an error of integers")
-        is_risk = heeded & OVERFLOW and floating.may_overflow(value)
-        if is_risk and (not self.careful or floating.is_finite(result._array)):
-            self._may_overflow.add(value)
+        """What is not true now gets no check: NumPy has warned of it, and does so only once."""
+        arrays = [result._array, *map(array_of, args)]
+        wanted: list[Condition] = []
+        if value.dtype.kind in "iu" and (fits := conditions.for_integers(value, args, heeded)):
+            wanted = [fits]
+            # NumPy has not seen this error, since a stand-in for a scalar wraps round in silence.
+            self.met.in_integers |= not is_true(fits, arrays)
+        elif value.dtype.kind in "fc":
+            wanted = conditions.within_domain(value, heeded, arrays)
+            if heeded & self.distrusted:
+                wanted = self._in_place_of_flags(value, heeded, arrays, wanted)
+            if heeded & FLAGGED & ~self.distrusted and conditions.is_arithmetic(value):
+                self._left_to_flags.add(value)
+        if wanted:
+            self._conditions[value] = [x for x in wanted if is_true(x, arrays)]
+
+    def _in_place_of_flags(
+        self, value: Value, heeded: int, arrays: Sequence[Any], for_domain: list[Condition]
+    ) -> list[Condition]:
+        """The cheapest conditions that do the work of the distrusted flags."""
+        errors = heeded & self.distrusted if conditions.is_arithmetic(value) else 0
+        # A loop must not read a whole table at each step, so only the terms added are checked.
+        if forward_of(value) is np.add and scatter_add in [x.primitive for x in value.args]:
+            return []
+        is_table = value.primitive is scatter_add
+        is_typical = is_table or not (self.is_one_step and self.distrusted & INVALID)
+        stays_finite = errors & OVERFLOW and heeded & INVALID and is_typical and not is_table
+        if stays_finite and is_true(finite_result, arrays):
+            self._never_infinite.add(value)
+            return [finite_result]
+
+        # If no infinity comes in, none can become a NaN. Most operands are known to hold none.
+        on_operands: list[Condition] = [
+            functools.partial(conditions.finite_or_nan, position)
+            for position in conditions.float_operands(value)
+            if not self._is_never_infinite(value.args[position])
+        ]
+        against_nan: list[Condition] = []
+        if errors & INVALID:
+            will_do = is_typical and all(is_true(x, arrays) for x in on_operands)
+            against_nan = on_operands if will_do else [conditions.no_new_nan(value)]
+        none_comes_in = against_nan == on_operands
+        none_is_made = heeded == FLAGGED | DIVIDE and is_understood(value)
+        if none_comes_in and none_is_made and not np.isinf(arrays[0]).any():
+            self._never_infinite.add(value)
+        against_infinity = conditions.no_new_infinity(value, arrays) if errors & OVERFLOW else []
+        return for_domain + against_nan + against_infinity
+
+    def _is_never_infinite(self, value: Value) -> bool:
+        if value.data is None:
+            return value in self._never_infinite
+        return not np.isinf(value.data).any()
+
+    def note_several(self, results: Sequence[Value], heeded: int) -> None:
+        """A loop must run before the writes, and with all its carries, even if none is used."""
+        loop = nested_in(results[0].args[0])
+        if isinstance(loop, Loop) and heeded & FLAGGED & ~self.distrusted:
+            self._left_to_flags.update(x for x in results[: loop.carries] if x.dtype.kind in "fc")
 
     def checked(
         self, program: Program, finite: Collection[Value] = (), updates: Updates | None = None
@@ -71,42 +134,38 @@ class Risks:
 
         The values in `finite` are checked in any case.
         """
-        # What is sure to be computed before anything is written, and what the updates need.
-        early = set() if updates else set(program.outputs)
-        late = set(updates.values if updates else ())
-        # Where an infinity or a NaN would fail a later check, and where it would be in the updates.
-        shown, shown_late = set[Value](), set(late)
-        backwards, errors = list[Value](), OVERFLOW
+        early = set() if updates else set(program.outputs)  # sure to run before any write
+        # The values in which an infinity or a NaN would fail a check, or end up in the new state.
+        fails_check, spoils_state = set[Value](), set(updates.values if updates else ())
+        divisors = set[Value]()  # through which only a NaN would end up there
+        backwards, errors = list[Value](), FLAGGED
         for value in reversed(program.operations):
-            forward, conditions = forward_of(value), [self._conditions.get(value)]
-            in_update = updates and value in updates.steps and value in shown_late
-            if conditions[0] and in_update and _raises_flags(value):
-                conditions, errors = [], OVERFLOW | DIVIDE | INVALID
-            flagged = value in early or value in (shown_late if forward in EXPONENTIAL else late)
-            if value in finite or (self.careful and value in self._may_overflow):
-                conditions = [_is_finite]
-            elif value in self._may_overflow and not flagged:
-                conditions.append(_is_computed)
-            for condition in filter(None, conditions) if value not in shown else ():
+            forward, wanted = forward_of(value), self._conditions.get(value, [])
+            # A root's only error is a NaN, and Adam has one in its divisor.
+            shows_later = value in spoils_state or (forward is np.sqrt and value in divisors)
+            shows_later = shows_later and value.primitive is not pick
+            is_update = updates and value in updates.steps
+            if wanted and is_update and shows_later and _has_own_flags(value):
+                wanted, errors = [], FLAGGED | DIVIDE
+            if value in finite:
+                wanted = [finite_result]
+            elif value in self._left_to_flags and not (value in early or shows_later):
+                wanted = [*wanted, _is_computed]
+            for condition in wanted if value not in fails_check else ():
                 check = _check(condition, value)
                 backwards += reversed(check)
                 early.update([arg for part in check for arg in part.args])
-                shown.update([value] if condition is _is_finite else ())
+                fails_check.update([value] if condition is finite_result else ())
             backwards.append(value)
 
             if value in early or value.primitive is verify:
                 early.update(value.args)
-            if value in late:
-                late.update(value.args)
-            if value in shown and (forward is np.divide or forward in _PASSING_ON):
-                shown.update(_floats(value.args[:1] if forward is np.divide else value.args))
-            if value in shown_late and (forward in _PASSING_ON or forward in ARITHMETIC):
-                shown_late.update(_floats(value.args))
-        return backwards[::-1], errors
-
-
-def _is_finite(apply: Apply, result: Any, *_: Any) -> Any:
-    return apply(np.isfinite, result)
+            for values in (fails_check, spoils_state, divisors):
+                if value in values:
+                    values.update(_passed_on(value))
+            if forward is np.divide and value in spoils_state:
+                divisors.add(value.args[1])
+        return backwards[::-1], errors & ~self.distrusted
 
 
 def _is_computed(apply: Apply, result: Any, *_: Any) -> Any:
@@ -115,11 +174,14 @@ def _is_computed(apply: Apply, result: Any, *_: Any) -> Any:
     return apply(np.not_equal, apply(np.absolute, result), unlikely)
 
 
-def _floats(values: Sequence[Value]) -> list[Value]:
-    return [value for value in values if value.dtype.kind in "fc"]
+def _passed_on(value: Value) -> list[Value]:
+    """The operands of which no infinity or NaN is lost in the result, as a divisor's would be."""
+    forward = forward_of(value)
+    operands = value.args[:1] if forward is np.divide else value.args * (forward in _PASSING_ON)
+    return [x for x in operands if x.dtype.kind in "fc"]
 
 
-def _raises_flags(value: Value) -> bool:
+def _has_own_flags(value: Value) -> bool:
     """The processor or the C library computes it, and no polynomial with its own special cases."""
     if forward_of(value) is np.power:
         return value.size == 1 or np.array_equal(value.args[1].data, 0.5)
@@ -130,9 +192,13 @@ def _check(condition: Condition, value: Value) -> list[Value]:
     """The operations that require `condition` of `value`."""
     made: list[Value] = []
 
-    def apply(ufunc: np.ufunc, *operands: Any) -> Value:
+    def apply(ufunc: Any, *operands: Any) -> Value:
         arrays = [np.asarray(x) if isinstance(x, np.generic) else x for x in operands]
         args = tuple([x if isinstance(x, Value) else constant(x) for x in arrays])
+        if ufunc is np.any:
+            params = {"axis": tuple(range(len(args[0].shape))), "keepdims": False}
+            made.append(Value((), np.dtype(bool), reduce_any, args, params))
+            return made[-1]
         kinds = [type(x.data) if type(x.data) in (int, float) else x.dtype for x in args]
         shape = np.broadcast_shapes(*[x.shape for x in args]) if args[1:] else args[0].shape
         dtype = ufunc.resolve_dtypes((*kinds, None))[-1]

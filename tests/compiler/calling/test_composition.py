@@ -41,14 +41,16 @@ def test_every_row_and_its_gradient(start, dtype):
     recorded, fresh = ([row.arguments(dtype, seed) for row in rows] for seed in (0, 1))
     expected = function(fresh)
     for backend in ("numpy", "native"):
-        _, jitted = replayed(function, recorded, backend=backend)
+        # Among so many short vectors, a spare lane may raise a flag, which costs one more version.
+        _, jitted = replayed(function, recorded, backend=backend, versions=(1, 2))
+        before = jitted.explain()
         for row, actual, wanted in zip(rows, jitted(fresh), expected, strict=True):
             try:
                 assert_same(actual, wanted)
             except AssertionError as error:
                 error.add_note(f"row {row.id}, backend {backend}")
                 raise
-        assert "2 recordings" in jitted.explain()
+        assert jitted.explain() == before
 
 
 def smooth(x):

@@ -19,6 +19,11 @@ def _at_the_end(function, x, steps):
     return ag.scan(lambda total, row: (total + np.tanh(function(row)), None), np.zeros(3), rows)[0]
 
 
+def _unused_rows(x):
+    rows = np.concatenate([np.ones((4, 3)), x[None]])
+    return ag.scan(lambda total, row: (total + 1, row * row), x, rows)[0]
+
+
 TROUBLES = pytest.mark.parametrize(
     ("function", "bad", "message"),
     [
@@ -37,6 +42,11 @@ TROUBLES = pytest.mark.parametrize(
         (lambda x: (x * x, x + 1)[1], 1e200, "overflow encountered in multiply"),
         (ag.grad(lambda x: np.log(x).sum()), -1.0, "invalid value encountered in log"),
         (lambda x: np.log(x * [1, np.nan, 1]), 0.0, "divide by zero encountered in log"),
+        (lambda x: np.nansum(x - x), np.inf, "invalid value encountered in subtract"),
+        (lambda x: np.sin(x) > 0, np.inf, "invalid value encountered in sin"),
+        (lambda x: (np.sum(x * [1, -1, 1]), x)[1], np.inf, "invalid value encountered in reduce"),
+        (lambda x: _at_the_end(lambda y: (y - y > 0) * 1.0, x, 250), np.inf, "invalid value"),
+        (_unused_rows, 1e200, "overflow encountered in multiply"),
         (lambda x: _at_the_end(np.log, x, 5), 0.0, "divide by zero encountered in log"),
         (lambda x: _at_the_end(np.square, x, 5), 1e200, "overflow encountered in square"),
         (lambda x: _at_the_end(np.square, x, 250), 1e200, "overflow encountered in square"),
@@ -46,7 +56,7 @@ TROUBLES = pytest.mark.parametrize(
 
 @TROUBLES
 def test_every_warning_is_given(function, bad, message):
-    _, jitted = replayed(function, X)
+    _, jitted = replayed(function, X, versions=(1, 2))
     with np.errstate(all="ignore"):
         expected = function(X * bad)
     with pytest.warns(RuntimeWarning, match=message) as caught:
@@ -68,9 +78,11 @@ def test_a_function_that_always_warns_compiles_since_python_shows_a_warning_once
 
 
 def test_missing_values_compile():
-    result, jitted = replayed(lambda x: np.log(x) * 2, np.array([1.0, np.nan]))
+    result, jitted = replayed(lambda x: np.log(x) * 2, np.array([1.0, np.nan]), versions=(1, 2))
     assert_same(result, np.array([0, np.nan]))
-    assert "2 recordings" in jitted.explain()
+    before = jitted.explain()
+    assert_same(jitted(np.array([np.nan, 1.0])), np.array([np.nan, 0]))
+    assert jitted.explain() == before
 
 
 @TROUBLES
@@ -150,7 +162,7 @@ def test_a_loop_with_missing_values_and_ignored_errors_stays_a_loop():
 
     rows = np.ones((9, 2))
     rows[5] = 0, np.nan
-    result, jitted = replayed(function, rows)
+    result, jitted = replayed(function, rows, versions=(1, 2))
     assert result == 32 and "loop of 9 steps" in jitted.explain()
     rows[5] = -1
     assert set(_messages(jitted, rows)) == {"invalid value"}
@@ -277,3 +289,109 @@ def test_a_step_that_has_met_an_overflow_keeps_its_bits():
 
     (plain, first), (careful, second) = train(False), train(True)
     assert plain == careful and first != second
+
+
+@pytest.mark.parametrize("gap", [np.nan, -np.inf])
+@pytest.mark.parametrize(
+    ("function", "bad", "message"),
+    [
+        (lambda x: x * abs(x), [1e200, 1], "overflow"),
+        (lambda x: x[:2] - x[1::-1], [np.inf, np.inf], "invalid value"),
+        (lambda x: x.reshape(2, 2).sum(axis=1), [1e308, 1e308], "overflow"),
+        (lambda x: x.reshape(2, 2).sum(axis=1), [np.inf, -np.inf], "invalid value"),
+        (lambda x: x.reshape(2, 2) @ np.array([2.0, 2.0]), [1e308, 1], "overflow"),
+    ],
+)
+def test_a_gap_in_the_data_hides_no_error_elsewhere(function, bad, message, gap):
+    def discarding(x):
+        return ag.sigmoid(x - 1e4), function(x) > 0  # the harmless overflow makes it careful
+
+    _, jitted = replayed(discarding, np.array([1, 2, 3, gap]), versions=(1, 2))
+    before = jitted.explain()
+    assert not _messages(jitted, np.array([4, 5, 6, gap])) and jitted.explain() == before
+    assert _messages(jitted, np.array([*bad, 3, gap])) == [message]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [np.log1p, lambda x: x ** np.arange(5.0), lambda x: np.log(x + 1) * x, lambda x: x**2.3],
+)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_zeros_and_spare_lanes_raise_no_flag(function, dtype):
+    x = np.array([0, 0, 1e-30, 1, 2], dtype)
+    assert_same(replayed(function, x)[0], function(x))
+
+
+def _hidden_by_a_dead_unit(decorate):
+    """The overflow is in a cotangent that the ReLU then drops, so every tensor stays finite."""
+    model = nn.MLP([2, 2, 1], bias=False)
+    model.load_state_dict({"0.weight": [[1, 1], [-1, -1]], "2.weight": [[1, 1e30]]})
+    optimizer = nn.optim.SGD(model.parameters(), lr=1e-30)
+
+    @decorate
+    def step(scale):
+        optimizer.zero_grad()
+        np.sum(model(np.ones((4, 2), np.float32)) * scale).backward()
+        optimizer.step()
+
+    return step, np.ones(1, np.float32), np.full(1, 1e10, np.float32)
+
+
+def _hidden_in_a_divisor(decorate):
+    state = ag.tensor(np.zeros(2**15))
+    step = decorate(lambda x: state.assign(state + 1 / (1 + x * x)) is None)
+    return step, np.ones(2**15), np.full(2**15, 1e200)
+
+
+@pytest.mark.parametrize("build", [_hidden_by_a_dead_unit, _hidden_in_a_divisor])
+def test_the_first_overflow_that_leaves_all_tensors_finite_warns(build):
+    for decorate in (lambda step: step, ag.jit):
+        step, good, bad = build(decorate)
+        assert not _messages(list, map(step, [good] * CALLS))
+        assert _messages(step, bad) == ["overflow"]
+
+
+@pytest.mark.warnings_as_they_are
+@pytest.mark.parametrize("at_first", ["error", "default"])
+@pytest.mark.parametrize("in_one_call", [False, True])
+def test_where_warnings_are_errors_no_update_is_written(at_first, in_one_call):
+    w = nn.Parameter(np.ones(3, np.float32))
+    optimizer = nn.optim.Adam([w])
+
+    @ag.jit(strict=True)
+    def step(x):
+        optimizer.zero_grad()
+        np.sum(w * x).backward()
+        optimizer.step()
+
+    rows = np.ones((CALLS, 3), np.float32)
+    with warnings.catch_warnings(action=at_first):
+        step.scan(rows)
+    before = w.numpy(), optimizer.state_dict()
+    with pytest.raises(RuntimeWarning, match="overflow encountered in multiply"):
+        step.scan(rows * 1e25) if in_one_call else step(rows[0] * 1e25)
+    assert_same((w.numpy(), optimizer.state_dict()), before)
+
+
+def test_a_step_on_missing_targets_takes_its_first_numbers_from_compiled_code():
+    """As the later steps of an earlier run did. So a run resumes bit for bit."""
+    x = np.random.default_rng(0).normal(size=(40, 20)).astype(np.float32)
+    y = np.where(x[:, :3] > 1, np.nan, x[:, :3])
+
+    def train(lengths):
+        ag.random.seed(0)
+        model = nn.MLP([20, 30, 3], "tanh")
+        optimizer = nn.optim.SGD(model.parameters(), lr=0.1)
+
+        def step(x, y):
+            optimizer.zero_grad()
+            np.nanmean(np.maximum(abs(model(x) - y), 0.1)).backward()
+            optimizer.step()
+
+        for length in lengths:
+            jitted = ag.jit(step, strict=True)
+            for _ in range(length):
+                jitted(x, y)
+        return [p.tolist() for p in model.parameters()]
+
+    assert train([6]) == train([2, 1, 3])

@@ -179,14 +179,14 @@ def power(x: Vector, y: Vector) -> Vector:
 
 def _power(x: Vector, y: Vector) -> Vector:
     """exp(y log|x|). That multiplies log's error by hundreds, so log has twice the precision."""
-    size = x.intrinsic("fabs")
+    size = _harmless(y.equal(0), x.intrinsic("fabs"))
     if _is_single(x):
         exponent = y.astype(_DOUBLE) * log(size.astype(_DOUBLE), rough=True)
         result = exp(exponent, rough=True).astype(x.dtype)
     else:
-        high, low = _precise_log(size)
-        high, low = _times((y, y.like(0)), (_log_or_special(size, high), low))
-        rounded = exp(high)
+        logarithm = _precise_log(size)  # finite, even for a size of 0
+        _, low = _times((y, y.like(0)), logarithm)
+        rounded = exp(y * _log_or_special(size, logarithm[0]))
         result = ((rounded > 0) & (rounded < math.inf)).select(
             rounded.times_plus(low, rounded), rounded
         )
@@ -200,7 +200,8 @@ def _power(x: Vector, y: Vector) -> Vector:
 def log1p(x: Vector) -> Vector:
     rounded = x + 1
     exact = rounded.equal(1) | x.equal(math.inf)
-    return exact.select(x, log(rounded) * (x / (rounded - 1)))  # the ratio undoes the rounding
+    ratio = x / _harmless(exact, rounded - 1)  # it undoes the rounding
+    return exact.select(x, log(rounded) * ratio)
 
 
 def _circular(x: Vector, quarter_turns: int, name: str) -> Vector:
@@ -226,16 +227,17 @@ def _unless(rare: Vector, usual: Vector, otherwise: Callable[[], Vector]) -> Vec
     return result.get()
 
 
-def _sizes(rare: Vector, *args: Vector) -> list[Vector]:
-    """Absolute values, with 1 in the `rare` lanes, so that those raise no flag."""
-    return [rare.select(1, x.intrinsic("fabs")).intrinsic("arithmetic.fence") for x in args]
+def _harmless(unused: Vector, x: Vector) -> Vector:
+    """`x` with 1 in the lanes whose result is `unused`, so that those raise no flag."""
+    return unused.select(1, x).intrinsic("arithmetic.fence")  # or LLVM would drop the select
 
 
 def hypot(x: Vector, y: Vector) -> Vector:
     limit = 2.0 ** (_bias(x) // 2 - 12)  # within it, squares neither overflow nor lose digits
-    size = x.intrinsic("fabs") * 0.5 + y.intrinsic("fabs") * 0.5
+    a, b = x.intrinsic("fabs"), y.intrinsic("fabs")
+    size = a * 0.5 + b * 0.5
     rare = ~((size < limit) & (size > 1 / limit) | x.equal(0) & y.equal(0))
-    a, b = _sizes(rare, x, y)
+    a, b = _harmless(rare, a), _harmless(rare, b)
     return _unless(rare, a.times_plus(a, b * b).intrinsic("sqrt"), lambda: libm("hypot", x, y))
 
 
@@ -243,7 +245,7 @@ def fmod(x: Vector, y: Vector) -> Vector:
     """Exact. A quotient that fits in the digits is right, or has been rounded up to the next."""
     least, divisor = x.intrinsic("fabs") * 2.0 ** (1 - np.finfo(x.dtype).nmant), y.intrinsic("fabs")
     rare = ~((least < divisor) & (divisor < math.inf))
-    a, b = _sizes(rare, x, y)
+    a, b = _harmless(rare, x.intrinsic("fabs")), _harmless(rare, divisor)
     rest = (-(a / b).intrinsic("trunc")).intrinsic("fma", b, a)
     rest = rest + (rest < 0).select(b, 0)
     return _unless(rare, rest.intrinsic("copysign", x), lambda: libm("fmod", x, y))
@@ -273,8 +275,8 @@ VECTORISED: dict[str, Callable[..., Vector]] = {
     "exp": in_whole_registers(exp),
     "expm1": in_whole_registers(expm1),
     "tanh": tanh,
-    "log": log,
-    "log1p": log1p,
+    "log": in_whole_registers(log),
+    "log1p": in_whole_registers(log1p),
     "power": power,
     "float_power": power,
     "hypot": in_whole_registers(hypot),

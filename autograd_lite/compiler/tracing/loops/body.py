@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,6 +72,7 @@ def record_body(
     while True:
         inputs = [_placeholder(x, values[i], i in flowing) for i, x in enumerate(given)]
         recorder = new_recorder()
+        recorder.risks.is_one_step = True
         for tensor in flowing_state:
             recorder.before.add(tensor)
             tensor._hold(tensor._array, Node())
@@ -174,7 +175,8 @@ def _one_step(
         [*carry_out, *map(recorder.value_of, updated), *rows_out],
     )
     program.inputs += [given[i] for i in unchanged]
-    program.operations, _ = recorder.risks.checked(program)
+    carried = program.outputs[: len(carry_out) + len(state)]  # a row may turn out to be unused
+    program.operations, _ = recorder.risks.checked(replace(program, outputs=carried))
     flows = list(map(needs_gradient, carry))
     flows += [needs_gradient(tensor) and not tensor._is_parameter() for tensor in updated]
     flows += map(needs_gradient, row)

@@ -49,10 +49,8 @@ _HISTORY_BYTES = 2**26  # set aside for a while loop's carries, before it is kno
 class LoopRecorder(Recorder, LoopObserver):
     """Records a loop as one operation. It is `inner` if it records the body of another."""
 
-    def __init__(
-        self, watch_state: StateWatcher, careful: bool = False, inner: bool = False
-    ) -> None:
-        super().__init__(careful)
+    def __init__(self, watch_state: StateWatcher, distrusted: int = 0, inner: bool = False) -> None:
+        super().__init__(distrusted)
         self._watch_state, self.inner = watch_state, inner
         self.unrolled: list[tuple[str, str]] = []  # where a loop was recorded step by step, and why
 
@@ -97,7 +95,7 @@ def capture(
         if not trial.real.rows or stepper.length <= 2:
             return trial.real.finish()
     try:
-        body = trial.record(type_tests, careful=bool(recorder and recorder.risks.careful))
+        body = trial.record(type_tests, recorder.risks.distrusted if recorder else 0)
     except (Refusal, Exception) as error:  # the real steps will raise it, if it is no fault of ours
         body, why = None, str(error) if isinstance(error, Refusal) else f"its body raised {error!r}"
     if body is None:  # out here, so that an error in the real steps is not chained to that one
@@ -158,13 +156,13 @@ class _Trial(UndoLog):
         if outer and not (begins and self._examples):
             outer[-1].idle = True
 
-    def record(self, type_tests: Callable[[], list[NamedInScope]], careful: bool) -> Body:
+    def record(self, type_tests: Callable[[], list[NamedInScope]], distrusted: int) -> Body:
         """Raises if one step cannot stand for the others."""
         if self._finders and not self._examples:
             raise Refusal("a while_loop inside it never took a step")
         _refuse_changes(self._finders[-1:])
         later = self.real.carry[len(self.real.carry) - len(self.starts) :]
-        new_recorder = functools.partial(LoopRecorder, self._watch_state, careful, inner=True)
+        new_recorder = functools.partial(LoopRecorder, self._watch_state, distrusted, inner=True)
         hidden = unwatched() if self._finders else nullcontext()  # the real steps were watched
         with hidden, self._last_example() as example, disguised(type_tests()):
             body = record_body(self._stepper, self.starts, later, example, new_recorder)

@@ -7,12 +7,13 @@ import numpy as np
 
 from ....core import Family, Primitive, masks
 from ...native.support import why_not_native
-from ...program.errors import OVERFLOW, Watched
+from ...program.errors import Watched
 from ...program.nested import Loop, nested_in, with_results
 from ...program.operations import Program, Value
 from ...program.replay import Replay
 from ...program.simplify import simplify
 from ..origins import unwatched
+from ..risks import FLAGGED
 from .backward import pull_back
 from .batched import batch
 
@@ -34,7 +35,7 @@ def _forward(*arrays: Any, nested: Loop, common: int) -> tuple[Any, ...]:
             from ...native import function  # late, because LLVM is slow to import
 
             if function.is_all_native(program):
-                watched = Watched(late=OVERFLOW * ("over" in warned))
+                watched = Watched(late=FLAGGED * bool(warned))
                 with contextlib.suppress(ValueError, FloatingPointError):  # the replay explains it
                     return tuple(
                         function.NativeFunction(program, {}, set(), arrays, watched)(*arrays)
