@@ -105,7 +105,7 @@ class Stepper:
         except BaseException as error:
             steps, marks = self._optimizer.steps, self.rollback.usable()
             marks[-1].go_back()
-            if isinstance(error, RuntimeError) and "retain_graph" in str(error):
+            if isinstance(error, ag.FreedGraphError):
                 refuse_computed(self._model)
             if not isinstance(error, DivergenceError):
                 raise
