@@ -111,25 +111,25 @@ class Executable:
 
     def __call__(self, *inputs: Any) -> list[Any] | None:
         """Fresh arrays for the outputs, or None if an operation raised."""
-        actions: Any = {k: "raise" for k, bit in IN_ERRSTATE.items() if bit & self._watched.late}
+        actions: Any = {k: "raise" for k, bit in IN_ERRSTATE.items() if bit & self._watched}
         try:
             with np.errstate(all="ignore", **actions):
                 return [np.array(output) for output in self._run(inputs)]
         except FloatingPointError as error:
             named = sum(bit for bit, words in IN_WARNINGS.items() if words in str(error))
-            self.on_flags(named or self._watched.late, False)
+            self.on_flags(named, False)
             return None
         except Exception:  # the caller runs the function itself, to raise this in its own words
             return None
 
     @property
     def may_warn_after_writing(self) -> bool:
-        return bool(self.native and self._has_state and self._watched.late)
+        return bool(self.native and self._has_state and self._watched)
 
     def would_raise_too_late(self) -> bool:
         """Where warnings are errors, nothing may be written first. That takes a careful version."""
         if floating.warnings_raise():
-            self.on_flags(self._watched.late, False)
+            self.on_flags(self._watched, False)
             return True
         return False
 

@@ -11,7 +11,7 @@ import numpy as np
 from ...core import ownership
 from ...ops.elementwise import where
 from ...ops.indexing import subscript
-from ..program.errors import UNWATCHED, Watched
+from ..program.errors import IN_WARNINGS
 from ..program.nested import nested_in
 from ..program.operations import Array, Program, Value, pick
 from ..program.vocabulary import INDEXED, ROUTINES, is_understood, templates_of, ufunc_of
@@ -76,11 +76,11 @@ def translate(
     state: set[int],
     target: machine.Target,
     threads: int,
-    watched: Watched = UNWATCHED,
+    watched: int = 0,
 ) -> ObjectCode:
     """From a decomposed program to machine code."""
     plan = planned(program, overwrites, state, target, threads)
-    module, arena_bytes = emit(plan, target, watched)
+    module, arena_bytes = emit(plan, target, watched, has_state=bool(state))
     code, threaded = machine.compile_object(str(module), target), plan.threads > 1
     return ObjectCode(code, module.shared, arena_bytes, threaded, cycles(plan, target), str(plan))
 
@@ -128,7 +128,7 @@ class NativeFunction:
 
     `overwrites` has, for some outputs, the input whose array is to receive it. Those and the other
     outputs in `state` are written only once every check has passed. `recorded` has what each input
-    once held, or None.
+    once held, or None. `watched` has the bits of the floating-point errors that stop a call.
     """
 
     def __init__(
@@ -137,7 +137,7 @@ class NativeFunction:
         overwrites: dict[int, int],
         state: set[int],
         recorded: Sequence[Array | None],
-        watched: Watched = UNWATCHED,
+        watched: int = 0,
     ) -> None:
         program, constants = decompose(program)
         program = mark_zeros(program, [*recorded, *constants])
@@ -151,7 +151,6 @@ class NativeFunction:
         }
 
         with machine.lock:
-            watched = watched if state else Watched(late=watched.late)
             settings = machine.host(), get_num_threads(), watched
             key = program.fingerprint(), tuple(overwrites.items()), frozenset(state), settings
             if key not in _translations:
@@ -197,12 +196,14 @@ class NativeFunction:
         return status
 
     def __call__(self, *inputs: Array) -> list[Array]:
-        """Run a program that overwrites no input."""
+        """Run a program that overwrites no input. It raises a watched error in NumPy's words."""
         outputs = [np.empty(value.shape, value.dtype) for value in self._outputs]
         arrays = [*inputs, *self.constants, *outputs]
         while (status := self._function(1, *arrays)) is not None:
             if status < 0:
-                raise (FloatingPointError if door.stop_of(status)[1] else ValueError)("It failed.")
+                errors = door.stop_of(status)[1]
+                met = ", ".join([words for bit, words in IN_WARNINGS.items() if bit & errors])
+                raise FloatingPointError(met) if met else ValueError("A check failed.")
             arrays[status] = self.accepted(arrays[status], status)
         return outputs
 

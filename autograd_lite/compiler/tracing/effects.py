@@ -12,7 +12,6 @@ from ...core.views import View, base_of
 from ...ops.indexing import gather
 from ...ops.products import matmul
 from ...ops.shapes import transpose
-from ..program.errors import Watched
 from ..program.operations import Value
 from ..program.vocabulary import VIEWS
 from .floating import is_finite
@@ -114,7 +113,7 @@ class Effects:
         updates = Updates([self._outputs[i] for i in self.examined], steps) if state else None
         finite = {recorder.value_of(x) for x in ends if self._stays_finite(x)}
         self.program.operations, errors = recorder.risks.checked(self.program, finite, updates)
-        self.watched = Watched(recorder.heeded & errors, recorder.heeded & errors)
+        self.watched = recorder.heeded & errors
 
     def _stays_finite(self, tensor: Tensor) -> bool:
         """Whether it is finite, and an error that changed that would not be ignored."""

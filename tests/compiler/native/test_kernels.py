@@ -16,6 +16,8 @@ from autograd_lite.compiler.native import function, machine
 from autograd_lite.compiler.native.emit import builder
 from autograd_lite.compiler.native.emit.ufuncs import EMITTERS
 from autograd_lite.compiler.native.runtime import door
+from autograd_lite.compiler.program import errors
+from autograd_lite.compiler.program.simplify import simplify
 from autograd_lite.core import tree
 from tests.compiler.native.targets import (
     TARGETS,
@@ -24,6 +26,7 @@ from tests.compiler.native.targets import (
     compiling_for,
     natively,
 )
+from tests.compiler.program.programs import recorded
 from tests.compiler.twins import assert_same, replayed
 
 
@@ -353,6 +356,15 @@ def test_the_empty_lanes_beside_two_floats_raise_no_flag():
     for _ in range(4):
         jitted(np.float32([0.25, 0.5]), np.array(-0.5, np.float32))
     assert "1 compiled" in jitted.explain()
+
+
+def test_a_native_function_names_the_watched_errors_that_it_meets():
+    program = simplify(recorded(lambda x: 1 / x, (4,)))
+    native = function.NativeFunction(program, {}, set(), [None], errors.DIVIDE | errors.OVERFLOW)
+    assert native(np.full(4, 2.0))[0].tolist() == [0.5] * 4
+    for x, words in ((0.0, "^divide by zero$"), (1e-320, "^overflow$")):
+        with pytest.raises(FloatingPointError, match=words):
+            native(np.full(4, x))
 
 
 def test_extreme_lengths_and_remainders_raise_no_flag():

@@ -1,6 +1,7 @@
-"""Emits a planned program as one LLVM function, `i32 run(ptr frame)`, which is 0 if a check fails.
+"""Emits a plan as one LLVM function, `i32 run(ptr frame)`.
 
-Otherwise it is 1 if it ran to its end, plus twice the watched errors that it met.
+Its result is 1 if it ran to its end, plus twice the bits of the watched errors that it met. So a
+failed check gives 0. A program with state also stops for an error met before it writes any.
 
 The frame holds the address of the arena, and then that of each argument. The arena holds the
 planned buffers and then each thread's scratch memory: its slices, and room for a kernel's own use.
@@ -11,7 +12,6 @@ import math
 import operator
 from collections.abc import Hashable
 
-from ...program.errors import UNWATCHED, Watched
 from ...program.operations import frozen
 from ..arrays import ALIGNMENT
 from ..machine import Target
@@ -33,12 +33,12 @@ _LONGEST_FUNCTION = 64  # stages; the time that LLVM takes grows faster than a f
 _REPEATED_LONGER = 5  # times as long for a loop's body, where one function's registers repay it
 
 
-def emit(plan: Plan, target: Target, watched: Watched) -> tuple[Module, int]:
+def emit(plan: Plan, target: Target, watched: int, has_state: bool) -> tuple[Module, int]:
     """The module, and the bytes of arena that it needs."""
     unit = _Unit(target, plan.total_bytes)
     duration = cycles(plan, target)
     paced = plan.threads > 1 and is_worth_pacing(duration, target)
-    program = _Emitter(plan, unit).function("program" if paced else "run", watched)
+    program = _Emitter(plan, unit).function("program" if paced else "run", watched, has_state)
     if paced:
         emit_paced(unit, "run", program, duration)
     thread_bytes = unit.scratch_bytes + -unit.scratch_bytes % ALIGNMENT + THREAD_GAP
@@ -62,7 +62,7 @@ class _Emitter:
         self.longest = _LONGEST_FUNCTION * (_REPEATED_LONGER if repeats else 1)
         self.is_short = len(plan.stages) <= self.longest
 
-    def function(self, name: str | None = None, watched: Watched = UNWATCHED) -> str:
+    def function(self, name: str | None = None, watched: int = 0, has_state: bool = False) -> str:
         """One with no name is for a loop or a table to call."""
         plan, code = self.plan, self.unit.function(ADDRESS)
         if self.is_short:  # LLVM keeps the small variables of a function in registers
@@ -71,23 +71,22 @@ class _Emitter:
             for buffer in plan.offsets:
                 if buffer.size <= TINY and buffer not in elsewhere:
                     self.variables[buffer] = code.tiny_array(buffer.nbytes)
-        if any(watched):
-            take_flags(code, self.unit.target)
+        if watched:
+            take_flags(code, self.unit.target)  # those of earlier code
         self._run(code, plan.stages[: plan.gate])
         if plan.checks:
             flags = [self._address(code, flag).load() for flag in plan.checks]
             with code.when(~functools.reduce(operator.and_, flags)):
                 code.ret(code.constant(0, INT))
-        if watched.early:
-            errors = take_flags(code, self.unit.target) & watched.early
+        if watched and has_state:
+            errors = take_flags(code, self.unit.target) & watched
             with code.when(errors.not_equal(0)):
                 code.ret(errors * 2)
         self._run(code, plan.stages[plan.gate :])
-        code.ret(
-            (take_flags(code, self.unit.target) & watched.late) * 2 + 1
-            if watched.late
-            else code.constant(1, INT)
-        )
+        if watched:
+            code.ret((take_flags(code, self.unit.target) & watched) * 2 + 1)
+        else:
+            code.ret(code.constant(1, INT))
         return code.define(name, inline=name is None)
 
     def _arena(self, code: Function) -> Pointer:

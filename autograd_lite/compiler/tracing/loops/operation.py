@@ -7,7 +7,6 @@ import numpy as np
 
 from ....core import Family, Primitive, masks
 from ...native.support import why_not_native
-from ...program.errors import Watched
 from ...program.nested import Loop, nested_in, with_results
 from ...program.operations import Program, Value
 from ...program.replay import Replay
@@ -35,7 +34,7 @@ def _forward(*arrays: Any, nested: Loop, common: int) -> tuple[Any, ...]:
             from ...native import function  # late, because LLVM is slow to import
 
             if function.is_all_native(program):
-                watched = Watched(late=FLAGGED * bool(warned))
+                watched = FLAGGED * bool(warned)
                 with contextlib.suppress(ValueError, FloatingPointError):  # the replay explains it
                     return tuple(
                         function.NativeFunction(program, {}, set(), arrays, watched)(*arrays)
