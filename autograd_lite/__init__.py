@@ -1,6 +1,6 @@
 """Reverse-mode automatic differentiation for NumPy."""
 
-from . import advice, pickled_names, random  # noqa: F401 (the first two, for their effects)
+from . import advice, habits, pickled_names, random  # noqa: F401 (all but the last for effect)
 from .checks import GradientError, detect_anomaly, gradcheck
 from .compiler import (
     JitError,

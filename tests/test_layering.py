@@ -22,7 +22,7 @@ LAYERS = [
     ["compiler.guards"],
     ["compiler.calling"],
     ["compiler"],
-    ["advice", "checks", "drawing", "namespaces", "pickled_names"],
+    ["advice", "checks", "drawing", "habits", "namespaces", "pickled_names"],
     ["testing", "numpy"],
     ["scipy"],
 ]

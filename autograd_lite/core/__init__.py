@@ -2,6 +2,7 @@
 
 from . import allocator, masks, tree  # noqa: F401 (the first, for its effect)
 from .backward import backpropagate
+from .conversions import to_plain
 from .cotangents import Part, Selected
 from .dispatch import UnsupportedError, implements
 from .graph import FreedGraphError, Node, topological_order
@@ -18,7 +19,7 @@ from .modes import (
 from .operands import as_operand
 from .primitive import Primitive
 from .snapshot import Snapshot
-from .tensor import Tensor, astensor, tensor, to_plain, wrap
+from .tensor import Tensor, astensor, tensor, wrap
 
 __all__ = [
     "Family",

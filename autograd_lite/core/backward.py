@@ -29,7 +29,8 @@ def backpropagate(
         node = order.pop()  # every use of this value came later, so its total is complete
         cotangent = totals.pop(node)
         if cotangent is not None:
-            if node.holder is not None if targets is None else node in targets:
+            is_target = (node.holder is not None) if targets is None else (node in targets)
+            if is_target:
                 found[node] = cotangent
             # The parents themselves say which inputs want a gradient, unless some lead nowhere.
             wanted = [x in relevant for x in node.parents] if relevant else node.parents

@@ -112,3 +112,12 @@ class Convertible(ArrayInterface):
         if self.dtype not in (np.float64, np.complex128, np.int64, np.bool_):
             text += f", dtype={self.dtype}"
         return f"tensor({text}{', requires_grad=True' if self._node else ''})"
+
+
+def to_plain(value: Convertible) -> Any:
+    """What a function returns for plain arguments: a NumPy value, or an observer's stand-in."""
+    for observer in reversed(current_mode().observers):
+        stand_in = observer.plain(value)
+        if stand_in is not None:
+            return stand_in
+    return value._array.copy() if value.ndim else value._array[()]

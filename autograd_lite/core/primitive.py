@@ -11,12 +11,12 @@ from .graph import Node
 from .labels import labelled
 from .masks import Family
 from .modes import current_mode, notify
-from .operands import as_operand, blank, require_numbers
+from .operands import as_operand, require_numbers
+from .saving import SMALL, keep_only_what_is_needed
 from .tensor import Tensor, wrap, wrap_several
 
-_READY = frozenset({ndarray, float, int, bool, np.float64, np.float32, complex})
-_MASKED = frozenset({Selected, tuple})
-_SMALL = 256  # elements: too few to be worth letting go of
+_READY = frozenset({ndarray, float, int, bool, np.float64, np.float32, complex})  # as operands
+_MASKED = frozenset({Selected, tuple})  # cotangents that have, or may have, a mask
 
 
 class Primitive:
@@ -94,9 +94,9 @@ class Primitive:
         elif any(parents) and mode.grad_enabled and self.differentiable:
             node = Node(self, inputs, params, parents, data)
             if any_array or (
-                not self.reads_values and data.size + getattr(inputs[0], "size", 0) > _SMALL
+                not self.reads_values and data.size + getattr(inputs[0], "size", 0) > SMALL
             ):
-                self._keep_only_what_is_needed(node, args)
+                keep_only_what_is_needed(node, args, self.reads_values)
         result = wrap_several(data, node) if several else wrap(data, node, not data.ndim)
         if observed:
             notify("operation", self, args, params, result)
@@ -130,24 +130,9 @@ class Primitive:
         result = self(*[x if type(x) in _READY else as_operand(x) for x in args], **params)
         return labelled(result, args) if isinstance(self.forward, np.ufunc) else result
 
-    def _keep_only_what_is_needed(self, node: Node, args: Sequence[Any]) -> None:
-        inputs, position = node.inputs, 0
-        for value in inputs:
-            if type(value) is ndarray:
-                if self.reads_values or value.dtype.kind not in "fc":
-                    if value is args[position]:  # the caller may overwrite it before backward
-                        inputs[position] = value.copy("K")
-                elif value.size > _SMALL:
-                    inputs[position] = blank(value)
-            position += 1  # noqa: SIM113
-        if not self.reads_values and node.result.size > _SMALL:
-            node.result = blank(node.result)
-
 
 def _as_new_arrays(data: Any, inputs: list[Any]) -> Any:
     """Observers know a value by its array object, so no result may be that of an input."""
     if isinstance(data, tuple):
-        return tuple([require_numbers(np.asarray(part).view()) for part in data])
-    return (
-        data.view() if type(data) is ndarray and id(data) in map(id, inputs) else np.asarray(data)
-    )
+        return tuple([require_numbers(asarray(part).view()) for part in data])
+    return data.view() if type(data) is ndarray and id(data) in map(id, inputs) else asarray(data)

@@ -4,7 +4,6 @@ The array is never written to while anything else can see it: an update gives th
 array. So graphs and tensors share arrays freely, and none changes behind another.
 """
 
-import copy
 import weakref
 from typing import Any
 
@@ -12,19 +11,17 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from .backward import backpropagate
+from .copies import Copyable
 from .cotangents import cleared, conjugated
 from .graph import Graph, Node, topological_order
-from .habits import advising
 from .modes import current_mode, enable_grad, no_grad, notify
 from .operands import Array, as_data, as_operand, require_numbers
 from .several import picked
-from .updates import Updatable
 
 _new = object.__new__
 
 
-@advising
-class Tensor(Updatable):
+class Tensor(Copyable):
     """An array that remembers how it was computed. Make one with `ag.tensor`.
 
     >>> x = ag.tensor([1.0, 2.0], requires_grad=True)
@@ -57,6 +54,8 @@ class Tensor(Updatable):
             notify("copied" if isinstance(source, Tensor) else "created", self)
         if requires_grad:
             self.requires_grad = True
+
+    _set_up = __init__
 
     def backward(
         self,
@@ -179,34 +178,6 @@ class Tensor(Updatable):
             )
         return Tensor(value, dtype=self.dtype)
 
-    # Copies. That of a parameter is a new parameter; any other keeps its gradient.
-
-    def __copy__(self) -> "Tensor":
-        return self._copied(lambda state: state)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Tensor":
-        return self._copied(lambda state: copy.deepcopy(state, memo))
-
-    def _copied(self, copy_state: Any) -> "Tensor":
-        leaf = self._is_parameter()
-        twin = _restore(type(self), self.detach() if leaf else self, leaf)
-        twin._is_scalar, twin._grad = self._is_scalar, copy_state(self.grad)
-        if hasattr(self, "__dict__"):
-            vars(twin).update(copy_state(vars(self)))
-        return twin
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        leaf = self._is_parameter()
-        values = self.numpy() if leaf else self._export("Pickling", "Use copy.deepcopy.")
-        slots = {"_grad": self._grad, "_is_scalar": self._is_scalar}
-        return _restore, (type(self), values, leaf), (getattr(self, "__dict__", None), slots)
-
-
-def _restore(kind: type[Tensor], values: Any, requires_grad: bool) -> Tensor:
-    restored = _new(kind)
-    Tensor.__init__(restored, values, requires_grad)
-    return restored
-
 
 def wrap(data: Array, node: Node | None = None, is_scalar: bool = False) -> Tensor:
     """A Tensor around an array that nobody will change, with no copy and no checks."""
@@ -255,12 +226,3 @@ def astensor(data: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
     if isinstance(data, Tensor) and (dtype is None or data._array.dtype == dtype):
         return Tensor(data) if data._is_plain else data
     return Tensor(data, dtype=dtype)
-
-
-def to_plain(value: Tensor) -> Any:
-    """What a function returns for plain arguments: a NumPy value, or an observer's stand-in."""
-    for observer in reversed(current_mode().observers):
-        stand_in = observer.plain(value)
-        if stand_in is not None:
-            return stand_in
-    return value._array.copy() if value.ndim else value._array[()]

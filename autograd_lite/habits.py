@@ -1,8 +1,8 @@
 """What to say when someone uses a PyTorch attribute on a Tensor."""
 
-from typing import Any, TypeVar
+from typing import Any
 
-Kind = TypeVar("Kind", bound=type)
+from .core import Tensor
 
 _OURS = {
     "data": "t.detach() to read, or t.assign(values) to write",
@@ -37,6 +37,8 @@ _OURS = {
 
 
 class _Advice:
+    """An attribute that only raises, with our spelling. A `__getattr__` would slow all others."""
+
     def __init__(self, name: str) -> None:
         self._message = f"A Tensor has no attribute {name!r}. Write {_OURS[name]}"
 
@@ -46,10 +48,7 @@ class _Advice:
         raise AttributeError(self._message)
 
 
-def advising(kind: Kind) -> Kind:
-    """Give a class an attribute for each habit, which raises an error with our spelling."""
-    for name in _OURS:
-        setattr(kind, name, _Advice(name))
-    refuse: Any = _Advice("data").__get__
-    kind.data = property(refuse, refuse)  # type: ignore[attr-defined]
-    return kind
+for _name in _OURS:
+    setattr(Tensor, _name, _Advice(_name))
+_refuse: Any = _Advice("data").__get__
+Tensor.data = property(_refuse, _refuse)  # type: ignore[attr-defined]
