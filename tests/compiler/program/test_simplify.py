@@ -47,7 +47,7 @@ def test_a_loop_keeps_only_what_changes_and_is_needed():
     def function(w, xs):
         def step(carry, x):
             h, unused, steady = carry
-            return (h * np.exp(w) + x[0] * steady, unused + x[1], steady), np.cos(h)
+            return (h * np.exp(w) + x[0] * steady, unused + x[1], steady), np.tanh(h)
 
         return ag.scan(step, (w, w, w), (xs, xs))[0][0]
 
