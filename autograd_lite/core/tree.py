@@ -11,8 +11,10 @@ Structure = tuple[type, tuple[Any, ...] | None, tuple[Any, ...]] | None
 _CONTAINERS = (dict, list, tuple)
 
 
-def flatten(tree: Any) -> tuple[list[Any], Structure]:
+def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], Structure]:
     """The leaves in order, and the structure that `unflatten` puts them back into.
+
+    A container for which `is_leaf` is true stays whole.
 
     >>> leaves, structure = ag.tree.flatten({"w": 1.0, "b": [2.0, 3.0]})
     >>> ag.tree.unflatten(structure, [-x for x in leaves])
@@ -21,7 +23,7 @@ def flatten(tree: Any) -> tuple[list[Any], Structure]:
     if not isinstance(tree, _CONTAINERS) and not hasattr(tree, "__dataclass_fields__"):
         return [tree], None
     leaves: list[Any] = []
-    return leaves, _collect(tree, leaves)
+    return leaves, _collect(tree, leaves, is_leaf)
 
 
 def is_record(kind: Any) -> bool:
@@ -37,13 +39,14 @@ def fields_of(record: Any) -> dict[str, Any]:
     return {name: getattr(record, name) for name in names} | getattr(record, "__dict__", {})
 
 
-def _collect(tree: Any, leaves: list[Any]) -> Structure:
+def _collect(tree: Any, leaves: list[Any], is_leaf: Callable[[Any], bool] | None) -> Structure:
     kind = type(tree)
     if kind is list or kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_fields")):
-        return kind, None, tuple([_collect(child, leaves) for child in tree])
-    if kind is dict or kind is OrderedDict or is_record(kind):
+        if not (is_leaf and is_leaf(tree)):
+            return kind, None, tuple([_collect(child, leaves, is_leaf) for child in tree])
+    elif (kind is dict or kind is OrderedDict or is_record(kind)) and not (is_leaf and is_leaf(tree)):
         items = tree if isinstance(tree, dict) else fields_of(tree)
-        return kind, tuple(items), tuple([_collect(child, leaves) for child in items.values()])
+        return kind, tuple(items), tuple([_collect(x, leaves, is_leaf) for x in items.values()])
     leaves.append(tree)
     return None
 

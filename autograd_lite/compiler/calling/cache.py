@@ -1,19 +1,17 @@
 """The versions of one jitted function, by signature."""
 
-from collections.abc import Callable, Hashable, MutableMapping
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any
-from weakref import WeakValueDictionary
 
-from ..guards.kinds import is_held_weakly
-from .policy import Budget, Demand
+from .policy import Demand, Policy
 from .variety import Variety
 from .version import Version
 
 MOST_VERSIONS = 256
 _MOST_SIGNATURES = 4096
 _MOST_UNCOMPILED = 32  # of one signature
-_READY = 4
+_READY = 4  # versions that a call tries before it works out its signature
 
 
 @dataclass(eq=False, slots=True)
@@ -25,18 +23,6 @@ class Shelf:
     compiled: tuple[Version, ...] = ()
     uncompiled: tuple[Version, ...] = ()
     distrusted: int = 0  # the errors whose flags have gone up, so that new versions do without them
-    _met: MutableMapping[int, object] = field(default_factory=WeakValueDictionary)
-    _returned: MutableMapping[int, object] = field(default_factory=WeakValueDictionary)
-
-    def sees_again(self, leaves: list[Any]) -> bool:
-        """Whether an instance is back for the first time, as each model of an ensemble will be."""
-        instances = {id(leaf): leaf for leaf in leaves if is_held_weakly(leaf)}
-        if not instances:
-            return False
-        back = all(key in self._met for key in instances)
-        first_time = back and not all(key in self._returned for key in instances)
-        (self._returned if back else self._met).update(instances)
-        return first_time
 
 
 Ready = tuple[Callable[..., Any], Demand]
@@ -45,19 +31,19 @@ Ready = tuple[Callable[..., Any], Demand]
 class Cache:
     """Each change makes a new tuple, so a call in another thread sees the old one or the new."""
 
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, policy: Policy) -> None:
         self.ready: tuple[Ready, ...] = ()  # the latest in use, unpacked for speed
         self.compiled: dict[Version, Shelf] = {}  # the latest in use comes last
         self.newest: Version | None = None
         self._shelves: dict[Hashable, Shelf] = {}
-        self._budget = budget
+        self._policy = policy
 
-    def shelf(self, outline: Hashable) -> Shelf:
-        shelf = self._shelves.get(outline)
+    def shelf(self, signature: Hashable) -> Shelf:
+        shelf = self._shelves.get(signature)
         if shelf is None:
             if len(self._shelves) >= _MOST_SIGNATURES:
                 self._shelves = {k: x for k, x in self._shelves.copy().items() if x.compiled}
-            shelf = self._shelves[outline] = Shelf(self._budget.new_demand())
+            shelf = self._shelves[signature] = Shelf(self._policy.new_demand())
         return shelf
 
     def add(self, version: Version, shelf: Shelf) -> None:

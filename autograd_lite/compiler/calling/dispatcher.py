@@ -1,12 +1,12 @@
 """What happens to a call that no version in use has served: find one, record, or just run."""
 
 import functools
-import math
 import warnings
 from collections.abc import Callable
 from typing import Any
 
 from ...core import current_mode
+from ..guards.kinds import is_held_weakly
 from ..guards.profiling import collector_paused
 from ..program.operations import Program
 from ..tracing.origins import user_stack_level
@@ -15,17 +15,12 @@ from .cache import Cache, Shelf
 from .executable import Executable
 from .launcher import Launcher
 from .outcomes import FAILED, MISS, JitError, JitWarning
-from .policy import Budget, most_bytes_handled
+from .policy import Demand, Policy
 from .recording import REPEATED_WARNING, Recording
-from .signature import flatten_arguments, outline
-from .version import Arguments, Keywords, Version
+from .signature import Arguments, Keywords, flatten_arguments, outline
+from .version import Version
 
 MOST_ARGUMENTS = 10_000
-_SET_UP_CALLS = 2  # in a row that may change Python's state, with nothing said
-_PATIENCE = 32  # calls in a row that may run uncompiled for want of a version, with nothing said
-_MANY_SIGNATURES = 128
-_LONGEST_REST = 64  # calls
-_FAILURES = 4  # in a row, after which a version whose reads have changed is dropped
 
 
 class Dispatcher(Cache):
@@ -39,15 +34,15 @@ class Dispatcher(Cache):
         warn: bool,
         jit: Callable[..., Any],
     ) -> None:
-        super().__init__(Budget(strict))
+        super().__init__(Policy(strict))
         self._function, self._backend, self._jit = function, backend, jit
         self._strict, self._warn = strict, warn
         self.name: str = getattr(function, "__qualname__", type(function).__name__)
-        self.resting = 0  # further calls that are to run uncompiled with no questions asked
-        self._recordings = 0
+        self.resting = 0  # further calls that are to run uncompiled, without being looked at
+        # For `explain`.
+        self._recordings = self._calls_waited = 0
         self._last_change: str | None = None
         self._refusal: str | None = None
-        self._waiting = 0
         self._unrolled: dict[str, str] = {}
 
     def call(self, args: Arguments, kwargs: Keywords, failed: object = None) -> Any:
@@ -56,9 +51,9 @@ class Dispatcher(Cache):
             return self._function(*args, **kwargs)
         leaves, structure = flatten_arguments((args, kwargs))
         shelf = self.shelf(outline(leaves, structure))
-        demand = shelf.demand
+        demand, policy = shelf.demand, self._policy
         for _, in_use in self.ready:
-            self._budget.collect(in_use)
+            policy.collect(in_use)
         for version in shelf.compiled:
             if version.call is not failed:
                 result = version.call(args, kwargs)
@@ -66,30 +61,28 @@ class Dispatcher(Cache):
                     failed = version.call
                 elif result is not MISS:
                     self.use(version, shelf)
-                    demand.served += 1
+                    demand.hits += 1
                     return result
 
-        demand.unserved, demand.waited = demand.unserved + 1, demand.waited + 1
+        demand.note_misses(1)
         alike = next((x for x in shelf.uncompiled if x.applies(args, kwargs)), None)
-        settled = alike.refusal is None if alike else shelf.sees_again(leaves)
-        if alike and alike.refusal and not self._is_due_again(alike, shelf):
+        if alike:
+            familiar = alike.refusal is None
+        else:
+            instances = {id(leaf): leaf for leaf in leaves if is_held_weakly(leaf)}
+            familiar = bool(instances) and demand.sees_again(instances)
+        if alike and alike.refusal and not policy.may_try_again(demand, alike.passing):
             self._refuse(alike, shelf)
         elif len(leaves) > MOST_ARGUMENTS:
             self._give_up(f"its arguments hold over {MOST_ARGUMENTS:,} values; pass data as arrays")
-        elif self._budget.may_record(demand, settled):
+        elif policy.may_record(demand, familiar):
             if alike:
                 self.remove(alike, shelf)
             with collector_paused():  # or it would search a long program again and again
-                return self._record(args, kwargs, shelf, settled or bool(alike), failed)
+                return self._record(args, kwargs, shelf, familiar or bool(alike), failed)
         else:
             self._wait(args, kwargs, shelf, failed)
-        if self._refusal and not self.compiled and not self._strict:
-            self.resting = min(demand.unserved // 4, _LONGEST_REST)
-        elif len(self.compiled) <= len(self.ready):  # so a rest passes over no compiled version
-            self.resting = self._budget.calls_stood_for(demand)
-            self._waiting += self.resting
-        demand.unserved += self.resting
-        demand.waited += self.resting
+        self._rest(demand)
         return self._function(*args, **kwargs)
 
     def find(self, args: Arguments, kwargs: Keywords) -> tuple[Version, Shelf] | None:
@@ -109,15 +102,20 @@ class Dispatcher(Cache):
             lines.append(f"Ran uncompiled because {refusal}.")
         for place, why in self._unrolled.items():
             lines.append(f"A loop ({place}) was recorded step by step, because {why}.")
-        if self._waiting:
-            lines.append(f"{self._waiting} calls ran uncompiled, not having earned a compile.")
+        if waited := self._calls_waited:
+            lines.append(f"{waited} calls ran uncompiled, not having earned a compile.")
         return "\n".join([*lines, *map(str, executables[:1])])
 
-    def _is_due_again(self, refused: Version, shelf: Shelf) -> bool:
-        return self._budget.may_try_again(shelf.demand) and not (self._strict and refused.passing)
+    def _rest(self, demand: Demand) -> None:
+        if self._refusal and not self.compiled and not self._strict:
+            self.resting = self._policy.rest_after_refusal(demand)
+        elif len(self.compiled) <= len(self.ready):  # so a rest passes over no compiled version
+            self.resting = self._policy.rest_while_waiting(demand)
+            self._calls_waited += self.resting
+        demand.note_misses(self.resting)
 
     def _record(
-        self, args: Arguments, kwargs: Keywords, shelf: Shelf, settled: bool, failed: object
+        self, args: Arguments, kwargs: Keywords, shelf: Shelf, familiar: bool, failed: object
     ) -> Any:
         change = self._what_changed(args, kwargs, shelf, failed)
         if len(shelf.compiled).bit_count() == 1:  # the more there are, the longer it takes
@@ -126,13 +124,13 @@ class Dispatcher(Cache):
         if not recording.was_watched:
             return recording.returned
         self._recordings, self._last_change = self._recordings + 1, change or self._last_change
-        self._budget.note_recording(shelf.demand)
+        shelf.demand.note_recording()
         launcher = None
-        if not recording.refusal and self._budget.may_compile(shelf.demand, settled):
+        if not recording.refusal and self._policy.may_compile(shelf.demand, familiar):
             self._recordings += 1
             recording.rehearse(shelf.distrusted)
             launcher = None if recording.refusal else self._compile(recording, shelf)
-        if recording.inconclusive and shelf.demand.in_vain <= _SET_UP_CALLS:
+        if recording.inconclusive and shelf.demand.may_be_chance():
             return recording.returned
         version = Version(recording, launcher, lambda dead: self._forget(dead, shelf))
         self.add(version, shelf)
@@ -159,7 +157,7 @@ class Dispatcher(Cache):
     def _compile(self, recording: Recording, shelf: Shelf) -> Launcher | None:
         effects, self._unrolled = recording.effects, dict(recording.recorder.unrolled)
         operations = len(effects.program.operations)
-        most = math.inf if self._strict else most_bytes_handled(operations, effects.bytes_touched())
+        most = self._policy.most_bytes(operations, effects.bytes_touched())
         if recording.compared_bytes > most:
             recording.refusal = (
                 f"each call would have to compare the {recording.compared_bytes >> 20} MiB of "
@@ -174,7 +172,7 @@ class Dispatcher(Cache):
             executable.replayed_because = f"native code is not to be had ({error!r})"
         if executable.replayed_because:
             self._give_up(f"{executable.replayed_because}, so it is replayed in NumPy", recording)
-        self._budget.note_compile(shelf.demand, operations, effects.work())
+        self._policy.note_compile(shelf.demand, operations, effects.work())
         executable.on_flags = functools.partial(self._note_flags, executable.program, shelf)
         return Launcher(recording, executable, self._jit, most)
 
@@ -187,7 +185,7 @@ class Dispatcher(Cache):
 
     def _forget(self, version: Version, shelf: Shelf) -> None:
         if version in self.compiled and version.has_lost_an_argument():
-            self._budget.refund(shelf.demand)
+            self._policy.refund(shelf.demand)
         self.remove(version, shelf)
 
     def _what_changed(
@@ -206,27 +204,26 @@ class Dispatcher(Cache):
 
     def _wait(self, args: Arguments, kwargs: Keywords, shelf: Shelf, failed: object) -> None:
         """The call has not earned a recording. Say so, if that goes on and on."""
-        self._waiting += 1
-        demand, latest = shelf.demand, next(iter(shelf.uncompiled), None)
-        restless = (latest or shelf.compiled or demand.in_vain) and demand.unserved > _PATIENCE
-        scattered = self._budget.signatures > _MANY_SIGNATURES
+        self._calls_waited += 1
+        latest = next(iter(shelf.uncompiled), None)
+        impatient = self._policy.has_lost_patience(shelf.demand, bool(latest or shelf.compiled))
         if latest and latest.refusal and not shelf.compiled:
             self._refuse(latest, shelf)
-        elif self._strict or (not self._refusal and (restless or scattered)):
+        elif self._strict or (impatient and not self._refusal):
             change = self._what_changed(args, kwargs, shelf, failed) or self._last_change
             self._give_up(
                 f"it keeps having to record again: {change}. Keep what varies in arrays or "
                 "Tensors of few different shapes, or out of the function's reach"
             )
         reading = [x for x in shelf.compiled if x.launcher and x.launcher.reads]
-        if failed and reading and demand.unserved > _FAILURES:
+        if failed and reading and shelf.demand.keeps_failing():
             self.remove(reading[-1], shelf)  # or each call would try it, and then run uncompiled
 
     def _refuse(self, version: Version, shelf: Shelf, recording: Recording | None = None) -> None:
         assert version.refusal is not None
         if version.refusal is REPEATED_WARNING:  # that is visible enough
             return
-        if not version.passing or shelf.demand.unserved > _SET_UP_CALLS:
+        if not (version.passing and shelf.demand.may_be_set_up()):
             self._give_up(version.refusal, recording)
 
     def _give_up(self, reason: str, recording: Recording | None = None) -> None:

@@ -45,7 +45,7 @@ class Jitted(Generic[Parameters, Returned]):
                 result = dispatcher.call(args, kwargs, call)
                 return result
             if result is not MISS:
-                demand.served += 1
+                demand.hits += 1
                 return result
         if dispatcher.resting > 0:
             dispatcher.resting -= 1

@@ -44,7 +44,7 @@ def call_on_rows(
                 rest = [sequence[start:] for sequence in sequences]
                 done, stacked = _repeat(version.launcher, rest, version.arrays(args, {}), dense)
                 dispatcher.use(version, shelf)
-                shelf.demand.served += done
+                shelf.demand.hits += done
         # A call of its own records a version, or raises the error that stopped the native steps.
         pieces.append(stacked if done else _map(_as_row, jitted(*args)))
         start += done or 1

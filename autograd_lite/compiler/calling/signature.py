@@ -14,7 +14,6 @@ from ..guards.guards import same
 from ..guards.kinds import is_held_weakly
 from ..guards.watch import Root
 from ..program.operations import signature
-from ..tracing.nesting import branches, flatten
 from .source import Source
 
 _PLAIN = frozenset({np.ndarray, np.memmap, np.float32, np.float64, np.complex64, np.complex128})
@@ -42,14 +41,7 @@ def may_vary(leaf: object) -> bool:
 
 
 def flatten_arguments(arguments: tuple[object, object]) -> tuple[list[Any], tree.Structure]:
-    leaves, structure = tree.flatten(arguments)
-    return flatten(arguments, _is_trainer) if _has_records(structure) else (leaves, structure)
-
-
-def _has_records(structure: tree.Structure) -> bool:
-    return structure is not None and (
-        hasattr(structure[0], "__dataclass_fields__") or any(map(_has_records, structure[2]))
-    )
+    return tree.flatten(arguments, _is_trainer)
 
 
 def _is_trainer(value: object) -> bool:
@@ -61,6 +53,15 @@ def _is_trainer(value: object) -> bool:
     return jitted or any(
         callable(x) and not hasattr(x, "__name__") for x in tree.fields_of(value).values()
     )
+
+
+def _branches(value: Any, structure: tree.Structure) -> list[tuple[Any, Any, tree.Structure]]:
+    """The key, the item and the structure of each thing directly in a container."""
+    assert structure is not None
+    kind, keys, children = structure
+    items: Any = tree.fields_of(value) if tree.is_record(kind) else value
+    pairs = zip(keys or range(len(children)), children, strict=True)
+    return [(key, items[key], inner) for key, inner in pairs]
 
 
 def _identity_pattern(reached: Container[int], things: Iterable[object]) -> list[int]:
@@ -151,7 +152,7 @@ class Signature:
         def containers(value: Any, structure: tree.Structure) -> Iterator[int]:
             if structure is not None:
                 yield id(value)
-                for _, item, inner in branches(value, structure):
+                for _, item, inner in _branches(value, structure):
                     yield from containers(item, inner)
 
         _, *found = containers(arguments, self.structure)
@@ -160,7 +161,7 @@ class Signature:
     def _unpack(self, variable: str, value: Any, structure: tree.Structure, path: str) -> None:
         if structure is None:
             return self._leaf(variable, value, path)
-        name, parts = self.source.name, branches(value, structure)
+        name, parts = self.source.name, _branches(value, structure)
         self._containers[variable] = value
         subscripted = isinstance(value, list | tuple | dict)
         tests = [] if variable == path else [f"type({variable}) is {name(type(value))}"]

@@ -13,9 +13,7 @@ from ..native import threads
 from .launcher import Launcher
 from .outcomes import MISS
 from .recording import Recording
-from .signature import Arguments as Arguments
-from .signature import Keywords as Keywords
-from .signature import Requirement
+from .signature import Arguments, Keywords, Requirement
 
 
 class Version:

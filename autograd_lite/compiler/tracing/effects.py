@@ -15,7 +15,6 @@ from ...ops.shapes import transpose
 from ..program.operations import Value
 from ..program.vocabulary import VIEWS
 from .floating import is_finite
-from .nesting import flatten
 from .numbers import Number
 from .recorder import External, Recorder, Refusal, node_kind
 from .risks import Updates
@@ -82,7 +81,7 @@ class Effects:
             made.add(id(container))
             return False
 
-        leaves, self.structure = flatten(returned, is_older)
+        leaves, self.structure = tree.flatten(returned, is_older)
         distinct = {id(leaf): leaf for leaf in leaves}
         self._known, self._passed = known, passed
         self._made: dict[int, Result] = {}
