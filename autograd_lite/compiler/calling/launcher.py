@@ -18,6 +18,13 @@ from .recording import Recording
 from .results import ResultCode
 
 _WORTH_KEEPING = 2**20  # bytes; a larger Tensor keeps the copy in the layout that native code needs
+_HELPERS = {
+    "FAILED": FAILED,
+    "references": sys.getrefcount,
+    "empty": np.empty,
+    "asarray": np.asarray,
+    "aligned_empty": aligned_empty,
+}
 
 
 class Launcher:
@@ -35,20 +42,18 @@ class Launcher:
     ) -> None:
         signature, effects, variables = recording.signature, recording.effects, recording.variables
         self.executable, self._source = executable, signature.source
-        self._source.namespace.update(FAILED=FAILED, references=sys.getrefcount)
-        self._source.namespace.update(
-            empty=np.empty, asarray=np.asarray, aligned_empty=aligned_empty
-        )
+        self._source.namespace.update(_HELPERS)
         self.is_native = executable.has_native_code
         self.reads = recording.recorder.reads[:1]
         self._parameters = [f"a{position}" for position in signature.arrays]
         self._outputs, self._overwrites = effects.program.outputs, effects.overwrites
-        self._inputs = [
+        self._inputs = [  # the expression for each input of the program
             f"g{effects.grads[x.grad_of]}._array"
             if x.grad_of in effects.grads
             else variables.array(x)
             for x in effects.inputs
         ]
+        # By output, the tensor whose .grad it becomes.
         self._owners = {output: variables[x] for x, output in effects.grads.items()}
         self._examined = [
             f"g{output}._array"
@@ -62,48 +67,46 @@ class Launcher:
             for x in effects.inputs
             if x.tensor._is_plain and x.data.nbytes > most_copied and self.is_native
         ]
-
-        odd = [
-            i
-            for i in signature.arrays
-            if isinstance(signature.leaves[i], np.generic | np.memmap | float)
-        ]
-        self._opening = [f"a{position} = asarray(a{position})" for position in odd]
-        for position, x in enumerate(effects.inputs):  # a copy for the code stays a local one
-            given = x.value in recording.recorder.arguments and not x.tensor._is_plain
-            if (
-                given
-                and x.data.nbytes <= _WORTH_KEEPING
-                and position not in self._overwrites.values()
-            ):
-                self._opening.append(f"d{position} = {self._inputs[position]}")
-                self._inputs[position] = f"d{position}"
-        turned = [variables[external] for external in effects.inputs if external.transposed]
-        self._opening += [f"{variable}_T = {variable}.T" for variable in turned]
-        self._opening += [f"g{output} = {owner}._grad" for output, owner in self._owners.items()]
-        self._closing = [f"{owner}._grad = g{output}" for output, owner in self._owners.items()]
-        self._closing += [f"{variables[x]}._grad = None" for x in effects.cleared]
-
-        self._closing += [
-            f"{variables[x]}.requires_grad = {x.tensor.requires_grad}" for x in effects.toggled
-        ]
-
+        self._opening, self._closing = self._before_call(recording), self._after_call(recording)
         result = ResultCode(recording, jit)
         call = self._native_call() if executable.native else self._general_call()
         self.lines = [*result.first, *self._opening, *result.before, *call, *self._closing]
         self.lines += [*result.after, f"return {result.expression}"]
 
-        read = [x for x in recording.recorder.externals.values() if x.grad_read]
-        steady = all((x.grad is None) == (x.tensor._grad is None) for x in read)
-        repeatable = executable.native and steady and not effects.toggled and result.stacked
         # How many of the first arrays `repeater` can take with a row for each step.
-        self.most_sequences = min(
-            map(self._parameters.index, turned), default=len(self._parameters)
-        )
-        self.most_sequences *= bool(repeatable)
+        self.most_sequences = 0
+        if executable.native and result.stacked and _leaves_guards_intact(recording):
+            turned = [self._parameters.index(variables[x]) for x in effects.inputs if x.transposed]
+            self.most_sequences = min(turned, default=len(self._parameters))
         self.steps_per_call = 4
         self._stacked = result.stacked
         self._repeaters: dict[int, Callable[..., Any]] = {}
+
+    def _before_call(self, recording: Recording) -> list[str]:
+        signature, variables = recording.signature, recording.variables
+        inputs = recording.effects.inputs
+        lines = [
+            f"a{position} = asarray(a{position})"
+            for position in signature.arrays
+            if isinstance(signature.leaves[position], np.generic | np.memmap | float)
+        ]
+        # If native code needs a copy of a small Tensor argument, the caller's keeps its layout.
+        for position, x in enumerate(inputs):
+            is_passed = x.value in recording.recorder.arguments and not x.tensor._is_plain
+            is_only_read = position not in self._overwrites.values()
+            if is_passed and is_only_read and x.data.nbytes <= _WORTH_KEEPING:
+                lines.append(f"d{position} = {self._inputs[position]}")
+                self._inputs[position] = f"d{position}"
+        lines += [f"{variables[x]}_T = {variables[x]}.T" for x in inputs if x.transposed]
+        return lines + [f"g{output} = {owner}._grad" for output, owner in self._owners.items()]
+
+    def _after_call(self, recording: Recording) -> list[str]:
+        effects, variables = recording.effects, recording.variables
+        return [
+            *[f"{owner}._grad = g{output}" for output, owner in self._owners.items()],
+            *[f"{variables[x]}._grad = None" for x in effects.cleared],
+            *[f"{variables[x]}.requires_grad = {x.tensor.requires_grad}" for x in effects.toggled],
+        ]
 
     def repeater(self, sequences: int) -> Callable[..., Any]:
         """`f(count, *arrays)`, whose first few arrays have a row for each of `count` steps.
@@ -165,6 +168,7 @@ class Launcher:
         return [*lines, f"    {give_up}"]
 
     def _general_call(self) -> list[str]:
+        """For a program that runs in NumPy, at least in part. It overwrites nothing."""
         call = f"outputs = {self._source.name(self.executable)}({', '.join(self._inputs)})"
         lines = [f"if not {x}.flags.c_contiguous: {self._uncompiled}" for x in self._not_copied]
         lines += [call, "if outputs is None: return FAILED"]
@@ -176,6 +180,13 @@ class Launcher:
             else:
                 lines.append(f"o{output} = outputs[{output}]")
         return lines
+
+
+def _leaves_guards_intact(recording: Recording) -> bool:
+    """Whether the version still applies after a call, so that many steps need only one test."""
+    read = [x for x in recording.recorder.externals.values() if x.grad_read]
+    same_grads = all((x.grad is None) == (x.tensor._grad is None) for x in read)
+    return same_grads and not recording.effects.toggled
 
 
 def _stored(place: str, array: str) -> str:

@@ -4,7 +4,6 @@ The real run gets the caller's own arguments, so its result and its effects are 
 whatever it does. Only a call that proved pure is rehearsed, and nothing of a rehearsal remains.
 """
 
-import contextlib
 import functools
 import warnings
 from collections.abc import Callable
@@ -13,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ... import random
-from ...core import Snapshot, Tensor, observing, tree
+from ...core import Tensor, observing, tree
 from ..guards import guards
 from ..guards.guards import Guard, first_broken
 from ..guards.kinds import CONTAINERS
@@ -28,24 +27,25 @@ from ..tracing.risks import FLAGGED
 from ..tracing.stand_in import stand_in
 from ..tracing.varying import Unused
 from .agreement import agree
-from .signature import Signature, flatten_arguments
+from .signature import Arguments, Keywords, Signature, flatten_arguments
 from .variables import Variables
 from .variety import Variety, likely_needed
 
 REPEATED_WARNING = "NumPy warns of its arithmetic, and every warning is to be shown"
+_CHANGES_ARGUMENTS = "it changes a list or dict among its arguments"
 _CHEAP_TO_COPY = 16 * 1024  # bytes
 
 
 class Recording:
     """After the real run: what it `returned`, the `guards` on what it read, and any `refusal`.
 
-    A refusal is `passing` if the call changed Python's state, as set-up does, and `inconclusive` if
-    a call just like it may fare better. Once `rehearse` has succeeded there are `effects`,
+    A refusal `may_be_set_up` if the call changed Python's state, and is `inconclusive` if a call
+    just like it may fare better. Once `rehearse` has succeeded there are `effects`,
     `variables` and `tensor_guards` too.
     """
 
     def __init__(
-        self, function: Callable[..., Any], args: Any, kwargs: Any, variety: Variety
+        self, function: Callable[..., Any], args: Arguments, kwargs: Keywords, variety: Variety
     ) -> None:
         self._arguments, self._variety = (args, kwargs), variety
         variety.note(flatten_arguments((args, kwargs))[0])
@@ -54,20 +54,20 @@ class Recording:
         self._unused: list[Unused] = []
         self.function, self.passing, self.inconclusive = function, False, False
         generator = random.current_state()
-        own = [(getattr(function, "__name__", "f"), function), ("ag.random", generator)]
-        self._watch = watch = Watch([*[(*root, False) for root in own], *signature.roots])
+        own = [
+            (getattr(function, "__name__", "f"), function, False),
+            ("ag.random", generator, False),
+        ]
+        self._watch = watch = Watch([*own, *signature.roots])
         self.returned = watch.run(functools.partial(function, *args, **kwargs))
         self.guards, self.refusal = watch.guards, watch.obstacle
         if id(generator) in watch.changed:
             self.guards.append(guards.reading("the generator of ag.random", random.current_state))
         self.compared_bytes = watch.reach.bytes
         self.was_watched = watch.saw_everything or bool(watch.obstacle)
-        self._after = Snapshot()
-        for tensor in watch.changed.values():
-            with contextlib.suppress(RuntimeError):  # it was made inside vmap, and ended with that
-                self._after.add(tensor)
+        self._after = watch.after()
         if not signature.matches((args, kwargs), signature.leaves):
-            self.refusal = self.refusal or "it changes a list or dict among its arguments"
+            self.refusal = self.refusal or _CHANGES_ARGUMENTS
         self.changed = None if self.refusal else watch.changed_state()
         if self.changed:
             self.refusal, self.passing = _changes_state(self.changed.subject), True
@@ -81,7 +81,11 @@ class Recording:
         self._after.restore()
 
     def rehearse(self, distrusted: int) -> None:
-        """Run the function again, from the same start, and write down its operations."""
+        """Run the function again, from the same start, and write down its operations.
+
+        If that fails with stand-ins for the Python values that vary, it may need some of them as
+        they are. So it tries again with more and more of the real ones.
+        """
         if self._watch.changed and floating.warnings_raise():
             distrusted = FLAGGED  # a flag may go up after the writes, too late to raise
         self._rehearse(distrusted)
@@ -125,7 +129,7 @@ class Recording:
             self._allow_for_warnings()
 
     def _stand_ins(self, recorder: Recorder, by_identity: bool) -> list[Any]:
-        """The leaves of the arguments, for the rehearsal."""
+        """The rehearsal's arguments. `by_identity`, an array that comes twice has one stand-in."""
         leaves, made = list(self.signature.leaves), dict[int, Tensor]()
         for position in self.signature.arrays:
             leaf = leaves[position]
@@ -162,13 +166,14 @@ class Recording:
         if recorder.refusal:  # which the function has caught
             raise Refusal(recorder.refusal)
         if not signature.matches(nested, leaves):
-            raise Refusal("it changes a list or dict among its arguments")
+            raise Refusal(_CHANGES_ARGUMENTS)
         self.effects = Effects(recorder, returned, watch.reach.visited, passed)
         self.variables = Variables(
             signature, arguments, recorder.externals.values(), watch.reach.tensors
         )
         if by_identity:
             self.variables.keep_plain_arrays_apart(watch.reach.visited)
+        # A result's layout follows the arguments' only if it has two axes longer than one.
         exactly = recorder.layouts_matter or any(x.kind == "view" for x in self.effects.results)
         tensors = [x for x in tree.flatten(returned)[0] if issubclass(type(x), Tensor)]
         if exactly or any(np.count_nonzero(np.greater(x.shape, 1)) > 1 for x in tensors):
@@ -203,7 +208,7 @@ class Recording:
             self.refusal = REPEATED_WARNING
 
     def _undo_stores(self) -> None:
-        """Storing the array that was there already went unseen, but now it was a stand-in."""
+        """`self.x = x` went unseen if `x` was there already, but has now left a stand-in."""
         for guard in self.guards:
             if guard.repair is not None and first_broken([guard]):
                 guard.repair()

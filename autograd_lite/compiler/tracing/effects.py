@@ -20,8 +20,13 @@ from .recorder import External, Recorder, Refusal, node_kind
 from .risks import Updates
 
 BY_VALUE = (int, float, complex, str, bytes, range, slice, np.number, np.bool_, np.dtype)
-_PER_ELEMENT = 30
+_PER_ELEMENT = 30  # multiply-adds that take as long as an eager operation on one element
 _SMALL = 2**14  # elements
+
+
+Kind = Literal[
+    "static", "passed", "state", "grad", "view", "float", "plain", "constant", "spent", "live"
+]
 
 
 class Result(NamedTuple):
@@ -35,9 +40,7 @@ class Result(NamedTuple):
     constant, spent, live: that output as a Tensor with no graph, a used one, or one to be used.
     """
 
-    kind: Literal[
-        "static", "passed", "state", "grad", "view", "float", "plain", "constant", "spent", "live"
-    ]
+    kind: Kind
     what: Any
     is_scalar: bool = False
     axes: tuple[int, ...] = ()  # the transpose of the output that has the layout that NumPy gave
@@ -69,23 +72,12 @@ class Effects:
         if any(id(view.base) in changed for view in views):
             raise Refusal("it updates a tensor and uses an older view of it; take the view inside")
 
-        made: set[int] = set()
-
-        def is_older(container: Any) -> bool:
-            if id(container) in known or id(container) in passed:
-                return True
-            if id(container) in made and not isinstance(container, tuple):
-                raise Refusal(
-                    f"it returns one new {type(container).__name__} twice; return it once"
-                )
-            made.add(id(container))
-            return False
-
-        leaves, self.structure = tree.flatten(returned, is_older)
-        distinct = {id(leaf): leaf for leaf in leaves}
         self._known, self._passed = known, passed
+        self._new_containers: set[int] = set()
+        leaves, self.structure = tree.flatten(returned, self._is_older)
+        distinct = {id(leaf): leaf for leaf in leaves}
         self._made: dict[int, Result] = {}
-        self._sharing = Counter(id(base_of(x)) for x in distinct.values() if isinstance(x, Tensor))
+        self._per_base = Counter(id(base_of(x)) for x in distinct.values() if isinstance(x, Tensor))
         self.results = list(map(self._result, leaves))
 
         # The output that takes each tensor's place, and so may take over its memory.
@@ -99,6 +91,15 @@ class Effects:
         self.state = {*self.writes.values(), *self.grads.values()}
         self.program = recorder.program([x.value for x in self.inputs], self._outputs)
         self._add_checks(leaves)
+
+    def _is_older(self, container: object) -> bool:
+        """Such a container is returned as it is, and any other is made anew by each call."""
+        if id(container) in self._known or id(container) in self._passed:
+            return True
+        if id(container) in self._new_containers and not isinstance(container, tuple):
+            raise Refusal(f"it returns one new {type(container).__name__} twice; return it once")
+        self._new_containers.add(id(container))
+        return False
 
     def _add_checks(self, leaves: list[Any]) -> None:
         """Sets the errors that are `watched`, and the outputs that are `examined` after those."""
@@ -164,12 +165,12 @@ class Effects:
         elif grad is not external.grad:
             self.grads[external] = self._output(grad)
 
-    def _result(self, leaf: Any) -> Result:
+    def _result(self, leaf: object) -> Result:
         if id(leaf) not in self._made:
             self._made[id(leaf)] = self._new_result(leaf)
         return self._made[id(leaf)]
 
-    def _new_result(self, leaf: Any) -> Result:
+    def _new_result(self, leaf: object) -> Result:
         known = self._known
         if id(leaf) in self._passed:
             return Result("passed", self._passed[id(leaf)])
@@ -186,18 +187,16 @@ class Effects:
             f"it returns a new {type(leaf).__name__}; return arrays in lists, tuples or dicts"
         )
 
-    def _in_its_layout(self, kind: Any, tensor: Tensor) -> Result:
+    def _in_its_layout(self, kind: Kind, tensor: Tensor) -> Result:
         """Outputs are in C's order. The caller's `ravel` is a view only if it was one in NumPy."""
         array, output = tensor._array, self._output(tensor)
         order = tuple(sorted(range(array.ndim), key=lambda axis: -array.strides[axis]))
         if array.flags.c_contiguous or not array.transpose(order).flags.c_contiguous:
             return Result(kind, output, tensor._is_scalar)
         shape, value = array.transpose(order).shape, self._outputs[output]
-        params = {"axes": order}
-        self._outputs[output] = Value(
-            shape, value.dtype, transpose, (value,), params, flows=(True,)
-        )
-        self._recorder.operations.append(self._outputs[output])
+        turned = Value(shape, value.dtype, transpose, (value,), {"axes": order}, flows=(True,))
+        self._outputs[output] = turned
+        self._recorder.operations.append(turned)
         return Result(kind, output, axes=tuple(np.argsort(order).tolist()))
 
     def _view_result(self, view: View) -> Result:
@@ -218,12 +217,11 @@ class Effects:
         if recorder.is_external(tensor):
             return Result("state", recorder.external(tensor))
         if (view := tensor._view) and (
-            recorder.is_external(view.base) or self._sharing[id(view.base)] > 1
+            recorder.is_external(view.base) or self._per_base[id(view.base)] > 1
         ):
             return self._view_result(view)
         if tensor._is_plain:
-            kind: Any = "float" if type(tensor) is Number else "plain"
-            return self._in_its_layout(kind, tensor)
+            return self._in_its_layout("float" if type(tensor) is Number else "plain", tensor)
         for external in self.grads:
             if external.tensor._grad is tensor:
                 return Result("grad", external)
@@ -235,9 +233,8 @@ class Effects:
         inner = topological_order([node], since=recorder.start)
         if any(x.holder is not None and x.holder() is not None for x in inner):
             raise Refusal("its result would give a .grad to a tensor made inside; detach it")
-        if self.toggled or not recorder.updated_leaves <= {
-            self._outputs[i] for i in self.writes.values()
-        }:
+        stored = {self._outputs[output] for output in self.writes.values()}
+        if self.toggled or not recorder.updated_leaves <= stored:
             raise Refusal(
                 "its result needs a gradient, and it freezes a tensor or updates one twice; "
                 "detach the result"

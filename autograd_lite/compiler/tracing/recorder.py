@@ -55,6 +55,13 @@ def too_many_operations() -> str:
     return f"it has over {MOST_OPERATIONS:,} operations; write the loop with ag.scan"
 
 
+def _replace_result(result: Tensor, narrower: Tensor) -> None:
+    """A Number has made `result` wider than the Python number would have."""
+    result._hold(narrower._array, narrower._node)
+    if narrower._is_plain:
+        make_plain(result)
+
+
 class Recorder(Observer):
     """It sees each step of a loop, where `LoopRecorder` takes the loop whole."""
 
@@ -76,9 +83,9 @@ class Recorder(Observer):
         self._settings: object = None
         self._heeding = 0
         self._node_times: dict[Value, int] = {}
-        self._arrays: dict[int, tuple[weakref.ref[Any], Value]] = {}
+        self._arrays: dict[int, tuple[weakref.ref[Any], Value]] = {}  # an array names its value
         self._constants: dict[Hashable, Value] = {}
-        self._varying: set[Value] = set()
+        self._varying: set[Value] = set()  # those that depend on an input
         self._samples: set[Value] = set()
         self._opened: dict[Hashable, tuple[Value, list[Value]]] = {}  # with their insides
         self._inside_composite = 0
@@ -167,11 +174,10 @@ class Recorder(Observer):
     def operation(
         self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any], result: Any
     ) -> None:
-        weak = (
-            Number in map(type, args) and type(result) is not tuple
-        )  # a loop's body casts its own
-        if weak and (narrow := self._narrowed(primitive, args, result)):
-            return self._redo(primitive, narrow, params, result)
+        if Number in map(type, args) and type(result) is not tuple:  # a loop's body casts its own
+            with observing(self):
+                if narrow := narrowed(primitive, args, result):
+                    return _replace_result(result, primitive(*narrow, **params))
         operands = tuple(map(self.value_of, args))
         if type(result) is tuple:
             results, made = result, several(primitive, operands, params, result)
@@ -202,36 +208,24 @@ class Recorder(Observer):
                 self.risks.note(value, args, result, self._heeding)
 
         if node is not None:
-            self._node_times[value] = node.time
-            value.flows = tuple(map(self._flows, operands, node.parents))
-            # Backward will bring the saved arrays back as Tensors, which must be recognised.
-            for position, (arg, saved) in enumerate(zip(args, node.inputs, strict=True)):
-                if type(saved) is not np.ndarray or is_blank(saved):
-                    continue
-                if isinstance(arg, StandIn) or not self._known(saved):
-                    private = saved.copy("K") if isinstance(arg, StandIn) else saved.view()
-                    node.inputs[position] = self._name(private, operands[position])
+            self._note_node(value, args, node)
         elif all(isinstance(arg, StandIn) for arg in args if isinstance(arg, Tensor)):
             for y in results:
                 make_plain(y)
 
-    def _narrowed(
-        self, primitive: Primitive, args: Sequence[Any], result: Tensor
-    ) -> list[Any] | None:
-        with observing(self):
-            return narrowed(primitive, args, result)
-
-    def _redo(
-        self, primitive: Primitive, args: list[Any], params: dict[str, Any], result: Tensor
-    ) -> None:
-        """A Number has made `result` wider than the Python number would have."""
-        with observing(self):
-            again = primitive(*args, **params)
-        result._hold(again._array, again._node)
-        if again._is_plain:
-            make_plain(result)
+    def _note_node(self, value: Value, args: Sequence[Any], node: Node) -> None:
+        """Backward will bring the node's saved arrays back as Tensors, which must be recognised."""
+        self._node_times[value] = node.time
+        value.flows = tuple(map(self._flows, value.args, node.parents))
+        for position, (arg, saved) in enumerate(zip(args, node.inputs, strict=True)):
+            if type(saved) is not np.ndarray or is_blank(saved):
+                continue
+            if isinstance(arg, StandIn) or not self._known(saved):
+                private = saved.copy("K") if isinstance(arg, StandIn) else saved.view()
+                node.inputs[position] = self._name(private, value.args[position])
 
     def _flows(self, operand: Value, parent: Node | None) -> bool:
+        """Whether a gradient goes on to `operand`, or to the parameter that it was assigned to."""
         if parent is None or parent.time == self._node_times.get(operand):
             return parent is not None
         if parent.time < self.start:
@@ -292,7 +286,8 @@ class Recorder(Observer):
         """Without `vmap`'s run of one sample, whose errors the batch has too."""
         samples = self._samples
         for value in self.operations if samples else ():
-            samples.update(() if samples.isdisjoint(value.args) else [value])
+            if not samples.isdisjoint(value.args):
+                samples.add(value)
         dropped = samples if samples.isdisjoint(outputs) else set()
         return Program(inputs, [x for x in self.operations if x not in dropped], outputs)
 

@@ -72,7 +72,6 @@ def record_body(
     while True:
         inputs = [_placeholder(x, values[i], i in flowing) for i, x in enumerate(given)]
         recorder = new_recorder()
-        recorder.risks.is_one_step = True
         for tensor in flowing_state:
             recorder.before.add(tensor)
             tensor._hold(tensor._array, Node())
@@ -82,6 +81,7 @@ def record_body(
         finally:
             recorder.before.restore()
 
+        # What this step has given a gradient or another type to, the next one starts with.
         more = set(itertools.compress(range(len(starts)), body.flows)) - flowing
         state = itertools.compress(body.state, body.flows[len(starts) :])
         more_state = [x for x in state if recorder.externals[id(x)].node is None]

@@ -47,11 +47,13 @@ _HISTORY_BYTES = 2**26  # set aside for a while loop's carries, before it is kno
 
 
 class LoopRecorder(Recorder, LoopObserver):
-    """Records a loop as one operation. It is `inner` if it records the body of another."""
+    """Records a loop as one operation. With `is_one_step` it records the body of another."""
 
-    def __init__(self, watch_state: StateWatcher, distrusted: int = 0, inner: bool = False) -> None:
+    def __init__(
+        self, watch_state: StateWatcher, distrusted: int = 0, is_one_step: bool = False
+    ) -> None:
         super().__init__(distrusted)
-        self._watch_state, self.inner = watch_state, inner
+        self._watch_state, self.risks.is_one_step = watch_state, is_one_step
         self.unrolled: list[tuple[str, str]] = []  # where a loop was recorded step by step, and why
 
     def loop(self, stepper: Stepper) -> Stepped:
@@ -106,7 +108,7 @@ def capture(
     drop_trial([x for x in (*starts, *body.whole) if isinstance(x, Tensor)])
     likes = [np.zeros((), value.dtype) for value in body.carries]
     try:
-        if recorder and stepper.stops and _step_changes_types(starts, body, recorder.inner):
+        if recorder and stepper.stops and _step_changes_types(starts, body, recorder):
             check(across_samples(starts[0], np.any), "a while_loop takes no step")
         return _run(stepper, body, list(map(typed, starts, likes)))
     except (ValueError, FloatingPointError) as error:  # Python may go on, or has to warn
@@ -114,7 +116,7 @@ def capture(
         return step_by_step(again, f"a step met {error!r}")
 
 
-def _step_changes_types(starts: Arrays, body: Body, inner: bool) -> bool:
+def _step_changes_types(starts: Arrays, body: Body, recorder: Recorder) -> bool:
     """If so, a call in which the loop takes no step needs a version of its own.
 
     From the Python float 1.0, a body in float32 gives a float32, but no step gives a float64. And
@@ -123,7 +125,7 @@ def _step_changes_types(starts: Arrays, body: Body, inner: bool) -> bool:
     pairs = zip(starts, body.carries, strict=True)
     if any(is_weak(start) and np.asarray(real(start)).dtype != x.dtype for start, x in pairs):
         return True
-    return not inner and not body.is_plain and all(map(is_plain, starts))
+    return not (recorder.risks.is_one_step or body.is_plain) and all(map(is_plain, starts))
 
 
 class _Trial(UndoLog):
@@ -162,7 +164,9 @@ class _Trial(UndoLog):
             raise Refusal("a while_loop inside it never took a step")
         _refuse_changes(self._finders[-1:])
         later = self.real.carry[len(self.real.carry) - len(self.starts) :]
-        new_recorder = functools.partial(LoopRecorder, self._watch_state, distrusted, inner=True)
+        new_recorder = functools.partial(
+            LoopRecorder, self._watch_state, distrusted, is_one_step=True
+        )
         hidden = unwatched() if self._finders else nullcontext()  # the real steps were watched
         with hidden, self._last_example() as example, disguised(type_tests()):
             body = record_body(self._stepper, self.starts, later, example, new_recorder)
