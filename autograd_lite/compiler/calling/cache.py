@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .policy import Demand, Policy
-from .variety import Variety
+from .varying import VaryingValues
 from .version import Version
 
 MOST_VERSIONS = 256
@@ -19,7 +19,7 @@ class Shelf:
     """What there is for one signature, the newest first."""
 
     demand: Demand
-    variety: Variety = field(default_factory=Variety)
+    varying: VaryingValues = field(default_factory=VaryingValues)
     compiled: tuple[Version, ...] = ()
     uncompiled: tuple[Version, ...] = ()
     distrusted: int = 0  # the errors whose flags have gone up, so that new versions do without them

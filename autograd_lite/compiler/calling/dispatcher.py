@@ -11,13 +11,13 @@ from ..guards.profiling import collector_paused
 from ..program.operations import Program
 from ..tracing.origins import user_stack_level
 from . import abandoned
+from .arguments import Arguments, Keywords, flatten_arguments, signature_of
 from .cache import Cache, Shelf
 from .executable import Executable
 from .launcher import Launcher
 from .outcomes import FAILED, MISS, JitError, JitWarning
 from .policy import Demand, Policy
 from .recording import REPEATED_WARNING, Recording
-from .signature import Arguments, Keywords, flatten_arguments, outline
 from .version import Version
 
 MOST_ARGUMENTS = 10_000
@@ -50,7 +50,7 @@ class Dispatcher(Cache):
         if current_mode().observers:  # an outer jit or vmap needs to see each operation
             return self._function(*args, **kwargs)
         leaves, structure = flatten_arguments((args, kwargs))
-        shelf = self.shelf(outline(leaves, structure))
+        shelf = self.shelf(signature_of(leaves, structure))
         demand, policy = shelf.demand, self._policy
         for _, in_use in self.ready:
             policy.collect(in_use)
@@ -71,7 +71,7 @@ class Dispatcher(Cache):
         else:
             instances = {id(leaf): leaf for leaf in leaves if is_held_weakly(leaf)}
             familiar = bool(instances) and demand.sees_again(instances)
-        if alike and alike.refusal and not policy.may_try_again(demand, alike.passing):
+        if alike and alike.refusal and not policy.may_try_again(demand, alike.may_be_set_up):
             self._refuse(alike, shelf)
         elif len(leaves) > MOST_ARGUMENTS:
             self._give_up(f"its arguments hold over {MOST_ARGUMENTS:,} values; pass data as arrays")
@@ -87,7 +87,7 @@ class Dispatcher(Cache):
 
     def find(self, args: Arguments, kwargs: Keywords) -> tuple[Version, Shelf] | None:
         """A compiled version that applies."""
-        shelf = self.shelf(outline(*flatten_arguments((args, kwargs))))
+        shelf = self.shelf(signature_of(*flatten_arguments((args, kwargs))))
         return next(((x, shelf) for x in shelf.compiled if x.applies(args, kwargs)), None)
 
     def explain(self) -> str:
@@ -120,7 +120,7 @@ class Dispatcher(Cache):
         change = self._what_changed(args, kwargs, shelf, failed)
         if len(shelf.compiled).bit_count() == 1:  # the more there are, the longer it takes
             abandoned.drop_abandoned()
-        recording = Recording(self._function, args, kwargs, shelf.variety)
+        recording = Recording(self._function, args, kwargs, shelf.varying)
         if not recording.was_watched:
             return recording.returned
         self._recordings, self._last_change = self._recordings + 1, change or self._last_change
@@ -142,7 +142,7 @@ class Dispatcher(Cache):
 
         # A step that updates tensors takes its numbers from compiled code even now, so that
         # training gives the same bits wherever it was resumed.
-        recording.rewind()
+        recording.undo()
         result, distrusted = MISS, shelf.distrusted
         try:
             result = version.call(args, kwargs)
@@ -151,11 +151,11 @@ class Dispatcher(Cache):
                 result = self._record(args, kwargs, shelf, True, failed)
         finally:
             if result is MISS or result is FAILED:  # as when rounding has tipped a check
-                recording.wind_on()
+                recording.redo()
         return recording.returned if result is MISS or result is FAILED else result
 
     def _compile(self, recording: Recording, shelf: Shelf) -> Launcher | None:
-        effects, self._unrolled = recording.effects, dict(recording.recorder.unrolled)
+        effects, self._unrolled = recording.effects, dict(recording.transcriber.unrolled)
         operations = len(effects.program.operations)
         most = self._policy.most_bytes(operations, effects.bytes_touched())
         if recording.compared_bytes > most:
@@ -223,13 +223,13 @@ class Dispatcher(Cache):
         assert version.refusal is not None
         if version.refusal is REPEATED_WARNING:  # that is visible enough
             return
-        if not (version.passing and shelf.demand.may_be_set_up()):
+        if not (version.may_be_set_up and shelf.demand.may_be_set_up()):
             self._give_up(version.refusal, recording)
 
     def _give_up(self, reason: str, recording: Recording | None = None) -> None:
         if self._strict:
             if recording is not None:
-                recording.rewind()
+                recording.undo()
             raise JitError(f"{self.name} cannot be compiled, because {reason}.")
         warned, self._refusal = self._refusal, reason
         if self._warn and not warned:

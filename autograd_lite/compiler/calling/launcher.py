@@ -40,21 +40,21 @@ class Launcher:
         jit: Callable[..., Any],
         most_copied: float,
     ) -> None:
-        signature, effects, variables = recording.signature, recording.effects, recording.variables
-        self.executable, self._source = executable, signature.source
+        arguments, effects, externals = recording.arguments, recording.effects, recording.externals
+        self.executable, self._source = executable, arguments.source
         self._source.namespace.update(_HELPERS)
         self.is_native = executable.has_native_code
-        self.reads = recording.recorder.reads[:1]
-        self._parameters = [f"a{position}" for position in signature.arrays]
+        self.reads = recording.transcriber.reads[:1]
+        self._parameters = [f"a{position}" for position in arguments.arrays]
         self._outputs, self._overwrites = effects.program.outputs, effects.overwrites
         self._inputs = [  # the expression for each input of the program
             f"g{effects.grads[x.grad_of]}._array"
             if x.grad_of in effects.grads
-            else variables.array(x)
+            else externals.array(x)
             for x in effects.inputs
         ]
         # By output, the tensor whose .grad it becomes.
-        self._owners = {output: variables[x] for x, output in effects.grads.items()}
+        self._owners = {output: externals[x] for x, output in effects.grads.items()}
         self._examined = [
             f"g{output}._array"
             if output in self._owners
@@ -63,7 +63,7 @@ class Launcher:
         ]
         self._uncompiled = f"return {self._source.name(recording.function)}(*args, **kwargs)"
         self._not_copied = [
-            variables.array(x)
+            externals.array(x)
             for x in effects.inputs
             if x.tensor._is_plain and x.data.nbytes > most_copied and self.is_native
         ]
@@ -76,36 +76,36 @@ class Launcher:
         # How many of the first arrays `repeater` can take with a row for each step.
         self.most_sequences = 0
         if executable.native and result.stacked and _leaves_guards_intact(recording):
-            turned = [self._parameters.index(variables[x]) for x in effects.inputs if x.transposed]
+            turned = [self._parameters.index(externals[x]) for x in effects.inputs if x.transposed]
             self.most_sequences = min(turned, default=len(self._parameters))
         self.steps_per_call = 4
         self._stacked = result.stacked
         self._repeaters: dict[int, Callable[..., Any]] = {}
 
     def _before_call(self, recording: Recording) -> list[str]:
-        signature, variables = recording.signature, recording.variables
+        arguments, externals = recording.arguments, recording.externals
         inputs = recording.effects.inputs
         lines = [
             f"a{position} = asarray(a{position})"
-            for position in signature.arrays
-            if isinstance(signature.leaves[position], np.generic | np.memmap | float)
+            for position in arguments.arrays
+            if isinstance(arguments.leaves[position], np.generic | np.memmap | float)
         ]
         # If native code needs a copy of a small Tensor argument, the caller's keeps its layout.
         for position, x in enumerate(inputs):
-            is_passed = x.value in recording.recorder.arguments and not x.tensor._is_plain
+            is_passed = x.value in recording.transcriber.arguments and not x.tensor._is_plain
             is_only_read = position not in self._overwrites.values()
             if is_passed and is_only_read and x.data.nbytes <= _WORTH_KEEPING:
                 lines.append(f"d{position} = {self._inputs[position]}")
                 self._inputs[position] = f"d{position}"
-        lines += [f"{variables[x]}_T = {variables[x]}.T" for x in inputs if x.transposed]
+        lines += [f"{externals[x]}_T = {externals[x]}.T" for x in inputs if x.transposed]
         return lines + [f"g{output} = {owner}._grad" for output, owner in self._owners.items()]
 
     def _after_call(self, recording: Recording) -> list[str]:
-        effects, variables = recording.effects, recording.variables
+        effects, externals = recording.effects, recording.externals
         return [
             *[f"{owner}._grad = g{output}" for output, owner in self._owners.items()],
-            *[f"{variables[x]}._grad = None" for x in effects.cleared],
-            *[f"{variables[x]}.requires_grad = {x.tensor.requires_grad}" for x in effects.toggled],
+            *[f"{externals[x]}._grad = None" for x in effects.cleared],
+            *[f"{externals[x]}.requires_grad = {x.tensor.requires_grad}" for x in effects.toggled],
         ]
 
     def repeater(self, sequences: int) -> Callable[..., Any]:
@@ -184,7 +184,7 @@ class Launcher:
 
 def _leaves_guards_intact(recording: Recording) -> bool:
     """Whether the version still applies after a call, so that many steps need only one test."""
-    read = [x for x in recording.recorder.externals.values() if x.grad_read]
+    read = [x for x in recording.transcriber.externals.values() if x.grad_read]
     same_grads = all((x.grad is None) == (x.tensor._grad is None) for x in read)
     return same_grads and not recording.effects.toggled
 

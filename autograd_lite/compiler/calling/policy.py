@@ -142,10 +142,10 @@ class Policy:
         """Whether a recording should go on to compile, or only see if a call like it comes."""
         return self._strict or familiar or demand.wasted < _PROMPT_TRIES
 
-    def may_try_again(self, demand: Demand, changed_state: bool) -> bool:
+    def may_try_again(self, demand: Demand, may_be_set_up: bool) -> bool:
         """Whether to record a call like a refused one, which a value may have led astray."""
         if self._strict:
-            return not changed_state
+            return not may_be_set_up
         return demand.waited > 2 ** min(demand.wasted**2, 32)
 
     def most_bytes(self, operations: int, touched: int) -> float:

@@ -8,10 +8,10 @@ import numpy as np
 
 from ...core import Tensor, as_operand, tree
 from ...core.graph import leads_to_leaf
+from .arguments import flatten_arguments, is_array
 from .dispatcher import Dispatcher
 from .launcher import Launcher
 from .outcomes import MISS
-from .signature import flatten_arguments, is_array
 
 _SECONDS_PER_CALL = 0.05  # native code does not see Ctrl-C, so it must come back this often
 

@@ -33,8 +33,8 @@ class ResultCode:
     """
 
     def __init__(self, recording: Recording, jit: Callable[..., Any]) -> None:
-        self._effects, self._variables = effects, variables = recording.effects, recording.variables
-        self._source, self._jit = recording.signature.source, jit
+        self._effects, self._externals = effects, externals = recording.effects, recording.externals
+        self._source, self._jit = recording.arguments.source, jit
         self._source.namespace.update(wrap=wrap, Node=Node, SPENT=_SPENT, owned=owned)
         self.first: list[str] = []
         self.before: list[str] = []
@@ -46,9 +46,9 @@ class ResultCode:
         written = [(outputs[output], x) for x, output in effects.writes.items()]
         for value, x in [*[(x.value, x) for x in effects.inputs], *written]:
             if x.tensor._is_plain:  # the caller may overwrite an ndarray
-                self._saved.setdefault(value, _Saved(f"{variables.array(x)}.copy()", "None"))
+                self._saved.setdefault(value, _Saved(f"{externals.array(x)}.copy()", "None"))
             else:
-                self._saved.setdefault(value, _Saved(variables.array(x), f"{variables[x]}._node"))
+                self._saved.setdefault(value, _Saved(externals.array(x), f"{externals[x]}._node"))
 
         # A result is made after those that it was computed from, and a view after its base.
         order = {value: number for number, value in enumerate(effects.program.operations)}
@@ -72,13 +72,13 @@ class ResultCode:
         if kind == "passed":
             self.first.append(f"{name} = {what}")
         elif kind == "state":
-            self.before.append(f"{name} = {self._variables[what]}")
+            self.before.append(f"{name} = {self._externals[what]}")
         elif kind == "view":
             base, *way = what
             again = functools.partial(_view_again, *way)
             self.after.append(f"{name} = {self._source.name(again)}({self._names[id(base)]})")
         elif kind == "grad":
-            self.after.append(f"{name} = {self._variables[what]}._grad")
+            self.after.append(f"{name} = {self._externals[what]}._grad")
         elif kind == "float":
             self.after.append(f"{name} = o{what}.item()")
         elif kind == "plain":

@@ -10,10 +10,10 @@ from ..guards import guards
 from ..guards.guards import Guard, first_broken
 from ..guards.placed import PlacedGuards
 from ..native import threads
+from .arguments import Arguments, Keywords, Requirement
 from .launcher import Launcher
 from .outcomes import MISS
 from .recording import Recording
-from .signature import Arguments, Keywords, Requirement
 
 
 class Version:
@@ -26,9 +26,10 @@ class Version:
     def __init__(
         self, recording: Recording, launcher: Launcher | None, forget: Callable[["Version"], None]
     ) -> None:
-        self.launcher, self.refusal, self.passing = launcher, recording.refusal, recording.passing
-        signature = recording.signature
-        self._lines, self._source = signature.lines, signature.source
+        self.launcher = launcher
+        self.refusal, self.may_be_set_up = recording.refusal, recording.may_be_set_up
+        arguments = recording.arguments
+        self._lines, self._source = arguments.lines, arguments.source
         self._guards = _guards_of(recording)
         natively = launcher is not None and launcher.is_native
         self._placed = PlacedGuards([x for x in self._guards if x.place], natively)
@@ -41,13 +42,13 @@ class Version:
                 forget(version)
 
         self.forget = go
-        self._weak_arguments = [weakref.ref(x, go) for _, x, weakly in signature.roots if weakly]
+        self._weak_arguments = [weakref.ref(x, go) for _, x, weakly in arguments.roots if weakly]
         self._weak_others = [weakref.ref(x, go) for x in self._placed.instances()]
-        self._callbacks = [x for _, x, _ in signature.roots if _is_closure_or_method(x)]
+        self._callbacks = [x for _, x, _ in arguments.roots if _is_closure_or_method(x)]
 
         self._tests = [x if isinstance(x, str) else _or_miss(x.expression) for x in self._lines]
         self._tests += map(_or_miss, self._guard_expressions())
-        self._arrays = "".join(f"a{position}, " for position in signature.arrays)
+        self._arrays = "".join(f"a{position}, " for position in arguments.arrays)
         self._source.namespace.update(MISS=MISS)
         self.call = self._after_tests(launcher.lines) if launcher else self.arrays
 

@@ -13,12 +13,12 @@ import numpy as np
 
 from ...core import Primitive, Tensor, observing
 from ...transforms.stepping import LoopObserver, Stepped, Stepper, UndoLog
-from ..tracing import recorder
+from ..tracing import transcriber
 from ..tracing.disguise import NamedInScope
 from ..tracing.floating import current_settings
 from ..tracing.loops.capturing import ChangeFinder, capture
 from ..tracing.origins import Origin, calling_line, origin_of, origin_of_frame, package_of
-from ..tracing.recorder import Refusal
+from ..tracing.transcriber import Refusal
 from . import guards, purity
 from .guards import Guard, first_broken
 from .kinds import MISSING
@@ -26,7 +26,7 @@ from .names import Names, names_in
 from .namespaces import Access
 from .profiling import call_with_hook, collector_paused
 from .purity import Treatment
-from .reach import Reach
+from .walk import Walk
 
 _LONG = 2000  # operations, after which the watched run does its backward pass on plain arrays
 Root = tuple[str, object, bool]  # a path, an object, and whether the version is to die with it
@@ -51,7 +51,7 @@ class Watch(UndoLog, LoopObserver):
 
     def __init__(self, roots: Iterable[Root]) -> None:
         super().__init__()
-        self.reach = Reach()
+        self.walk = Walk()
         self.guards: list[Guard] = []  # on Python's state as it was before the call
         self.obstacle: str | None = None
         self.saw_everything = False
@@ -81,25 +81,25 @@ class Watch(UndoLog, LoopObserver):
         if generator not in (None, _numpy_generator_state()):
             self.obstacle = "it draws from NumPy's global generator; ag.random compiles"
         ran = {*self._ignored, *[key for key, _ in self._noted]}
-        self.guards = self.reach.guards(lambda code: id(code) in ran)
+        self.guards = self.walk.guards(lambda code: id(code) in ran)
         return result
 
     def changed_state(self) -> Guard | None:
         """Something in Python that the call has changed, if there is any."""
-        return first_broken([*self.guards, *self.reach.memos]) or self._changed_variable
+        return first_broken([*self.guards, *self.walk.memos]) or self._changed_variable
 
     def watch_state(self, function: object) -> ChangeFinder:
         """For the body of a loop, which must have run once, so that its names are known."""
-        reach = Reach()
-        reach.add_root(function, getattr(function, "__name__", "f"))
+        walk = Walk()
+        walk.add_root(function, getattr(function, "__name__", "f"))
         for noted in list(self._noted.values()):
             if purity.treatment(noted.module) is not Treatment.C_CALLS:
                 names = names_in(noted.code)
-                reach.add_names(names.all_attributes())
+                walk.add_names(names.all_attributes())
                 is_users = origin_of(noted.module) is Origin.USER
-                if reach.add_code(noted.code, names) and is_users and names.detects_stand_ins:
+                if walk.add_code(noted.code, names) and is_users and names.detects_stand_ins:
                     raise Refusal("a stand-in for the carry would not pass its test with `is`")
-        found = reach.guards()
+        found = walk.guards()
         return lambda: broken.subject if (broken := first_broken(found)) else None
 
     def type_tests(self) -> list[NamedInScope]:
@@ -130,8 +130,8 @@ class Watch(UndoLog, LoopObserver):
         self._operations += 1
         if self._operations == _LONG and not self._has_loops:
             self.follows_backward = False  # which is far quicker, and differs only in rounding
-        if self._operations == recorder.MOST_OPERATIONS:
-            self._stop(recorder.too_many_operations())
+        if self._operations == transcriber.MOST_OPERATIONS:
+            self._stop(transcriber.too_many_operations())
 
     def loop(self, stepper: Stepper) -> Stepped:
         if self.obstacle:  # nobody is watching the body any more
@@ -149,9 +149,9 @@ class Watch(UndoLog, LoopObserver):
     def _add_roots(self) -> None:
         actions, reading = np.geterr(), (current_settings, (), current_settings())
         errstate = Guard("np.errstate", lambda: np.geterr() == actions, reading=reading)
-        self.reach.add_guard("errstate", errstate)
+        self.walk.add_guard("errstate", errstate)
         for path, thing, weakly in self._roots:
-            self.reach.add_root(thing, path, weakly)
+            self.walk.add_root(thing, path, weakly)
 
     def _probed(self, call: Callable[[], Any]) -> Any:
         """At a debugger's prompt the hook gets no events, and the call may also take it away."""
@@ -203,13 +203,13 @@ class Watch(UndoLog, LoopObserver):
                 if noted.parameters:
                     self._note_parameters(noted, frame.f_locals)
                 if noted.access:
-                    self.reach.add_reflected(frame.f_locals.values(), noted.access)
+                    self.walk.add_reflected(frame.f_locals.values(), noted.access)
         elif event == "return" and (noted := self._noted_for(frame)):
             if noted.access:
-                self.reach.add_reflected(frame.f_locals.values(), noted.access)
+                self.walk.add_reflected(frame.f_locals.values(), noted.access)
             receiver = frame.f_back and self._noted_for(frame.f_back)
             if receiver and receiver.access:
-                self.reach.add_reflected([detail], receiver.access)
+                self.walk.add_reflected([detail], receiver.access)
 
     def _noted_for(self, frame: FrameType) -> _Code | None:
         return self._noted.get((id(frame.f_code), id(frame.f_globals)))
@@ -218,24 +218,24 @@ class Watch(UndoLog, LoopObserver):
         """`isinstance` goes by what an ABC has registered, and by the attributes of a protocol."""
         if frame.f_back is None or origin_of_frame(frame.f_back) is not Origin.USER:
             return
-        self.reach.add_guard(
+        self.walk.add_guard(
             "ABC", guards.reading("what an ABC has registered", abc.get_cache_token)
         )
         for kind in getattr(frame.f_locals.get("cls"), "__mro__", ()):
             if vars(kind).get("_is_protocol"):
                 members = [*vars(kind), *getattr(kind, "__annotations__", ())]
-                self.reach.add_names([x for x in members if not x.startswith(("__", "_abc_"))])
+                self.walk.add_names([x for x in members if not x.startswith(("__", "_abc_"))])
 
     def _note_variable(self, variable: contextvars.ContextVar[Any]) -> None:
         """A library may read one that no name of the user's leads to, as for print options."""
         if variable.get != current_settings:  # which has a guard of its own
             guard = self._context.run(guards.reading, variable.name, variable.get, MISSING)
-            self.reach.add_guard(id(variable), guard)
+            self.walk.add_guard(id(variable), guard)
 
     def _note_parameters(self, noted: _Code, variables: dict[str, Any]) -> None:
         """`self.steps` is meant for this `self` alone, and not for all that have `steps`."""
         for parameter, names in list(noted.parameters.items()):
-            if not self.reach.add_names_of(variables.get(parameter), names):
+            if not self.walk.add_names_of(variables.get(parameter), names):
                 del noted.parameters[parameter]
 
     def _note_code(self, frame: FrameType) -> _Code | None:
@@ -266,12 +266,12 @@ class Watch(UndoLog, LoopObserver):
     def _follow(self, frame: FrameType, names: Names, with_globals: bool) -> None:
         code, scope = frame.f_code, frame.f_globals
         self._nested.update([id(x) for x in code.co_consts if isinstance(x, CodeType)])
-        reached = self.reach.add_code(code, names) or id(code) in self._nested
+        reached = self.walk.add_code(code, names) or id(code) in self._nested
         self._nested.add(id(code))
         if not with_globals:
-            self.reach.add_names([name for chain in names.chains for name in chain.names[1:]])
+            self.walk.add_names([name for chain in names.chains for name in chain.names[1:]])
             return
-        self.reach.add_globals(names, scope, frame.f_builtins)
+        self.walk.add_globals(names, scope, frame.f_builtins)
         if origin_of(scope.get("__name__")) is Origin.USER:
             self.users_code.append((names, scope))
             for name in purity.INTERNALS & names.all_attributes():
@@ -292,7 +292,7 @@ class Watch(UndoLog, LoopObserver):
             logger, *arguments = (frame.f_locals[x] for x in code.co_varnames[: code.co_argcount])
             ask = getattr(logger, code.co_name)
             subject = f"the level of the logger {getattr(logger, 'name', '')!r}"
-            self.reach.add_guard((ask, *arguments), guards.reading(subject, ask, *arguments))
+            self.walk.add_guard((ask, *arguments), guards.reading(subject, ask, *arguments))
             return True
         if function == purity.SIGNATURE and frame.f_back is not None:
             return origin_of_frame(frame.f_back) in (Origin.ENGINE, Origin.NUMERICAL)

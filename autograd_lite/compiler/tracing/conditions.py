@@ -121,7 +121,7 @@ def is_arithmetic(value: Value) -> bool:
     if value.primitive is cast:
         return not np.can_cast(value.args[0].dtype, value.dtype)
     if forward is np.add and np.sqrt in map(forward_of, value.args):
-        return False  # a root is lost in the rounding of the largest float; Adam divides by this
+        return False  # a root is too small to make any sum overflow, as in Adam's divisor
     moves = value.primitive.rearranges and value.primitive is not scatter_add
     return not moves and forward not in _NEVER_OVERFLOWING
 

@@ -10,17 +10,17 @@ from contextlib import contextmanager
 from typing import Any
 
 from ...core import Tensor, current_mode
-from .recorder import Recorder
 from .stand_in import real
+from .transcriber import Transcriber
 
 NamedInScope = tuple[dict[str, Any], str]
 """A module's globals, and a name that its code uses."""
 
 
 def _asked(thing: Any) -> Any:
-    for recorder in current_mode().observers[:1]:
-        if isinstance(recorder, Recorder) and isinstance(thing, Tensor) and not thing.ndim:
-            recorder.asks_types = True
+    for transcriber in current_mode().observers[:1]:
+        if isinstance(transcriber, Transcriber) and isinstance(thing, Tensor) and not thing.ndim:
+            transcriber.asks_types = True
     return real(thing)
 
 

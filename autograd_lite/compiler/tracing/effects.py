@@ -16,8 +16,8 @@ from ..program.operations import Value
 from ..program.vocabulary import VIEWS
 from .floating import is_finite
 from .numbers import Number
-from .recorder import External, Recorder, Refusal, node_kind
 from .risks import Updates
+from .transcriber import External, Refusal, Transcriber, node_kind
 
 BY_VALUE = (int, float, complex, str, bytes, range, slice, np.number, np.bool_, np.dtype)
 _PER_ELEMENT = 30  # multiply-adds that take as long as an eager operation on one element
@@ -53,22 +53,26 @@ class Effects:
     """
 
     def __init__(
-        self, recorder: Recorder, returned: Any, known: Container[int], passed: Mapping[int, str]
+        self,
+        transcriber: Transcriber,
+        returned: Any,
+        known: Container[int],
+        passed: Mapping[int, str],
     ) -> None:
-        self._recorder = recorder
+        self._transcriber, externals = transcriber, transcriber.externals.values()
         self._outputs: list[Value] = []
         self.writes: dict[External, int] = {}  # the output that holds each tensor's new values
         self.grads: dict[External, int] = {}  # and each one's new .grad
         self.toggled: list[External] = []  # whose requires_grad changes
         self.cleared: list[External] = []  # whose .grad becomes None
-        for external in list(recorder.externals.values()):
+        for external in list(externals):
             if external.value_set:
                 self._note_value(external)
             if external.grad_set:
                 self._note_grad(external)
 
-        changed = {id(x.tensor) for x in recorder.externals.values() if x.value_set}
-        views = [x.tensor._view for x in recorder.externals.values() if x.tensor._view]
+        changed = {id(x.tensor) for x in externals if x.value_set}
+        views = [x.tensor._view for x in externals if x.tensor._view]
         if any(id(view.base) in changed for view in views):
             raise Refusal("it updates a tensor and uses an older view of it; take the view inside")
 
@@ -81,15 +85,13 @@ class Effects:
         self.results = list(map(self._result, leaves))
 
         # The output that takes each tensor's place, and so may take over its memory.
-        successors = {
-            x: self.grads[x.grad_of] for x in recorder.externals.values() if x.grad_of in self.grads
-        }
+        successors = {x: self.grads[x.grad_of] for x in externals if x.grad_of in self.grads}
         successors |= self.writes
-        used = {*self._outputs, *(arg for value in recorder.operations for arg in value.args)}
-        self.inputs = [x for x in recorder.externals.values() if x.value in used or x in successors]
+        used = {*self._outputs, *(arg for value in transcriber.operations for arg in value.args)}
+        self.inputs = [x for x in externals if x.value in used or x in successors]
         self.overwrites = {successors[x]: i for i, x in enumerate(self.inputs) if x in successors}
         self.state = {*self.writes.values(), *self.grads.values()}
-        self.program = recorder.program([x.value for x in self.inputs], self._outputs)
+        self.program = transcriber.program([x.value for x in self.inputs], self._outputs)
         self._add_checks(leaves)
 
     def _is_older(self, container: object) -> bool:
@@ -103,22 +105,22 @@ class Effects:
 
     def _add_checks(self, leaves: list[Any]) -> None:
         """Sets the errors that are `watched`, and the outputs that are `examined` after those."""
-        recorder, careful = self._recorder, bool(self._recorder.risks.distrusted)
+        transcriber, careful = self._transcriber, bool(self._transcriber.risks.distrusted)
         state = {output: x.tensor for x, output in self.writes.items()}
         state |= {i: x.tensor._grad for x, i in self.grads.items() if x.tensor._grad is not None}
         ends = [x for x in leaves if isinstance(x, Tensor)]
         ends += [x.tensor for x in self.writes if x.set_by_user and x.tensor.size <= _SMALL]
         self.examined = [i for i, x in state.items() if not careful and self._stays_finite(x)]
-        steps = {*recorder.operations[recorder.end_of_backward :]}
+        steps = {*transcriber.operations[transcriber.end_of_backward :]}
         updates = Updates([self._outputs[i] for i in self.examined], steps) if state else None
-        finite = {recorder.value_of(x) for x in ends if self._stays_finite(x)}
-        self.program.operations, errors = recorder.risks.checked(self.program, finite, updates)
-        self.watched = recorder.heeded & errors
+        finite = {transcriber.value_of(x) for x in ends if self._stays_finite(x)}
+        self.program.operations, errors = transcriber.risks.checked(self.program, finite, updates)
+        self.watched = transcriber.heeded & errors
 
     def _stays_finite(self, tensor: Tensor) -> bool:
         """Whether it is finite, and an error that changed that would not be ignored."""
-        recorder = self._recorder
-        is_heeded = recorder.heeded and recorder.value_of(tensor) not in recorder.silent
+        transcriber = self._transcriber
+        is_heeded = transcriber.heeded and transcriber.value_of(tensor) not in transcriber.silent
         return bool(is_heeded) and tensor.dtype.kind in "fc" and is_finite(tensor._array)
 
     def work(self) -> float:
@@ -139,7 +141,7 @@ class Effects:
         )
 
     def _output(self, array: Any) -> int:
-        self._outputs.append(self._recorder.value_of(array))
+        self._outputs.append(self._transcriber.value_of(array))
         return len(self._outputs) - 1
 
     def _note_value(self, external: External) -> None:
@@ -175,7 +177,7 @@ class Effects:
         if id(leaf) in self._passed:
             return Result("passed", self._passed[id(leaf)])
         if isinstance(leaf, Tensor):
-            self._recorder.refuse_labels(leaf)
+            self._transcriber.refuse_labels(leaf)
             return self._tensor_result(leaf)
         if leaf is None or isinstance(leaf, BY_VALUE) or id(leaf) in known:
             return Result("static", leaf)
@@ -196,12 +198,12 @@ class Effects:
         shape, value = array.transpose(order).shape, self._outputs[output]
         turned = Value(shape, value.dtype, transpose, (value,), {"axes": order}, flows=(True,))
         self._outputs[output] = turned
-        self._recorder.operations.append(turned)
+        self._transcriber.operations.append(turned)
         return Result(kind, output, axes=tuple(np.argsort(order).tolist()))
 
     def _view_result(self, view: View) -> Result:
         """It starts from its base, or from a view that is older than the call."""
-        externals = [x.tensor for x in self._recorder.externals.values()]
+        externals = [x.tensor for x in self._transcriber.externals.values()]
         older = {id(x._view.steps): x for x in externals if x._view}
         steps, remaining = [], view.steps
         while remaining is not None and id(remaining) not in older:
@@ -213,11 +215,11 @@ class Effects:
         return Result("view", (source, steps[::-1], view.writable, view.grad_enabled))
 
     def _tensor_result(self, tensor: Tensor) -> Result:
-        recorder, node = self._recorder, tensor._node
-        if recorder.is_external(tensor):
-            return Result("state", recorder.external(tensor))
+        transcriber, node = self._transcriber, tensor._node
+        if transcriber.is_external(tensor):
+            return Result("state", transcriber.external(tensor))
         if (view := tensor._view) and (
-            recorder.is_external(view.base) or self._per_base[id(view.base)] > 1
+            transcriber.is_external(view.base) or self._per_base[id(view.base)] > 1
         ):
             return self._view_result(view)
         if tensor._is_plain:
@@ -230,11 +232,11 @@ class Effects:
         if node is None or not leads_to_leaf([node]):
             return self._in_its_layout("spent" if node else "constant", tensor)
 
-        inner = topological_order([node], since=recorder.start)
+        inner = topological_order([node], since=transcriber.start)
         if any(x.holder is not None and x.holder() is not None for x in inner):
             raise Refusal("its result would give a .grad to a tensor made inside; detach it")
         stored = {self._outputs[output] for output in self.writes.values()}
-        if self.toggled or not recorder.updated_leaves <= stored:
+        if self.toggled or not transcriber.updated_leaves <= stored:
             raise Refusal(
                 "its result needs a gradient, and it freezes a tensor or updates one twice; "
                 "detach the result"

@@ -68,7 +68,7 @@ class Risks:
         self._never_infinite: set[Value] = set()
 
     def note(self, value: Value, args: Sequence[Any], result: Any, heeded: int) -> None:
-        """What is not true now gets no check: NumPy has warned of it, and does so only once."""
+        """Choose its conditions. One that fails now is dropped, since NumPy warns only once."""
         arrays = [result._array, *map(array_of, args)]
         wanted: list[Condition] = []
         if value.dtype.kind in "iu" and (fits := conditions.for_integers(value, args, heeded)):
@@ -134,6 +134,7 @@ class Risks:
 
         The values in `finite` are checked in any case.
         """
+        # The pass goes backwards, so all the uses of a value have been seen when it gets there.
         early = set() if updates else set(program.outputs)  # sure to run before any write
         # The values in which an infinity or a NaN would fail a check, or end up in the new state.
         fails_check, spoils_state = set[Value](), set(updates.values if updates else ())
@@ -169,15 +170,17 @@ class Risks:
 
 
 def _is_computed(apply: Apply, result: Any, *_: Any) -> Any:
-    """All but never false. It makes sure that the operation runs in time to raise its flag."""
+    """A check that data does not fail. It makes the operation run in time to raise its flag."""
     unlikely = np.finfo(result.dtype).max / np.float16(np.pi)
     return apply(np.not_equal, apply(np.absolute, result), unlikely)
 
 
 def _passed_on(value: Value) -> list[Value]:
-    """The operands of which no infinity or NaN is lost in the result, as a divisor's would be."""
+    """The operands whose infinity or NaN shows in the result. Not a divisor: 1 / inf is 0."""
     forward = forward_of(value)
-    operands = value.args[:1] if forward is np.divide else value.args * (forward in _PASSING_ON)
+    if forward is not np.divide and forward not in _PASSING_ON:
+        return []
+    operands = value.args[:1] if forward is np.divide else value.args
     return [x for x in operands if x.dtype.kind in "fc"]
 
 

@@ -24,8 +24,8 @@ _TAKING_LIKE = {getattr(np, x) for x in _CREATORS.split()}  # which make an arra
 
 
 def refuse(why: str) -> NoReturn:
-    recorder: Any = current_mode().observers[0]
-    recorder.refuse(f"{why} takes values out of the recording ({calling_line()})")
+    transcriber: Any = current_mode().observers[0]
+    transcriber.refuse(f"{why} takes values out of the recording ({calling_line()})")
     raise AssertionError
 
 
@@ -106,8 +106,8 @@ class StandIn(Tensor):
         return hash(self._read("Use as a key")[()])
 
     def _begin_update(self) -> None:
-        recorder: Any = current_mode().observers[0]
-        if recorder.is_external(base_of(self)):
+        transcriber: Any = current_mode().observers[0]
+        if transcriber.is_external(base_of(self)):
             refuse("Writing into an array argument")
         super()._begin_update()
 
@@ -150,7 +150,7 @@ def make_plain(tensor: Tensor, kind: type[StandIn] = StandIn) -> Tensor:
 
 
 def stand_in(array: Any) -> Tensor:
-    """The recorder must not learn `array` itself, which the function may also reach by name."""
+    """The transcriber must not learn `array` itself, which the function may also reach by name."""
     is_array = isinstance(array, np.ndarray)
     own = np.asarray(array).view() if is_array else np.array(array)
     return make_plain(wrap(own, None, is_scalar=not is_array))

@@ -16,8 +16,8 @@ from ...program.operations import Program, Value
 from ...program.simplify import uncopied
 from ..floating import nearly_equal
 from ..numbers import number_stand_in
-from ..recorder import Recorder, Refusal
 from ..stand_in import make_plain, real
+from ..transcriber import Refusal, Transcriber
 
 
 @dataclass
@@ -58,7 +58,7 @@ def record_body(
     starts: list[Any],
     later: list[Any],
     example: Example | None,
-    new_recorder: Callable[[], Recorder],
+    new_transcriber: Callable[[], Transcriber],
 ) -> Body:
     """Raises if one step cannot stand for the others. `later` is the carry after any real steps.
 
@@ -71,20 +71,20 @@ def record_body(
     flowing_state: list[Tensor] = []
     while True:
         inputs = [_placeholder(x, values[i], i in flowing) for i, x in enumerate(given)]
-        recorder = new_recorder()
+        transcriber = new_transcriber()
         for tensor in flowing_state:
-            recorder.before.add(tensor)
+            transcriber.before.add(tensor)
             tensor._hold(tensor._array, Node())
         try:
-            with switched(Mode(is_grad_enabled(), (recorder,))), recorder.muting_warnings():
-                body, carry, row = _one_step(stepper, recorder, inputs, given)
+            with switched(Mode(is_grad_enabled(), (transcriber,))), transcriber.muting_warnings():
+                body, carry, row = _one_step(stepper, transcriber, inputs, given)
         finally:
-            recorder.before.restore()
+            transcriber.before.restore()
 
         # What this step has given a gradient or another type to, the next one starts with.
         more = set(itertools.compress(range(len(starts)), body.flows)) - flowing
         state = itertools.compress(body.state, body.flows[len(starts) :])
-        more_state = [x for x in state if recorder.externals[id(x)].node is None]
+        more_state = [x for x in state if transcriber.externals[id(x)].node is None]
         retyped = {
             i: new
             for i, new in enumerate(map(_retyped, given, carry))
@@ -97,7 +97,7 @@ def record_body(
         flowing_state += more_state
 
     kinds = [[type(real(x)) for x in some[stepper.stops :]] for some in (starts, carry)]
-    if recorder.asks_types and kinds[0] != kinds[1]:
+    if transcriber.asks_types and kinds[0] != kinds[1]:
         raise Refusal("its body asks for a type, and that of the carry changes")
     # Under vmap, what a sample draws may depend on the steps that the others take.
     if example and not (batchers() and body.state):
@@ -136,15 +136,15 @@ def _as_array(value: Any, like: Any = 0) -> Any:
 
 
 def _one_step(
-    stepper: Stepper, recorder: Recorder, inputs: list[Tensor], like: list[Any]
+    stepper: Stepper, transcriber: Transcriber, inputs: list[Tensor], like: list[Any]
 ) -> tuple[Body, list[Any], list[Any]]:
     count, steps = len(stepper.carry), wrap(np.zeros((), np.int64))
-    given = [recorder.external(tensor).value for tensor in inputs]
-    recorder.arguments.update(given)
+    given = [transcriber.external(tensor).value for tensor in inputs]
+    transcriber.arguments.update(given)
     own = list(map(copied, inputs))  # the body may write to these
     returned, row = stepper.step(own[:count], own[count:])
     carry, row = list(map(_as_array, returned, like)), list(map(_as_array, row))
-    news = list(map(recorder.value_of, carry))
+    news = list(map(transcriber.value_of, carry))
     unchanged = [
         i
         for i in range(stepper.stops, count - stepper.common)
@@ -153,30 +153,30 @@ def _one_step(
     moving = [i for i in range(count) if i not in unchanged]
     carry_in, carry_out = [given[i] for i in moving], [news[i] for i in moving]
     if stepper.stops:
-        carry_in.insert(1, recorder.external(steps).value)
-        carry_out.insert(1, recorder.value_of(steps + 1))
-    rows_out = list(map(recorder.value_of, row))
+        carry_in.insert(1, transcriber.external(steps).value)
+        carry_out.insert(1, transcriber.value_of(steps + 1))
+    rows_out = list(map(transcriber.value_of, row))
 
     ours = {id(tensor) for tensor in (*inputs, steps)}
-    outside = [x for key, x in recorder.externals.items() if key not in ours]
+    outside = [x for key, x in transcriber.externals.items() if key not in ours]
     state, whole = [x for x in outside if x.value_set], [x for x in outside if not x.value_set]
     updated = [x.tensor for x in state]
     viewed = {id(base_of(x.tensor)) for x in outside if x.tensor._view is not None}
     differentiated = any(map(needs_gradient, [*carry, *row]))
-    if recorder.refusal or recorder.reads:
-        raise Refusal(recorder.refusal or f"its body needs a value: {recorder.reads[0]}")
+    if transcriber.refusal or transcriber.reads:
+        raise Refusal(transcriber.refusal or f"its body needs a value: {transcriber.reads[0]}")
     if any(x.grad_read or x.grad_set for x in outside):
         raise Refusal("its body uses .grad")
     if any(id(x) in viewed or (x._is_parameter() and differentiated) for x in updated):
         raise Refusal("its body updates a parameter, or a tensor that has a view")
 
-    program = recorder.program(
+    program = transcriber.program(
         [*carry_in, *[x.value for x in state], *given[count:], *[x.value for x in whole]],
-        [*carry_out, *map(recorder.value_of, updated), *rows_out],
+        [*carry_out, *map(transcriber.value_of, updated), *rows_out],
     )
     program.inputs += [given[i] for i in unchanged]
     carried = program.outputs[: len(carry_out) + len(state)]  # a row may turn out to be unused
-    program.operations, _ = recorder.risks.checked(replace(program, outputs=carried))
+    program.operations, _ = transcriber.risks.checked(replace(program, outputs=carried))
     flows = list(map(needs_gradient, carry))
     flows += [needs_gradient(tensor) and not tensor._is_parameter() for tensor in updated]
     flows += map(needs_gradient, row)

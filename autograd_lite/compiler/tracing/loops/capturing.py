@@ -31,8 +31,8 @@ from ...program.nested import Loop
 from ...program.operations import Program
 from ..disguise import NamedInScope, disguised
 from ..origins import calling_line, unwatched
-from ..recorder import Recorder, Refusal
 from ..stand_in import real
+from ..transcriber import Refusal, Transcriber
 from .batched import draws_out_of_step
 from .body import Body, Example, needs_gradient, record_body, values_of
 from .history import history_of
@@ -46,7 +46,7 @@ StateWatcher = Callable[[object], ChangeFinder]
 _HISTORY_BYTES = 2**26  # set aside for a while loop's carries, before it is known to need more
 
 
-class LoopRecorder(Recorder, LoopObserver):
+class LoopTranscriber(Transcriber, LoopObserver):
     """Records a loop as one operation. With `is_one_step` it records the body of another."""
 
     def __init__(
@@ -57,7 +57,7 @@ class LoopRecorder(Recorder, LoopObserver):
         self.unrolled: list[tuple[str, str]] = []  # where a loop was recorded step by step, and why
 
     def loop(self, stepper: Stepper) -> Stepped:
-        return capture(stepper, self._watch_state, recorder=self)
+        return capture(stepper, self._watch_state, transcriber=self)
 
     def bookmark(self) -> Callable[[list[Tensor]], None]:
         """A function that drops what is recorded from now on, but for what some tensors need."""
@@ -77,27 +77,27 @@ def capture(
     stepper: Stepper,
     watch_state: StateWatcher,
     type_tests: Callable[[], list[NamedInScope]] = list,
-    recorder: LoopRecorder | None = None,
+    transcriber: LoopTranscriber | None = None,
 ) -> Stepped:
     """Run the loop as one operation, or else step by step.
 
-    The watched run of a call has no `recorder`. A rehearsal has no `type_tests`, since it has
+    The watched run of a call has no `transcriber`. A rehearsal has no `type_tests`, since it has
     disguised them already.
     """
 
     def step_by_step(rest: Stepper, why: str) -> Stepped:
-        if recorder:
-            recorder.unrolled.append((calling_line(), why))
+        if transcriber:
+            transcriber.unrolled.append((calling_line(), why))
         return rest.finish()
 
-    drop_trial = recorder.bookmark() if recorder else lambda kept: None
+    drop_trial = transcriber.bookmark() if transcriber else lambda kept: None
     trial = _Trial(stepper, watch_state)
     if stepper.function is not None:  # a loop for backward or vmap has no user's code to try
         trial.take_steps()
         if not trial.real.rows or stepper.length <= 2:
             return trial.real.finish()
     try:
-        body = trial.record(type_tests, recorder.risks.distrusted if recorder else 0)
+        body = trial.record(type_tests, transcriber.risks.distrusted if transcriber else 0)
     except (Refusal, Exception) as error:  # the real steps will raise it, if it is no fault of ours
         body, why = None, str(error) if isinstance(error, Refusal) else f"its body raised {error!r}"
     if body is None:  # out here, so that an error in the real steps is not chained to that one
@@ -108,7 +108,7 @@ def capture(
     drop_trial([x for x in (*starts, *body.whole) if isinstance(x, Tensor)])
     likes = [np.zeros((), value.dtype) for value in body.carries]
     try:
-        if recorder and stepper.stops and _step_changes_types(starts, body, recorder):
+        if transcriber and stepper.stops and _step_changes_types(starts, body, transcriber):
             check(across_samples(starts[0], np.any), "a while_loop takes no step")
         return _run(stepper, body, list(map(typed, starts, likes)))
     except (ValueError, FloatingPointError) as error:  # Python may go on, or has to warn
@@ -116,7 +116,7 @@ def capture(
         return step_by_step(again, f"a step met {error!r}")
 
 
-def _step_changes_types(starts: Arrays, body: Body, recorder: Recorder) -> bool:
+def _step_changes_types(starts: Arrays, body: Body, transcriber: Transcriber) -> bool:
     """If so, a call in which the loop takes no step needs a version of its own.
 
     From the Python float 1.0, a body in float32 gives a float32, but no step gives a float64. And
@@ -125,7 +125,7 @@ def _step_changes_types(starts: Arrays, body: Body, recorder: Recorder) -> bool:
     pairs = zip(starts, body.carries, strict=True)
     if any(is_weak(start) and np.asarray(real(start)).dtype != x.dtype for start, x in pairs):
         return True
-    return not (recorder.risks.is_one_step or body.is_plain) and all(map(is_plain, starts))
+    return not (transcriber.risks.is_one_step or body.is_plain) and all(map(is_plain, starts))
 
 
 class _Trial(UndoLog):
@@ -164,12 +164,12 @@ class _Trial(UndoLog):
             raise Refusal("a while_loop inside it never took a step")
         _refuse_changes(self._finders[-1:])
         later = self.real.carry[len(self.real.carry) - len(self.starts) :]
-        new_recorder = functools.partial(
-            LoopRecorder, self._watch_state, distrusted, is_one_step=True
+        new_transcriber = functools.partial(
+            LoopTranscriber, self._watch_state, distrusted, is_one_step=True
         )
         hidden = unwatched() if self._finders else nullcontext()  # the real steps were watched
         with hidden, self._last_example() as example, disguised(type_tests()):
-            body = record_body(self._stepper, self.starts, later, example, new_recorder)
+            body = record_body(self._stepper, self.starts, later, example, new_transcriber)
         _refuse_changes(self._finders)
         for batcher in batchers():
             if any(x is not random.current_state() or batcher.varies(x) for x in body.state):

@@ -6,13 +6,13 @@ import numpy as np
 
 from ...core import Tensor
 from ..guards.guards import Guard
-from ..tracing.recorder import External, Refusal, node_kind
-from .signature import Signature
+from ..tracing.transcriber import External, Refusal, node_kind
+from .arguments import ArgumentCode
 
 _IDENTITY = "which tensors are passed"
 
 
-class Variables(dict[External, str]):
+class ExternalCode(dict[External, str]):
     """An expression for each: an argument, a fixed object, or the .grad of one of those.
 
     `reached` has the tensors that the function can reach by name, by id, each with that name.
@@ -20,20 +20,19 @@ class Variables(dict[External, str]):
 
     def __init__(
         self,
-        signature: Signature,
-        arguments: dict[int, External],
+        arguments: ArgumentCode,
+        by_position: dict[int, External],
         externals: Iterable[External],
         reached: dict[int, tuple[Tensor, str]],
     ) -> None:
-        self._signature, self._reached = signature, reached
+        self._arguments, self._reached = arguments, reached
+        self._name, self._require = arguments.source.name, arguments.require
         self._distinct: list[str] = []  # those that could be one object in another call
-        externals, given = list(externals), {x: f"a{i}" for i, x in arguments.items()}
+        externals, given = list(externals), {x: f"a{i}" for i, x in by_position.items()}
         self._updated = [
-            f"id({given.get(x) or signature.source.name(x.tensor)})"
-            for x in externals
-            if x.value_set
+            f"id({given.get(x) or self._name(x.tensor)})" for x in externals if x.value_set
         ]
-        for position, external in arguments.items():
+        for position, external in by_position.items():
             self._add_argument(f"a{position}", external)
         nodes = {}
         for external in externals:
@@ -41,18 +40,15 @@ class Variables(dict[External, str]):
             self._add(external)
         if len(self._distinct) > 1:
             identities = ", ".join(f"id({variable})" for variable in self._distinct)
-            signature.require(f"len({{{identities}}}) == {len(self._distinct)}", _IDENTITY)
+            arguments.require(f"len({{{identities}}}) == {len(self._distinct)}", _IDENTITY)
         self.guards = [
             _keeps_kind(tensor, node_kind(nodes.get(key, tensor._node)), path)
             for key, (tensor, path) in reached.items()
         ]
 
     def _add_argument(self, variable: str, external: External) -> None:
-        name, require, tensor = (
-            self._signature.source.name,
-            self._signature.require,
-            external.tensor,
-        )
+        """A later call must have one tensor in two places just where this one does."""
+        name, require, tensor = self._name, self._require, external.tensor
         if external in self:
             require(f"{variable} is {self[external]}", _IDENTITY)
             return
@@ -70,11 +66,7 @@ class Variables(dict[External, str]):
                 require(apart + f"({', '.join(self._updated)},)", "whether a tensor is a view")
 
     def _add(self, external: External) -> None:
-        name, require, tensor = (
-            self._signature.source.name,
-            self._signature.require,
-            external.tensor,
-        )
+        name, require, tensor = self._name, self._require, external.tensor
         fixed = id(tensor) in self._reached
         path = self._reached[id(tensor)][1] if fixed else "an argument"
         if external.grad_of is not None:
@@ -98,20 +90,19 @@ class Variables(dict[External, str]):
             require(f"{variable}._grad is {state}", f"whether {path} has a .grad")
         if not fixed and not tensor._is_plain:
             kind = f"{name(node_kind)}({variable}._node) == {node_kind(external.node)!r}"
-            require(
-                kind if external.node else f"{variable}._node is None", f"requires_grad of {path}"
-            )
+            test = kind if external.node else f"{variable}._node is None"
+            require(test, f"requires_grad of {path}")
 
     def keep_plain_arrays_apart(self, reached: Mapping[int, object]) -> None:
         """For code with `is` in it: no two arrays are one, unless they were when recorded."""
-        name, leaves = self._signature.source.name, self._signature.leaves
+        name, leaves = self._name, self._arguments.leaves
         others = {key for key, thing in reached.items() if type(thing) is np.ndarray}
-        if any(id(leaves[position]) in others for position in self._signature.arrays):
+        if any(id(leaves[position]) in others for position in self._arguments.arrays):
             raise Refusal("it uses `is`, and an array argument is one that it reaches by name too")
         plain = [f"id({v})" for x, v in self.items() if x.tensor._is_plain]
         if plain and len(plain) + len(others) > 1:
             identities = f"{{{', '.join(plain)}}} - {name(others)}"
-            self._signature.require(f"len({identities}) == {len(plain)}", "which arrays are passed")
+            self._require(f"len({identities}) == {len(plain)}", "which arrays are passed")
 
     def array(self, external: External) -> str:
         if external.transposed:

@@ -62,8 +62,8 @@ def _replace_result(result: Tensor, narrower: Tensor) -> None:
         make_plain(result)
 
 
-class Recorder(Observer):
-    """It sees each step of a loop, where `LoopRecorder` takes the loop whole."""
+class Transcriber(Observer):
+    """It sees each step of a loop, where `LoopTranscriber` takes the loop whole."""
 
     def __init__(self, distrusted: int = 0) -> None:
         self.operations: list[Value] = []

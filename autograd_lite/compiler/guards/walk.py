@@ -24,7 +24,7 @@ import numpy as np
 from ...core import Primitive, Tensor, tree
 from ..program.replay import Replay
 from ..tracing.origins import Origin, origin_of, package_of
-from ..tracing.recorder import Refusal
+from ..tracing.transcriber import Refusal
 from . import guards
 from .glance import Table
 from .guards import Guard, Holder
@@ -54,14 +54,14 @@ _OF_CLASSES = ("__name__", "__qualname__")  # attributes that are kept in no dic
 _OF_FUNCTIONS = (*_OF_CLASSES, "__doc__", "__module__", "__annotations__")
 
 
-class Reach:
+class Walk:
     """What code can get to from the roots, and from its globals. Objects are known by their ids."""
 
     def __init__(self) -> None:
         self.tensors: dict[int, tuple[Tensor, str]] = {}  # each with its path
         self.visited: dict[int, object] = {}
         self.constants: dict[int, object] = {}  # numbers, text and the like, for code with `is`
-        self.bytes = 0  # by the guards, on each call
+        self.compared_bytes = 0  # by the guards, on each call
         self.memos: list[Guard] = []  # these hold if the call has put nothing into an lru_cache
         self._guards: dict[Hashable, Guard] = {}
         self._only_if_run: dict[Hashable, types.CodeType] = {}  # for guards on functions
@@ -474,8 +474,8 @@ class Reach:
         self.add_guard(id(thing), Guard(path, lambda: pickle.dumps(thing) == state))
 
     def _count_bytes(self, count: int, path: str) -> None:
-        self.bytes += count
-        if self.bytes > MOST_BYTES:
+        self.compared_bytes += count
+        if self.compared_bytes > MOST_BYTES:
             raise Refusal(
                 f"it reaches over {MOST_BYTES >> 20} MiB of plain data, as in `{path}`, which each "
                 "call would have to compare; pass it as an argument or wrap it in ag.tensor"

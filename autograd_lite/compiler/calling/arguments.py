@@ -72,7 +72,7 @@ def _identity_pattern(reached: Container[int], things: Iterable[object]) -> list
     ]
 
 
-def outline(leaves: list[Any], structure: tree.Structure) -> Hashable:
+def signature_of(leaves: list[Any], structure: tree.Structure) -> Hashable:
     """What calls with one signature have in common: nesting, shapes, types and switches."""
     return structure, tuple(map(_kind_of, leaves))
 
@@ -83,7 +83,7 @@ def _kind_of(leaf: Any) -> object:
     return leaf if type(leaf) is bool else type(leaf)
 
 
-class Signature:
+class ArgumentCode:
     """`lines` unpack `args` and `kwargs` into a0, a1, ..., one for each leaf, and test them.
 
     The containers on the way are c1, c2, ... Of a leaf whose position is `varying` only the type

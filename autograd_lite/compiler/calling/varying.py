@@ -4,16 +4,16 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..guards.guards import same
-from .signature import may_vary
+from .arguments import may_vary
 
 _FEW = 4
 
 
-class Variety:
+class VaryingValues:
     """The positions of those values among the leaves of one signature."""
 
     def __init__(self) -> None:
-        self.varying: set[int] = set()
+        self.positions: set[int] = set()
         self._first: dict[int, Any] = {}
         self._needed: set[int] = set()  # the function uses these as they are
 
@@ -21,11 +21,11 @@ class Variety:
         for position, leaf in enumerate(leaves):
             free = may_vary(leaf) and position not in self._needed
             if free and not same(leaf, self._first.setdefault(position, leaf)):
-                self.varying.add(position)
+                self.positions.add(position)
 
     def fix(self, positions: Iterable[int]) -> None:
         self._needed.update(positions)
-        self.varying -= self._needed
+        self.positions -= self._needed
 
 
 def likely_needed(leaves: list[Any], varying: set[int], used: set[int]) -> set[int]:
