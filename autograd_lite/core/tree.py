@@ -9,6 +9,7 @@ Structure = tuple[type, tuple[Any, ...] | None, tuple[Any, ...]] | None
 """None for a leaf; else the container's type, its keys or field names if any, and its children."""
 
 _CONTAINERS = (dict, list, tuple)
+_DICTS = (dict, OrderedDict)
 
 
 def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], Structure]:
@@ -19,6 +20,8 @@ def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[li
     >>> leaves, structure = ag.tree.flatten({"w": 1.0, "b": [2.0, 3.0]})
     >>> ag.tree.unflatten(structure, [-x for x in leaves])
     {'w': -1.0, 'b': [-2.0, -3.0]}
+    >>> ag.tree.flatten([1, (2, 3)], is_leaf=lambda x: type(x) is tuple)[0]
+    [1, (2, 3)]
     """
     if not isinstance(tree, _CONTAINERS) and not hasattr(tree, "__dataclass_fields__"):
         return [tree], None
@@ -44,7 +47,7 @@ def _collect(tree: Any, leaves: list[Any], is_leaf: Callable[[Any], bool] | None
     if kind is list or kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_fields")):
         if not (is_leaf and is_leaf(tree)):
             return kind, None, tuple([_collect(child, leaves, is_leaf) for child in tree])
-    elif (kind is dict or kind is OrderedDict or is_record(kind)) and not (is_leaf and is_leaf(tree)):
+    elif (kind in _DICTS or is_record(kind)) and not (is_leaf and is_leaf(tree)):
         items = tree if isinstance(tree, dict) else fields_of(tree)
         return kind, tuple(items), tuple([_collect(x, leaves, is_leaf) for x in items.values()])
     leaves.append(tree)
