@@ -12,7 +12,7 @@ from ...core import ownership
 from ...ops.elementwise import where
 from ...ops.indexing import subscript
 from ..program.errors import IN_WARNINGS
-from ..program.nested import nested_in
+from ..program.nested import Loop, nested_in, programs_in
 from ..program.operations import Array, Program, Value, pick
 from ..program.vocabulary import INDEXED, ROUTINES, is_understood, templates_of, ufunc_of
 from . import machine
@@ -59,6 +59,14 @@ def is_native(value: Value) -> bool:
 def is_all_native(program: Program) -> bool:
     ends = [Value(value.shape, value.dtype) for value in (*program.inputs, *program.outputs)]
     return all(map(is_native, [*program.operations, *ends]))
+
+
+def _may_stop_early(program: Program) -> bool:
+    return any(
+        (isinstance(loop := nested_in(value), Loop) and loop.stops)
+        or any(map(_may_stop_early, programs_in(value)))
+        for value in program.operations
+    )
 
 
 class ObjectCode(NamedTuple):
@@ -144,6 +152,8 @@ class NativeFunction:
         self.constants = [aligned_copy(array, array.dtype) for array in constants]
         fresh = [i for i in range(len(program.outputs)) if i not in overwrites]
         self._outputs = [program.outputs[i] for i in fresh]
+        # A loop that stops leaves rows unwritten. Stale bits there could look like an overflow.
+        self._new_output = np.zeros if _may_stop_early(program) else np.empty
         self._arguments = program.inputs + self._outputs
         self._overwritten = {
             *overwrites.values(),
@@ -197,7 +207,7 @@ class NativeFunction:
 
     def __call__(self, *inputs: Array) -> list[Array]:
         """Run a program that overwrites no input. It raises a watched error in NumPy's words."""
-        outputs = [np.empty(value.shape, value.dtype) for value in self._outputs]
+        outputs = [self._new_output(value.shape, value.dtype) for value in self._outputs]
         arrays = [*inputs, *self.constants, *outputs]
         while (status := self._function(1, *arrays)) is not None:
             if status < 0:

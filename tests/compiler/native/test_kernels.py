@@ -17,6 +17,9 @@ from autograd_lite.compiler.native.emit import builder
 from autograd_lite.compiler.native.emit.ufuncs import EMITTERS
 from autograd_lite.compiler.native.runtime import door
 from autograd_lite.compiler.program import errors
+from autograd_lite.compiler.program.nested import Loop, with_results
+from autograd_lite.compiler.program.operations import Program, Value
+from autograd_lite.compiler.program.replay import Replay
 from autograd_lite.compiler.program.simplify import simplify
 from autograd_lite.core import tree
 from tests.compiler.native.targets import (
@@ -365,6 +368,18 @@ def test_a_native_function_names_the_watched_errors_that_it_meets():
     for x, words in ((0.0, "^divide by zero$"), (1e-320, "^overflow$")):
         with pytest.raises(FloatingPointError, match=words):
             native(np.full(4, x))
+
+
+def test_the_rows_after_a_loop_has_stopped_are_zeros_as_in_numpy(monkeypatch):
+    body = recorded(lambda going, x: (x < 2, x + 1, np.exp(x)), np.array(True), np.array(0.0))
+    loop = Loop(body, carries=2, sequences=0, length=9, stops=True)
+    inputs = [Value(x.shape, x.dtype) for x in body.inputs]
+    operations = with_results(loop, inputs, loop.results)
+    program, args = Program(inputs, operations, operations[1:]), [np.array(True), np.array(0.0)]
+    monkeypatch.setattr(np, "empty", np.ones)  # as stale memory might be
+    native = function.NativeFunction(simplify(program), {}, set(), args)
+    np.testing.assert_allclose(native(*args)[2], [1, np.e, np.e**2, *[0] * 6], 1e-15)
+    assert not Replay(program)(args)[2][3:].any()
 
 
 def test_extreme_lengths_and_remainders_raise_no_flag():

@@ -43,6 +43,7 @@ def _has_products(program: Program) -> bool:
     return any(v.primitive is matmul for v in program.operations) or any(map(_has_products, inner))
 
 
+@np.errstate(invalid="ignore")  # `any` warns of a signalling NaN
 def _zeros_in(array: Array) -> float:
     """An array of nothing but zeros counts as having none: it is state, and will not stay so."""
     sample = array.flat[(_PLACES * array.size).astype(np.intp)]

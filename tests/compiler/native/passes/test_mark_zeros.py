@@ -24,6 +24,7 @@ def _in_a_loop(a, b):
     ("function", "recorded_b", "expected"),
     [
         (np.matmul, np.ones((8, 8)), (0, 0)),
+        (np.matmul, np.full((8, 8), 0x7FF0_0000_0000_0001).view(float), (0, 0)),  # signalling NaN
         (np.matmul, None, (0, 0)),
         (np.matmul, np.zeros((8, 8)), (0, 0)),
         (np.matmul, np.tri(8), (0, 0.5)),
