@@ -6,7 +6,7 @@ from typing import Any
 from .cotangents import Totals
 from .graph import Graph, Node
 
-Wrap = Callable[[Node], tuple[Any, list[Any]]]
+AsTensors = Callable[[Node], tuple[Any, list[Any]]]
 
 
 def backpropagate(
@@ -14,7 +14,7 @@ def backpropagate(
     seeds: Iterable[tuple[Node, Any]],
     targets: Collection[Node] | None = None,
     retain_graph: bool = False,
-    as_tensors: Wrap | None = None,
+    as_tensors: AsTensors | None = None,
 ) -> dict[Node, Any]:
     """Apply the chain rule from the `seeds`, each a node and its cotangent, back to `targets`.
 
@@ -22,8 +22,8 @@ def backpropagate(
     `.grad`. Rules get the arrays that a node saved, or else `as_tensors(node)`, in which case the
     backward pass is itself a computation that can be differentiated or compiled.
     """
-    order = graph.leading_from(targets)
-    relevant = set(order) if len(order) < len(graph.nodes) else None
+    order = graph.order_for(targets)
+    on_the_way = set(order) if len(order) < len(graph.nodes) else None
     totals, found = Totals(seeds, on_tensors=as_tensors is not None), {}
     while order:
         node = order.pop()  # every use of this value came later, so its total is complete
@@ -32,13 +32,13 @@ def backpropagate(
             is_target = (node.holder is not None) if targets is None else (node in targets)
             if is_target:
                 found[node] = cotangent
-            # The parents themselves say which inputs want a gradient, unless some lead nowhere.
-            wanted = [x in relevant for x in node.parents] if relevant else node.parents
+            # An input is wanted if its parent leads to a target, as all usually do.
+            wanted = [x in on_the_way for x in node.parents] if on_the_way else node.parents
             if any(wanted):
                 result, inputs = as_tensors(node) if as_tensors else (node.result, node.inputs)
                 shares = node.primitive.pull_back(cotangent, result, inputs, wanted, node.params)
                 totals.send(node, shares)
-        cotangent = shares = None  # so that the next total may reuse their memory
+        cotangent = shares = None  # let go of them, so that the next sum can be made in place
         if node.primitive is not None and not retain_graph:
             node.free()
     return found

@@ -47,11 +47,13 @@ class Convertible(ArrayInterface):
         return self._cut(".tolist()").tolist()
 
     def _cut(self, how: str) -> Array:
+        """Read the values, for a method whose purpose is to leave the graph."""
         if self._node is not None:
             latest_cut.time, latest_cut.how = self._node.time, how
         return self._read(how)
 
     def _read(self, how: str) -> Array:
+        """The array, once observers have been told that Python is looking at it."""
         if current_mode().observers:
             notify("read", self, how)
         return self._array
@@ -69,8 +71,8 @@ class Convertible(ArrayInterface):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         """Unless it is a copy it is read-only, since a write would not reach the tensor."""
-        if Hooks.should_defer():
-            return np.array(None)  # not numbers, so Python turns to our reflected operator
+        if Hooks.should_defer():  # in `sparse @ t`, where SciPy then gives way to our operator
+            return np.array(None)
         return np.array(self._export(f"{CONVERSION} to an ndarray"), dtype, copy=copy)
 
     def __float__(self) -> float:
@@ -94,7 +96,7 @@ class Convertible(ArrayInterface):
         return round(self._read("round()").item()) if digits is None else self.round(digits)
 
     def __hash__(self) -> int:
-        """A scalar is a key by its value, unless a cached result would have the wrong graph."""
+        """A constant scalar goes by its value. For others, a cache would mix up two graphs."""
         if self._is_scalar and self._node is None:
             return hash(self._read("Use as a key").item())
         return object.__hash__(self)

@@ -1,4 +1,4 @@
-"""Copies and pickles. That of a parameter is a new parameter; any other copy keeps its gradient."""
+"""Copies and pickles. A copy of a parameter is a new parameter; any other stays in its graph."""
 
 import copy
 from collections.abc import Callable
@@ -20,18 +20,22 @@ class Copyable(Updatable):
         return self._copied(lambda state: copy.deepcopy(state, memo))  # type: ignore[no-any-return]
 
     def _copied(self: Any, copy_state: Callable[[Any], Any]) -> Any:
-        leaf = self._is_parameter()
-        twin = _restore(type(self), self.detach() if leaf else self, leaf)
-        twin._is_scalar, twin._grad = self._is_scalar, copy_state(self.grad)
+        is_parameter = self._is_parameter()
+        result = _restore(type(self), self.detach() if is_parameter else self, is_parameter)
+        result._is_scalar, result._grad = self._is_scalar, copy_state(self.grad)
         if hasattr(self, "__dict__"):
-            vars(twin).update(copy_state(vars(self)))
-        return twin
+            vars(result).update(copy_state(vars(self)))
+        return result
 
     def __reduce__(self: Any) -> tuple[Any, ...]:
-        leaf = self._is_parameter()
-        values = self.numpy() if leaf else self._export("Pickling", "Use copy.deepcopy.")
+        is_parameter = self._is_parameter()
+        values = self.numpy() if is_parameter else self._export("Pickling", "Use copy.deepcopy.")
         slots = {"_grad": self._grad, "_is_scalar": self._is_scalar}
-        return _restore, (type(self), values, leaf), (getattr(self, "__dict__", None), slots)
+        return (
+            _restore,
+            (type(self), values, is_parameter),
+            (getattr(self, "__dict__", None), slots),
+        )
 
 
 def _restore(kind: type[Copyable], values: Any, requires_grad: bool) -> Any:

@@ -22,12 +22,15 @@ from .operands import holds
 
 @dataclass(slots=True)
 class Selected:
-    """A cotangent of which only the elements in `mask` took part.
+    """A cotangent of which only the elements in `mask` were used.
 
-    Unless it is `zeroed`, the others hold anything: along a chain of elementwise operations they
-    meet no selected element, so it is enough to clear them at its end. `reach` is the mask that
-    goes on through products and reductions. It is None for all elements, as after a maximum, which
-    selects NaN anyway.
+    `np.where(x > 0, np.sqrt(x), 0)` sends `sqrt` a 0 where x is negative, and its rule would make
+    NaN of that. So `where` and indexing also send a mask, and what lies outside it is cleared.
+
+    zeroed: whether it has been cleared. Along a chain of elementwise operations the other elements
+            may hold anything, since they meet no selected one, so that waits until the chain ends.
+    reach:  the mask that also goes back through products and reductions. With None, those count
+            every element as used. A maximum gives None, since it would have selected a NaN.
     """
 
     cotangent: Any
@@ -37,16 +40,21 @@ class Selected:
 
 
 class Place(Protocol):
-    """Some elements of an array. A method that takes a `box` may overwrite the array in it."""
+    """Some elements of an array. `ownership.py` explains the boxes, which these methods empty."""
 
-    def scattered(self, values: Sequence[Any], places: Sequence[Any]) -> Any: ...
-    def added(self, box: list[Any], values: Any) -> Any: ...
-    def emptied(self, box: list[Any]) -> Any: ...
+    def scattered(self, values: Sequence[Any], places: Sequence[Any]) -> Any:
+        """Zeros, with each of `values` added at its place."""
+
+    def added(self, box: list[Any], values: Any) -> Any:
+        """The array in the box, with `values` added here."""
+
+    def emptied(self, box: list[Any]) -> Any:
+        """The array in the box, with zeros here."""
 
 
 @dataclass(slots=True)
 class Part:
-    """The share of an input of which only `place` was read."""
+    """The share of an input of which only `place` was read, as in `y = x[i]`."""
 
     cotangent: Any
     place: Place
@@ -55,7 +63,7 @@ class Part:
 
 @dataclass(slots=True)
 class Remainder:
-    """The share of an input whose `place` was overwritten: `cotangent`, less what lies there."""
+    """After `x[i] = v`, the share of the old `x`: `cotangent`, but for what lies at `place`."""
 
     cotangent: Any
     place: Place
@@ -75,7 +83,9 @@ class Totals:
 
     def __init__(self, seeds: Iterable[tuple[Node, Any]], on_tensors: bool) -> None:
         self._on_tensors = on_tensors
-        self._totals: dict[Any, Any] = {}  # a sum, or a list of shares that do not simply add
+        # By node, or by node and position for one of several results. Each is a sum, or a list of
+        # shares that are cheaper to add all at once.
+        self._totals: dict[Any, Any] = {}
         for node, seed in seeds:
             self._add(node, seed)
 
@@ -107,10 +117,13 @@ class Totals:
     def pop(self, node: Node) -> Any:
         """All that `node` was sent: an array, a `Selected`, None, or one for each result."""
         total = self._totals.pop(node, None)
-        if type(total) is list:
+        kind = type(total)
+        if kind is ndarray:
+            return total
+        if kind is Selected:
+            return total if node.wants_mask else cleared(total)
+        if kind is list:
             return _summed(total, node.wants_mask)
-        if type(total) is Selected and not node.wants_mask:
-            return cleared(total)
         if total is not None or type(node.result) is not tuple:
             return total
         totals = [self._totals.pop((node, i), None) for i in range(len(node.result))]
@@ -125,9 +138,9 @@ class Totals:
         elif type(old) is list:
             old += new if type(new) is list else [new]
         elif type(old) is not Selected and type(new) is not Selected and type(new) is not list:
-            self._totals[key] = old + new
+            self._totals[key] = old + new  # two bare arrays
         elif type(old) is type(new) and old.mask is new.mask and old.reach is new.reach:
-            both = old.cotangent + new.cotangent
+            both = old.cotangent + new.cotangent  # under one mask
             self._totals[key] = Selected(both, new.mask, old.zeroed and new.zeroed, new.reach)
         else:
             self._totals[key] = [old, *new] if type(new) is list else [old, new]
@@ -138,7 +151,7 @@ class Totals:
             array = (array if value.dtype.kind == "c" else array.real).astype(value.dtype)
         if type(share) is not Selected or not node.wants_mask:
             return array
-        return with_masks(array, share, lambda mask: at_most(mask, value.shape))
+        return with_masks(array, share, lambda mask: unbroadcast_mask(mask, value.shape))
 
 
 _cotangent_of, _mask_of, _place_of = map(operator.attrgetter, ("cotangent", "mask", "place"))
@@ -147,15 +160,15 @@ _DEFERRED = frozenset({Part, Remainder, OneOfSeveral})
 
 def _summed(shares: list[Any], with_mask: bool) -> Any:
     """Empty `shares` into their sum. An element is selected if it is in any of them."""
-    terms, masks, parts, rewritten, far = [], [], [], False, True
+    terms, masks, parts, rewritten, all_reach = [], [], [], False, True
     while shares:
         share = shares.pop()
         if type(share) is Part:
             parts.append(share)
         elif type(share) is Selected:
-            terms.append(share.cotangent if share.zeroed else keep(share.cotangent, share.mask))
+            terms.append(cleared(share))
             masks.append(share.mask)
-            far = far and share.reach is not None
+            all_reach = all_reach and share.reach is not None
         elif type(share) is Remainder:
             place, boxes, rewritten = share.place, ([share.cotangent], [share.mask]), True
             del share  # each array is now in its box alone, unless the caller has it too
@@ -163,14 +176,14 @@ def _summed(shares: list[Any], with_mask: bool) -> Any:
             masks.append(place.emptied(boxes[1]) if with_mask else None)
         else:
             terms.append(share)
-            with_mask = False
+            with_mask = False  # a bare share selects everything
     total = _joined(terms, operator.add, parts, _cotangent_of, rewritten)
     if not with_mask:
         return total
     mask = _joined(masks, operator.or_, parts, _mask_of, rewritten)
     if not rewritten and type(mask) is ndarray and holds(mask):
         return total
-    return Selected(total, mask, True, mask if far else None)
+    return Selected(total, mask, True, mask if all_reach else None)
 
 
 def _joined(terms: list[Any], join: Any, parts: list[Part], field: Any, in_place: bool) -> Any:
@@ -182,7 +195,7 @@ def _joined(terms: list[Any], join: Any, parts: list[Part], field: Any, in_place
         return reduce(join, terms)
     terms[:] = [reduce(join, terms)]
     for part in parts:
-        terms.append(part.place.added(terms, field(part)))
+        terms.append(part.place.added(terms, field(part)))  # `terms` is the box of the total
     return terms.pop()
 
 
@@ -193,10 +206,10 @@ def with_masks(array: Any, like: Selected, change: Callable[[Any], Any]) -> Sele
     return Selected(array, mask, True, reach)
 
 
-def at_most(mask: Any, shape: tuple[int, ...]) -> Any:
+def unbroadcast_mask(mask: Any, shape: tuple[int, ...]) -> Any:
     """`mask` for a value of this shape, which was broadcast. Its own short axes stay short."""
     padded = (1,) * (mask.ndim - len(shape)) + shape[max(len(shape) - mask.ndim, 0) :]
-    axes = tuple([i for i, n in enumerate(mask.shape) if n != padded[i] == 1])
+    axes = tuple([i for i, n in enumerate(mask.shape) if n != 1 and padded[i] == 1])
     mask = mask.any(axes, keepdims=True) if axes else mask
     return mask if mask.ndim <= len(shape) else mask.reshape(mask.shape[mask.ndim - len(shape) :])
 
@@ -209,7 +222,7 @@ def cleared(total: Any) -> Any:
 
 
 def conjugated(x: Any) -> Any:
-    """Also what turns a cotangent into a user's gradient, and back: see `complex_numbers.py`."""
+    """The conjugate, if `x` is complex. Backward carries that of the user's gradient."""
     return np.conjugate(x) if x.dtype.kind == "c" else x
 
 
@@ -221,7 +234,7 @@ def keep(values: Any, mask: Any) -> Any:
     return np.where(mask, values, 0.0)
 
 
-def unbroadcast(array: Any, shape: tuple[int, ...], combine: Any = np.sum) -> Any:
+def unbroadcast(array: Any, shape: tuple[int, ...]) -> Any:
     """Broadcasting copies a value, so the cotangents of the copies add."""
     if array.shape == shape:
         return array
@@ -230,4 +243,4 @@ def unbroadcast(array: Any, shape: tuple[int, ...], combine: Any = np.sum) -> An
         array = np.broadcast_to(array, full)
     extra = len(full) - len(shape)
     axes = tuple(i for i, n in enumerate(full) if i < extra or n != shape[i - extra])
-    return IMPLEMENTATIONS[combine](array, axes).reshape(shape) if axes else array
+    return IMPLEMENTATIONS[np.sum](array, axes).reshape(shape) if axes else array

@@ -13,11 +13,11 @@ from . import tree
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
-COVERED: set[Any] = set()  # those that take NumPy's other parameters at their defaults
+COVERED: set[Any] = set()  # ours lacks some of their parameters, which may come at their defaults
 _signature = functools.cache(inspect.signature)
-_NOT_GIVEN = id(_signature(np.sum).parameters["keepdims"].default)
+_NOT_GIVEN = id(_signature(np.sum).parameters["keepdims"].default)  # NumPy's "no value"
 _DEFAULTS = {"where": True, "casting": "same_kind", "order": "K", "dtype": None, "subok": True}
-# What the core sees of a call that would drop a gradient.
+# Parts of the message for a call that would drop a gradient.
 NO_RULE, INTO_AN_NDARRAY, CONVERSION = "has no derivative rule", "into an ndarray", "Conversion"
 
 
@@ -115,16 +115,17 @@ class Dispatching:
         elif method == "__call__" and ufunc in IMPLEMENTATIONS:
             return IMPLEMENTATIONS[ufunc](*args)
         if len(kwargs.get("out", ())) == 1 and isinstance(kwargs["out"][0], Dispatching):
-            (out,), where = kwargs.pop("out"), method != "__call__" or kwargs.pop("where", True)
+            (out,) = kwargs.pop("out")
+            where = kwargs.pop("where", True) if method == "__call__" else True
             with np.errstate(all=None if where is True else "ignore"):
                 return _into(out, getattr(ufunc, method)(*args, **kwargs), where)
-        if method == "at" and not isinstance(args[0], Dispatching):
+        if method == "at" and not isinstance(args[0], Dispatching):  # np.add.at(array, i, t)
             return self._run_in_numpy(ufunc.at, INTO_AN_NDARRAY, args, kwargs)
-        if method == "at" and ufunc.at not in IMPLEMENTATIONS:  # it ignores a read-only flag
+        if method == "at" and ufunc.at not in IMPLEMENTATIONS:  # NumPy's ignores read-only
             raise UnsupportedError(
                 f"np.{ufunc.__name__}.at has no rule. Write `t[i] = np.{ufunc.__name__}(t[i], v)`."
             )
-        if method != "__call__":
+        if method != "__call__":  # such as np.add.reduce
             return self.__array_function__(getattr(ufunc, method), (), args, kwargs)
         if ufunc in IMPLEMENTATIONS and kwargs.keys() <= {"dtype", "axis", "keepdims"}:
             if "dtype" in kwargs:

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Sequence
 from operator import attrgetter
 from typing import Any
 
-_clock = itertools.count(step=2)  # the odd times are for `several.py`
-age, _wants_mask = attrgetter("time"), attrgetter("wants_mask")
+_clock = itertools.count(step=2)  # leaves a slot after each node, for those that pick its results
+_time, _wants_mask = attrgetter("time"), attrgetter("wants_mask")
 
 
 class FreedGraphError(RuntimeError):
@@ -47,18 +47,19 @@ class Node:
         result: Any = None,
     ) -> None:
         self.primitive = primitive
-        self.inputs = inputs  # None once freed: no gradient will pass this way again
+        self.inputs = inputs
         self.params = params
         self.parents = parents
         self.result = result
         self.holder: Any = None  # a weak reference to the Tensor whose .grad this node fills
         self.time = next(_clock)
-        # A mask matters to a rule that may compute 0 * inf, and on the way to one.
+        # Moving elements cannot make 0 * inf, so such a node needs a mask only to pass it on.
         self.wants_mask: bool = primitive is not None and (
-            not primitive.rearranges or True in map(_wants_mask, filter(None, parents))
+            not primitive.rearranges or any(map(_wants_mask, filter(None, parents)))
         )
 
     def free(self) -> None:
+        """Backward must not reach a freed operation. A freed leaf is a constant from now on."""
         self.inputs = self.params = self.result = None
         self.parents = ()
 
@@ -66,44 +67,45 @@ class Node:
 class Graph:
     """All the `nodes` that `roots` depend on, back to the time `since`.
 
-    `ends` are where the search stopped: leaves, freed nodes, and the first nodes that are older.
-    The graph is `live` unless all of those have been freed.
+    `ends` are where the search stopped: leaves, freed nodes, and nodes made before `since`. The
+    graph is `live` if a gradient has somewhere to go, that is, if some end has not been freed.
     """
 
     __slots__ = ("ends", "live", "nodes")
 
     def __init__(self, roots: Iterable[Node], since: int = 0) -> None:
         nodes: list[Any] = list(set(roots))
-        found, ends, live = {None, *nodes}, [], False
-        for node in nodes:  # which grows meanwhile
+        seen, ends, live = {None, *nodes}, [], False  # with None, constant inputs are skipped
+        for node in nodes:  # the loop also takes those that it appends
             if not node.parents or node.time < since:
                 ends.append(node)
                 live = live or node.inputs is not None
                 continue
             for parent in node.parents:
-                if parent not in found:
-                    found.add(parent)
+                if parent not in seen:
+                    seen.add(parent)
                     nodes.append(parent)
         self.nodes: list[Node] = nodes
         self.ends: list[Node] = ends
         self.live = live
 
-    def leading_from(self, targets: Collection[Node] | None) -> list[Node]:
-        """The nodes that depend on one of `targets`, or on any leaf, with inputs first."""
-        order = sorted(self.nodes, key=age)  # a node is always younger than its parents
-        strays = False
+    def order_for(self, targets: Collection[Node] | None) -> list[Node]:
+        """The nodes that depend on one of `targets`, or on any leaf. Each follows its parents."""
+        all_lead_there = True
         for end in self.ends:
-            freed = end.inputs is None and end.primitive is not None
-            if freed and not (targets and end.time < min(map(age, targets))):
+            # A freed node does no harm if it is older than every target, and so leads to none.
+            is_spent = end.inputs is None and end.primitive is not None
+            if is_spent and not (targets and end.time < min(map(_time, targets))):
                 raise FreedGraphError(
                     f"backward has already run through this {end.primitive.name} and freed its "
                     "graph. Compute the value again, pass retain_graph=True to the first backward, "
                     "or .detach() a value that is carried over from an earlier step."
                 )
-            strays = strays or (targets is not None and end not in targets)
-        if targets is None or not strays:
+            all_lead_there = all_lead_there and (targets is None or end in targets)
+        order = sorted(self.nodes, key=_time)
+        if all_lead_there:
             return order
-        reached = set(targets)
+        reached = set(targets or ())
         for node in order:
             if not reached.isdisjoint(node.parents):
                 reached.add(node)
@@ -119,4 +121,4 @@ def topological_order(roots: Iterable[Node], since: int = 0) -> list[Node]:
     """All that `roots` depend on, with inputs first."""
     roots = set(roots)
     nodes = Graph(roots, since).nodes
-    return sorted([node for node in nodes if node.time >= since or node in roots], key=age)
+    return sorted([node for node in nodes if node.time >= since or node in roots], key=_time)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 Operator = Callable[[Any, "ArrayLike"], "Tensor"]
 
-_property: Any = property
+_property: Any = property  # so that mypy takes the type that each attribute is declared with
 
 
 def _attribute(name: str) -> Any:
@@ -63,20 +63,20 @@ def _operators(ufunc: Any) -> tuple[Operator, Operator, Operator]:
 class Flat:
     """`t.flat`: the elements in C order, to read and to write."""
 
-    def __init__(self, array: Any) -> None:
-        self._array = array
+    def __init__(self, tensor: Any) -> None:
+        self._tensor = tensor
 
     def __len__(self) -> int:
-        return int(self._array.size)
+        return int(self._tensor.size)
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, index: Any) -> Any:
-        return np.take(self._array, self._positions(index))
+        return np.take(self._tensor, self._positions(index))
 
     def __setitem__(self, index: Any, values: Any) -> None:
-        np.put(self._array, self._positions(index), values)
+        np.put(self._tensor, self._positions(index), values)
 
     def _positions(self, index: Any) -> Any:
         if isinstance(index, slice) or index is ...:
@@ -91,11 +91,11 @@ class At:
     tensor([11.,  2.])
     """
 
-    def __init__(self, array: Any, index: Any = ...) -> None:
-        self._array, self._index = array, index
+    def __init__(self, tensor: Any, index: Any = ...) -> None:
+        self._tensor, self._index = tensor, index
 
     def __getitem__(self, index: Any) -> "At":
-        return At(self._array, index)
+        return At(self._tensor, index)
 
     def set(self, values: "ArrayLike") -> "Tensor":
         """Where an index repeats, the last value stays."""
@@ -106,7 +106,7 @@ class At:
         return self._changed(np.add.at, values)
 
     def _changed(self, write: Any, values: Any) -> "Tensor":
-        copy: Any = np.copy(self._array)
+        copy: Any = np.copy(self._tensor)
         if (
             copy.dtype.kind not in "fc"
             and (getattr(values, "dtype", None) or np.array(values).dtype).kind in "fc"
@@ -168,26 +168,28 @@ class ArrayInterface(Dispatching):
     def copy(self, order: str = "C") -> "Tensor":
         return self.astype(self.dtype, order)
 
-    def clip(self, min: Any = None, max: Any = None, **kwargs: Any) -> "Tensor":
+    def clip(
+        self, min: "ArrayLike | None" = None, max: "ArrayLike | None" = None, **kwargs: Any
+    ) -> "Tensor":
         return self.__array_function__(np.clip, (), (self, min, max), kwargs)  # type: ignore[no-any-return]
 
-    def compress(self, condition: Any, axis: int | None = None) -> "Tensor":
+    def compress(self, condition: "ArrayLike", axis: int | None = None) -> "Tensor":
         return self.__array_function__(np.compress, (), (condition, self, axis), {})  # type: ignore[no-any-return]
 
     def nonzero(self) -> Any:
         return self.__array_function__(np.nonzero, (), (self,), {})
 
-    def conj(self) -> Any:
-        return np.conjugate(self) if self.dtype.kind == "c" else self
+    def conj(self) -> "Tensor":
+        return np.conjugate(self) if self.dtype.kind == "c" else self  # type: ignore[return-value]
 
     def __neg__(self) -> "Tensor":
         return IMPLEMENTATIONS[np.negative](self)  # type: ignore[no-any-return]
 
-    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+    def __divmod__(self, other: "ArrayLike") -> "tuple[Tensor, Tensor]":
         return self // other, self % other
 
-    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
-        return other // self, other % self
+    def __rdivmod__(self, other: "ArrayLike") -> "tuple[Tensor, Tensor]":
+        return self.__rfloordiv__(other), self.__rmod__(other)
 
     __getitem__: ClassVar[Callable[[Any, Any], "Tensor"]] = _operator(operator.getitem)
     __add__, __radd__, __iadd__ = _operators(np.add)

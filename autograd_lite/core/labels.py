@@ -1,4 +1,4 @@
-"""A pandas operand counts by position. Where pandas would compute something else, that raises."""
+"""pandas aligns by label, and we by position. Labels are kept to raise where the two differ."""
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -102,9 +102,10 @@ class Labelled(Tensor):
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         result = super().__array_function__(function, types, *_unlabelled((args, kwargs)))
+        is_method = not types  # NumPy's own call names the types of the arguments
         if function in _KEEPING:
             return labelled(result, args)
-        if function is np.dot and not types:
+        if function is np.dot and is_method:
             return labelled_product(result, *args)
         if function is np.transpose:
             return _with_labels(result, self._labels[::-1])
@@ -112,13 +113,14 @@ class Labelled(Tensor):
             return _with_labels(result, (self._labels[0][::-1],))
         if function not in _SKIPPING_NAN or args[0] is not self:
             return result
-        name, is_method = function.__name__, not types
+        name = function.__name__
         if np.isnan(self._array).any():
             raise _differs(f"skip its NaNs in {name}. Write np.nan{name}")
         if self.ndim == 0 and function is not self._reduced_by:
             raise _differs(f"first {_BY_COLUMN}")
         if is_method and function in (np.std, np.var) and "ddof" not in kwargs:
             raise _differs(f"use ddof=1 in .{name}(). Say which ddof you mean")
+        # `...` stands for a method with no axis, which in pandas reduces each column.
         axis = args[1] if len(args) > 1 else kwargs.get("axis", ... if is_method else None)
         if self.ndim == 2 and axis in (..., None) and result.ndim == 1:
             raise _differs(_BY_COLUMN)
@@ -128,7 +130,7 @@ class Labelled(Tensor):
         elif result.ndim == self.ndim != 0:
             result = _with_labels(result, self._labels)
         elif result.ndim == 1 and type(axis) is int:
-            result = _with_labels(result, (self._labels[axis % 2 - 1],))
+            result = _with_labels(result, (self._labels[1 - axis % 2],))  # the other axis
         return result
 
     def __getitem__(self, index: Any) -> Any:
@@ -137,7 +139,7 @@ class Labelled(Tensor):
         return _with_labels(result, (rows, *self._labels[1:])) if np.ndim(rows) == 1 else result
 
     def __setitem__(self, index: Any, values: Any) -> None:
-        self._rows_at(index)
+        self._rows_at(index)  # which raises if pandas would write elsewhere
         Tensor.__setitem__(self, index, values)
 
     def _rows_at(self, index: Any) -> Any:

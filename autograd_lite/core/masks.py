@@ -1,7 +1,8 @@
 """Ways to apply a primitive's `rules` to a cotangent of which only some elements were selected.
 
-Each takes `rules` and its arguments `(g, result, inputs, wanted, params)`, where `g` is a
-`Selected`, or a tuple for several results. Each returns the shares, with masks of their own.
+Each takes `rules`, which is the primitive's `pull_back`, and its arguments `(g, result, inputs,
+wanted, params)`, where `g` is a `Selected`, or a tuple for several results. Each returns the
+shares, with masks of their own.
 """
 
 import operator
@@ -19,12 +20,12 @@ Rules = Callable[..., list[Any]]
 Masks = Callable[..., list[Any]]
 
 quietly = np.errstate(all="ignore")  # what was not selected may well overflow
-_QUIET = Context().run(quietly(copy_context))  # the same, at a fifth of the cost
+_QUIET = Context().run(quietly(copy_context))  # to run in a copy of this costs a fifth as much
 
 
 def by_the_rules(rules: Rules, g: Any, *details: Any) -> list[Any]:
     """For rules that take a `Selected` themselves."""
-    return rules(g, *details, False)
+    return rules(g, *details, masks=False)
 
 
 def elementwise(rules: Rules, g: Any, y: Any, inputs: Any, wanted: Any, params: Any) -> list[Any]:
@@ -34,12 +35,16 @@ def elementwise(rules: Rules, g: Any, y: Any, inputs: Any, wanted: Any, params: 
         shares = _QUIET.copy().run(rules, g.cotangent, y, inputs, wanted, params)
     else:
         shares = quietly(rules)(g.cotangent, y, inputs, wanted, params)
-    for position, share in enumerate(shares):
-        if type(share) is Selected:
-            shares[position] = _in_both(share, g)
+    masked = []
+    for share in shares:
+        if share is g.cotangent:  # as in `a + b`
+            share = g
+        elif type(share) is Selected:
+            share = _in_both(share, g)
         elif share is not None:
-            shares[position] = Selected(share, g.mask, g.zeroed and share is g.cotangent, g.reach)
-    return shares
+            share = Selected(share, g.mask, False, g.reach)
+        masked.append(share)
+    return masked
 
 
 def _in_both(first: Selected, second: Selected) -> Selected:
@@ -54,7 +59,7 @@ def _in_both(first: Selected, second: Selected) -> Selected:
 
 
 def rearranged(rules: Rules, g: Selected, result: Any, *details: Any) -> list[Any]:
-    """The mask moves just as the cotangent does."""
+    """The mask moves just as the cotangent does, so the same rules are run on it."""
     shares = rules(cleared(g), result, *details)
     for position, mask in enumerate(rules(spread(g.mask, result.shape), result, *details)):
         if type(mask) is Part:
@@ -75,7 +80,7 @@ def in_groups(feeding: Callable[..., Any], rules_take_masks: bool = False) -> Ma
     def masks(rules: Rules, g: Any, result: Any, inputs: Any, wanted: Any, params: Any) -> Any:
         several = type(g) is tuple
         bare = g if rules_take_masks else tuple(map(cleared, g)) if several else cleared(g)
-        shares = rules(bare, result, inputs, wanted, params, False)
+        shares = rules(bare, result, inputs, wanted, params, masks=False)
         pairs = list(zip(g, result, strict=True)) if several else [(g, result)]
         used = [(getattr(x, "reach", None), y) for x, y in pairs if x is not None]
         if any(reach is None for reach, _ in used):
@@ -86,7 +91,7 @@ def in_groups(feeding: Callable[..., Any], rules_take_masks: bool = False) -> Ma
     return masks
 
 
-all_or_nothing = in_groups(lambda mask, *_, **__: mask.any())
+all_or_nothing = in_groups(lambda mask, *_, **__: mask.any())  # the result is one group
 
 
 class Family(NamedTuple):

@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ContextDecorator, contextmanager
 from contextvars import ContextVar, Token
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 
 class Observer:
     """Watches the engine at work. `jit`, `vmap` and `detect_anomaly` are observers.
 
-    While one is active, backward runs its rules on Tensors, so it sees those operations too.
+    By default backward then runs its rules on Tensors, so that it sees those operations too.
     Every result holds a new array object, which can therefore stand for the value.
 
     >>> class Namer(ag.Observer):
@@ -35,13 +36,13 @@ class Observer:
         """`tensor` was made from plain data."""
 
     def copied(self, tensor: Any) -> None:
-        """`tensor` was made from another, whose copy the last operation made."""
+        """`tensor` is a copy of another. The last `operation` made its array."""
 
     def sampled(self, tensor: Any) -> None:
-        """`tensor` is the first sample of a batch, for which `vmap` has computed it again."""
+        """`tensor` is one sample, and `vmap` has just computed the whole batch behind it."""
 
     def assigning(self, tensor: Any) -> None:
-        """`tensor.assign` was called."""
+        """`tensor.assign` was called. For this and any other update, `accessed` follows."""
 
     def pulled_back(self, node: Any, shares: Sequence[Any]) -> None:
         """Backward turned the cotangent of `node` into `shares`, one for each input."""
@@ -56,7 +57,8 @@ class Observer:
         """A stand-in for `tensor` as a plain array, or None if it need not be followed."""
 
 
-class Mode(NamedTuple):
+@dataclass(slots=True)  # each operation reads it, and a named tuple is three times as slow
+class Mode:
     grad_enabled: bool
     observers: tuple[Observer, ...]  # outermost first
 
@@ -64,7 +66,7 @@ class Mode(NamedTuple):
         return bool(self.observers) and any(x.follows_backward for x in self.observers)
 
 
-_UNOBSERVED = (Mode(False, ()), Mode(True, ()))
+_UNOBSERVED = (Mode(False, ()), Mode(True, ()))  # indexed by `grad_enabled`
 _mode = ContextVar("autograd_lite.mode", default=_UNOBSERVED[True])
 current_mode = _mode.get
 
@@ -138,13 +140,14 @@ def observing(observer: Observer) -> AbstractContextManager[None]:
     ...     ag.is_observed()
     True
     """
-    grad_enabled, observers = current_mode()
-    return switched(Mode(grad_enabled, (*observers, observer)))
+    mode = current_mode()
+    return switched(Mode(mode.grad_enabled, (*mode.observers, observer)))
 
 
 def notify(event: str, *details: Any) -> None:
     """Tell each observer. What it computes in turn is seen only by those outside it."""
-    grad_enabled, observers = current_mode()
+    mode = current_mode()
+    grad_enabled, observers = mode.grad_enabled, mode.observers
     for depth, observer in enumerate(observers):
         outer = Mode(grad_enabled, observers[:depth]) if depth else _UNOBSERVED[bool(grad_enabled)]
         token = _mode.set(outer)

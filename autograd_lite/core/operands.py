@@ -24,13 +24,13 @@ _TABLES = ("pandas", "polars")  # their columns count as data
 def as_operand(data: Any) -> Any:
     """A Tensor or an ndarray of numbers, with no copy where possible. Lists are stacked."""
     if isinstance(data, ArrayInterface):
-        return data[()] if data._labels else data
+        return data[()] if data._labels else data  # indexing drops the labels
     if type(data) is np.ndarray:
         return require_numbers(data)
     kinds: set[Any] = {type(leaf) for leaf in tree.flatten(data)[0]}
     if isinstance(data, list | tuple) and any(issubclass(x, ArrayInterface) for x in kinds):
         return IMPLEMENTATIONS[np.stack]([as_operand(item) for item in data])
-    for kind in [kind for kind in kinds if _has_own_arithmetic(kind)]:
+    if kind := next(filter(_has_own_arithmetic, kinds), None):
         if kind.__module__.startswith("numpy.ma"):
             raise TypeError(f"A masked array would lose its mask. {LEAVE_OUT_MASKED}")
         raise TypeError(
@@ -54,7 +54,7 @@ def is_sparse(data: Any) -> bool:
 
 
 def as_data(data: Any) -> Any:
-    """As `as_operand`, for one who asks for the bare values: only a mask must not be lost."""
+    """As `as_operand`, but any subclass of ndarray will do, unless it has masked elements."""
     subclass = type(data) is not np.ndarray and issubclass(type(data), np.ndarray)
     return as_operand(np.asarray(data) if subclass and not np.ma.is_masked(data) else data)
 

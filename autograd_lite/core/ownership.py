@@ -2,6 +2,9 @@
 
 Reference counts tell. They are measured here on import, and on an interpreter where they do not
 behave, every array counts as shared and is copied.
+
+A box is a list whose last item is the array. Passing the list around, unlike passing the array,
+adds no reference to the array, so its count still shows whether anyone else holds it.
 """
 
 import sys
@@ -31,9 +34,9 @@ def _measure() -> tuple[int, int] | None:
 
 _ALONE = _measure()
 COUNTS_ARE_RELIABLE = _ALONE is not None
-COUNT_OF_ONE_HOLDER = _ALONE[0] if _ALONE else -2  # for generated code, which counts inline
+COUNT_OF_ONE_HOLDER = _ALONE[0] if _ALONE else -2  # for generated code; nothing has a count of -2
 NATIVE_COUNTS = _ALONE and (_ALONE[0], _ALONE[1] - 1)
-"""The same for a built-in function that is given the view, and that takes no hold of the base."""
+"""The counts of an unshared view and its base, as a built-in function given the view sees them."""
 
 
 def is_held_only_by(box: list[Any], others: int = 0) -> bool:

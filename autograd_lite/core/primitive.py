@@ -15,8 +15,8 @@ from .operands import as_operand, require_numbers
 from .saving import SMALL, keep_only_what_is_needed
 from .tensor import Tensor, wrap, wrap_several
 
-_READY = frozenset({ndarray, float, int, bool, np.float64, np.float32, complex})  # as operands
-_MASKED = frozenset({Selected, tuple})  # cotangents that have, or may have, a mask
+_NEEDS_NO_CONVERSION = frozenset({ndarray, float, int, bool, np.float64, np.float32, complex})
+_MAY_HAVE_MASK = frozenset({Selected, tuple})  # a tuple has the cotangents of several results
 
 
 class Primitive:
@@ -31,6 +31,7 @@ class Primitive:
 
     joint:        in place of the rules, one `joint(g, result, inputs, wanted, **params)` that
                   returns a cotangent or None for each input.
+    family:       what `vmap` and masks may assume of it; see `ag.families`.
     composite:    `forward` is built of other operations, and `jit` may look inside.
     reads_values: False if the rules need only the shapes of the result and the float inputs.
 
@@ -65,16 +66,16 @@ class Primitive:
         """Run forward. The result is a Tensor if any argument is one."""
         inputs: list[Any] = []
         parents: list[Node | None] = []
-        any_tensor = any_array = False
+        any_tensor = any_ndarray = False
         for arg in args:
             if isinstance(arg, Tensor):
                 inputs.append(arg._array)
                 parents.append(arg._node)
                 any_tensor = True
-            elif type(arg) in _READY:
+            elif type(arg) in _NEEDS_NO_CONVERSION:
                 inputs.append(arg)
                 parents.append(None)
-                any_array = any_array or type(arg) is ndarray
+                any_ndarray = any_ndarray or type(arg) is ndarray
             else:
                 return self._call_converted(args, params)
         try:
@@ -85,20 +86,20 @@ class Primitive:
         if not any_tensor:
             return data
 
-        mode, node = current_mode(), None
-        observed = mode.observers
-        several = type(data) is not ndarray and isinstance(data, tuple)
-        data = _as_new_arrays(data, inputs) if several or observed else asarray(data)
+        mode, node, several = current_mode(), None, False
+        observers = mode.observers
+        if observers or type(data) is not ndarray:
+            several = isinstance(data, tuple)
+            data = _as_new_arrays(data, inputs) if several or observers else asarray(data)
         if not several and data.dtype.kind not in "fc":
-            require_numbers(data)
-        elif any(parents) and mode.grad_enabled and self.differentiable:
+            require_numbers(data)  # integers and booleans get no node
+        elif mode.grad_enabled and self.differentiable and any(parents):
             node = Node(self, inputs, params, parents, data)
-            if any_array or (
-                not self.reads_values and data.size + getattr(inputs[0], "size", 0) > SMALL
-            ):
+            may_let_go = not self.reads_values and data.size + getattr(inputs[0], "size", 0) > SMALL
+            if any_ndarray or may_let_go:
                 keep_only_what_is_needed(node, args, self.reads_values)
         result = wrap_several(data, node) if several else wrap(data, node, not data.ndim)
-        if observed:
+        if observers:
             notify("operation", self, args, params, result)
         return result
 
@@ -113,21 +114,23 @@ class Primitive:
     ) -> list[Any]:
         """The share of `g` for each wanted input, and None for the others.
 
-        With `masks`, the family deals with a `Selected` cotangent, and calls this again.
+        If `g` has a mask, the family deals with that, and then calls this without `masks`.
         """
-        if masks and type(g) in _MASKED:
+        if masks and type(g) in _MAY_HAVE_MASK:
             return self.family.masks(self.pull_back, g, result, inputs, wanted, params)
         if self.joint is not None:
             return list(self.joint(g, result, inputs, list(map(bool, wanted)), **params))
-        shares, operands, position = [None] * len(inputs), (g, result, *inputs), 0
+        shares, arguments, position = [None] * len(inputs), (g, result, *inputs), 0
         for rule in self.rules:
-            if rule is not None and position < len(wanted) and wanted[position]:
-                shares[position] = rule(*operands, **params) if params else rule(*operands)
+            if rule and position < len(wanted) and wanted[position]:  # a call may omit inputs
+                shares[position] = rule(*arguments, **params) if params else rule(*arguments)
             position += 1  # noqa: SIM113 (enumerate shows in the benchmark)
         return shares
 
     def _call_converted(self, args: Sequence[Any], params: dict[str, Any]) -> Any:
-        result = self(*[x if type(x) in _READY else as_operand(x) for x in args], **params)
+        result = self(
+            *[x if type(x) in _NEEDS_NO_CONVERSION else as_operand(x) for x in args], **params
+        )
         return labelled(result, args) if isinstance(self.forward, np.ufunc) else result
 
 

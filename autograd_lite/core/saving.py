@@ -17,7 +17,7 @@ def keep_only_what_is_needed(node: Node, args: Sequence[Any], reads_values: bool
     for position, value in enumerate(inputs):
         if type(value) is ndarray:
             if reads_values or value.dtype.kind not in "fc":
-                if value is args[position]:
+                if value is args[position]:  # it did not come in a Tensor
                     inputs[position] = value.copy("K")
             elif value.size > SMALL:
                 inputs[position] = blank(value)

@@ -22,5 +22,5 @@ def picked(node: Node | None, position: int) -> Node | None:
     if node is None or node.result[position].dtype.kind not in "fc":
         return None
     pick = Node(PICK, [None], {"position": position}, [node], node.result[position])
-    pick.time = node.time + 1  # the same whenever this result is picked out again
+    pick.time = node.time + 1  # before every use, even if it is made again during backward
     return pick

@@ -1,7 +1,16 @@
 """A Tensor is an array, the node that made it, and a place for its gradient.
 
-The array is never written to while anything else can see it: an update gives the Tensor another
-array. So graphs and tensors share arrays freely, and none changes behind another.
+An array is overwritten only if nothing else refers to it; otherwise an update gives the Tensor a
+new one. So graphs and tensors share arrays freely, and none changes behind another.
+
+The base classes, one to a file, make it behave as an ndarray does: NumPy's calls (`dispatch`),
+operators (`interface`), `conversions`, `updates` and `copies`. They declare most of the fields:
+
+    _array            the values
+    _node             how they were made, or None if no gradient flows here
+    _grad             what backward has added up
+    _is_scalar        whether it stands for a NumPy scalar, which `+=` does not change
+    _view, _aliases   what it is a view of, and the views of it (`views`)
 """
 
 import weakref
@@ -15,7 +24,7 @@ from .copies import Copyable
 from .cotangents import cleared, conjugated
 from .graph import Graph, Node, topological_order
 from .modes import current_mode, enable_grad, no_grad, notify
-from .operands import Array, as_data, as_operand, require_numbers
+from .operands import Array, as_data, require_numbers
 from .several import picked
 
 _new = object.__new__
@@ -37,9 +46,10 @@ class Tensor(Copyable):
     ) -> None:
         source = as_data(data)
         if dtype is None:
-            promote = requires_grad and source.dtype.kind not in "fc"
-            dtype = np.float64 if promote else source.dtype.newbyteorder("=")
-        self._grad, self._is_scalar, self._view, self._aliases = None, False, None, None
+            needs_floats = requires_grad and source.dtype.kind not in "fc"
+            dtype = np.float64 if needs_floats else source.dtype.newbyteorder("native")
+        self._is_scalar, self._grad = False, None
+        self._view = self._aliases = None
         if isinstance(source, Tensor):
             source = source.astype(dtype)
             if requires_grad and source._is_being_differentiated():
@@ -47,7 +57,7 @@ class Tensor(Copyable):
                     "This data already requires grad, and a new leaf would cut its graph. Use it "
                     "as it is, with .retain_grad() to see its gradient, or pass data.detach()."
                 )
-            self._array, self._node = source._array, None if requires_grad else source._node
+            self._array, self._node = source._array, (None if requires_grad else source._node)
         else:
             self._array, self._node = require_numbers(np.array(source, dtype)), None
         if current_mode().observers:
@@ -55,7 +65,7 @@ class Tensor(Copyable):
         if requires_grad:
             self.requires_grad = True
 
-    _set_up = __init__
+    _set_up = __init__  # for `copies`
 
     def backward(
         self,
@@ -83,25 +93,29 @@ class Tensor(Copyable):
                 f"backward() needs a real scalar, but this is {self.dtype} of shape {self.shape}. "
                 "Reduce it first, as in loss.sum() or loss.real, or pass a gradient of that shape."
             )
+        # Rules run on Tensors if backward is itself to be differentiated, or is being watched.
         on_tensors = create_graph or current_mode().follows_backward()
         with enable_grad(create_graph):
-            if gradient is None:
-                seed: Any = np.array(1, self.dtype, ndmin=self.ndim)
-            else:
-                seed = conjugated(self._like_self(gradient, "backward's gradient"))
-                seed = seed if on_tensors else seed._array
             found = backpropagate(
                 Graph([self._node]),
-                [(self._node, seed)],
+                [(self._node, self._seed(gradient, on_tensors))],
                 retain_graph=retain_graph or create_graph,
                 as_tensors=saved_tensors if on_tensors else None,
             )
             for node, cotangent in found.items():
                 if (holder := node.holder()) is not None:
-                    earlier, total = holder.grad, conjugated(cleared(cotangent))
-                    if earlier is not None:
-                        total = (earlier if on_tensors else earlier._array) + total
-                    holder._set_grad(Tensor(total) if on_tensors else wrap(np.asarray(total)))
+                    holder._add_to_grad(conjugated(cleared(cotangent)), on_tensors)
+
+    def _seed(self, gradient: ArrayLike | None, on_tensors: bool) -> "Tensor | Array":
+        if gradient is None:
+            return np.array(1, self.dtype, ndmin=self.ndim)  # the loss's derivative by itself
+        seed: Tensor = conjugated(self._like_self(gradient, "backward's gradient"))
+        return seed if on_tensors else seed._array
+
+    def _add_to_grad(self, total: Any, on_tensors: bool) -> None:
+        if (earlier := self.grad) is not None:
+            total = (earlier if on_tensors else earlier._array) + total
+        self._set_grad(Tensor(total) if on_tensors else wrap(np.asarray(total)))
 
     @property
     def grad(self) -> "Tensor | None":
@@ -112,8 +126,9 @@ class Tensor(Copyable):
 
     @grad.setter
     def grad(self, value: ArrayLike | None) -> None:
-        same = value is None or value is self._grad
-        self._set_grad(value if same else self._like_self(value, ".grad"))  # type: ignore[arg-type]
+        if value is not None and value is not self._grad:
+            value = self._like_self(value, ".grad")
+        self._set_grad(value)
 
     def _set_grad(self, value: "Tensor | None") -> None:
         if current_mode().observers:
@@ -145,7 +160,7 @@ class Tensor(Copyable):
         return self._node is None or self._node.primitive is None
 
     def retain_grad(self) -> None:
-        """Have `backward` fill `.grad` of this tensor too, although it is not a leaf."""
+        """Have `backward` fill `.grad` of this tensor too, as it does that of a leaf."""
         if self._node is None:
             raise RuntimeError("retain_grad() needs a tensor that requires grad.")
         self._node.holder = weakref.ref(self)
@@ -164,18 +179,10 @@ class Tensor(Copyable):
         """The same values, as a constant. Later updates of either do not reach the other."""
         if not current_mode().observers:
             return wrap(self._array, None, self._is_scalar)
-        with no_grad():
+        with no_grad():  # observers know a value by its array, so they must see a new one made
             return self.astype(self.dtype)
 
-    def _like_self(self, value: Any, what: str) -> "Tensor":
-        value = as_operand(value)
-        if value.shape != self.shape:
-            raise ValueError(f"{what} has shape {value.shape}, but must have shape {self.shape}.")
-        if not np.can_cast(value.dtype, self.dtype, "same_kind"):
-            raise TypeError(
-                f"{what} is {value.dtype}, which does not fit a tensor of {self.dtype}. "
-                "Convert one of them with .astype()."
-            )
+    def _converted(self, value: Any) -> "Tensor":
         return Tensor(value, dtype=self.dtype)
 
 
@@ -224,5 +231,5 @@ def astensor(data: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
     True
     """
     if isinstance(data, Tensor) and (dtype is None or data._array.dtype == dtype):
-        return Tensor(data) if data._is_plain else data
+        return Tensor(data) if data._is_plain else data  # a stand-in counts as an ndarray
     return Tensor(data, dtype=dtype)

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from .conversions import Convertible
 from .graph import Node
 from .modes import current_mode, no_grad, notify
-from .operands import Array, as_data
+from .operands import Array, as_data, as_operand
 from .views import Aliases, View, expire_views
 
 if TYPE_CHECKING:
@@ -22,9 +22,21 @@ class Updatable(Convertible):
     _view: View | None  # if it is a view
     _aliases: Aliases | None  # if it has had views or item assignments
 
-    def _like_self(self, value: Any, what: str) -> "Tensor":
-        """A copy of `value` in this dtype. Raises unless it has this shape."""
+    def _converted(self, value: Any) -> "Tensor":
+        """A copy of `value` in this dtype."""
         raise NotImplementedError
+
+    def _like_self(self, value: Any, what: str) -> "Tensor":
+        """A copy of `value` that fits here, or an error about `what`."""
+        value = as_operand(value)
+        if value.shape != self.shape:
+            raise ValueError(f"{what} has shape {value.shape}, but must have shape {self.shape}.")
+        if not np.can_cast(value.dtype, self.dtype, "same_kind"):
+            raise TypeError(
+                f"{what} is {value.dtype}, which does not fit a tensor of {self.dtype}. "
+                "Convert one of them with .astype()."
+            )
+        return self._converted(value)
 
     def assign(self, value: ArrayLike) -> Self:
         """Replace the values, keeping shape and dtype. Not differentiated; a scalar fills."""
@@ -46,8 +58,9 @@ class Updatable(Convertible):
         if self._is_scalar:
             return result
         if result._labels and not (self._labels or self._is_parameter()):
+            # `array += series` changes the array, and yet leaves its name on a new Series.
             self._update(ufunc, as_data(other))
-            return result  # as `array += series` leaves the name on a Series
+            return result
         if (result.shape, result.dtype) != (self.shape, self.dtype):
             result = self._like_self(result, f"The result of the in-place {ufunc.__name__}")
         if result._array.strides != self._array.strides and result.ndim > 1:
@@ -56,6 +69,7 @@ class Updatable(Convertible):
         return self._replace(result)
 
     def _replace(self, new: "Tensor") -> Self:
+        """Take over the values and the graph of `new`. A view writes them to its base."""
         if self._view is not None:
             self[...] = new
             return self
@@ -63,13 +77,13 @@ class Updatable(Convertible):
         return self._take(new._array, new._node)
 
     def _begin_update(self) -> None:
-        grad_enabled, observers = current_mode()
-        if grad_enabled and self._is_parameter():
+        mode = current_mode()
+        if mode.grad_enabled and self._is_parameter():
             raise RuntimeError(
                 "A leaf that is being differentiated cannot be updated in place. Update a copy, "
                 "`t.copy()`, or update a parameter inside `with ag.no_grad():`."
             )
-        if observers:
+        if mode.observers:
             notify("accessed", self, "set value")
 
     def _is_parameter(self) -> bool:
@@ -78,13 +92,14 @@ class Updatable(Convertible):
         return node is not None and node.primitive is None and node.holder is not None
 
     def _take(self, data: Array, node: Node | None) -> Self:
-        if self._is_parameter():  # it stays one
+        if self._is_parameter():  # it keeps its node, and so stays a parameter
             self._hold(data, self._node)
         else:
             self._move_to(data, node)
         return self
 
     def _move_to(self, data: Array, node: Node | None) -> None:
+        """If this tensor's `.grad` was filled from the old node, it now is from the new one."""
         old = self._node
         if old is not None and old is not node and old.holder is not None:
             if node is not None:

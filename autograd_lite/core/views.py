@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _set_class = vars(object)["__class__"].__set__
 
 Steps = tuple[Any, Callable[..., Any], dict[str, Any]]
-"""The steps before the last or None, and the last one as a function and its keywords."""
+"""A linked list: the earlier steps or None, and the last step's function and keywords."""
 
 
 @dataclass(slots=True)
@@ -106,7 +106,10 @@ def drop_values(tensor: "Tensor") -> None:
 
 @functools.cache
 def _without_values(kind: Any) -> type:
-    """On `Tensor` itself, a `__getattr__` would slow down the reading of every attribute."""
+    """A subclass with a `__getattr__`, which the tensor has for its class until it is next read.
+
+    On `Tensor` itself, a `__getattr__` would slow down the reading of every attribute.
+    """
 
     def __getattr__(self: "Tensor", name: str) -> Any:
         if name in ("_array", "_node"):

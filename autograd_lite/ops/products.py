@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..core import Primitive, Tensor, as_operand, implements
-from ..core.cotangents import at_most, conjugated
+from ..core.cotangents import conjugated, unbroadcast_mask
 from ..core.labels import labelled_product
 from ..core.operands import is_sparse
 from .arguments import covers, in_c_order, mutable, owned
@@ -117,7 +117,7 @@ def _feeding(reach: Any, position: int, y: Any, inputs: Any) -> Any:
     axis = -1 - position
     if reach.shape[axis] == 1 and inputs[position].ndim == y.ndim:
         return reach
-    return at_most(reach.any(axis, keepdims=True), inputs[position].shape)
+    return unbroadcast_mask(reach.any(axis, keepdims=True), inputs[position].shape)
 
 
 # Both operands have at least two axes.

@@ -34,7 +34,7 @@ class Batcher(Observer):
         self.size = size
         self.twins: dict[int, tuple[Any, Tensor]] = {}
         self.made_here: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
-        self.state: set[int] = set()  # samples of the caller's Tensors, who would expect an update
+        self.of_tensors: set[int] = set()  # the ids of the samples of the caller's own Tensors
         self._grad_enabled = current_mode().grad_enabled
 
     def pair(self, sample: Tensor, twin: Tensor) -> None:
@@ -47,7 +47,8 @@ class Batcher(Observer):
 
     def twin(self, sample: Tensor) -> Tensor:
         twin = self.twins[id(sample._array)][1]
-        return twin if sample._node or not twin._node else wrap(twin._array)
+        is_detached = twin._node and not sample._node  # a detached sample shares the array
+        return wrap(twin._array) if is_detached else twin
 
     def operation(
         self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any], result: Any
@@ -58,15 +59,12 @@ class Batcher(Observer):
         if not any(map(self.varies, args)):
             return
         batch = [Batch(self.twin(arg)) if self.varies(arg) else arg for arg in args]
-        # A sample that was overwritten is gone, so its twin can be overwritten too.
-        gone = primitive is scatter_set and np.may_share_memory(result._array, array_of(args[0]))
-        gone = gone and type(batch[0]) is Batch
-        spare = gone and is_private([batch[0].values._array], 1) and batch[0].values._array
+        spare = _overwritable_twin(args[0], batch[0], result) if primitive is scatter_set else None
         with enable_grad(any(sample.requires_grad for sample in results)), surrendering(spare):
             rule = primitive.family.batch
             twins = rule and rule(primitive, batch, self.size, **params)
             if twins is None:
-                twins = _in_general(primitive, batch, params, self.size, result)
+                twins = _batch_without_rule(primitive, batch, params, self.size, result)
             for sample, twin in zip(results, tree.flatten(twins)[0], strict=True):
                 self.pair(sample, astensor(twin))
                 notify("sampled", sample)
@@ -85,7 +83,7 @@ class Batcher(Observer):
             )
 
     def assigning(self, tensor: Tensor) -> None:
-        if id(base_of(tensor)) in self.state:
+        if id(base_of(tensor)) in self.of_tensors:
             _refuse_update("a mapped argument, which is only a copy,")
 
     def accessed(self, tensor: Tensor, what: str) -> None:
@@ -94,7 +92,7 @@ class Batcher(Observer):
         if id(tensor) not in self.made_here:
             _refuse_update("a tensor from outside, or its .grad,")
         if self._grad_enabled and not current_mode().grad_enabled:
-            self.assigning(tensor)
+            self.assigning(tensor)  # an update under `no_grad` is meant to last, as `assign` is
 
     def plain(self, tensor: Tensor) -> Any:
         return tensor.copy() if self.varies(tensor) else None
@@ -113,6 +111,13 @@ class Batcher(Observer):
             return id(object.__getattribute__(tensor, "_array")) in self.twins
         except AttributeError:
             return False
+
+
+def _overwritable_twin(sample: Any, batch: Any, result: Tensor) -> Any:
+    """If a write has overwritten the sample, its twin's array may be overwritten too."""
+    if type(batch) is not Batch or not np.may_share_memory(result._array, array_of(sample)):
+        return None
+    return batch.values._array if is_private([batch.values._array], others=1) else None
 
 
 def _refuse_update(what: str) -> None:
@@ -134,11 +139,12 @@ def run_batched(
         if type(arg) is Batch:
             whole = astensor(arg.values)
             whole = whole.reshape(whole.shape)  # an update of the argument must not reach this
+            # An empty batch has no first sample, but its sum has the right shape.
             first = subscript(whole, template=(0,)) if size else whole.sum(0).astype(whole.dtype)
             batcher.created(first)
             batcher.pair(first, owned(whole))
             samples[position] = first
-    batcher.state = {id(samples[position]) for position in state}
+    batcher.of_tensors = {id(samples[position]) for position in state}
 
     def stacked(result: Any) -> Any:
         if result is None:
@@ -158,7 +164,7 @@ def run_batched(
             raise
     finally:
         batcher.close()
-    half = size // 2
+    half = size // 2  # the samples could not go on together, so run each half
     first = run_batched(function, _rows(args, slice(half)), half, state)
     second = run_batched(function, _rows(args, slice(half, None)), size - half, state)
     leaves, structure = tree.flatten(first)
@@ -183,34 +189,38 @@ def _rows(args: Sequence[Any], rows: slice) -> list[Any]:
     return [Batch(arg.values[rows]) if type(arg) is Batch else arg for arg in args]
 
 
-def _in_general(
+def _batch_without_rule(
     primitive: Primitive, args: Sequence[Any], params: dict[str, Any], size: int, sample: Any
 ) -> Any:
     """Batch a primitive that has no rule for it, by batching its forward and its rules."""
     varying = [type(arg) is Batch for arg in args]
-    alone = functools.partial(primitive.forward, **params)
+    forward_one = functools.partial(primitive.forward, **params)
     if primitive.family is COMPOSED:
-        return run_batched(alone, args, size)
+        return run_batched(forward_one, args, size)
     several = type(sample) is tuple
     kinds = [(y.shape, y.dtype) for y in (sample if several else [sample])]
 
-    def marked(inputs: Sequence[Any]) -> list[Any]:
+    def as_batches(inputs: Sequence[Any]) -> list[Any]:
         return [Batch(x) if varies else x for x, varies in zip(inputs, varying, strict=True)]
 
     def forward(*inputs: Any) -> Any:
         if any(isinstance(x, Tensor) for x in inputs):  # jit or an outer vmap is looking inside
             if not primitive.composite:
                 raise TypeError(f"{primitive.name} needs plain arrays.")
-            return run_drawing(alone, marked(inputs), size)
+            return run_drawing(forward_one, as_batches(inputs), size)
         if primitive.composite and not several:
             try:
                 with switched(Mode(False, ())):
-                    return run_drawing(alone, marked(inputs), size)._array.astype(kinds[0][1])
+                    return run_drawing(forward_one, as_batches(inputs), size)._array.astype(
+                        kinds[0][1]
+                    )
             except Exception:  # it needs plain arrays; a real error will come again below
                 pass
         results = [np.empty((size, *shape), dtype) for shape, dtype in kinds]
         for row in range(size):
-            values = alone(*[x.values[row, ...] if type(x) is Batch else x for x in marked(inputs)])
+            values = forward_one(
+                *[x.values[row, ...] if type(x) is Batch else x for x in as_batches(inputs)]
+            )
             for result, value in zip(results, values if several else [values], strict=True):
                 if np.shape(value) != result.shape[1:]:
                     raise ValueError(f"Under vmap, {primitive.name} gave results of two shapes.")
@@ -227,21 +237,23 @@ def _in_general(
             pairs = zip(map(cleared, shares), own, strict=True)
             return [None if share is None else unbroadcast(share, x.shape) for share, x in pairs]
 
-        def over(batch: list[Any], rows: int) -> list[Any]:
+        def pull_rows(batch: list[Any], rows: int) -> list[Any]:
             """An input that the samples have in common gets their sum, a few samples at a time."""
-            if rows == 1 or rows * common <= _MOST_AT_ONCE:
+            if rows == 1 or rows * shared_size <= _MOST_AT_ONCE:
                 pairs = zip(run_batched(pull_back, batch, rows), varying, strict=True)
                 return [x if varies or x is None else x.sum(0) for x, varies in pairs]
             half = rows // 2
-            first = over(_rows(batch, slice(half)), half)
-            second = over(_rows(batch, slice(half, None)), rows - half)
+            first = pull_rows(_rows(batch, slice(half)), half)
+            second = pull_rows(_rows(batch, slice(half, None)), rows - half)
             return [
                 None if a is None else np.concatenate([a, b]) if varies else a + b
                 for a, b, varies in zip(first, second, varying, strict=True)
             ]
 
-        common = sum(x.size for i, x in enumerate(inputs) if wanted[i] and not varying[i])
-        shares = over([x if x is None else Batch(x) for x in operands] + marked(inputs), size)
+        shared_size = sum(x.size for i, x in enumerate(inputs) if wanted[i] and not varying[i])
+        shares = pull_rows(
+            [x if x is None else Batch(x) for x in operands] + as_batches(inputs), size
+        )
         return shares if isinstance(operands[-1], Tensor) else list(map(array_of, shares))
 
     batched = Primitive(primitive.name, forward, joint=joint, composite=True)

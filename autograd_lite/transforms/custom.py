@@ -10,6 +10,7 @@ from ..core import Primitive, Tensor, UnsupportedError, as_operand, is_grad_enab
 from ..core.ownership import lend, take
 
 Rule = Callable[..., Any]
+Shape = tuple[int, ...]
 _ARRAYS = (Tensor, np.ndarray)
 
 
@@ -17,7 +18,7 @@ def primitive(forward: Callable[..., Any], *rules: Rule | None) -> Callable[...,
     """A differentiable function from `forward(*inputs)` on plain arrays, and a rule per input.
 
     `rule(g, result, *inputs)` returns the gradient of its input, given the gradient `g` of the
-    result. It may leave broadcasting undone. None marks an input with no derivative, such as
+    result. It need not sum over broadcast axes. None marks an input with no derivative, such as
     labels. Keyword arguments are constants, which `forward` and the rules all receive. Rules
     in plain NumPy give higher derivatives too; any other code gives the first.
 
@@ -29,7 +30,9 @@ def primitive(forward: Callable[..., Any], *rules: Rule | None) -> Callable[...,
     for function in (forward, *[rule for rule in rules if rule is not None]):
         if not callable(function):
             raise TypeError(f"primitive(forward, *rules) takes functions, not {function!r}.")
-    steps = {i: _as_primitive(name, i, rule) for i, rule in enumerate(rules) if rule is not None}
+    as_primitives = {
+        i: _as_primitive(name, i, rule) for i, rule in enumerate(rules) if rule is not None
+    }
 
     def pull_back(g: Any, result: Any, inputs: Any, wanted: list[bool], /, **params: Any) -> Any:
         plain = type(result) is np.ndarray
@@ -38,7 +41,7 @@ def primitive(forward: Callable[..., Any], *rules: Rule | None) -> Callable[...,
         for position, needed in enumerate(wanted):
             if not needed:
                 continue
-            if position not in steps:
+            if position not in as_primitives:
                 raise UnsupportedError(
                     f"{name} has no rule for input {position}, which needs a gradient. Give "
                     "ag.primitive one rule for each input, or .detach() this one."
@@ -48,7 +51,7 @@ def primitive(forward: Callable[..., Any], *rules: Rule | None) -> Callable[...,
                 if plain:
                     share = take([rule(*operands, **params)])
                 else:
-                    share = _on_tensors(rule, steps[position], operands, params)
+                    share = _on_tensors(rule, as_primitives[position], operands, params)
             except TypeError as error:
                 error.add_note(f"Each rule of {name} is called as rule(g, result, *inputs).")
                 raise
@@ -101,14 +104,16 @@ def _as_primitive(name: str, position: int, rule: Rule) -> Primitive:
     return Primitive(f"{name}_rule_{position}", _guarded(run), joint=refuse, composite=True)
 
 
-def _on_tensors(rule: Rule, step: Primitive, operands: list[Any], params: dict[str, Any]) -> Any:
+def _on_tensors(
+    rule: Rule, as_primitive: Primitive, operands: list[Any], params: dict[str, Any]
+) -> Any:
     if is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in operands):
         try:
             own = [x.copy() if isinstance(x, Tensor) else x for x in lend(operands)]
             return rule(*own, **params)  # which may write to them
         except (TypeError, ValueError, AttributeError):
             pass  # It needs plain arrays. That is an error only if its derivative is asked for.
-    return step(*operands, **params)
+    return as_primitive(*operands, **params)
 
 
 def _checked(
@@ -127,8 +132,11 @@ def _checked(
 
 
 @functools.lru_cache(maxsize=256)
-def _fits(share: Any, position: int, result: Any, inputs: Any) -> bool:
-    """Whether `share` is the input's shape, or one that the operation may have broadcast it to."""
+def _fits(share: Shape, position: int, result: Shape, inputs: tuple[Shape, ...]) -> bool:
+    """Whether `share` is the input's shape, or one that the operation may have broadcast it to.
+
+    Each stretched axis must match an operand's from the right, or the result's from the left.
+    """
     own = inputs[position]
     extra = len(share) - len(own)
     if extra < 0 or any(n not in (1, m) for n, m in zip(own, share[extra:], strict=True)):

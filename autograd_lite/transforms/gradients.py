@@ -17,7 +17,11 @@ Tree = TypeVar("Tree")
 
 
 def trace_call(
-    function: Function, argnums: Argnums, args: Any, kwargs: Any, has_aux: bool = False
+    function: Function,
+    argnums: Argnums,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    has_aux: bool = False,
 ) -> Trace:
     """Trace a call with respect to one argument, or to a tuple of them."""
     count = len(args)
@@ -101,7 +105,7 @@ def value_and_grad(
         trace = trace_call(function, argnums, args, kwargs, has_aux)
         *gradients, value = trace.deliver(_gradient(trace) + trace.outputs)
         result = tree.unflatten(trace.input_structure, gradients)
-        return (value, _aux(trace)) if has_aux else value, result
+        return ((value, _aux(trace)) if has_aux else value), result
 
     return value_and_gradient
 
@@ -160,6 +164,7 @@ def hvp(function: Function, x: Tree, v: Tree, *args: object) -> Tree:
     >>> ag.hvp(lambda x: np.sum(x**3), np.array([1.0, 2.0]), np.array([1.0, 0.0]))
     array([6., 0.])
     """
+    # The Hessian is symmetric, so pulling `v` back through the gradient will do.
     trace = trace_call(grad(function), 0, (x, *args), {})
     seeds = matching(v, trace.output_structure, trace.outputs, "The vector v")
     product = trace.deliver(trace.pull(seeds, last=True), all(map(is_plain, seeds)))

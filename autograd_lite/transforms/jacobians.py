@@ -32,7 +32,7 @@ def jacobian(
         trace = trace_call(function, argnums, args, kwargs)
         trace.refuse_cut_result()
         count = len(trace.inputs)
-        blocks = trace.deliver(_forward(trace) or _reverse(trace))
+        blocks = trace.deliver(_try_forward_mode(trace) or _reverse(trace))
         rows = [blocks[i * count : (i + 1) * count] for i in range(len(trace.outputs))]
         return tree.unflatten(
             trace.output_structure, [tree.unflatten(trace.input_structure, row) for row in rows]
@@ -66,9 +66,9 @@ def _reverse(trace: Trace) -> list[Any]:
     ]
 
 
-def _forward(trace: Trace) -> list[Any] | None:
+def _try_forward_mode(trace: Trace) -> list[Any] | None:
     """The blocks by forward mode, unless that costs more or an opaque rule prevents it."""
-    # It takes two passes, and would move a complex input only along the real axis.
+    # Forward mode takes two passes, and would move a complex input only along the real axis.
     if _size(trace.outputs) <= 2 * _size(trace.inputs) or _any_complex(trace.inputs):
         return None
     try:

@@ -1,7 +1,7 @@
 """`vmap`: a function of one sample, on a batch."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,11 @@ from .effects import refusing_effects
 from .gradients import Arguments, Result
 from .trace import deliver, is_plain
 
+Axes = int | Sequence["Axes"] | Mapping[Any, "Axes"] | None
+
 
 def vmap(
-    function: Callable[Arguments, Result], in_axes: Any = 0, out_axes: Any = 0
+    function: Callable[Arguments, Result], in_axes: Axes = 0, out_axes: Axes = 0
 ) -> Callable[Arguments, Result]:
     """`function` for each sample along `in_axes`, with the results stacked along `out_axes`.
 

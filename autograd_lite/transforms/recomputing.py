@@ -42,8 +42,9 @@ def checkpoint(function: Callable[Arguments, Result]) -> Callable[Arguments, Res
 
 def untaped() -> AbstractContextManager[None]:
     """Hide operations from each `checkpoint` under way, which would repeat them in backward."""
-    grad_enabled, observers = current_mode()
-    return switched(Mode(grad_enabled, tuple([x for x in observers if type(x) is not _Tape])))
+    mode = current_mode()
+    others = tuple([x for x in mode.observers if type(x) is not _Tape])
+    return switched(Mode(mode.grad_enabled, others))
 
 
 class _Earlier(NamedTuple):

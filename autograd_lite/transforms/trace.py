@@ -59,7 +59,7 @@ class Trace:
         try:
             run = function if grad_enabled else enable_grad()(function)
             result = run(tree.unflatten(self.input_structure, self.inputs))
-        except (ValueError, SystemError) as error:  # NumPy and SciPy put these over a refusal
+        except (ValueError, SystemError) as error:  # NumPy and SciPy wrap our error in theirs
             if isinstance(error.__cause__, UnsupportedError):
                 raise UnsupportedError(*error.__cause__.args) from error
             raise
@@ -72,15 +72,15 @@ class Trace:
         outputs, self.output_structure = tree.flatten(result)
         self.outputs = list(map(as_output, outputs))
         self._returned = outputs
-        # Whether an outer derivative may want to differentiate this one.
         results = self.outputs + tree.flatten(self.aux)[0] if has_aux else self.outputs
         self._graph = Graph(_nodes(results), self.start)
+        # Our own leaves have been freed, so a live end belongs to an outer derivative.
         self.nested = grad_enabled and self._graph.live
 
     def pull(self, cotangents: Sequence[Any], last: bool = False) -> list[Any]:
         """The cotangent of each input, from that of each output. None stands for zeros.
 
-        `last` is for a pull that comes straight after the trace, with no other to follow.
+        If it is the `last` pull, and comes straight after the trace, it frees the graph as it goes.
         """
         mode = current_mode()
         seeds = []
@@ -88,8 +88,8 @@ class Trace:
         for position, output in enumerate(self.outputs):
             cotangent = cotangents[position]
             if output._node is not None and cotangent is not None:
-                flips = output.dtype.kind == "c"
-                seeds.append((output._node, np.conjugate(cotangent) if flips else cotangent))
+                is_complex = output.dtype.kind == "c"
+                seeds.append((output._node, np.conjugate(cotangent) if is_complex else cotangent))
                 on_tensors = on_tensors or isinstance(cotangent, Tensor)
         found = backpropagate(
             self._graph if last else Graph([node for node, _ in seeds], self.start),
@@ -128,7 +128,10 @@ def _nodes(values: Sequence[Any]) -> list[Node]:
 
 
 def deliver(values: list[Any], plain: bool, start: int) -> list[Any]:
-    """Empty `values` into what the caller gets: arrays of its own, or else Tensors."""
+    """What the caller gets: arrays of its own if `plain`, and else Tensors.
+
+    It empties `values`, so that an array which nothing else holds is handed on with no copy.
+    """
     nodes = _nodes(values)
     in_graph = bool(nodes) and current_mode().grad_enabled and leads_to_leaf(nodes, start)
     plain = plain and not in_graph
@@ -161,9 +164,9 @@ def _variable(value: Any) -> Tensor:
                 "the arguments with argnums; for a model's parameters, see nn.call."
             ) from None
         if source.ndim > 1 and is_plain(source) and array_of(source).flags.fnc:
-            variable = astensor(source.T).T.copy("F")
+            variable = astensor(source.T).T.copy("F")  # keep Fortran order
         else:
-            variable = reshape(astensor(source), shape=source.shape)
+            variable = reshape(astensor(source), shape=source.shape)  # only to get a new node
         if variable.dtype.kind not in "fc":
             variable = variable.astype(np.float64)
         variable._is_scalar = not variable.ndim and not is_mutable(value)
@@ -202,7 +205,7 @@ def matching(given: Any, structure: tree.Structure, like: Sequence[Tensor], what
         if leaf.shape != reference.shape:
             raise ValueError(f"{what} has shape {leaf.shape}, but must have {reference.shape}.")
         wanted = reference.dtype if reference.dtype.kind in "fc" else leaf.dtype
-        if leaf.dtype.kind == "c" != wanted.kind:
+        if leaf.dtype.kind == "c" and wanted.kind != "c":
             raise TypeError(f"{what} is complex, but must be real, as that value is.")
         leaves[position] = leaf if leaf.dtype == wanted else leaf.astype(wanted)
     return leaves
