@@ -128,9 +128,8 @@ class Primitive:
         return shares
 
     def _call_converted(self, args: Sequence[Any], params: dict[str, Any]) -> Any:
-        result = self(
-            *[x if type(x) in _NEEDS_NO_CONVERSION else as_operand(x) for x in args], **params
-        )
+        converted = [x if type(x) in _NEEDS_NO_CONVERSION else as_operand(x) for x in args]
+        result = self(*converted, **params)
         return labelled(result, args) if isinstance(self.forward, np.ufunc) else result
 
 

@@ -211,9 +211,8 @@ def _batch_without_rule(
         if primitive.composite and not several:
             try:
                 with switched(Mode(False, ())):
-                    return run_drawing(forward_one, as_batches(inputs), size)._array.astype(
-                        kinds[0][1]
-                    )
+                    batch = run_drawing(forward_one, as_batches(inputs), size)
+                return batch._array.astype(kinds[0][1])
             except Exception:  # it needs plain arrays; a real error will come again below
                 pass
         results = [np.empty((size, *shape), dtype) for shape, dtype in kinds]

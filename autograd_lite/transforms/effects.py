@@ -1,4 +1,4 @@
-"""Notices what `vmap` could not repeat: a foreign draw, or a write to an ndarray."""
+"""Notices what `vmap` could not repeat: a draw not from `ag.random`, or a write to an ndarray."""
 
 import dis
 import functools
@@ -19,7 +19,7 @@ import numpy as np
 from ..core import Primitive, Tensor
 from ..core.views import base_of
 
-_SMALL = 2**20  # bytes
+_HASHED_WHOLE = 2**20  # bytes
 _WRITERS = re.compile(
     r"\b(fill|put|place|copyto|sort|partition|shuffle|_*setitem|overwrite|__i|at\b|out\b)"
 )
@@ -41,6 +41,7 @@ def refusing_effects(roots: Iterable[Any]) -> Iterator[None]:
     contents = search.contents()
 
     def watch(frame: types.FrameType, event: Any, detail: Any) -> None:
+        # `a` is the argument of Python's `Random.seed`.
         unseeded = frame.f_code.co_name == "seed" and frame.f_locals.get("a", 0) is None
         if unseeded or (event == "c_call" and detail.__name__ == "urandom"):
             drawn.append(True)
@@ -69,9 +70,9 @@ def refusing_effects(roots: Iterable[Any]) -> Iterator[None]:
 
 
 def state_reached(roots: Iterable[Any]) -> list[Any]:
-    """Items that keep their identities while all that `roots` reach stays as it is.
+    """A fingerprint of all that `roots` reach. Compare its first item by `==`, the rest by `is`.
 
-    The first has the contents of arrays and generators, and only stays equal.
+    The first has the contents of arrays and generators.
     """
     search = _Search(roots)
     return [(len(search.held), search.states(), search.contents()), *search.held]
@@ -82,8 +83,8 @@ def reaches_tensor(roots: list[Any]) -> bool:
 
 
 def checksum(array: np.ndarray[Any, Any], whole: bool) -> Any:
-    """Of a large array only some elements count, unless the `whole` is wanted."""
-    if array.nbytes <= _SMALL or (
+    """Of a large array about 4,096 elements count, unless the `whole` is wanted."""
+    if array.nbytes <= _HASHED_WHOLE or (
         whole and (array.itemsize not in (1, 2, 4, 8) or array.dtype.hasobject)
     ):
         return zlib.crc32(array.tobytes())
@@ -112,13 +113,13 @@ class _Search:
         self.names: set[str] = set()
         self.arrays: list[np.ndarray[Any, Any]] = []
         self._writes = False  # whether any of the user's code could write to an array
-        self.held: list[Any] = []  # by each thing on the way
+        self.held: list[Any] = []  # every reference met, kept so that identities can be compared
         self._getters: list[Callable[[], Any]] = [random.getstate, np.random.get_state]
         self._namespaces: list[Any] = []  # of modules and classes, to be entered by name only
         seen: dict[int, Any] = {}
         found = list(roots)
         while found:
-            for thing in found:  # which grows meanwhile
+            for thing in found:  # the loop also takes those that it appends
                 if id(thing) not in seen:
                     seen[id(thing)] = thing
                     self.held += (inside := list(self._inside(thing)))

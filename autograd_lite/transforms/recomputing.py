@@ -29,7 +29,8 @@ def checkpoint(function: Callable[Arguments, Result]) -> Callable[Arguments, Res
 
     @functools.wraps(function, updated=())
     def checkpointed(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        if any(type(observer) is _Tape for observer in current_mode().observers[-1:]):
+        observers = current_mode().observers
+        if observers and type(observers[-1]) is _Tape:
             return function(*args, **kwargs)  # an outer checkpoint drops these values anyway
         tape = _Tape()
         with observing(tape):
@@ -72,11 +73,15 @@ class _Tape(Observer):
         if nodes and not self._touches_a_table(primitive, args, results[0]):
             self._steps.append((primitive, list(map(self._operand, args)), params))
             node = next(iter(nodes.values()))
-            self._nodes.append(node.parents[0] if type(result) is tuple else node)
+            is_picked = type(result) is tuple  # then the operation's own node comes before
+            self._nodes.append(node.parents[0] if is_picked else node)
             self._made |= {x: _Earlier(len(self._nodes) - 1, i) for i, x in nodes.items()}
 
     def _touches_a_table(self, primitive: Primitive, args: Sequence[Any], result: Tensor) -> bool:
-        """To repeat a small read or write, the tape would have to keep the whole as it was."""
+        """Whether it reads or writes at most a quarter of an array from outside.
+
+        That stays off the tape, which to repeat it would have to keep the whole array as it was.
+        """
         if primitive not in (subscript, gather, scatter_set):
             return False
         part = args[1] if primitive is scatter_set else result
@@ -89,8 +94,9 @@ class _Tape(Observer):
             return self._made[arg._node]
         if arg._is_plain:
             return Tensor(arg)
-        # As it is now, whatever updates follow. With a node of its own, each checkpoint that reads
-        # one row of a table would send back a cotangent of the whole.
+        # The reshape gives outer observers the values as they are now, whatever updates follow.
+        # Its node is not used, or each checkpoint that reads one row of a table would send back a
+        # cotangent of the whole.
         return wrap(reshape(arg, shape=arg.shape)._array, arg._node)
 
     def drop_values(self) -> None:
