@@ -168,9 +168,11 @@ class Adam(Optimizer):
         mean = state["mean"] = _flushed(_average(state["mean"], gradient, first))
         square = state["square"] = _average_square(state["square"], gradient, second)
         # Correcting the rate and eps for the averages' bias spares each element two divisions.
-        root = np.sqrt(1 - second**count)
-        rate = (self.exact("lr") * root / (first**count - 1)).astype(mean.dtype)
-        return mean / (np.sqrt(square) + (self.exact("eps") * root).astype(mean.dtype)) * rate
+        with np.errstate(all="ignore"):  # betas are below 1, so `jit` need check nothing here
+            root = np.sqrt(1 - second**count)
+            rate = (self.exact("lr") * root / (first**count - 1)).astype(mean.dtype)
+            eps = (self.exact("eps") * root).astype(mean.dtype)
+        return mean / (np.sqrt(square) + eps) * rate
 
 
 class AdamW(Adam):
