@@ -3,7 +3,7 @@
 import inspect
 import itertools
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from .layers import Dropout, Embedding, Flatten, Sequential
 from .members import is_ours
 from .module import Module
 from .sparse import is_sparse
+
+Arguments = tuple[Any, ...] | dict[str, Any]  # of `forward`, by position or by name
 
 
 class Samples:
@@ -149,29 +151,17 @@ def joined(batches: list[Any]) -> Any:
     return with_arrays(batches[0], [np.concatenate([*map(np.atleast_1d, x)]) for x in columns])
 
 
-class Arguments(NamedTuple):
-    """Inputs that `forward` takes one by one."""
-
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-
-
-def for_model(model: Any, x: Any) -> Any:
-    """`x`, or Arguments if `forward` has a parameter for each part of this tuple or dict."""
+def for_model(model: Any, x: Any) -> Arguments:
+    """The parts of a tuple or dict if `forward` has a parameter for each, and else `x` whole."""
     if not isinstance(x, tuple | dict) or len(x) < 2:
-        return x
+        return (x,)
     try:
         signature = inspect.signature(model.forward if isinstance(model, Module) else model)
-        args, kwargs = (tuple(x), {}) if isinstance(x, tuple) else ((), x)
-        signature.bind(*args, **kwargs)
+        run(signature.bind, arguments := tuple(x) if isinstance(x, tuple) else x)
     except (TypeError, ValueError):  # the second, for a built-in function with no signature
-        return x
-    return Arguments(args, kwargs)
+        return (x,)
+    return arguments
 
 
-def run(model: Any, x: Any) -> Any:
-    """The model's output for what `for_model` gave."""
-    if type(x) is not Arguments:
-        return model(x)
-    args, kwargs = x
-    return model(*args, **kwargs)
+def run(model: Callable[..., Any], x: Arguments) -> Any:
+    return model(**x) if isinstance(x, dict) else model(*x)

@@ -12,7 +12,9 @@ import autograd_lite as ag
 from .members import Replacements, bound, instructions_of, is_ours, replace_members, walk
 from .modes import Modes, in_modes
 from .module import Module
-from .samples import run
+from .samples import Arguments, run
+
+Runner = Callable[[Callable[..., Any], Arguments], Any]
 
 
 def call(model: Module, parameters: Mapping[str, Any], *inputs: Any, **options: Any) -> Any:
@@ -78,26 +80,23 @@ def holding(model: Callable[..., Any]) -> Module:
     return holder
 
 
-def through_replica(model: Callable[..., Any], x: Any) -> Any:
-    """`run(model, x)`, such that the mode of this call also reaches threads that `forward` starts.
-
-    Those do not share this call's context, and read the modules' own flags.
-    """
+def _through_replica(model: Callable[..., Any], x: Arguments) -> Any:
     with replica_of(holding(model), {}) as holder:
         return run(vars(holder)["model"], x)
 
 
-def needs_replica(model: Callable[..., Any], modes: Modes | None) -> bool:
-    """Whether the model has code of the user's, which may start threads, and a module that minds
-    its mode and whose own flag differs from `modes`."""
-    if modes is None:
-        return False
-    parts = [part for _, part in walk(holding(model)) if callable(part)]
+def runner_for(model: Callable[..., Any], modes: Modes | None) -> Runner:
+    """`run`, or what does the same such that `modes` also reach threads that `forward` starts.
+
+    Those do not share the call's context, and read the modules' own flags. So code of the user's
+    gets a replica if a module minds its mode, and has a flag that differs from `modes`.
+    """
+    parts = [] if modes is None else [part for _, part in walk(holding(model)) if callable(part)]
     if all(map(is_ours, parts)):
-        return False
+        return run
     with in_modes(modes):
         differing = [x for x in parts if isinstance(x, Module) and x.training != x._training]
-    return any(_reads_training(type(module).__mro__) for module in differing)
+    return _through_replica if any(_reads_training(type(x).__mro__) for x in differing) else run
 
 
 @functools.lru_cache(maxsize=256)

@@ -14,23 +14,14 @@ from ..arguments import count
 from ..data import BLOCK_BYTES, SparseSource
 from ..modes import EVAL, in_modes
 from ..module import Module
-from ..samples import (
-    Samples,
-    arrays_in,
-    columns_of,
-    floats_for,
-    for_model,
-    map_arrays,
-    run,
-    with_arrays,
-)
+from ..samples import Samples, arrays_in, columns_of, floats_for, for_model, map_arrays, with_arrays
 from ..state import Array, as_array
-from ..substitution import needs_replica, through_replica
+from ..substitution import Runner, runner_for
 from .rows import row_axes
 
 _ROW_WORK = 15_000  # beside its products, a row takes about as long as so many multiply-adds
 
-Forward = Callable[[bool, Any], Any]
+Forward = Callable[[Runner, Any], Any]
 
 
 def predict(model: Callable[..., Any], x: Any, batch_size: int | None = None) -> Any:
@@ -68,9 +59,9 @@ def rows_at_once(x: Samples) -> int:
     return min(max(BLOCK_BYTES // sum(source.row_bytes for source in x.sources), 1), 1024)
 
 
-def _forward(model: Callable[..., Any], replicated: bool, x: Any) -> Any:
+def _forward(model: Callable[..., Any], run: Runner, x: Any) -> Any:
     with in_modes(EVAL), ag.no_grad():
-        return through_replica(model, x) if replicated else run(model, x)
+        return run(model, x)
 
 
 def compiled_forward(model: Callable[..., Any]) -> Forward:
@@ -83,7 +74,7 @@ class Predictor:
 
     def __init__(self, model: Callable[..., Any], compiled: Forward | None = None) -> None:
         self.compiled = compiled
-        self._model, self._replicated = model, needs_replica(model, EVAL)
+        self._model, self._run = model, runner_for(model, EVAL)
         self._axes: dict[object, list[int] | None] = {}
 
     def at_once(self, x: Samples, rows: range | Array) -> Any:
@@ -97,8 +88,7 @@ class Predictor:
         size = math.ceil(len(rows) / math.ceil(len(rows) / most))
         key = len(rows), *[(each.name, each.dtype, each.array.shape[1:]) for each in x.sources]
         if key not in self._axes:
-            sources = for_model(self._model, x.tree)
-            self._axes[key] = row_axes(self._model, sources, [len(rows), size])
+            self._axes[key] = row_axes(self._model, x.tree, [len(rows), size])
         if (axes := self._axes[key]) is None:
             return self._whole(x, rows)
         # The last batch overlaps, so that all have one shape to compile. It goes first and as a
@@ -140,7 +130,7 @@ class Predictor:
 
         def call(rows: range | Array) -> Any:
             index = slice(rows.start, rows.stop) if isinstance(rows, range) else rows
-            output = forward(self._replicated, map_arrays(lambda each: each.read(index), sources))
+            output = forward(self._run, map_arrays(lambda each: each.read(index), sources))
             # `as_array` copies a Tensor. An ndarray may be the input, and needs a copy too.
             return map_arrays(lambda y: y.copy() if type(y) is np.ndarray else as_array(y), output)
 

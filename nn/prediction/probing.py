@@ -19,7 +19,7 @@ import autograd_lite as ag
 from ..data import Source
 from ..init import Shape
 from ..members import is_our_module
-from ..samples import arrays_in, map_arrays, run
+from ..samples import Arguments, arrays_in, map_arrays, run
 from ..sparse import SparseRows
 
 
@@ -49,7 +49,7 @@ class Probe(ag.Observer):
         self._from_x: set[int] = set()
         self._outside: list[Any] = []  # kept alive, so that no other array gets their address
 
-    def run(self, model: Callable[..., Any], sources: Any) -> None:
+    def run(self, model: Callable[..., Any], sources: Arguments) -> None:
         token = _probe.set(self)
         try:
             x = map_arrays(self._input, sources)

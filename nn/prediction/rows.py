@@ -23,6 +23,7 @@ from ..layers.activations import BY_NAME
 from ..members import is_ours
 from ..modes import EVAL, in_modes
 from ..module import Module
+from ..samples import for_model
 from ..substitution import holding, replicas_of
 from .probing import CannotFollow, Probe, Value
 
@@ -44,15 +45,15 @@ class _NoRows(enum.Enum):
 _Place = _Rows | _NoRows
 
 
-def row_axes(model: Any, sources: Any, lengths: Iterable[int]) -> list[int] | None:
+def row_axes(model: Any, x: Any, lengths: Iterable[int]) -> list[int] | None:
     """For each array of the output, the axis of its rows. None unless the model keeps them apart,
-    and does the same for each of these `lengths` of x."""
-    if isinstance(sources, Source) and sources.array.ndim > 1 and _is_along_features(model):
+    and does the same for each of these `lengths` of `x`, which is a tree of Sources."""
+    if isinstance(x, Source) and x.array.ndim > 1 and _is_along_features(model):
         return [0]
 
     def probed(rows: int, claimed: int) -> Probe:
         probe = Probe(rows, claimed)
-        probe.run(replica, sources)
+        probe.run(replica, for_model(model, x))
         return probe
 
     with in_modes(EVAL), ag.no_grad(), np.errstate(all="ignore"):

@@ -12,8 +12,8 @@ from ..members import instructions_of, is_our_module
 from ..module import Module
 from ..objective import Loss, batch_loss
 from ..optim import LBFGS, Optimizer, clip_grad_norm
-from ..samples import map_arrays, run
-from ..substitution import through_replica
+from ..samples import map_arrays
+from ..substitution import Runner
 from .tables import is_excused
 from .trial import require_found
 
@@ -47,7 +47,7 @@ def step_functions(
     optimizer: Optimizer,
     clip_norm: float | None,
     scheduled: bool,
-    replicated: bool,
+    run: Runner,
 ) -> tuple[Step, Step]:
     """`step(rows, has_gaps, x, y, *weights)` trains on these rows, and returns their loss. If it is
     `scheduled`, it first takes the rate.
@@ -59,13 +59,12 @@ def step_functions(
     loss = batch_loss(loss)
     known = frozenset(map(id, model.parameters()))
     strays: list[weakref.ref[ag.Tensor]] = []
-    forward = through_replica if replicated else run
 
     def evaluate(rows: Any, *data: Any) -> ag.Tensor:
         x, y, *weights = _picked(rows, data)
         for parameter in parameters:
             parameter.grad = None
-        prediction = forward(model, x)
+        prediction = run(model, x)
         require_found(model, prediction, known, strays)
         value: ag.Tensor = loss(prediction, y, *weights)
         value.backward()

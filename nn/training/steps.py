@@ -17,7 +17,7 @@ from ..optim.base import UPDATE_WORK
 from ..prediction import Predictor, compiled_forward
 from ..schedules import Schedule
 from ..state import Array
-from ..substitution import needs_replica
+from ..substitution import runner_for
 from .one_step import DivergenceError, step_functions
 from .rollback import Mark, Rollback
 from .tables import Chunk
@@ -70,7 +70,7 @@ class Stepper:
         self._modes = cache["modes"]
         parameters = model.parameters()
         self._size = max(sum(parameter.size for parameter in parameters), 1)
-        options = self._clip_norm, self._schedule is not None, needs_replica(model, modes)
+        options = self._clip_norm, self._schedule is not None, runner_for(model, modes)
         # The functions hold these objects, so no id can be reused while it is noted here.
         settings = (*map(id, (model, *parameters)), self._loss, *options)
         if cache.get("settings") != settings:

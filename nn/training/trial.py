@@ -13,8 +13,8 @@ from ..draws import generators, marked_draws
 from ..modes import EVAL, in_modes
 from ..module import Module, Parameter
 from ..objective import Loss
-from ..samples import arrays_in, map_arrays, run
-from ..substitution import needs_replica, through_replica
+from ..samples import Arguments, arrays_in, map_arrays
+from ..substitution import runner_for
 from .tables import Table
 
 FEW_ROWS = 32  # enough to try a model and a loss on
@@ -73,9 +73,9 @@ def leaving_no_trace(model: Module) -> Iterator[None]:
         undo_draws()
 
 
-def run_trial(model: Module, x: Any) -> Any:
+def run_trial(model: Module, x: Arguments) -> Any:
     """The model's output, inside `leaving_no_trace`."""
-    return through_replica(model, x) if needs_replica(model, EVAL) else run(model, x)
+    return runner_for(model, EVAL)(model, x)
 
 
 def try_out(model: Module, loss: Loss, table: Table, size: int) -> None:
