@@ -25,7 +25,9 @@ class _Piece(NamedTuple):
     joins: bool  # whether it may be put end to end with others
 
 
-def evaluate(predictor: Predictor, feed: Feed, metrics: Mapping[str, Loss]) -> dict[str, float]:
+def evaluate(
+    predictor: Predictor, feed: Feed, metrics: Mapping[str, Loss]
+) -> tuple[float, dict[str, float]]:
     """The loss and each metric of the whole prediction, in eval mode.
 
     A mean of the batches' losses would be wrong for a loss that masks, weights or sums its rows.
@@ -33,7 +35,7 @@ def evaluate(predictor: Predictor, feed: Feed, metrics: Mapping[str, Loss]) -> d
     """
     loss, values, rows, pairs = feed.loss, [], [], []
     with in_modes(EVAL), ag.no_grad(), np.errstate(all="ignore"):
-        for group in _groups(_pieces(predictor, loss, feed.tables())):
+        for group in _groups(_pieces(predictor, feed)):
             prediction, *targets = joined([piece.arguments for piece in group])
             value = loss(map_arrays(ag.astensor, prediction), *targets).item()
             if not (math.isnan(value) and is_excused(value, targets[0])):
@@ -42,15 +44,15 @@ def evaluate(predictor: Predictor, feed: Feed, metrics: Mapping[str, Loss]) -> d
             pairs += [(prediction, targets[0])] if metrics else []
     whole = joined(pairs) if metrics else ()
     scores = {name: float(metric(*whole)) for name, metric in metrics.items()}
-    return {"loss": float(np.dot(values, rows) / sum(rows)) if rows else math.nan} | scores
+    return float(np.dot(values, rows) / sum(rows)) if rows else math.nan, scores
 
 
-def _pieces(predictor: Predictor, loss: Loss, tables: Iterable[Table]) -> Iterator[_Piece]:
+def _pieces(predictor: Predictor, feed: Feed) -> Iterator[_Piece]:
     pure = None  # whether the loss reads only its arguments, once that is known
-    for table in tables:
+    for table in feed.tables():
         span, large = table.length, table.length > rows_at_once(table.x)
-        if large or (pure is None and table.is_batch):
-            pure, row_bytes = _try_loss(predictor, loss, table)
+        if large or (pure is None and feed.table is None):
+            pure, row_bytes = _try_loss(predictor, feed.loss, table)
             span = max(int(MOST_BYTES / row_bytes), 1) if pure and large else span
         for start in range(0, table.length, span):
             rows = range(start, stop := min(start + span, table.length))
@@ -72,9 +74,8 @@ def _groups(pieces: Iterable[_Piece]) -> Iterator[list[_Piece]]:
             continue
         shapes = tuple(array.shape[1:] for array in arrays_in(piece.arguments))
         waiting.setdefault(shapes, []).append(piece)
-        if (
-            held := held + _bytes(piece.arguments)
-        ) > MOST_BYTES // 2:  # a full piece is just under MOST_BYTES
+        held += _bytes(piece.arguments)
+        if held > MOST_BYTES // 2:  # a full piece is just under MOST_BYTES
             yield from waiting.values()
             waiting, held = {}, 0
     yield from waiting.values()

@@ -1,6 +1,7 @@
 """What `fit` draws its batches from, epoch after epoch."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,10 +14,15 @@ from ..module import Module
 from ..objective import Loss, batch_loss, is_plain
 from ..samples import columns_of, floats_for
 from ..state import Array
-from .tables import Chunk, Table, is_batch, tables
+from .tables import Chunk, Table
 from .trial import try_missing
 
 _INCREMENT = 0x9E3779B97F4A7C15F39CC0605CEDC835  # any odd number gives PCG its full period
+
+
+def _is_batch(item: Any) -> bool:
+    """Whether this is (x, y) or (x, y, sample_weight): a batch's x is no plain number."""
+    return isinstance(item, tuple | list) and len(item) in (2, 3) and not np.isscalar(item[0])
 
 
 class Feed:
@@ -33,18 +39,18 @@ class Feed:
     ) -> None:
         """`training` is given for validation data, which must have the same columns."""
         prefix = "validation " if training else ""
-        trained_on = {"x": columns_of(model), "y": model._target_columns}
-        self.columns: dict[str, Any] = training.columns if training else trained_on
+        trained_on = {"_columns": columns_of(model), "_target_columns": model._target_columns}
+        self._columns: dict[str, Any] = training._columns if training else trained_on
         self._data, self._model, self.loss, self._prefix = data, model, batch_loss(loss), prefix
-        floats, self.table = floats_for(model), None
+        self.table: Table | None = None
+        floats = floats_for(model)
         self._floats = floats, floats._replace(narrows=floats.narrows and is_plain(loss))
-        self._begun: tuple[Table, Iterator[Table]] | None = None
+        self._begun: Iterator[Table] | None = None
         self._masked_columns: set[tuple[int, int]] = set()
         # BatchNorm cannot train on a last batch of one row.
         self._pair_last = any(isinstance(module, BatchNorm) for module in model.modules())
         if not batched and len(data) in (2, 3):
-            self.table = Table(data, model, self._floats, prefix)
-            self._check(self.table)
+            self.table = self._checked(data, prefix)
         elif not batched or hasattr(data, "shape") or not (callable(data) or np.iterable(data)):
             raise TypeError(f"The {prefix}data must be a pair (x, y), or batches of such pairs.")
         elif isinstance(data, Iterator) and passes > 1:
@@ -60,43 +66,51 @@ class Feed:
             return True
         first: Any = validation[0] if validation else ()
         if self.table and isinstance(self.table.x.tree, tuple):
-            return is_batch(first) and isinstance(first[0], tuple)
-        return is_batch(first) and (isinstance(validation, list) or isinstance(first, tuple))
+            return _is_batch(first) and isinstance(first[0], tuple)
+        return _is_batch(first) and (isinstance(validation, list) or isinstance(first, tuple))
 
     def first(self) -> Table:
         """The first table, which `tables` will give all the same."""
-        if self._begun is None:
-            rest = self.tables()
-            self._begun = next(rest), rest
-        return self._begun[0]
+        rest = self.tables()
+        self._begun = itertools.chain([first := next(rest)], rest)
+        return first
 
     def tables(self) -> Iterator[Table]:
-        if self._begun:
-            (first, rest), self._begun = self._begun, None
-            yield first
-            yield from rest
-            return
-        if self.table:
-            yield self.table
-            return
-        for table in tables(self._data, self._model, self._floats, self._prefix):
-            self._check(table)
-            yield table
+        begun, self._begun = self._begun, None
+        return begun or (iter([self.table]) if self.table else self._batches())
 
-    def _check(self, table: Table) -> None:
+    def _batches(self) -> Iterator[Table]:
+        """Each batch of an iterable, or of one that a function returns."""
+        number, prefix = -1, self._prefix
+        for number, batch in enumerate(self._data() if callable(self._data) else self._data):
+            if not _is_batch(batch):
+                raise TypeError(
+                    f"With no y, {prefix}data is batches (x, y) or (x, y, sample_weight), but "
+                    f"batch {number} is a {type(batch).__name__} of another form. For arrays, pass "
+                    "y too."
+                )
+            yield self._checked(batch, f"{prefix}batch {number}: ")
+        if number < 0:
+            raise ValueError(
+                f"The {prefix}data gave no batches. An iterator runs out after one pass: give a "
+                "list, or a function that returns a new iterator."
+            )
+
+    def _checked(self, parts: Any, prefix: str) -> Table:
         """The first DataFrame to train on sets the columns, for all later data."""
-        table.x.require_columns(self.columns["x"])
-        table.y.require_columns(self.columns["y"])
-        if not self._prefix:
-            for name, samples in ("x", table.x), ("y", table.y):
-                self.columns[name] = {**self.columns[name], **samples.columns()}
+        table = Table(parts, self._model, self._floats, prefix)
+        for name, samples in zip(self._columns, (table.x, table.y), strict=True):
+            samples.require_columns(self._columns[name])
+            if not self._prefix:
+                self._columns[name] = {**self._columns[name], **samples.columns()}
         try_missing(self._model, self.loss, table, self._masked_columns)
+        return table
 
     def tell_model_columns(self) -> None:
         """So that it refuses DataFrames with other columns from now on."""
-        for name, attribute in ("x", "_columns"), ("y", "_target_columns"):
-            if self.columns[name] != getattr(self._model, attribute):
-                setattr(self._model, attribute, self.columns[name])
+        for name, columns in self._columns.items():
+            if columns != getattr(self._model, name):
+                setattr(self._model, name, columns)
 
     def at_hand(self) -> bool:
         """Whether we may make a pass of our own. One would use up an iterator, and call a function

@@ -41,26 +41,20 @@ def tried(
     likeness += [_likeness(table, loss, size if table is feeds[0].table else 0) for table in tables]
     known = len(tables) == len(feeds) and cache.get("likeness") == likeness
     if not known:
-        with _recalling_conversion(tables):
+        try:
             cache.update(findings=_findings(model, loss, feeds, size), likeness=likeness)
+        except Exception as error:
+            if any(table.x.columns() for table in tables):
+                error.add_note(
+                    "fit passes a DataFrame on as an ndarray: take its columns by position, or "
+                    "pass a dict of columns, and keep means and the like as ndarrays too."
+                )
+            raise
     try:
         yield cache["findings"]
     except ValueError as error:
         if known and not isinstance(error, FloatingPointError):
             _findings(model, loss, feeds, size)
-        raise
-
-
-@contextlib.contextmanager
-def _recalling_conversion(tables: list[Table]) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        if any(source.labels is not None for table in tables for source in table.x.sources):
-            error.add_note(
-                "fit passes a DataFrame on as an ndarray: take its columns by position, or pass "
-                "a dict of columns, and keep means and the like as ndarrays too."
-            )
         raise
 
 

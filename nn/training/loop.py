@@ -1,7 +1,6 @@
 """`fit`: the training loop."""
 
 import contextlib
-import math
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping
@@ -84,15 +83,14 @@ def fit(
     if batch_size == "auto":
         batch_size = None if isinstance(optimizer, LBFGS) else 32
     size = sys.maxsize if batch_size is None else count(batch_size, "batch_size")
-    metrics = _named(metrics)
-    watched = watched_series(monitor, mode, metrics, validation is not None)
+    prefix = "" if validation is None else "val_"
+    metrics = {prefix + name: function for name, function in _named(metrics).items()}
+    watched = watched_series(monitor, mode, metrics, prefix)
     stopping = Stopping(watched, tolerance, patience, min_delta)
 
     if y is None and (hasattr(x, "shape") or isinstance(x, Mapping) or sample_weight is not None):
         raise TypeError("fit needs the targets y beside x. For an autoencoder, pass x twice.")
-    passes = epochs * (
-        2 if metrics and validation is None else 1
-    )  # metrics take a pass of their own
+    passes = epochs * (2 if metrics and validation is None else 1)  # metrics take one of their own
     data, held_out = x if y is None else (x, y, sample_weight), None
     training = Feed(data, y is None, model, loss, passes)
     if validation is not None:
@@ -114,19 +112,20 @@ def fit(
             if epoch and callback is not None and not is_ours(callback):  # it may change the model
                 stepper.look_at_model()
                 _warn_of_untrained(model.named_parameters(), optimizer, warned_of)
-            before = optimizer.steps
-            mean, rows = _run_epoch(stepper, training, size, shuffle, bar)
+            mean = stepper.run_epoch(training, size, shuffle, bar)
             for parameter in findings.parameters:
                 parameter.grad = None
             training.tell_model_columns()
             if findings.uneven:
-                scores = evaluate(stepper.predictor(before, rows), training, {})
-                mean = scores["loss"]
+                mean, _ = evaluate(stepper.predictor(), training, {})
             history.loss.append(mean)
             history.lr.append(optimizer.lr)
             if held_out or metrics:
-                scores = evaluate(stepper.predictor(before, rows), held_out or training, metrics)
-                _record(history, scores, "val_" if held_out else "")
+                value, scores = evaluate(stepper.predictor(), held_out or training, metrics)
+                if held_out:
+                    history.val_loss.append(value)
+                for name, score in scores.items():
+                    history.metrics.setdefault(name, []).append(score)
             if stopping.note_epoch(history) and patience and restore_best:
                 restore = stepper.rollback.marked_model()
             if bar is not None:
@@ -141,27 +140,6 @@ def fit(
         restore()
     history.stopped = history.stopped or "epochs"
     return history
-
-
-def _run_epoch(
-    stepper: Stepper, training: Feed, size: int, shuffle: bool, bar: Any
-) -> tuple[float, int]:
-    """The mean loss over the rows that had one, and the size of the last chunk's batches."""
-    total, counted = 0.0, 0
-    for chunk, part, rows in stepper.run(training.chunks(size, shuffle, stepper.most_steps)):
-        total, counted = total + part, counted + rows
-        if bar is not None and training.table is not None:
-            done = (chunk.batches.size + len(chunk.last)) / training.table.length
-            bar.update(min(done, bar.total - bar.n))  # rounding must not take it past its end
-    return total / counted if counted else math.nan, chunk.batches.shape[1]
-
-
-def _record(history: History, scores: dict[str, float], prefix: str) -> None:
-    for name, score in scores.items():
-        if name != "loss":
-            history.metrics.setdefault(prefix + name, []).append(score)
-        elif prefix:
-            history.val_loss.append(score)
 
 
 def _optimizer_for(named: list[tuple[str, ag.Tensor]], optimizer: Optimizer | None) -> Optimizer:

@@ -56,7 +56,7 @@ def step_functions(
     """
     trained = set(map(id, optimizer.parameters))
     parameters = (*optimizer.parameters, *[p for p in model.parameters() if id(p) not in trained])
-    loss = batch_loss(loss)
+    loss, searches = batch_loss(loss), isinstance(optimizer, LBFGS)
     known = frozenset(map(id, model.parameters()))
     strays: list[weakref.ref[ag.Tensor]] = []
 
@@ -72,8 +72,15 @@ def step_functions(
             clip_grad_norm(optimizer.parameters, clip_norm)
         return value.detach()
 
-    def descend(gradient: Step) -> Step:
-        def step(rows: Any, has_gaps: bool, x: Any, y: Any, *weights: Any) -> Any:
+    def stepping(gradient: Step) -> Step:
+        def step(*arguments: Any) -> Any:
+            if scheduled:
+                optimizer.lr = arguments[0]
+            rows, has_gaps, x, y, *weights = arguments[scheduled:]
+            if searches:
+                value = optimizer.step(lambda: gradient(rows, x, y, *weights))  # type: ignore[call-arg]
+                _require_finite(value)
+                return value
             value = gradient(rows, x, y, *weights)
             if has_gaps:
                 _require_finite(np.where(is_excused(value, _picked(rows, (y,))), 0, value))
@@ -86,26 +93,10 @@ def step_functions(
 
         return step
 
-    def search(gradient: Step) -> Step:
-        def step(rows: Any, has_gaps: bool, *data: Any) -> Any:
-            value = optimizer.step(lambda: gradient(rows, *data))  # type: ignore[call-arg]
-            _require_finite(value)
-            return value
-
-        return step
-
-    def at_rate(step: Step) -> Step:
-        def scheduled_step(rate: Any, *batch: Any) -> Any:
-            optimizer.lr = rate
-            return step(*batch)
-
-        return scheduled_step if scheduled else step
-
-    stepping = search if isinstance(optimizer, LBFGS) else descend
-    eager = at_rate(stepping(evaluate))
+    eager = stepping(evaluate)
     eager.__qualname__ = evaluate.__qualname__ = "nn.fit"  # for a warning that it does not compile
-    if isinstance(optimizer, LBFGS) or _counts_in_python(optimizer):
-        return eager, at_rate(stepping(ag.jit(evaluate)))
+    if searches or _counts_in_python(optimizer):
+        return eager, stepping(ag.jit(evaluate))
     return eager, ag.jit(eager)
 
 

@@ -1,7 +1,7 @@
 """Takes training steps, many to a native call, and goes back when one of them fails."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+import math
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from ..prediction import Predictor, compiled_forward
 from ..schedules import Schedule
 from ..state import Array
 from ..substitution import runner_for
+from .feed import Feed
 from .one_step import DivergenceError, step_functions
 from .rollback import Mark, Rollback
 from .tables import Chunk
@@ -51,6 +52,7 @@ class Stepper:
         self._model, self._loss, self._optimizer = model, loss, optimizer
         self._schedule, self._clip_norm = schedule, clip_norm
         self._flags: Modes | None = None
+        self._taken = self._rows = 0  # the steps before the last epoch, and the rows of its batches
         self.rollback = Rollback(optimizer)
         self.look_at_model()
 
@@ -78,26 +80,32 @@ class Stepper:
             cache.update(settings=settings, functions=functions, forward=None)
         self._eager, self._compiled = cache["functions"]
 
-    def most_steps(self, batch_size: int) -> int:
+    def _most_steps(self, batch_size: int) -> int:
         """For one chunk: enough that its mark is not felt, and few enough to lose."""
         steps = _CHUNK_WORK // (self._size * (batch_size + 16))  # an update costs about 16 rows
         return int(min(max(steps, 1), 2**16))
 
-    def run(self, chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, float, int]]:
-        """Take each chunk's steps. Gives the chunk, the sum of its batches' losses weighted by
-        their rows, and the number of those rows. A batch with no targets does not count."""
-        taken, undo_shuffle = self._optimizer.steps, self.rollback.marked_draws()
+    def run_epoch(self, feed: Feed, size: int, shuffle: bool, bar: Any) -> float:
+        """The mean of the batches' losses, by their rows. One with no targets does not count."""
+        total, counted = 0.0, 0
+        self._taken, undo_shuffle = self._optimizer.steps, self.rollback.marked_draws()
         try:
-            for chunk in chunks:
-                yield chunk, *self._run(chunk)
+            for chunk in feed.chunks(size, shuffle, self._most_steps):
+                self._rows = chunk.batches.shape[1]
+                part, rows = chunk.total(self._run(chunk))
+                total, counted = total + part, counted + rows
+                if bar is not None and feed.table is not None:
+                    done = (chunk.batches.size + len(chunk.last)) / feed.table.length
+                    bar.update(min(done, bar.total - bar.n))  # rounding must not pass its end
         except BaseException:
-            if self._optimizer.steps == taken:
+            if self._optimizer.steps == self._taken:
                 undo_shuffle()
             raise
+        return total / counted if counted else math.nan
 
-    def _run(self, chunk: Chunk) -> tuple[float, int]:
+    def _run(self, chunk: Chunk) -> Array:
         self._optimizer.zero_grad()
-        self.rollback.mark(chunk, self.most_steps(chunk.batches.shape[1]))
+        self.rollback.mark(chunk, self._most_steps(self._rows))
         try:
             losses = self._take(chunk, chunk.steps)
             if not self._finite():  # no later loss may come to show it
@@ -116,14 +124,7 @@ class Stepper:
                 f"{self._optimizer.lr:g}), scale the data, or pass clip_norm; ag.detect_anomaly() "
                 "finds the operation."
             ) from None
-        whole, total, rows = len(chunk.batches), 0.0, 0
-        for part, size in (
-            (losses[:whole], chunk.batches.shape[1]),
-            (losses[whole:], len(chunk.last)),
-        ):
-            part = part[~np.isnan(part)] if chunk.table.has_gaps else part
-            total, rows = total + size * float(part.sum()), rows + size * len(part)
-        return total, rows
+        return losses
 
     def _take(self, chunk: Chunk, count: int) -> Array:
         """The first `count` steps of the chunk. Returns their losses."""
@@ -156,14 +157,14 @@ class Stepper:
                 position += 1
         return losses
 
-    def predictor(self, taken: int, rows: int) -> Predictor:
-        """For validation. It is compiled once the steps `taken` have cost as much as that would.
+    def predictor(self) -> Predictor:
+        """For validation. It is compiled once the earlier epochs have cost as much as that would.
 
         After an eager product OpenBLAS keeps its threads spinning for a tenth of a second, in which
         compiled steps have only one core.
         """
         cache = self._optimizer._step_cache
-        if not cache["forward"] and self._compiles(taken, rows, False):
+        if not cache["forward"] and self._compiles(self._taken, self._rows, False):
             cache["forward"] = compiled_forward(self._model)
         self._predictor = self._predictor or Predictor(self._model)
         self._predictor.compiled = cache["forward"]

@@ -47,12 +47,10 @@ class Stopping:
 
 
 def watched_series(
-    monitor: str | None, mode: str | None, metrics: Mapping[str, Loss], validating: bool
+    monitor: str | None, mode: str | None, metrics: Mapping[str, Loss], prefix: str
 ) -> tuple[str, int]:
     """The series that decides the best epoch, and the sign with which less is better."""
-    prefix = "val_" if validating else ""
-    series: dict[str, Loss | None] = {"loss": None, f"{prefix}loss": None}
-    series |= {prefix + name: function for name, function in metrics.items()}
+    series: dict[str, Loss | None] = {"loss": None, f"{prefix}loss": None, **metrics}
     name = f"{prefix}loss" if monitor is None else monitor
     name = name if name in series else f"{prefix}{name}"
     if name not in series:

@@ -1,7 +1,7 @@
 """Features, targets and weights together, cut into batches and chunks of batches."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +23,14 @@ class Chunk(NamedTuple):
     @property
     def steps(self) -> int:
         return len(self.batches) + bool(len(self.last))
+
+    def total(self, losses: Array) -> tuple[float, int]:
+        """The sum of the steps' losses, each times its rows, and the number of those rows."""
+        (whole, size), total, counted = self.batches.shape, 0.0, 0
+        for part, rows in (losses[:whole], size), (losses[whole:], len(self.last)):
+            part = part[~np.isnan(part)] if self.table.has_gaps else part
+            total, counted = total + rows * float(part.sum()), counted + rows * len(part)
+        return total, counted
 
     def load(self) -> tuple[tuple[Any, ...], Array, Array]:
         """Arrays that a compiled step can take as they are, and `batches` and `last` for them."""
@@ -51,8 +59,6 @@ class Table:
 
     A NaN among the targets is left for the loss to judge.
     """
-
-    is_batch = False  # whether it is one of several that an iterable gives
 
     def __init__(
         self, parts: Any, model: Module, floats: tuple[Floats, Floats], prefix: str
@@ -131,32 +137,3 @@ def is_excused(loss: Any, targets: Any) -> Any:
     """Whether a NaN loss may be a mean of nothing: some target is NaN in every row of the batch."""
     arrays = arrays_in(targets)
     return np.isnan(loss) & (sum(np.isnan(array).all(0).any() * 1 for array in arrays) > 0)
-
-
-def is_batch(item: Any) -> bool:
-    """Whether this is (x, y) or (x, y, sample_weight): a batch's x is no plain number."""
-    return isinstance(item, tuple | list) and len(item) in (2, 3) and not np.isscalar(item[0])
-
-
-def tables(
-    batches: Iterable[Any] | Callable[[], Iterable[Any]],
-    model: Module,
-    floats: tuple[Floats, Floats],
-    prefix: str,
-) -> Iterator[Table]:
-    """Each batch of an iterable, or of one that a function returns, checked as it arrives."""
-    number = -1
-    for number, batch in enumerate(batches() if callable(batches) else batches):
-        if not is_batch(batch):
-            raise TypeError(
-                f"With no y, {prefix}data is batches (x, y) or (x, y, sample_weight), but batch "
-                f"{number} is a {type(batch).__name__} of another form. For arrays, pass y too."
-            )
-        table = Table(batch, model, floats, f"{prefix}batch {number}: ")
-        table.is_batch = True
-        yield table
-    if number < 0:
-        raise ValueError(
-            f"The {prefix}data gave no batches. An iterator runs out after one pass: give a list, "
-            "or a function that returns a new iterator."
-        )
