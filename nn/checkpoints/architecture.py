@@ -22,6 +22,7 @@ _OUR_FUNCTIONS = "relu sigmoid softplus erf softmax log_softmax"
 _FUNCTIONS = {f"ag.{name}": getattr(ag, name) for name in _OUR_FUNCTIONS.split()} | {
     f"np.{f.__name__}": f for f in vars(np).values() if isinstance(f, np.ufunc) and f.nin == 1
 }
+_FUNCTION_NAMES = {id(function): name for name, function in _FUNCTIONS.items()}
 _TRAINING_ONLY = ("dropout", "momentum", "padding_idx")
 
 
@@ -59,10 +60,9 @@ def _described(part: Any, keys: dict[int, str], numbers: dict[int, int]) -> Node
     elif _LAYERS.get(name) is type(part):
         tensors = [keys[id(tensor)] for _, tensor in part.named_tensors()]
         node = {"class": name, "settings": part._layer_arguments(), "tensors": tensors}
+    elif id(part) in _FUNCTION_NAMES:
+        return {"function": _FUNCTION_NAMES[id(part)]}
     else:
-        for known, function in _FUNCTIONS.items():
-            if part is function:
-                return {"function": known}
         what = "class" if isinstance(part, Module) else "function"
         raise _Foreign(f"the {what} {getattr(part, '__qualname__', name)}")
     numbers[id(part)] = len(numbers)
@@ -79,9 +79,8 @@ def layers_of(model: Module) -> dict[str, str | None]:
 
 def _label(part: Any) -> str | None:
     """`np.tanh` and `nn.Tanh()` are the same layer."""
-    name = next((k for k, function in _FUNCTIONS.items() if part is function), "")[3:]
-    if name:
-        return name
+    if id(part) in _FUNCTION_NAMES:
+        return _FUNCTION_NAMES[id(part)].partition(".")[2]
     kind = next((kind for kind in type(part).__mro__ if kind in _LAYERS.values()), None)
     if kind is None:
         return None

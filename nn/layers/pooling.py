@@ -19,10 +19,11 @@ class _Pool(Windowed):
     def __init__(
         self,
         kernel_size: Sizes,
-        stride: Sizes | None,
-        padding: Sizes,
-        dilation: Sizes,
-        ceil_mode: bool,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        dilation: Sizes = 1,
+        *,
+        ceil_mode: bool = False,
     ) -> None:
         self.kernel_size = per_axis(kernel_size, "kernel_size", self._axes)
         self.stride = per_axis(kernel_size if stride is None else stride, "stride", self._axes)
@@ -55,17 +56,6 @@ class _Pool(Windowed):
 
 
 class _MaxPool(_Pool):
-    def __init__(
-        self,
-        kernel_size: Sizes,
-        stride: Sizes | None = None,
-        padding: Sizes = 0,
-        dilation: Sizes = 1,
-        *,
-        ceil_mode: bool = False,
-    ) -> None:
-        super().__init__(kernel_size, stride, padding, dilation, ceil_mode)
-
     def _forward(self, x: Any) -> Any:
         """Of equal values the first takes all the gradient, where `np.max` would share it."""
         windows, axes = self._spread(
@@ -88,7 +78,7 @@ class _AvgPool(_Pool):
         count_include_pad: bool = True,
         divisor_override: int | None = None,
     ) -> None:
-        super().__init__(kernel_size, stride, padding, 1, ceil_mode)
+        super().__init__(kernel_size, stride, padding, ceil_mode=ceil_mode)
         self.count_include_pad, self.divisor_override = bool(count_include_pad), divisor_override
         if divisor_override is not None:
             self.divisor_override = count(divisor_override, "divisor_override")

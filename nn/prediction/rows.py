@@ -10,7 +10,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -180,40 +180,30 @@ def _entry(index: tuple[Any, ...], axis: int, ndim: int) -> object:
     return [*before, *[slice(None)] * (ndim - len(before) - len(after)), *after][axis]
 
 
-class _Primitives(NamedTuple):
-    """Those whose family does not say what they do to an axis."""
+class _Primitives:
+    """Those whose family does not say what they do to an axis.
 
-    reshape: ag.Primitive
-    transpose: ag.Primitive
-    matmul: ag.Primitive
-    concatenate: ag.Primitive
-    where: ag.Primitive
-    cast: ag.Primitive
-    subscript: ag.Primitive
-    gather: ag.Primitive
-    scatter: ag.Primitive
-    pad: ag.Primitive
+    Each is found by using it, since a primitive of the user's may have the same name.
+    """
+
+    def __init__(self) -> None:
+        self.reshape = _last_in(lambda t: t.reshape(1))
+        self.transpose = _last_in(lambda t: t.T)
+        self.matmul = _last_in(lambda t: t @ t)
+        self.concatenate = _last_in(lambda t: np.concatenate([t, t]))
+        self.cast = _last_in(lambda t: t.astype(int))
+        self.where = _last_in(lambda t: np.where(t > 0, t, t))
+        self.subscript = _last_in(lambda t: t[:1])
+        self.gather = _last_in(lambda t: t[[0]])
+        self.scatter = _last_in(lambda t: t.at[0].set(0))
+        self.pad = _last_in(lambda t: np.pad(t, 1))
 
 
-@functools.cache
-def _primitives() -> _Primitives:
-    """Each is found by using it, since a primitive of the user's may have the same name."""
+_primitives = functools.cache(_Primitives)
 
-    def last_in(function: Callable[[ag.Tensor], object]) -> Any:
-        cube, probe = ag.tensor(np.ones((1, 1, 1))), Probe(1, 1)
-        with ag.observing(probe):
-            function(cube)
-        return probe.values[-1].origin
 
-    return _Primitives(
-        reshape=last_in(lambda t: t.reshape(1)),
-        transpose=last_in(lambda t: t.T),
-        matmul=last_in(lambda t: t @ t),
-        concatenate=last_in(lambda t: np.concatenate([t, t])),
-        cast=last_in(lambda t: t.astype(int)),
-        where=last_in(lambda t: np.where(t > 0, t, t)),
-        subscript=last_in(lambda t: t[:1]),
-        gather=last_in(lambda t: t[[0]]),
-        scatter=last_in(lambda t: t.at[0].set(0)),
-        pad=last_in(lambda t: np.pad(t, 1)),
-    )
+def _last_in(function: Callable[[ag.Tensor], object]) -> ag.Primitive:
+    cube, probe = ag.tensor(np.ones((1, 1, 1))), Probe(1, 1)
+    with ag.observing(probe):
+        function(cube)
+    return cast(ag.Primitive, probe.values[-1].origin)

@@ -230,7 +230,7 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
 
     def _descend(self, data: Data, held_out: Data | None, incremental: bool) -> MLP:
         descent = self._resumed(incremental, is_sparse(data[0]))
-        network, optimizer = descent.network, descent.optimizer
+        network = descent.network
         best = ag.Snapshot(network.parameters()) if self.early_stopping else None
 
         def after_epoch(history: History) -> bool:
@@ -253,7 +253,6 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
 
         self.n_iter_ = 0
         size = 200 if self.batch_size == "auto" else count(self.batch_size, "batch_size")
-        restore_optimizer = Changeable(optimizer._parts()).marked()
         try:
             with ag.random.drawing_from(descent.generator):
                 ag.random.seed(self._random.randint(2**31))
@@ -264,7 +263,7 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
                     batch_size=size,
                     shuffle=self.shuffle,
                     loss=descent.objective(self._loss_function(), self._alpha(data)),
-                    optimizer=optimizer,
+                    optimizer=descent.optimizer,
                     epochs=1 if incremental else count(self.max_iter, "max_iter"),
                     validation=held_out,
                     metrics=self._metrics(held_out),
@@ -275,9 +274,6 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
                 _warn_unconverged(f"all max_iter={self.max_iter} epochs were used")
         except KeyboardInterrupt:
             warnings.warn("Training was interrupted; the weights so far are kept.", stacklevel=4)
-        except BaseException:
-            restore_optimizer()
-            raise
         if best is not None and self.n_iter_:
             best.restore()
         return network
@@ -360,9 +356,10 @@ def _warn_unconverged(reason: str) -> None:
 
 
 @contextlib.contextmanager
-def _unchanged_on_error(estimator: Any) -> Iterator[None]:
-    attributes = vars(estimator)
-    go_back = Changeable([attributes, attributes.get("loss_curve_")]).marked()
+def _unchanged_on_error(estimator: Perceptron) -> Iterator[None]:
+    attributes, descent = vars(estimator), estimator._descent
+    of_optimizer = descent.optimizer._parts() if descent else []
+    go_back = Changeable([attributes, attributes.get("loss_curve_"), *of_optimizer]).marked()
     try:
         yield
     except BaseException:

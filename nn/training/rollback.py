@@ -1,6 +1,7 @@
 """The points that a fit can go back to: one before each chunk."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, TypeGuard
 
 import numpy as np
@@ -29,27 +30,6 @@ def _is_large(part: object) -> TypeGuard[Array]:
     return type(part) is np.ndarray and part.flags.writeable and part.nbytes > BLOCK_BYTES
 
 
-class _Copies:
-    """Of some large ndarrays."""
-
-    def __init__(self, arrays: Iterable[Array]) -> None:
-        self.pairs = [(array, array.copy()) for array in arrays]
-
-    def are_of(self, arrays: list[Array]) -> bool:
-        return [id(array) for array, _ in self.pairs] == list(map(id, arrays))
-
-    def differ(self) -> bool:
-        for pair in self.pairs:
-            pieces = [np.array_split(array, array.nbytes // 2**18) for array in pair]
-            if any(new.tobytes() != old.tobytes() for new, old in zip(*pieces, strict=True)):
-                return True
-        return False
-
-    def restore(self) -> None:
-        for array, copy in self.pairs:
-            array[...] = copy
-
-
 class Rollback:
     """Marks the state of a model, its optimizer and their generators.
 
@@ -59,7 +39,7 @@ class Rollback:
 
     def __init__(self, optimizer: Optimizer) -> None:
         self._optimizer = optimizer
-        self._copies = _Copies([])
+        self._copies: dict[int, tuple[Array, Array]] = {}  # each large array and its copy, by id
         self._written = False  # whether training has been seen to write to a large array
         self._compared: Mark | None = None  # the last mark at which the copies were known to hold
         self._next_comparison = 0  # in steps of the optimizer
@@ -68,9 +48,9 @@ class Rollback:
     def find_state(self, of_model: list[object]) -> None:
         """Note what there is to mark, given all that the model holds."""
         self._of_model = [*of_model, *self._optimizer.parameters]
-        parts = self._of_model + self._optimizer._parts()
+        parts = {id(part): part for part in self._of_model + self._optimizer._parts()}.values()
         self._small = Changeable(part for part in parts if not _is_large(part))
-        self._large = list(filter(_is_large, parts))
+        self._large = {id(part): part for part in parts if _is_large(part)}
         self._generators = list(filter(is_generator, parts))
 
     def marked_draws(self) -> Callable[[], None]:
@@ -92,21 +72,29 @@ class Rollback:
 
     def mark(self, chunk: Chunk, interval: int) -> None:
         """Large arrays are compared after the first chunk, and then every `interval` steps."""
-        steps, is_new = self._optimizer.steps, not self._copies.are_of(self._large)
+        steps, is_new = self._optimizer.steps, self._copies.keys() != self._large.keys()
         is_due = is_new or self._written or not self._large or steps >= self._next_comparison
         if is_due:
-            self._written = self._written or self._copies.differ()
+            self._written = self._written or self._differ()
             if self._written and self._marks and self._marks[-1] is not self._compared:
                 self._marks.clear()  # their copies may be older than they are
             if is_new or self._written:
-                self._copies = _Copies(self._large)
+                self._copies = {key: (array, array.copy()) for key, array in self._large.items()}
             self._next_comparison = steps + (1 if is_new else interval)
-        mark = Mark(chunk, [self._small.marked(), self.marked_draws(), self._copies.restore])
+        large = [partial(np.copyto, *pair) for pair in self._copies.values()]
+        mark = Mark(chunk, [self._small.marked(), self.marked_draws(), *large])
         self._marks = [*self._marks[-1:], mark]
         self._compared = mark if is_due else self._compared
 
     def usable(self) -> list[Mark]:
         """After a failure, the marks that hold a whole state. The latest is last."""
-        if self._compared is None or self._compared is self._marks[-1] or not self._copies.differ():
+        if self._compared is None or self._compared is self._marks[-1] or not self._differ():
             return self._marks
         return [self._compared]
+
+    def _differ(self) -> bool:
+        for pair in self._copies.values():
+            pieces = [np.array_split(array, array.nbytes // 2**18) for array in pair]
+            if any(new.tobytes() != old.tobytes() for new, old in zip(*pieces, strict=True)):
+                return True
+        return False
