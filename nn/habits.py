@@ -7,7 +7,6 @@ _LOSSES = {
     "L1Loss": "mae",
     "HuberLoss": "huber",
     "SmoothL1Loss": "huber",
-    "BCELoss": "binary_cross_entropy_with_logits",
     "BCEWithLogitsLoss": "binary_cross_entropy_with_logits",
     "KLDivLoss": "kl_divergence",
 }

@@ -21,7 +21,7 @@ CONTENTS, GENERATOR = "autograd_lite_contents", "random/state"
 EXTRAS = "extras/"  # the prefix of the arrays that a subclass of an optimizer has as attributes
 
 
-def by_name(path: object, given: Any, kind: type[Part], unnamed: bool = False) -> dict[str, Part]:
+def by_name(path: object, given: Any, kind: type[Part]) -> dict[str, Part]:
     """One that is given alone has the name ""."""
     several = isinstance(given, Mapping) and not isinstance(given, kind)
     parts = dict(given) if several else {} if given is None else {"": given}
@@ -33,7 +33,7 @@ def by_name(path: object, given: Any, kind: type[Part], unnamed: bool = False) -
             f"several, but got a {type(path).__name__} as the path, and a {type(given).__name__} "
             f"as the {kind.__name__}."
         )
-    for name in parts if several and not unnamed else ():
+    for name in parts if several else ():
         if not isinstance(name, str) or not name or "/" in name:
             raise ValueError(f"A name in a checkpoint is text with no '/', not {name!r}.")
     return parts

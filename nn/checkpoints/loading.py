@@ -119,7 +119,7 @@ def _build(path: PathLike, arrays: State, contents: Record) -> dict[str, Module]
         nodes = {name: record.get("architecture") for name, record in contents["models"].items()}
         obstacles = [node.get("foreign") if node else "only weights" for node in nodes.values()]
         if not any(obstacles):
-            return by_name(path, architecture.build(nodes, arrays), Module, unnamed=True)
+            return architecture.build(nodes, arrays)
     raise ValueError(
         f"{path} holds {next(filter(None, obstacles))}, so loading needs an instance. Build the "
         "model as it was, and call nn.load(path, model)."

@@ -73,15 +73,14 @@ def save(
 
 
 def _saved(model: Module) -> tuple[State, Record]:
-    modules, stored = model.named_modules(), model._stored_values()
+    modules, stored = dict(model.named_modules()), model._stored_values()
     own, parameters = {}, dict(model.named_parameters())
     for name, holder in holders(model).items():
         ours = [*holder._layer_arguments(), "_training"] if isinstance(holder, Module) else []
         own[name] = values.attributes_of(holder, ours)
     generators, remainder = draws.generators(model), Remainder(model)
     # What `forward` has left in a module is saved alike, whether or not it has a graph.
-    owners = dict(modules)
-    left = {k: x for k, x in model._computed().items() if k.rpartition(".")[0] in owners}
+    left = {k: x for k, x in model._computed().items() if k.rpartition(".")[0] in modules}
     left = {name: tensor for name, tensor in left.items() if tensor.dtype.kind == "f"}
     return model.state_dict() | values_of(remainder.tensors | left), {
         "layers": architecture.layers_of(model),
@@ -90,6 +89,6 @@ def _saved(model: Module) -> tuple[State, Record]:
         "attributes": {name: found for name, found in own.items() if found},
         "unsaved": remainder.digests,
         "trained": [name for name, tensor in model.named_tensors() if tensor.requires_grad],
-        "eval": [name for name, module in modules if not module._training],
+        "eval": [name for name, module in modules.items() if not module._training],
         "generators": {k: values.encoded(draws.get_state(v)) for k, v in generators.items()},
     }

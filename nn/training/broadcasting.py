@@ -17,13 +17,13 @@ from .trial import run_trial
 
 
 class _Pairings(ag.Observer):
-    """Finds the `operands` that a loss pairs in that way with a value made from the prediction.
+    """Adds to `operands` those that a loss pairs in that way with a value made from the prediction.
 
     A column that the loss has made of a vector with `p[:, None]` is meant to be paired so.
     """
 
-    def __init__(self, prediction: Any, rows: int) -> None:
-        self.operands: list[Any] = []
+    def __init__(self, prediction: Any, rows: int, operands: list[Any]) -> None:
+        self._operands = operands
         self._column, self._vector = (rows, 1), (rows,)
         # By id, each value made from the prediction, which stays alive, and whether it is meant.
         self._made = {id(output): (output, False) for output in arrays_in(prediction)}
@@ -41,7 +41,7 @@ class _Pairings(ag.Observer):
         if result.shape == self._vector * 2 and not meant:
             for shapes in (self._column, self._vector), (self._vector, self._column):
                 if shapes[0] in map(np.shape, made):
-                    self.operands += [arg for arg in others if np.shape(arg) == shapes[1]]
+                    self._operands += [arg for arg in others if np.shape(arg) == shapes[1]]
 
 
 def refuse_broadcasting(model: Module, loss: Loss, table: Table, size: int) -> None:
@@ -62,13 +62,12 @@ def _paired(model: Module, loss: Loss, table: Table, rows: int) -> Source | None
     if not sources:
         return None
     chosen = np.arange(rows) % table.length
-    x, *targets = table.read(chosen)
-    pairings = _Pairings((), rows)
+    operands: list[Any] = []
     with contextlib.suppress(Exception), ag.enable_grad():  # it may need other rows
-        pairings = _Pairings(prediction := run_trial(model, x), rows)
-        with ag.observing(pairings):
+        prediction, *targets = run_trial(model, table, chosen)
+        with ag.observing(_Pairings(prediction, rows, operands)):
             loss(prediction, *targets)
-    for operand in pairings.operands:
+    for operand in operands:
         if alike := [source for source in sources if source.array.ndim == operand.ndim]:
             return max(alike, key=lambda source: np.array_equal(source.read(chosen), operand))
     return None

@@ -93,9 +93,8 @@ def _findings(model: Module, given_loss: Loss, feeds: list[Feed], size: int) -> 
 
 def _parameters_of(loss: Loss, model: Module, table: Table, size: int) -> list[ag.Tensor]:
     """The Parameters that get a gradient from the loss, other than through the prediction."""
-    x, *targets = table.read(slice(size))
     with ag.enable_grad():
-        prediction = run_trial(model, x)
+        prediction, *targets = run_trial(model, table, slice(size))
         known = set(map(id, leaves_behind(prediction) + model.parameters()))
         leaves = loss(prediction, *targets).leaves()
     return [leaf for leaf in leaves if isinstance(leaf, Parameter) and id(leaf) not in known]
@@ -139,8 +138,7 @@ def _is_uneven(model: Module, loss: Loss, table: Table) -> bool:
         return float(np.nan_to_num(loss(*picked).item()))
 
     try:
-        x, *targets = table.read(chosen)
-        arguments = run_trial(model, x), *targets
+        arguments = run_trial(model, table, chosen)
         alone = {place: on(place, place) for place in range(len(chosen))}
         largest = max(alone, key=lambda place: abs(alone[place]))
         slack, doubled = 1e-4 * abs(alone[largest]), on(*[largest] * 4)

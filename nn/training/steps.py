@@ -27,11 +27,11 @@ from .trial import refuse_computed
 _CHUNK_WORK = 4e10  # parameters times rows, which take about half a second
 
 
-def _training_modes(model: Module, optimizer: Optimizer) -> Modes:
+def _training_modes(modules: list[Module], optimizer: Optimizer) -> Modes:
     """For a model in eval mode: all of it trains, but for the parts with nothing left to learn."""
     trained = {id(parameter) for parameter in optimizer.parameters if parameter.requires_grad}
-    modes: dict[int | None, bool] = dict.fromkeys(map(id, model.modules()), True)
-    for part in model.modules()[1:]:
+    modes: dict[int | None, bool] = dict.fromkeys(map(id, modules), True)
+    for part in modules[1:]:
         if (own := part.parameters()) and trained.isdisjoint(map(id, own)):
             for module in part.modules():
                 modes.pop(id(module), None)
@@ -60,13 +60,14 @@ class Stepper:
         """At the start, and after each callback that may have changed it."""
         model, optimizer, cache = self._model, self._optimizer, self._optimizer._step_cache
         parts = [part for _, part in walk(model)]
+        modules = [part for part in parts if isinstance(part, Module)]
         self.rollback.find_state(parts)
         self._predictor: Predictor | None = None
         # A model in train mode may have parts that were set to eval on purpose. Their flags also
         # outlast a callback's `model.eval()`.
         if model.training:
-            self._flags = {id(part): part.training for part in parts if isinstance(part, Module)}
-        modes = None if model.training else self._flags or _training_modes(model, optimizer)
+            self._flags = {id(module): module.training for module in modules}
+        modes = None if model.training else self._flags or _training_modes(modules, optimizer)
         if "modes" not in cache or cache["modes"] != modes:  # compiled steps know the object
             cache["modes"] = modes
         self._modes = cache["modes"]

@@ -1,7 +1,7 @@
 """Features, targets and weights together, cut into batches and chunks of batches."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,7 +36,7 @@ class Chunk(NamedTuple):
         """Arrays that a compiled step can take as they are, and `batches` and `last` for them."""
         table, batches, last = self
         if all(source.in_memory for source in table.sources):
-            return table.map(lambda source: source.array), batches, last
+            return map_arrays(lambda source: source.array, table.trees), batches, last
         rows = np.concatenate([batches.ravel(), last])
         # One length for every block, since another shape would be compiled anew.
         length = min((table.block_steps(batches.shape[1]) + 1) * batches.shape[1] + 1, table.length)
@@ -46,12 +46,8 @@ class Chunk(NamedTuple):
             array[: len(rows)] = source.array[rows]
             return array
 
-        places = np.arange(len(rows))
-        return (
-            table.map(block),
-            places[: batches.size].reshape(batches.shape),
-            places[batches.size :],
-        )
+        whole, rest = np.split(np.arange(len(rows)), [batches.size])
+        return map_arrays(block, table.trees), whole.reshape(batches.shape), rest
 
 
 class Table:
@@ -82,18 +78,15 @@ class Table:
         self.sources = [*self.x.sources, *self.y.sources, *weights]
         self.is_sparse = any(isinstance(source, SparseSource) for source in self.x.sources)
         self.has_gaps = any(source.has_nan for source in self.y.sources)  # missing targets
-        self._trees = (for_model(model, self.x.tree), self.y.tree, *weights)
-
-    def map(self, function: Callable[[Source], Any]) -> tuple[Any, ...]:
-        """The model's input, the targets and any weights, with `function` of each array."""
-        return map_arrays(function, self._trees)  # type: ignore[no-any-return]
+        self.trees = (for_model(model, self.x.tree), self.y.tree, *weights)
 
     def read(self, rows: Any) -> tuple[Any, ...]:
-        return self.map(lambda source: source.read(rows))
+        """The model's input, the targets and any weights."""
+        return tuple(map_arrays(lambda source: source.read(rows), self.trees))
 
     def targets(self, rows: Any) -> tuple[Any, ...]:
         """All that `read` gives but the model's input."""
-        return tuple(map_arrays(lambda source: source.read(rows), self._trees[1:]))
+        return tuple(map_arrays(lambda source: source.read(rows), self.trees[1:]))
 
     @functools.cached_property
     def extreme_rows(self) -> list[int]:

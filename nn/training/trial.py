@@ -13,7 +13,7 @@ from ..draws import generators, marked_draws
 from ..modes import EVAL, in_modes
 from ..module import Module, Parameter
 from ..objective import Loss
-from ..samples import Arguments, arrays_in, map_arrays
+from ..samples import arrays_in, map_arrays
 from ..substitution import runner_for
 from .tables import Table
 
@@ -73,9 +73,10 @@ def leaving_no_trace(model: Module) -> Iterator[None]:
         undo_draws()
 
 
-def run_trial(model: Module, x: Arguments) -> Any:
-    """The model's output, inside `leaving_no_trace`."""
-    return runner_for(model, EVAL)(model, x)
+def run_trial(model: Module, table: Table, rows: Any) -> tuple[Any, ...]:
+    """Inside `leaving_no_trace`: the prediction for these rows, their targets and any weights."""
+    x, *targets = table.read(rows)
+    return runner_for(model, EVAL)(model, x), *targets
 
 
 def try_out(model: Module, loss: Loss, table: Table, size: int) -> None:
@@ -86,10 +87,8 @@ def try_out(model: Module, loss: Loss, table: Table, size: int) -> None:
     extreme_rows = table.extreme_rows
 
     def refusal(rows: list[int]) -> ValueError | None:
-        x, y, *weights = table.read(rows)
         try:
-            prediction = run_trial(model, x)
-            loss(prediction, y, *weights)
+            loss(*run_trial(model, table, rows))
         except ValueError as error:
             return error
         return None
@@ -119,14 +118,14 @@ def try_missing(model: Module, loss: Loss, table: Table, accepted: set[tuple[int
             if (number, column) in accepted:
                 continue
             with leaving_no_trace(model):
-                x, y, *weights = table.read([place[0]] * 2)
-                prediction, y = run_trial(model, x), map_arrays(np.nan_to_num, y)
+                prediction, y, *weights = run_trial(model, table, [place[0]] * 2)
+                y = map_arrays(np.nan_to_num, y)
                 if _gives_a_number(loss, prediction, y, *weights):
                     # Only this NaN, and beside a whole row, since a mean of nothing is NaN too.
                     arrays_in(y)[number][(0, *place[1:])] = np.nan
                 else:  # zero is no target for this loss, so take the rows as they are
-                    x, y, *weights = table.read([place[0], *range(min(table.length, FEW_ROWS))])
-                    prediction = run_trial(model, x)
+                    rows = [place[0], *range(min(table.length, FEW_ROWS))]
+                    prediction, y, *weights = run_trial(model, table, rows)
                 if not _gives_a_number(loss, prediction, y, *weights):
                     raise source.refusal(place)
             accepted.add((number, column))

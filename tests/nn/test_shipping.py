@@ -79,6 +79,7 @@ def test_weights_alone_need_an_instance(fixtures):
         {"class": "BatchNorm", "settings": {"features": 10**9}},
         {"class": "Module"},
         {"function": "print"},
+        {"function": "np.tanh"},
         {"settings": [1]},
     ],
     ids=str,
