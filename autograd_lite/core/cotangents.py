@@ -181,7 +181,7 @@ def _summed(shares: list[Any], with_mask: bool) -> Any:
     if not with_mask:
         return total
     mask = _joined(masks, operator.or_, parts, _mask_of, rewritten)
-    if not rewritten and type(mask) is ndarray and holds(mask):
+    if not rewritten and is_needless(mask):
         return total
     return Selected(total, mask, True, mask if all_reach else None)
 
@@ -197,6 +197,14 @@ def _joined(terms: list[Any], join: Any, parts: list[Part], field: Any, in_place
     for part in parts:
         terms.append(part.place.added(terms, field(part)))  # `terms` is the box of the total
     return terms.pop()
+
+
+def is_needless(mask: Any) -> bool:
+    """Whether it selects everything. Rules then run without it, and so warn of their errors."""
+    if type(mask) is ndarray or type(mask) is np.bool_:
+        return holds(mask)
+    may_look = not any(observer.is_for_other_values for observer in current_mode().observers)
+    return may_look and holds(mask._array)
 
 
 def with_masks(array: Any, like: Selected, change: Callable[[Any], Any]) -> Selected:

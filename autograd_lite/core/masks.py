@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from .cotangents import Part, Selected, cleared
+from .cotangents import Part, Selected, cleared, is_needless
 
 Rules = Callable[..., list[Any]]
 Masks = Callable[..., list[Any]]
@@ -110,7 +110,7 @@ class Family(NamedTuple):
 
 def restricted(share: Any, mask: Any, zeroed: bool = False) -> Any:
     """`share`, of which only `mask` takes part."""
-    if share is None or ((isinstance(mask, np.bool_) or type(mask) is ndarray) and mask.all()):
+    if share is None or is_needless(mask):
         return share
     if type(share) is Selected:
         return _in_both(share, Selected(None, mask, False, mask))

@@ -22,6 +22,7 @@ class Observer:
     """
 
     has_samples = False  # whether it keeps further values behind each tensor, as `vmap` does
+    is_for_other_values = True  # whether what it sees must also hold for other data, as for `jit`
     follows_backward = True  # if no observer does, backward may stay on plain arrays
 
     def operation(

@@ -17,7 +17,7 @@ from ..module import Module
 from ..samples import Samples, arrays_in, columns_of, floats_for, for_model, map_arrays, with_arrays
 from ..state import Array, as_array
 from ..substitution import Runner, runner_for
-from .rows import row_axes
+from .rows import is_along_features, row_axes
 
 _ROW_WORK = 15_000  # beside its products, a row takes about as long as so many multiply-adds
 
@@ -75,6 +75,7 @@ class Predictor:
     def __init__(self, model: Callable[..., Any], compiled: Forward | None = None) -> None:
         self.compiled = compiled
         self._model, self._run = model, runner_for(model, EVAL)
+        self._only_reads = is_along_features(model)
         self._axes: dict[object, list[int] | None] = {}
 
     def at_once(self, x: Samples, rows: range | Array) -> Any:
@@ -91,12 +92,11 @@ class Predictor:
             self._axes[key] = row_axes(self._model, x.tree, [len(rows), size])
         if (axes := self._axes[key]) is None:
             return self._whole(x, rows)
-        # The last batch overlaps, so that all have one shape to compile. It goes first and as a
-        # copy, since `forward` may change its input in place.
+        # The last batch overlaps, so that all have one shape to compile.
         call, last = self._calling(x, self.compiled), len(rows) - size
-        others = ((start, call(rows[start : start + size])) for start in range(0, last, size))
-        first = last, call(rows.start + np.arange(last, len(rows)))
-        return _joined(itertools.chain([first], others), axes, len(rows), size)
+        starts = [*range(0, last, size), last]
+        batches = ((start, call(rows[start : start + size])) for start in starts)
+        return _joined(batches, axes, len(rows), size)
 
     def _whole(self, x: Samples, rows: range) -> Any:
         try:
@@ -129,7 +129,10 @@ class Predictor:
         sources = for_model(self._model, x.tree)
 
         def call(rows: range | Array) -> Any:
-            index = slice(rows.start, rows.stop) if isinstance(rows, range) else rows
+            index: Any = rows  # gives a copy, since a user's `forward` may write to its input
+            if isinstance(rows, range):
+                ends = rows.start, rows.stop
+                index = slice(*ends) if self._only_reads else np.arange(*ends)
             output = forward(self._run, map_arrays(lambda each: each.read(index), sources))
             # `as_array` copies a Tensor. An ndarray may be the input, and needs a copy too.
             return map_arrays(lambda y: y.copy() if type(y) is np.ndarray else as_array(y), output)

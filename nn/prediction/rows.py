@@ -48,7 +48,7 @@ _Place = _Rows | _NoRows
 def row_axes(model: Any, x: Any, lengths: Iterable[int]) -> list[int] | None:
     """For each array of the output, the axis of its rows. None unless the model keeps them apart,
     and does the same for each of these `lengths` of `x`, which is a tree of Sources."""
-    if isinstance(x, Source) and x.array.ndim > 1 and _is_along_features(model):
+    if isinstance(x, Source) and x.array.ndim > 1 and is_along_features(model):
         return [0]
 
     def probed(rows: int, claimed: int) -> Probe:
@@ -70,12 +70,12 @@ def row_axes(model: Any, x: Any, lengths: Iterable[int]) -> list[int] | None:
             return None
 
 
-def _is_along_features(layer: Any) -> bool:
+def is_along_features(layer: Any) -> bool:
     """Whether it is made of layers of ours that touch only the last axis, and so needs no probe."""
     if not isinstance(layer, Module) or not is_ours(layer) or "forward" in vars(layer):
         return False
     if isinstance(layer, Sequential):
-        return all(map(_is_along_features, layer))
+        return all(map(is_along_features, layer))
     return isinstance(layer, (Linear, LayerNorm, Dropout, *BY_NAME.values()))
 
 

@@ -94,7 +94,7 @@ def _findings(model: Module, given_loss: Loss, feeds: list[Feed], size: int) -> 
 def _parameters_of(loss: Loss, model: Module, table: Table, size: int) -> list[ag.Tensor]:
     """The Parameters that get a gradient from the loss, other than through the prediction."""
     with ag.enable_grad():
-        prediction, *targets = run_trial(model, table, slice(size))
+        prediction, *targets = run_trial(model, table, np.arange(min(size, table.length)))
         known = set(map(id, leaves_behind(prediction) + model.parameters()))
         leaves = loss(prediction, *targets).leaves()
     return [leaf for leaf in leaves if isinstance(leaf, Parameter) and id(leaf) not in known]

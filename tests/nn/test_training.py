@@ -457,3 +457,30 @@ def test_an_attribute_computed_from_a_parameter_is_named():
     model.gain = nn.Parameter(1.0) * 0.1
     with pytest.raises(ValueError, match="keeps gain, which was computed"):
         nn.fit(model, X, VALUES, loss=mse)
+
+
+@pytest.mark.parametrize("rows", [100, 3000])
+@pytest.mark.parametrize("loss", [nn.losses.mse, lambda p, y: np.nanmean((p[:, 0] - y) ** 2)])
+def test_a_forward_that_writes_to_its_input_leaves_the_data_alone(loss, rows):
+    class Halving(nn.Module):
+        def __init__(self, copies):
+            self.layer, self.copies = nn.Linear(2, 1), copies
+
+        def forward(self, x):
+            x = x.copy() if self.copies else x
+            x[:, 0] /= 2
+            return self.layer(x)
+
+    def run(copies):
+        ag.random.seed(0)
+        model, x, y = Halving(copies), np.ones((rows, 2)), np.ones(rows)
+        metrics = {"mean": lambda p, y: p.mean()}
+        histories = [
+            nn.fit(model, x, y, loss=loss, epochs=2, metrics=metrics, validation=validation)
+            for validation in (None, (x, y))
+        ]
+        prediction = nn.predict(model, x)
+        assert np.all(x == 1)
+        return [(h.loss, h.val_loss, h.metrics) for h in histories], prediction.tolist()
+
+    assert run(copies=False) == run(copies=True)

@@ -69,7 +69,9 @@ def test_native_bessel_functions_are_eager_codes(name):
     def orders(x):
         return function(x), ag.grad(lambda x: function(x).sum())(x)
 
-    value, slope = (natively if name != "i1" else lambda f, x: replayed(f, x)[1](x))(orders, x)
+    value, slope = (natively if name != "i1" else lambda f, x: replayed(f, x, versions=(1, 2))[0])(
+        orders, x
+    )
     np.testing.assert_allclose(value, function(x), 1e-14)
     np.testing.assert_allclose(slope, orders(x)[1], 1e-12, 1e-15)
 

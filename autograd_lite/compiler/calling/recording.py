@@ -123,7 +123,7 @@ class Recording:
         met = transcriber.risks.met
         if not self.refusal and met.bits & FLAGGED & ~distrusted:
             self._rehearse(distrusted | met.bits & FLAGGED)  # or the flags would stop every call
-        elif not self.refusal and (met.bits or met.in_integers):
+        elif not self.refusal and (met.bits or met.in_integers or self._watch.has_warned):
             self._allow_for_warnings()
 
     def _stand_ins(self, transcriber: Transcriber, by_identity: bool) -> list[Any]:

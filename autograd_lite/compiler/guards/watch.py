@@ -49,12 +49,14 @@ class Watch(UndoLog, LoopObserver):
     the call run their Python.
     """
 
+    is_for_other_values = False
+
     def __init__(self, roots: Iterable[Root]) -> None:
         super().__init__()
         self.walk = Walk()
         self.guards: list[Guard] = []  # on Python's state as it was before the call
         self.obstacle: str | None = None
-        self.saw_everything = False
+        self.saw_everything = self.has_warned = False
         self.users_code: list[tuple[Names, dict[str, Any]]] = []  # each with its globals
         self._roots = roots
         self._ignored: dict[int, CodeType] = {}  # by id
@@ -297,6 +299,7 @@ class Watch(UndoLog, LoopObserver):
         if function == purity.SIGNATURE and frame.f_back is not None:
             return origin_of_frame(frame.f_back) in (Origin.ENGINE, Origin.NUMERICAL)
         if function == purity.WARNING:
+            self.has_warned = True
             return purity.is_floating_point(frame.f_locals[code.co_varnames[0]].message)
         return function in purity.HARMLESS or code.co_name == purity.IMPORT
 

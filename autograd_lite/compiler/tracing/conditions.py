@@ -18,6 +18,7 @@ from ...ops.indexing import scatter_add, scatter_set
 from ...ops.reductions import reduce_max, reduce_min
 from ..program.errors import DIVIDE, INVALID
 from ..program.operations import Value
+from ..program.vocabulary import is_elementwise
 from .numbers import Number
 from .stand_in import StandIn
 
@@ -42,6 +43,10 @@ def finite_or_nan(position: int, apply: Apply, _: Any, *operands: Any) -> Any:
 
 def _no_infinite_result(apply: Apply, result: Any, *_: Any) -> Any:
     return apply(np.logical_not, apply(np.isinf, result))
+
+
+def _no_nan_result(apply: Apply, result: Any, *_: Any) -> Any:
+    return apply(np.logical_not, apply(np.isnan, result))
 
 
 def _moderate(position: int, apply: Apply, result: Any, *operands: Any) -> Any:
@@ -94,6 +99,7 @@ _DOMAINS: dict[object, Condition | None] = {  # each with a quick test, if there
     **dict.fromkeys(_DIVIDING, _nonzero_divisor),
     **dict.fromkeys((np.log, np.log2, np.log10), _never(np.less_equal, 0)),
     **dict.fromkeys((np.power, np.float_power, np.arcsin, np.arccos, np.arccosh, np.arctanh)),
+    **dict.fromkeys((np.logaddexp, np.logaddexp2), _no_nan_result),  # which warn of any NaN
     np.log1p: _never(np.less_equal, -1),
     np.sqrt: _never(np.less, 0),
 }
@@ -164,7 +170,8 @@ def no_new_nan(value: Value) -> Condition:
 
 
 def _is_elementwise(value: Value) -> bool:
-    return value.primitive is not None and value.primitive.family.batch is ELEMENTWISE.batch
+    is_declared = value.primitive is not None and value.primitive.family is ELEMENTWISE
+    return is_declared or is_elementwise(value)
 
 
 def _are_numpy_scalars(args: Sequence[Any]) -> bool:

@@ -118,10 +118,9 @@ class Effects:
         self.watched = transcriber.heeded & errors
 
     def _stays_finite(self, tensor: Tensor) -> bool:
-        """Whether it is finite, and an error that changed that would not be ignored."""
-        transcriber = self._transcriber
-        is_heeded = transcriber.heeded and transcriber.value_of(tensor) not in transcriber.silent
-        return bool(is_heeded) and tensor.dtype.kind in "fc" and is_finite(tensor._array)
+        """Even if our own operations ignore their errors, those that NumPy runs may not."""
+        is_heeded = bool(self._transcriber.heeded)
+        return is_heeded and tensor.dtype.kind in "fc" and is_finite(tensor._array)
 
     def work(self) -> float:
         """About how many multiply-adds an eager call takes the time of, beside Python's part."""

@@ -79,7 +79,6 @@ class Transcriber(Observer):
         self.updated_leaves: set[Value] = set()  # new values of parameters, used in a graph
         self.risks = Risks(distrusted)
         self.heeded = 0  # the errors that np.errstate has NumPy warn of, at some operation
-        self.silent: set[Value] = set()  # made where it says to ignore one of them
         self._settings: object = None
         self._heeding = 0
         self._node_times: dict[Value, int] = {}
@@ -104,6 +103,7 @@ class Transcriber(Observer):
         settings: Any = {k: "call" for k, action in np.geterr().items() if action == "warn"}
         if "call" in np.geterr().values() and not isinstance(np.geterrcall(), Errors):
             self.refuse("native code cannot call back as np.errstate asks")
+        self.heeded |= sum(bit for error, bit in IN_ERRSTATE.items() if error in settings)
         return np.errstate(call=self.risks.met, **settings)
 
     def _note_settings(self) -> None:
@@ -200,8 +200,6 @@ class Transcriber(Observer):
             self._varying.update(made)
             if current_settings() is not self._settings:
                 self._note_settings()
-            if self._heeding != self.heeded or not self._heeding:
-                self.silent.update(made)
             if value.parts:
                 self.risks.note_several(made[1:], self._heeding)
             elif self._heeding:

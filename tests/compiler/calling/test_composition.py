@@ -186,7 +186,7 @@ def test_explain_shows_the_program_and_what_was_fused():
     _, jitted = replayed(lambda x: np.sum(np.exp(x) * x + np.exp(x) * np.sqrt(4.0)), X)
     text = jitted.explain()
     assert text.count("= exp(") == 1
-    assert "loop [7]: exp, multiply, multiply, add, add.reduce" in text
+    assert "fusion [7]: exp, multiply, multiply, add, add.reduce" in text
     jitted(X[:3])
     assert "because args[0], which was float64[7], changed" in jitted.explain()
 

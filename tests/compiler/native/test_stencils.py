@@ -38,4 +38,4 @@ def test_nothing_is_added_in_memory():
 def test_a_map_writes_inside_its_border():
     shape, stencil = STENCILS[1]
     jitted = replayed(ag.grad(lambda u: np.sum(np.sin(stencil(u)))), np.ones(shape))[1]
-    assert "loop [68, 65]: copy" not in jitted.explain()
+    assert "fusion [68, 65]: copy" not in jitted.explain()

@@ -1,5 +1,6 @@
 """A jitted call gives the floating-point warnings and errors that the plain one would."""
 
+import contextlib
 import warnings
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 import autograd_lite as ag
 import nn
+from autograd_lite.scipy import stats
 from tests.compiler.native.targets import HOST, compiling_for
 from tests.compiler.twins import CALLS, assert_same, replayed
 
@@ -395,3 +397,46 @@ def test_a_step_on_missing_targets_takes_its_first_numbers_from_compiled_code():
         return [p.tolist() for p in model.parameters()]
 
     assert train([6]) == train([2, 1, 3])
+
+
+@pytest.mark.warnings_as_they_are
+@pytest.mark.parametrize("action", ["error", "always"])
+@pytest.mark.parametrize("loss", [np.mean, np.nanmean, lambda x: x[x >= 0].mean()])
+def test_an_infinite_target_does_to_a_step_what_it_does_to_the_plain_one(loss, action):
+    x, y = np.random.default_rng(1).normal(size=(16, 3)).astype(np.float32), np.ones(16, np.float32)
+
+    def run(decorate):
+        ag.random.seed(0)
+        model = nn.MLP([3, 8, 1])
+        optimizer = nn.optim.SGD(model.parameters(), lr=0.01)
+
+        @decorate
+        def step(x, y):
+            optimizer.zero_grad()
+            value = loss((model(x)[:, 0] - y) ** 2)
+            value.backward()
+            optimizer.step()
+            return value
+
+        with warnings.catch_warnings(record=True, action=action) as caught:
+            for _ in range(CALLS):
+                step(x, y)
+            with contextlib.suppress(RuntimeWarning):
+                step(x, np.where(np.arange(16) == 3, np.inf, y))
+        kinds = {warning.category for warning in caught}
+        return str(kinds), optimizer.steps, [np.isfinite(p.numpy()) for p in model.parameters()]
+
+    assert_same(run(ag.jit), expected := run(lambda step: step))
+    assert expected[1] == CALLS if action == "error" else "RuntimeWarning" in expected[0]
+
+
+def test_scipys_own_warning_comes_although_our_formula_is_quiet():
+    _, jitted = replayed(lambda scale: stats.norm.logpdf(X, 0.3, scale), np.float64(1))
+    for _ in range(CALLS):
+        assert "divide by zero" in _messages(jitted, np.float64(0))
+
+
+def test_logaddexp_warns_of_a_nan_whatever_came_before():
+    jitted = ag.jit(lambda y: np.nansum(np.logaddexp(-y * y, -y)))
+    for value in [1, np.nan, np.inf, np.nan]:
+        assert bool(_messages(jitted, np.array([1, 2, value]))) == np.isnan(value)

@@ -114,7 +114,7 @@ class Fusion(Kernel):
         names = [step.name for step in self.steps if step.name not in ("load", "number")]
         names += [f"{store.combine}.reduce" for store in self.stores if store.combine]
         names += ["index"] * bool(self.lookups)
-        return f"loop {list(self.shape)}: {', '.join(names) or 'copy'}"
+        return f"fusion {list(self.shape)}: {', '.join(names) or 'copy'}"
 
 
 @dataclass(eq=False)

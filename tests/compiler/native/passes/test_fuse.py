@@ -17,7 +17,7 @@ def test_a_layout_is_that_of_numpys_view():
 
 def test_fuse_joins_maps_with_their_reductions_and_reads_views_in_place():
     assert kernels_of(lambda x: np.exp(x.T[1:] * 2).sum(0), X) == [
-        "loop [3, 3]: multiply, exp, add.reduce"
+        "fusion [3, 3]: multiply, exp, add.reduce"
     ]
 
 
@@ -26,17 +26,17 @@ def test_fuse_does_totals_and_slopes_while_their_input_is_at_hand():
         value, gradient = ag.value_and_grad(lambda x: np.sum((np.tanh(x) @ x.T) ** 2))(x)
         return gradient, value, np.abs(np.tanh(x)).max()
 
-    assert kernels_of(function, X)[0] == "loop [3, 4]: tanh, absolute, tanh_slope, maximum.reduce"
+    assert kernels_of(function, X)[0] == "fusion [3, 4]: tanh, absolute, tanh_slope, maximum.reduce"
 
 
 def test_fuse_ends_a_kernel_where_a_total_is_needed():
     assert kernels_of(lambda x: np.exp(x) / np.exp(x).sum(), X) == [
-        "loop [3, 4]: exp, add.reduce",
-        "loop [3, 4]: divide",
+        "fusion [3, 4]: exp, add.reduce",
+        "fusion [3, 4]: divide",
     ]
 
 
 def test_work_after_a_reshape_fuses_with_that_before_it():
     assert kernels_of(lambda x: np.maximum((x + x[0]).reshape(2, 6), 0).sum(), X) == [
-        "loop [3, 4]: add, maximum, add.reduce"
+        "fusion [3, 4]: add, maximum, add.reduce"
     ]

@@ -36,7 +36,7 @@ def test_a_scatter_computes_its_rows_unless_they_are_dear_or_needed_or_in_its_ta
     args = [random.normal(size=(5, 40)), random.integers(-5, 5, 70), random.normal(size=70)]
     args.append(random.integers(0, 3, 70))
     assert_same(natively(function, *args), function(*args))
-    assert replayed(function, *args)[1].explain().count("loop [70, 40]") == loops
+    assert replayed(function, *args)[1].explain().count("fusion [70, 40]") == loops
 
 
 def test_a_gather_and_a_product_move_into_the_scatter_unless_they_read_state():
@@ -48,6 +48,6 @@ def test_a_gather_and_a_product_move_into_the_scatter_unless_they_read_state():
 
     assert len(long_loops(flow)) == 3
     assert long_loops(fuse_scatters(flow, [])) == [
-        "loop [70, 40]: copy, multiply, add, copy, add.reduce, index"
+        "fusion [70, 40]: copy, multiply, add, copy, add.reduce, index"
     ]
     assert len(long_loops(fuse_scatters(flow, flow.inputs[:1]))) == 2

@@ -42,7 +42,7 @@ def test_a_total_of_threads_is_joined_after_the_checks_and_so_needs_no_copy():
         return y.sum(0)
 
     plan = planned(decomposed(total, (5000, 40)), {}, {0}, WIDE, 2)
-    assert plan.threads == 2 and str(plan).endswith("logical_and\nloop [40]: add")
+    assert plan.threads == 2 and str(plan).endswith("logical_and\nfusion [40]: add")
 
 
 def test_the_allocator_aligns_places_and_uses_them_again():
