@@ -8,6 +8,7 @@ import numpy as np
 
 from ..core import Tensor, as_operand, astensor, observing, topological_order, tree
 from ..ops.complex_numbers import from_parts, is_complex
+from ..ops.lengths import KinkError
 from ..transforms.trace import NUMBERS, Trace, array_of, is_mutable
 from .differences import Array, Mismatch, Probe, narrow
 from .sandbox import Operation, Sandbox, wide
@@ -79,7 +80,10 @@ def gradcheck(function: Function, *args: Any, order: int = 1, parameters: Any = 
             probe = (
                 first if level == 1 else Probe(_derivative(function_of_reals, level - 1), points)
             )
-            failure = _worst(probe)
+            try:
+                failure = _worst(probe)
+            except KinkError as error:
+                raise GradientError(str(error), kink=True) from None
             if failure is not None:
                 text, mismatch = _locate(probe, *failure, names, level)
                 cause, kink = _explain(first, level, mismatch, sandbox)

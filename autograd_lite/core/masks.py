@@ -32,9 +32,9 @@ def elementwise(rules: Rules, g: Any, y: Any, inputs: Any, wanted: Any, params: 
     if type(g) is tuple:
         return all_or_nothing(rules, g, y, inputs, wanted, params)
     if type(y) is ndarray:  # plain arrays need nothing of this thread's modes
-        shares = _QUIET.copy().run(rules, g.cotangent, y, inputs, wanted, params)
+        shares = _QUIET.copy().run(rules, g.cotangent, y, inputs, wanted, params, False)
     else:
-        shares = quietly(rules)(g.cotangent, y, inputs, wanted, params)
+        shares = quietly(rules)(g.cotangent, y, inputs, wanted, params, False)
     masked = []
     for share in shares:
         if share is g.cotangent:  # as in `a + b`

@@ -11,6 +11,7 @@ from . import (  # noqa: F401
     fourier,
     indexing,
     joining,
+    lengths,
     linalg,
     numerical,
     piecewise,

@@ -15,8 +15,13 @@ from .families import ELEMENTWISE
 UFUNCS: dict[np.ufunc, Primitive] = {}
 
 
-def ufunc(function: np.ufunc, *rules: Callable[..., Any] | None, **traits: Any) -> Primitive:
-    primitive = Primitive(function.__name__, function, *rules, family=ELEMENTWISE, **traits)
+def ufunc(
+    function: np.ufunc,
+    *rules: Callable[..., Any] | None,
+    kind: type[Primitive] = Primitive,
+    **traits: Any,
+) -> Primitive:
+    primitive = kind(function.__name__, function, *rules, family=ELEMENTWISE, **traits)
     UFUNCS[function] = primitive
     implements(function)(primitive.__call__)
     if function.nin == 2:
@@ -66,7 +71,7 @@ def clamp(x: Any, low: Any, high: Any) -> Any:
     return np.minimum(np.maximum(x, low), high)
 
 
-def _over(x: Any, length: Any) -> Any:
+def over_length(x: Any, length: Any) -> Any:
     """x / length, but 0 for a length of 0, and ±1 if both are infinite."""
     if type(length) is np.ndarray and 0 < length.min(initial=1) <= length.max(initial=1) < np.inf:
         return x / length
@@ -76,13 +81,7 @@ def _over(x: Any, length: Any) -> Any:
 
 def _angle_rule(g: Any, leg: Any, other: Any) -> Any:
     length = np.hypot(leg, other)
-    return g * _over(leg, length) / (length + (length == 0))
-
-
-def _absolute_rule(g: Any, y: Any, x: Any) -> Any:
-    if x.dtype.kind == "c":
-        return np.conjugate(x) * (g / np.where(y == 0, np.inf, y))
-    return g * np.sign(x if type(x) is np.ndarray else detach(x))
+    return g * over_length(leg, length) / (length + (length == 0))
 
 
 def _sign_rule(g: Any, y: Any, x: Any) -> Any:
@@ -164,8 +163,6 @@ ufunc(np.power, _power_base, _power_exponent)
 ufunc(np.negative, lambda g, y, x: -g)
 ufunc(np.positive, lambda g, y, x: g)
 ufunc(np.conjugate, lambda g, y, x: conjugated(g), reads_values=False)
-for _function in (np.absolute, np.fabs):
-    ufunc(_function, _absolute_rule)
 ufunc(np.copysign, lambda g, y, a, b: g * np.sign(a) * np.sign(y), _flat)
 ufunc(np.nextafter, lambda g, y, a, b: g, _flat)
 ufunc(np.heaviside, _flat, lambda g, y, a, b: Selected(g, as_operand(a) == 0))
@@ -174,7 +171,6 @@ ufunc(np.reciprocal, lambda g, y, x: -g * y * y)
 ufunc(np.square, lambda g, y, x: g * 2.0 * x)
 ufunc(np.sqrt, lambda g, y, x: g / (2.0 * y))
 ufunc(np.cbrt, lambda g, y, x: g / (3 * y * y))
-ufunc(np.hypot, lambda g, y, a, b: g * _over(a, y), lambda g, y, a, b: g * _over(b, y))
 ufunc(np.exp, lambda g, y, x: g * y)
 ufunc(np.exp2, lambda g, y, x: g * _LN2 * y)
 ufunc(np.expm1, lambda g, y, x: g * np.exp(x))

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ..core import Primitive, implements
+from ..core import implements
 from .arguments import as_axes, as_float, owned
 from .complex_numbers import is_complex
 from .families import ALONG_AXES
+from .lengths import Length, along_axes
 from .matrices import as_matrices, possibly
-from .powers import SQUARE_OF
 from .reductions import kept_shape, unreduce
 
 
@@ -52,8 +52,15 @@ def _norm_rule(g: Any, y: Any, x: Any, axis: tuple[int, ...], power: float) -> A
     return g * np.sign(ratio) * np.where(ratio == 0, 1, abs(ratio)) ** (power - 1)
 
 
-_norm = Primitive("norm", _norm_forward, _norm_rule, family=ALONG_AXES, composite=True)
-SQUARE_OF[_norm] = lambda square, x, axis, power: square(x).sum(axis) if power == 2 else None
+_norm = Length(
+    "norm",
+    _norm_forward,
+    _norm_rule,
+    square=lambda squared, x, axis, power: squared(x).sum(axis) if power == 2 else None,
+    alarms=along_axes,
+    family=ALONG_AXES,
+    composite=True,
+)
 
 
 def _greatest(sizes: Any, axis: tuple[int, ...]) -> Any:

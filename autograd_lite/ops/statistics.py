@@ -13,7 +13,7 @@ from .arguments import as_axes, as_double, as_dtype, as_float, as_mask, covers, 
 from .complex_numbers import adjoint, is_complex, squared_size
 from .elementwise import where as select
 from .families import ALONG_AXES
-from .powers import SQUARE_OF
+from .lengths import Length, along_axes
 from .reductions import (
     Axes,
     count,
@@ -52,14 +52,15 @@ def _deviation_rule(g: Any, y: Any, x: Any, axis: Axes, keepdims: bool, divisor:
 
 
 _variance = Primitive("var", _variance_forward, _variance_rule, family=ALONG_AXES, composite=True)
-_deviation = Primitive(
+_deviation = Length(
     "std",
     lambda x, **params: np.sqrt(_variance_forward(x, **params)),
     _deviation_rule,
+    square=lambda squared, x, **params: _variance(x, **params),
+    alarms=along_axes,
     family=ALONG_AXES,
     composite=True,
 )
-SQUARE_OF[_deviation] = lambda square, x, **params: _variance(x, **params)
 
 
 def _dispersion(primitive: Primitive) -> Callable[..., Any]:

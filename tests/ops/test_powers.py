@@ -72,6 +72,110 @@ def test_a_length_that_a_checkpoint_has_dropped():
     assert_allclose(ag.grad(lambda x: (length(x) ** 2).sum())(x), 2 * x)
 
 
+def matern(r):
+    s = np.sqrt(5) * r / 0.7
+    return 1.3 * (1 + s + s**2 / 3) * np.exp(-s)
+
+
+def huber(r):
+    inner = np.minimum(r, 1)
+    return inner * inner / 2 + (r - inner)
+
+
+LENGTHS = {
+    "abs": abs,
+    "complex abs": lambda x: abs(1j * x),
+    "hypot": lambda x: np.hypot(x[:2], x[2:]),
+    "norm": np.linalg.norm,
+    "rows": lambda x: np.linalg.norm(x.reshape(2, 2), axis=1),
+    "two points": lambda x: np.linalg.norm(x[:2] - x[2:]),
+    "std": np.std,
+    "cdist": lambda x: distance.cdist(x[None, :2], x[None, 2:]),
+    "checkpoint": ag.checkpoint(np.linalg.norm),
+    "compiled": ag.jit(np.linalg.norm),
+    "mapped": lambda x: ag.vmap(np.linalg.norm)(x.reshape(2, 2)),
+    "scanned": lambda x: ag.scan(lambda c, row: (c, abs(row)), 0, x)[1],
+}
+ALONG = np.array([1.0, 2, 3, 5])
+SECOND_DERIVATIVES = {
+    "hessian": ag.hessian,
+    "compiled hessian": lambda f: ag.jit(ag.hessian(f)),
+    "mapped hessian": lambda f: lambda x: ag.vmap(ag.hessian(f))(np.stack([ALONG, x]))[1],
+    "forward over reverse": lambda f: lambda x: ag.jvp(ag.grad(f), (x,), (ALONG,))[1],
+    "reverse over forward": lambda f: ag.grad(lambda x: ag.jvp(f, (x,), (ALONG,))[1]),
+    "forward twice": lambda f: (
+        lambda x: ag.jvp(lambda x: ag.jvp(f, (x,), (ALONG,))[1], (x,), (ALONG,))[1]
+    ),
+}
+
+
+@pytest.mark.parametrize("second", SECOND_DERIVATIVES.values(), ids=SECOND_DERIVATIVES)
+@pytest.mark.parametrize("length", LENGTHS.values(), ids=LENGTHS)
+def test_a_curvature_that_the_chain_rule_cannot_find_is_an_error(length, second):
+    for outer in (matern, lambda r: r * r):
+        derivative = second(lambda x: outer(length(x)).sum())  # noqa: B023
+        for _ in range(2):
+            assert np.isfinite(derivative(ALONG / 7)).all()
+        with pytest.raises(ValueError, match="length of exactly 0"):
+            derivative(np.zeros(4))
+
+
+@pytest.mark.parametrize("outer", [matern, huber, np.cos, lambda r: r * r])
+def test_first_derivatives_there_are_zero_and_gradcheck_calls_it_a_kink(outer):
+    def function(x):
+        return outer(np.linalg.norm(x))
+
+    assert not ag.grad(function)(np.zeros(4)).any()
+    assert ag.jvp(function, (np.zeros(4),), (ALONG,))[1] == 0
+    with pytest.raises(ag.GradientError) as error:
+        ag.gradcheck(function, np.zeros(4), order=2)
+    assert error.value.kink
+
+
+POINTS = np.array([[0.0, 1], [2, 0.5], [0, 1], [1, 1]])  # of which two coincide
+
+
+def pairwise(points):
+    return np.linalg.norm(points[:, None] - points, axis=-1)
+
+
+HARMLESS = {  # each has a length of 0 at (0, 0, 1, 2), and true second derivatives there
+    "scales of a kernel": lambda x: matern(pairwise(POINTS * x[2:])),
+    "scales by cdist": lambda x: matern(distance.cdist(POINTS / x[2:], POINTS / x[2:])),
+    "a diagonal": lambda x: matern(pairwise(x.reshape(2, 2))),
+    "cube": lambda x: abs(x) ** 3,
+    "variable power": lambda x: np.linalg.norm(x[:2]) ** (2 + x[3]),
+    "hinge": lambda x: np.maximum(np.linalg.norm(x[:2]) - x[2], 0) ** 2 + x**3,
+    "series": lambda x: np.where((r := np.linalg.norm(x[:2])) == 0, 1 - r**2 / 2, np.cos(r)),
+}
+
+
+@pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
+@pytest.mark.parametrize("function", HARMLESS.values(), ids=HARMLESS)
+def test_a_zero_that_hides_no_curvature(function, way):
+    def total(x):
+        return np.sum(function(x))
+
+    x, h = np.array([0.0, 0, 1, 2]), 1e-4
+    steps = h * np.eye(4)
+    expected = [
+        [total(x + a + b) - total(x + a - b) - total(x - a + b) + total(x - a - b) for b in steps]
+        for a in steps
+    ]
+    hessian = way(ag.hessian(total))
+    for _ in range(3):
+        assert_allclose(hessian(x), np.array(expected) / (4 * h * h), 1e-5, 1e-3)
+
+
+def test_a_true_kink_keeps_the_curvature_0():
+    hessian = ag.hessian(lambda x: np.exp(x[1]) * abs(x[0]) + x[0] ** 2)(np.zeros(2))
+    assert hessian.tolist() == [[2, 0], [0, 0]]
+
+
+def test_the_fourth_derivative_of_a_fourth_power():
+    assert ag.grad(ag.grad(ag.grad(ag.grad(lambda x: abs(x) ** 4))))(0.0) == 24
+
+
 ROOTS = {
     "diffusion": lambda p, t: p[1] * np.sqrt(2 * p[0] * t),
     "Weibull": lambda p, t: np.exp(-((t / p[0]) ** p[1])),

@@ -58,10 +58,10 @@ def _pull_back(replay: Replay, g: Any, mask: Any, wanted: tuple[int, ...], array
 
     Masks go in and out, so that a `where` on either side of the call shields the other side.
     """
-    noted: dict[int, Any] = {}
+    noted: dict[int, Any] | None = {}
 
     def note_mask(g: Any, result: Any, inputs: Any, _: Any, position: int) -> list[Any]:
-        if type(g) is Selected:
+        if noted is not None and type(g) is Selected:
             noted[position] = np.broadcast_to(g.mask, result.shape)
         return [g]
 
@@ -79,7 +79,9 @@ def _pull_back(replay: Replay, g: Any, mask: Any, wanted: tuple[int, ...], array
 
     pull = vjp(compute, *[arrays[position] for position in wanted])[1]
     shares = list(map(conjugated, pull(conjugated(g))))
+    assert noted is not None
     found = [noted.get(position) for position in wanted]
+    noted = None  # a higher derivative comes through the tap again, and must leave nothing here
     if is_plain(shares[0]):
         found = [to_plain(x) if isinstance(x, Tensor) else x for x in found]
     return shares, found

@@ -3,6 +3,7 @@
 import functools
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,10 @@ from scipy.spatial import distance as _scipy
 
 from ...core import Primitive, Selected, as_operand
 from ...namespaces import fall_through
-from ...ops.elementwise import detach, fused
-from ...ops.families import COMPOSED
+from ...ops.elementwise import detach
+from ...ops.families import COMPOSED, ELEMENTWISE, MATRICES
 from ...ops.indexing import take
-from ...ops.powers import SQUARE_OF
+from ...ops.lengths import Length
 from ...ops.values import check
 from .._extending import NoRule, extends, real_double, refuse_any
 
@@ -57,18 +58,33 @@ _squares = Primitive(
 )
 
 
-def _root_rule(g: Any, y: Any, total: Any) -> Selected:
+def _root_rule(g: Any, y: Any, total: Any, *_: Any) -> Selected:
     return Selected(g / np.where(y == 0, np.inf, 2.0 * y), y != 0)
 
 
-_safe_root = fused("safe_root", np.sqrt, _root_rule)
-SQUARE_OF[_safe_root] = lambda square, total: total
+def _root_alarms(alarm: Callable[..., Any], total: Any, a: Any, b: Any) -> list[Any]:
+    """If two points move apart, so do their places along a line that is askew to every axis."""
+    line = np.sqrt(np.arange(a.shape[-1]) + np.pi)
+    zeros = alarm((a * line).sum(-1)[..., None] - (b * line).sum(-1)[..., None, :])
+    return [None, zeros.sum(-1)[..., None] * line, -zeros.sum(-2)[..., None] * line]
+
+
+_safe_root = Length(
+    "safe_root",
+    lambda total, a, b: np.sqrt(total),
+    _root_rule,
+    square=lambda squared, total, a, b: total,
+    alarms=_root_alarms,
+    family=MATRICES._replace(masks=ELEMENTWISE.masks),
+    composite=True,
+)
 
 
 @np.errstate(invalid="ignore")
-def _root(total: Any, p: Any = 2) -> Any:
+def _root(total: Any, a: Any, b: Any, p: Any = 2) -> Any:
+    """The distances between the rows of `a` and of `b`, from the `total` of their powers."""
     if type(p) is int and p == 2:
-        return _safe_root(total)
+        return _safe_root(total, a, b)
     return np.where(total == 0, 0.0, total ** (1 / p))
 
 
@@ -100,7 +116,7 @@ def _distances(a: Any, b: Any, sample: Any, metric: Any, options: dict[str, Any]
     if metric == "mahalanobis":
         inverse = np.linalg.inv(np.atleast_2d(np.cov(sample().T))) if inverse is None else inverse
         offsets = a[:, None] - b
-        return _root(np.sum(offsets @ real_double(inverse) * offsets, -1))
+        return _root(np.sum(offsets @ real_double(inverse) * offsets, -1), a, b)
     p = options.get("p", {"cityblock": 1, "chebyshev": math.inf}.get(metric, 2))
     p = p if isinstance(p, int | float) else real_double(p)
     if isinstance(p, int | float) and p == 2 and w is None:
@@ -113,7 +129,7 @@ def _distances(a: Any, b: Any, sample: Any, metric: Any, options: dict[str, Any]
         check(p > 0, "p must be greater than 0")
         powers = (a[:, None] - b) ** 2 if type(p) is int and p == 2 else np.abs(a[:, None] - b) ** p
         total = powers.sum(-1) if w is None else powers @ w
-    return total if metric in ("sqeuclidean", "cityblock") else _root(total, p)
+    return total if metric in ("sqeuclidean", "cityblock") else _root(total, a, b, p)
 
 
 @extends(_scipy.cdist)
