@@ -1,14 +1,17 @@
 """A picture of a graph."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .core import Node, Tensor, topological_order
+
+if TYPE_CHECKING:
+    import graphviz
 from .core.operands import is_blank
 
 
-def draw(tensor: Tensor, names: Any = ()) -> Any:
+def draw(tensor: Tensor, names: Any = ()) -> "graphviz.Digraph":
     """The graph behind `tensor` as a `graphviz.Digraph`, which a notebook shows inline.
 
     A box has the operation, the shape, the value and any `.grad`. `names` maps labels to tensors,
