@@ -1,16 +1,47 @@
 """Noting the tensors and attributes of a model or an optimizer, to go back to them."""
 
+import operator
 from collections import deque
 from collections.abc import Callable, Iterable
-from typing import Any
+from types import ModuleType
+from typing import Any, TypeGuard
 
 import numpy as np
 
 import autograd_lite as ag
 
-from .members import is_record
+from .data import BLOCK_BYTES
+from .members import is_ours, is_record, walk
 from .module import Module
 from .optim import Optimizer
+from .state import Array
+from .substitution import holding
+
+_ARRAYS = (ag.Tensor, np.ndarray)
+
+
+def state_of(model: Callable[..., Any]) -> list[Any]:
+    """All that a model holds, and the tensors and small arrays of its helpers."""
+    parts = [part for _, part in walk(holding(model))[1:]]
+    inside = [x for part in filter(_is_helper, parts) for x in vars(part).values()]
+    return parts + [x for x in inside if isinstance(x, _ARRAYS) and not is_large(x)]
+
+
+def state_of_loss(loss: Callable[..., Any]) -> list[Any]:
+    """A large array there is taken for data, as it is in a helper."""
+    return [part for part in state_of(loss) if not is_large(part)]
+
+
+def is_large(part: object) -> TypeGuard[Array]:
+    return type(part) is np.ndarray and part.flags.writeable and part.nbytes > BLOCK_BYTES
+
+
+def _is_helper(part: Any) -> bool:
+    """An object of any other class that has tensors or arrays, such as running statistics."""
+    attributes = getattr(part, "__dict__", None)
+    if type(attributes) is not dict or isinstance(part, (Module, ModuleType, *_ARRAYS)):
+        return False
+    return not is_ours(part) and any(isinstance(x, _ARRAYS) for x in attributes.values())
 
 
 class Changeable:
@@ -25,6 +56,7 @@ class Changeable:
             elif (
                 isinstance(part, Module | Optimizer | dict | list | set | deque)
                 or is_record(part)
+                or _is_helper(part)
                 or (type(part) is np.ndarray and part.flags.writeable)
             ):
                 self._others.append(part)
@@ -57,6 +89,8 @@ def _refill(part: Any, old: Any) -> None:
             # A new attribute stays unless the class has a default, since the code may rely on it.
             elif now is part or hasattr(type(part), key):
                 del now[key]
-    else:
+    elif isinstance(now, list):
+        now[:] = old  # in one go, since another thread may be running the model
+    elif len(now) != len(old) or any(map(operator.is_not, now, old)):
         now.clear()
         (now.update if isinstance(now, set) else now.extend)(old)

@@ -5,6 +5,7 @@ import inspect
 import textwrap
 import warnings
 from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self, TypeVar
 
 import numpy as np
@@ -18,6 +19,7 @@ from .state import Array, Problems, Skipped, State, as_array, mismatches, refuse
 
 _Inputs = ParamSpec("_Inputs")
 _Output = TypeVar("_Output", covariant=True)
+_switching = ContextVar("nn.switching", default=frozenset[int]())  # whose `train` is running
 
 
 class _Forwarding(Protocol[_Inputs, _Output]):
@@ -121,9 +123,23 @@ class Module(Holder):
             parameter.grad = None
 
     def train(self, mode: bool = True) -> Self:
-        """Switch dropout and batch statistics on, here and in every module inside."""
-        for module in self.modules():
-            module.training = bool(mode)
+        """Switch dropout and batch statistics on, here and in every module inside.
+
+        A module inside that overrides this method is switched by its own.
+        """
+        running = _switching.get() | {id(self)}  # a part may hold the module that holds it
+        token, done = _switching.set(running), set[int]()
+        try:
+            for module in self.modules():
+                if id(module) in done:
+                    continue
+                if has_own_train(module) and id(module) not in running:
+                    module.train(mode)
+                    done.update(map(id, module.modules()))
+                else:
+                    module.training = bool(mode)
+        finally:
+            _switching.reset(token)
         return self
 
     def eval(self) -> Self:
@@ -253,6 +269,10 @@ class Module(Holder):
 
     def __repr__(self) -> str:
         return _outline(self, {id(self): self})
+
+
+def has_own_train(module: Module) -> bool:
+    return type(module).train is not Module.train
 
 
 def _defaults(kind: type) -> dict[str, Any]:

@@ -44,4 +44,5 @@ def batch_loss(loss: Loss) -> Callable[..., ag.Tensor]:
             value = value.reshape(len(weights), -1).mean(1) * weights
         return value.mean() if value.ndim else value
 
+    vars(scalar)["__wrapped__"] = loss  # by which its state is found
     return scalar

@@ -17,6 +17,7 @@ from ..module import Module
 from ..samples import Samples, arrays_in, columns_of, floats_for, for_model, map_arrays, with_arrays
 from ..state import Array, as_array
 from ..substitution import Runner, runner_for
+from ..switching import in_eval_mode
 from .rows import is_along_features, row_axes
 
 _ROW_WORK = 15_000  # beside its products, a row takes about as long as so many multiply-adds
@@ -34,6 +35,7 @@ def predict(model: Callable[..., Any], x: Any, batch_size: int | None = None) ->
     >>> nn.predict(nn.MLP([4, 8, 3]), np.ones((10, 4))).shape
     (10, 3)
     """
+    model = in_eval_mode(model)
     samples = Samples(x, "x", floats_for(model))
     samples.require_columns(columns_of(model))
     size = rows_at_once(samples) if batch_size is None else count(batch_size, "batch_size")

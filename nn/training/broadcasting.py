@@ -13,7 +13,7 @@ from ..module import Module
 from ..objective import Loss
 from ..samples import arrays_in
 from .tables import Table
-from .trial import run_trial
+from .trial import leaving_no_trace, run_trial
 
 
 class _Pairings(ag.Observer):
@@ -63,7 +63,8 @@ def _paired(model: Module, loss: Loss, table: Table, rows: int) -> Source | None
         return None
     chosen = np.arange(rows) % table.length
     operands: list[Any] = []
-    with contextlib.suppress(Exception), ag.enable_grad():  # it may need other rows
+    # An error is passed over, since the model or the loss may need other rows.
+    with contextlib.suppress(Exception), leaving_no_trace(model, loss), ag.enable_grad():
         prediction, *targets = run_trial(model, table, chosen)
         with ag.observing(_Pairings(prediction, rows, operands)):
             loss(prediction, *targets)

@@ -80,20 +80,20 @@ def _findings(model: Module, given_loss: Loss, feeds: list[Feed], size: int) -> 
     if is_plain(given_loss):
         return Findings([], False)
     training = feeds[0]
-    with leaving_no_trace(model):
-        refuse_broadcasting(model, loss, training.first(), size)
-        if feeds[1:] and feeds[1].at_hand():
-            refuse_broadcasting(model, loss, feeds[1].first(), feeds[1].first().length)
-        parameters = _parameters_of(loss, model, training.first(), size)
-        # A further pass must be possible, and a lone batch needs none.
-        several = training.at_hand() and not (training.table and training.table.length <= size)
-        tables = itertools.islice(training.tables() if several else (), 8)
+    refuse_broadcasting(model, loss, training.first(), size)
+    if feeds[1:] and feeds[1].at_hand():
+        refuse_broadcasting(model, loss, feeds[1].first(), feeds[1].first().length)
+    parameters = _parameters_of(loss, model, training.first(), size)
+    # A further pass must be possible, and a lone batch needs none.
+    several = training.at_hand() and not (training.table and training.table.length <= size)
+    tables = itertools.islice(training.tables() if several else (), 8)
+    with leaving_no_trace(model, loss):
         return Findings(parameters, any(_is_uneven(model, loss, table) for table in tables))
 
 
 def _parameters_of(loss: Loss, model: Module, table: Table, size: int) -> list[ag.Tensor]:
     """The Parameters that get a gradient from the loss, other than through the prediction."""
-    with ag.enable_grad():
+    with leaving_no_trace(model, loss), ag.enable_grad():
         prediction, *targets = run_trial(model, table, np.arange(min(size, table.length)))
         known = set(map(id, leaves_behind(prediction) + model.parameters()))
         leaves = loss(prediction, *targets).leaves()

@@ -16,11 +16,11 @@ from ..module import Module
 from ..objective import Loss
 from ..optim import LBFGS, Adam, Optimizer
 from ..schedules import Schedule
-from .evaluation import evaluate
+from ..switching import switched
 from .feed import Feed
 from .findings import require_held, tried
 from .history import History
-from .steps import Stepper
+from .steps import Stepper, held_still
 from .stopping import Stopping, watched_series
 
 
@@ -106,6 +106,7 @@ def fit(
         parameters = model.named_parameters()
         optimizer = _optimizer_for(parameters, optimizer)
         _warn_of_untrained(parameters, optimizer, warned_of)
+        stack.enter_context(switched(model, True, held_still(model, optimizer)))
         stepper = Stepper(model, loss, optimizer, schedule, clip_norm)
         bar = stack.enter_context(_progress_bar(progress, epochs))
         for epoch in range(epochs):
@@ -117,11 +118,11 @@ def fit(
                 parameter.grad = None
             training.tell_model_columns()
             if findings.uneven:
-                mean, _ = evaluate(stepper.predictor(), training, {})
+                mean, _ = stepper.evaluate(training, {})
             history.loss.append(mean)
             history.lr.append(optimizer.lr)
             if held_out or metrics:
-                value, scores = evaluate(stepper.predictor(), held_out or training, metrics)
+                value, scores = stepper.evaluate(held_out or training, metrics)
                 if held_out:
                     history.val_loss.append(value)
                 for name, score in scores.items():
@@ -136,8 +137,8 @@ def fit(
             history.stopped = stopping.reason(history) or asked or history.stopped
             if history.stopped:
                 break
-    if restore is not None:
-        restore()
+        if restore is not None:
+            restore()
     history.stopped = history.stopped or "epochs"
     return history
 

@@ -41,6 +41,11 @@ def _require_finite(loss: Any) -> None:
         raise DivergenceError(*error.args) from None
 
 
+def zeroes_by_itself(optimizer: Optimizer) -> bool:
+    """Whether it has a `zero_grad` of its own, as one that accumulates gradients has."""
+    return type(optimizer).zero_grad is not Optimizer.zero_grad
+
+
 def step_functions(
     model: Module,
     loss: Loss,
@@ -55,14 +60,18 @@ def step_functions(
     They are closures and not methods, since `jit` guards all that a function can reach.
     """
     trained = set(map(id, optimizer.parameters))
-    parameters = (*optimizer.parameters, *[p for p in model.parameters() if id(p) not in trained])
+    zeroes = zeroes_by_itself(optimizer)
+    cleared = tuple(p for p in model.parameters() if id(p) not in trained)
+    cleared += () if zeroes else tuple(optimizer.parameters)
     loss, searches = batch_loss(loss), isinstance(optimizer, LBFGS)
     known = frozenset(map(id, model.parameters()))
     strays: list[weakref.ref[ag.Tensor]] = []
 
     def evaluate(rows: Any, *data: Any) -> ag.Tensor:
         x, y, *weights = _picked(rows, data)
-        for parameter in parameters:
+        if zeroes:
+            optimizer.zero_grad()
+        for parameter in cleared:
             parameter.grad = None
         prediction = run(model, x)
         require_found(model, prediction, known, strays)
@@ -87,7 +96,7 @@ def step_functions(
             else:
                 _require_finite(value)
             optimizer.step()
-            for parameter in parameters:  # so that compiled code need not store any gradient
+            for parameter in cleared:  # so that compiled code need not store any gradient
                 parameter.grad = None
             return value
 

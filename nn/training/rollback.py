@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, TypeGuard
+from typing import NamedTuple
 
 import numpy as np
 
-from ..data import BLOCK_BYTES
 from ..draws import is_generator, marked_draws
-from ..marks import Changeable
+from ..marks import Changeable, is_large
 from ..optim import Optimizer
 from ..state import Array
 from .tables import Chunk
@@ -26,10 +25,6 @@ class Mark(NamedTuple):
             undo()
 
 
-def _is_large(part: object) -> TypeGuard[Array]:
-    return type(part) is np.ndarray and part.flags.writeable and part.nbytes > BLOCK_BYTES
-
-
 class Rollback:
     """Marks the state of a model, its optimizer and their generators.
 
@@ -45,12 +40,13 @@ class Rollback:
         self._next_comparison = 0  # in steps of the optimizer
         self._marks: list[Mark] = []  # the last two
 
-    def find_state(self, of_model: list[object]) -> None:
-        """Note what there is to mark, given all that the model holds."""
+    def find_state(self, of_model: list[object], of_loss: list[object]) -> None:
+        """Note what there is to mark, given all that the model and the loss hold."""
         self._of_model = [*of_model, *self._optimizer.parameters]
-        parts = {id(part): part for part in self._of_model + self._optimizer._parts()}.values()
-        self._small = Changeable(part for part in parts if not _is_large(part))
-        self._large = {id(part): part for part in parts if _is_large(part)}
+        everything = [*self._of_model, *of_loss, *self._optimizer._parts()]
+        parts = {id(part): part for part in everything}.values()
+        self._small = Changeable(part for part in parts if not is_large(part))
+        self._large = {id(part): part for part in parts if is_large(part)}
         self._generators = list(filter(is_generator, parts))
 
     def marked_draws(self) -> Callable[[], None]:

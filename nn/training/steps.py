@@ -2,13 +2,14 @@
 
 import contextlib
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 import autograd_lite as ag
 
-from ..members import walk
+from ..marks import state_of, state_of_loss
 from ..modes import Modes, in_modes
 from ..module import Module
 from ..objective import Loss
@@ -18,8 +19,10 @@ from ..prediction import Predictor, compiled_forward
 from ..schedules import Schedule
 from ..state import Array
 from ..substitution import runner_for
+from ..switching import switched
+from .evaluation import evaluate
 from .feed import Feed
-from .one_step import DivergenceError, step_functions
+from .one_step import DivergenceError, step_functions, zeroes_by_itself
 from .rollback import Mark, Rollback
 from .tables import Chunk
 from .trial import refuse_computed
@@ -36,6 +39,13 @@ def _training_modes(modules: list[Module], optimizer: Optimizer) -> Modes:
             for module in part.modules():
                 modes.pop(id(module), None)
     return modes
+
+
+def held_still(model: Module, optimizer: Optimizer) -> list[Module]:
+    """The modules that stay in eval mode during a fit."""
+    modules = model.modules()
+    trains = {} if model.training else _training_modes(modules, optimizer)
+    return [module for module in modules if not trains.get(id(module), module.training)]
 
 
 class Stepper:
@@ -59,9 +69,9 @@ class Stepper:
     def look_at_model(self) -> None:
         """At the start, and after each callback that may have changed it."""
         model, optimizer, cache = self._model, self._optimizer, self._optimizer._step_cache
-        parts = [part for _, part in walk(model)]
+        parts = state_of(model)
         modules = [part for part in parts if isinstance(part, Module)]
-        self.rollback.find_state(parts)
+        self.rollback.find_state(parts, state_of_loss(self._loss))
         self._predictor: Predictor | None = None
         # A model in train mode may have parts that were set to eval on purpose. Their flags also
         # outlast a callback's `model.eval()`.
@@ -105,7 +115,8 @@ class Stepper:
         return total / counted if counted else math.nan
 
     def _run(self, chunk: Chunk) -> Array:
-        self._optimizer.zero_grad()
+        if not zeroes_by_itself(self._optimizer):
+            self._optimizer.zero_grad()
         self.rollback.mark(chunk, self._most_steps(self._rows))
         try:
             losses = self._take(chunk, chunk.steps)
@@ -158,8 +169,8 @@ class Stepper:
                 position += 1
         return losses
 
-    def predictor(self) -> Predictor:
-        """For validation. It is compiled once the earlier epochs have cost as much as that would.
+    def evaluate(self, feed: Feed, metrics: Mapping[str, Loss]) -> tuple[float, dict[str, float]]:
+        """The loss and the metrics, compiled once the earlier epochs have cost as much as that.
 
         After an eager product OpenBLAS keeps its threads spinning for a tenth of a second, in which
         compiled steps have only one core.
@@ -167,9 +178,10 @@ class Stepper:
         cache = self._optimizer._step_cache
         if not cache["forward"] and self._compiles(self._taken, self._rows, False):
             cache["forward"] = compiled_forward(self._model)
-        self._predictor = self._predictor or Predictor(self._model)
-        self._predictor.compiled = cache["forward"]
-        return self._predictor
+        with switched(self._model, False):
+            self._predictor = self._predictor or Predictor(self._model)
+            self._predictor.compiled = cache["forward"]
+            return evaluate(self._predictor, feed, metrics)
 
     def _compiles(self, taken: int, rows: int, more_to_come: bool = True) -> bool:
         """Eager and compiled steps round differently, so only counts decide between them. Then a

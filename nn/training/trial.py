@@ -9,7 +9,8 @@ import numpy as np
 
 import autograd_lite as ag
 
-from ..draws import generators, marked_draws
+from ..draws import is_generator, marked_draws
+from ..marks import Changeable, state_of, state_of_loss
 from ..modes import EVAL, in_modes
 from ..module import Module, Parameter
 from ..objective import Loss
@@ -63,14 +64,21 @@ def refuse_computed(model: Module) -> None:
 
 
 @contextlib.contextmanager
-def leaving_no_trace(model: Module) -> Iterator[None]:
-    """In here the model moves no running statistics, and its draws are taken back afterwards."""
-    undo_draws = marked_draws(generators(model).values())
+def leaving_no_trace(model: Module, loss: Loss) -> Iterator[None]:
+    """For one trial, in eval mode. Then the model, the loss and their draws are as they were.
+
+    A model that has made layers in the trial, as some do in their first call, keeps its changes.
+    """
+    parts = state_of(model) + state_of_loss(loss)
+    undo_draws, go_back = marked_draws(filter(is_generator, parts)), Changeable(parts).marked()
+    count = len(model.parameters())
     try:
         with in_modes(EVAL), np.errstate(all="ignore"):
             yield
     finally:
         undo_draws()
+        if len(model.parameters()) <= count:
+            go_back()
 
 
 def run_trial(model: Module, table: Table, rows: Any) -> tuple[Any, ...]:
@@ -88,24 +96,24 @@ def try_out(model: Module, loss: Loss, table: Table, size: int) -> None:
 
     def refusal(rows: list[int]) -> ValueError | None:
         try:
-            loss(*run_trial(model, table, rows))
+            with leaving_no_trace(model, loss):
+                loss(*run_trial(model, table, rows))
         except ValueError as error:
             return error
         return None
 
-    with leaving_no_trace(model):
-        # In batches of the real size, so that a message about shapes names the real ones.
-        for start in range(0, len(extreme_rows), size):
-            rows = extreme_rows[start : start + size]
-            if error := refusal([*rows, *range(min(size, table.length) - len(rows))]):
-                # A row is to blame if it fails alone, where another passes.
-                alone = {row: refusal([row, row]) for row in [*rows, *extreme_rows, 0]}
-                row = next((row for row in rows if alone[row]), None)
-                names = f"{table.x.name} and {table.y.name}"
-                if row is None or all(alone.values()):
-                    error.add_note(f"This came up in trying out {names}.")
-                    raise error
-                raise ValueError(f"In row {row} of {names}: {alone[row]}") from None
+    # In batches of the real size, so that a message about shapes names the real ones.
+    for start in range(0, len(extreme_rows), size):
+        rows = extreme_rows[start : start + size]
+        if error := refusal([*rows, *range(min(size, table.length) - len(rows))]):
+            # A row is to blame if it fails alone, where another passes.
+            alone = {row: refusal([row, row]) for row in [*rows, *extreme_rows, 0]}
+            row = next((row for row in rows if alone[row]), None)
+            names = f"{table.x.name} and {table.y.name}"
+            if row is None or all(alone.values()):
+                error.add_note(f"This came up in trying out {names}.")
+                raise error
+            raise ValueError(f"In row {row} of {names}: {alone[row]}") from None
 
 
 def try_missing(model: Module, loss: Loss, table: Table, accepted: set[tuple[int, int]]) -> None:
@@ -117,7 +125,7 @@ def try_missing(model: Module, loss: Loss, table: Table, accepted: set[tuple[int
         for column, place in source.first_nans().items():
             if (number, column) in accepted:
                 continue
-            with leaving_no_trace(model):
+            with leaving_no_trace(model, loss):
                 prediction, y, *weights = run_trial(model, table, [place[0]] * 2)
                 y = map_arrays(np.nan_to_num, y)
                 if _gives_a_number(loss, prediction, y, *weights):

@@ -177,3 +177,51 @@ def test_a_model_in_eval_mode_trains_on_compiled_code_as_in_train_mode(assert_sa
 def test_eval_mode_reaches_threads_behind_a_wrapper():
     model = Threaded(True)
     assert_array_equal(nn.predict(ag.checkpoint(model), X), nn.predict(model, X))
+
+
+class _Noisy(nn.Module):
+    """Its own `train` sets the noise, and holds the statistics still."""
+
+    def __init__(self):
+        self.norm, self.layer, self.sigma = nn.BatchNorm(2), nn.Linear(2, 1), 0.5
+
+    def train(self, mode=True):
+        super().train(mode)
+        self.norm.eval()
+        self.sigma = 0.5 * mode
+        return self
+
+    def forward(self, x):
+        return self.layer(self.norm(x)) + self.sigma
+
+
+def test_a_parent_calls_the_train_of_its_part():
+    model = nn.Sequential(nn.Sequential(part := _Noisy()), nn.Dropout(0.5))
+    part.owner = model
+    assert model.train() is model and (part.training, part.norm.training) == (True, False)
+    assert model.eval() is model and part.sigma == 0
+    assert not any(module.training for module in model.modules())
+
+
+@pytest.mark.parametrize("starts_in", [True, False])
+def test_fit_and_predict_run_a_train_of_the_users(starts_in):
+    x = np.random.default_rng(0).normal(5, 1, (64, 2)).astype(np.float32)
+    models = [nn.Sequential(_Noisy()) for _ in range(2)]
+    fitted, by_hand = models
+    by_hand.load_state_dict(fitted.state_dict())
+    optimizers = [nn.optim.SGD(model.parameters(), lr=0.001) for model in models]
+    if not starts_in:
+        fitted.eval()
+
+    options = {"epochs": 60, "batch_size": None, "validation": (x, x[:, :1])}
+    history = nn.fit(fitted, x, x[:, :1], loss=nn.losses.mse, optimizer=optimizers[0], **options)
+    for _ in range(60):
+        optimizers[1].zero_grad()
+        nn.losses.mse(by_hand.train()(x), x[:, :1]).backward()
+        optimizers[1].step()
+    expected = by_hand.eval()(x).numpy()
+
+    assert history.val_loss[-1] == pytest.approx(np.mean((expected - x[:, :1]) ** 2), rel=1e-4)
+    np.testing.assert_allclose(nn.predict(fitted, x), expected, 1e-5)
+    assert (fitted.training, fitted[0].sigma) == (starts_in, 0.5 * starts_in)
+    assert not fitted[0].norm.running_mean.any()

@@ -484,3 +484,80 @@ def test_a_forward_that_writes_to_its_input_leaves_the_data_alone(loss, rows):
         return [(h.loss, h.val_loss, h.metrics) for h in histories], prediction.tolist()
 
     assert run(copies=False) == run(copies=True)
+
+
+class _Remembering(nn.Module):
+    """It starts from its first batch, and carries a state of the batch's shape along."""
+
+    def __init__(self):
+        self.layer, self.centre, self.last = nn.Linear(2, 1, init="zeros"), None, 0.0
+
+    def forward(self, x):
+        if self.centre is None:
+            self.centre = x.mean(0)
+        y = self.layer(x - self.centre) + self.last
+        self.last = 0.1 * y.detach()
+        return y
+
+
+class _Annealed:
+    def __init__(self):
+        self.calls = np.zeros(())
+
+    def __call__(self, prediction, target):
+        self.calls += 1
+        return np.mean((prediction - target) ** 2) / self.calls
+
+
+class _Accumulating(nn.optim.SGD):
+    batches = 0
+
+    def zero_grad(self):
+        if self.batches % 2 == 0:
+            super().zero_grad()
+
+    def step(self):
+        self.batches += 1
+        if self.batches % 2 == 0:
+            super().step()
+
+
+@pytest.mark.parametrize("kind", [nn.optim.SGD, _Accumulating])
+def test_parts_with_state_of_their_own_train_as_in_a_loop_by_hand(kind):
+    x = np.random.default_rng(0).normal(5, 3, (150, 2))
+    y = x[:, :1] - x[:, 1:]
+    (fitted, loss), (by_hand, own_loss) = ((_Remembering(), _Annealed()) for _ in range(2))
+    optimizer = kind(fitted.parameters(), lr=0.01)
+    nn.fit(fitted, x, y, loss=loss, optimizer=optimizer, batch_size=50, shuffle=False, epochs=2)
+
+    optimizer = kind(by_hand.parameters(), lr=0.01)
+    for start in [0, 50, 100] * 2:
+        optimizer.zero_grad()
+        own_loss(by_hand(x[start : start + 50]), y[start : start + 50]).backward()
+        optimizer.step()
+    np.testing.assert_allclose(fitted.layer.weight.numpy(), by_hand.layer.weight.numpy(), 1e-5)
+    assert loss.calls == 6 and np.array_equal(fitted.centre, by_hand.centre)
+
+
+def test_a_helper_and_the_loss_go_back_with_the_model():
+    class Statistics:
+        def __init__(self):
+            self.rows, self.batches = ag.tensor(0), 0
+
+    class Counting(nn.Module):
+        def __init__(self):
+            self.layer, self.statistics = nn.Linear(2, 1), Statistics()
+
+        def forward(self, x):
+            self.statistics.rows += len(x)
+            self.statistics.batches += 1
+            if self.statistics.batches == 7:
+                raise KeyboardInterrupt
+            return self.layer(x)
+
+    model, loss = Counting(), _Annealed()
+    optimizer, x = nn.optim.SGD(model.parameters()), np.ones((40, 2))
+    with pytest.raises(KeyboardInterrupt):
+        nn.fit(model, x, x[:, :1], loss=loss, optimizer=optimizer, batch_size=10, epochs=3)
+    assert optimizer.steps == model.statistics.batches == loss.calls == 4
+    assert model.statistics.rows == 40
