@@ -45,7 +45,7 @@ class Aliases(list["weakref.ref[Tensor]"]):
 def viewing(source: Any, step: Callable[..., Any], writable: bool = True, /, **params: Any) -> Any:
     """`step(source, **params)`, which on a Tensor stays a view of it."""
     result = step(source, **params)
-    if not isinstance(source, Convertible) or source._is_scalar:
+    if not isinstance(source, Convertible) or source._is_scalar or result is source:
         return result
     mode, earlier = current_mode(), None
     base: Any = source

@@ -1,5 +1,7 @@
 """NumPy's conventions for arguments and results, which every family of operations shares."""
 
+import copy
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -103,6 +105,20 @@ def owned(result: Any) -> Any:
     if isinstance(result, Tensor):
         result._view, result._is_scalar = None, not result.ndim
     return result
+
+
+def as_boundary(tensor: Tensor) -> Tensor:
+    """For the new node of a transform's argument, past which no operation may look back.
+
+    `x ** 2` looks at how `x` was made, and knows a primitive by its identity. What it built from
+    further back would bypass the argument, and so its derivative or its samples.
+    """
+    if tensor._node is not None and tensor._node.primitive is not None:
+        tensor._node.primitive = _double_of(tensor._node.primitive)
+    return tensor
+
+
+_double_of = functools.cache(copy.copy)
 
 
 def mutable(result: Any) -> Any:

@@ -15,6 +15,7 @@ from ..core.graph import Graph
 from ..core.masks import Masks, Rules
 from ..core.modes import current_mode
 from ..core.tensor import saved_constants, saved_tensors, wrap
+from .arguments import as_boundary
 
 
 class Batch(NamedTuple):
@@ -107,9 +108,9 @@ def _through_the_parts(rules: Any, g: Any, y: Any, inputs: Any, wanted: Any, par
     operands, targets = list(inputs), {}
     with enable_grad():
         for position in filter(wanted.__getitem__, range(len(inputs))):
-            x = operands[position] = (
-                inputs[position].copy() if on_tensors else wrap(np.asarray(inputs[position]))
-            )
+            given = inputs[position]
+            x = as_boundary(given.copy()) if on_tensors else wrap(np.asarray(given))
+            operands[position] = x
             targets[position] = x._node = x._node or Node()
             x._node.wants_mask = True
         root = rules.__self__.forward(*operands, **params)._node

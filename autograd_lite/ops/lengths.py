@@ -1,8 +1,8 @@
 """Lengths, such as `abs` and `norm`, and the second derivatives that their kink at 0 would hide.
 
-A length is given no slope at 0. But a function that is flat there, as `abs(z) ** 2` and a Matérn
-kernel are, is smooth, and the chain rule would give it no curvature. For a power of a length that
-is put right by looking back a few nodes. For any other such function it is an error.
+A length is given no slope at 0. But `abs(z) ** 2`, a Matérn kernel and `abs(r) - log1p(abs(r))` are
+smooth there, and the chain rule would give them no curvature. For a power of a length that is put
+right by looking back a few nodes. Wherever else the slope by a length may vary, it is an error.
 """
 
 import functools
@@ -24,9 +24,9 @@ from .values import check
 
 FARTHEST = 5  # nodes to look back
 _NO_CURVATURE = (
-    "A second derivative has met a length of exactly 0 (from abs, hypot, norm, std or a distance) "
-    "in a function that is flat there, and the chain rule cannot find its curvature. Write "
-    "`length ** 2` for a square, or with np.where give those elements a series in that square."
+    "A second derivative has met a length of exactly 0 (from abs, hypot, norm, std or a distance), "
+    "where the chain rule cannot find the curvature. Move the point, write `length ** 2` for a "
+    "square, or with np.where give those elements a series in that square."
 )
 
 
@@ -41,29 +41,31 @@ def may_have_zeros(x: Tensor) -> bool:
 def _matters(x: Any) -> Any:
     """Where `x` is more than the rounding error of terms that cancel."""
     size = abs(detach(x))
-    return size > 64 * np.finfo(size.dtype).eps * size.max() + 1e-14
+    return size > 64 * np.finfo(size.dtype).eps * size.max()
 
 
-def _alarm_forward(slope: Any, x: Any, flat: Any) -> Any:
-    return np.zeros_like(x, shape=np.broadcast_shapes(slope.shape, x.shape, flat.shape))
+def _alarm_forward(slope: Any, x: Any, zero: Any, is_tangent: bool) -> Any:
+    return np.zeros_like(x, shape=np.broadcast_shapes(slope.shape, x.shape, zero.shape))
 
 
-def _alarm_rule(g: Any, zeros: Any, inputs: Any, wanted: list[bool]) -> list[Any]:
-    (slope, x, flat), g = inputs, cleared(g)
+def _alarm_rule(g: Any, y: Any, inputs: Any, wanted: list[bool], is_tangent: bool) -> list[Any]:
+    (slope, x, zero), g = inputs, cleared(g)
     shares: list[Any] = [None, None, None]
-    if wanted[0]:  # forward mode comes this way, and may be differentiated in its turn
-        shares[0] = Selected(_alarm(g, x, flat), flat, True, flat)
+    if wanted[0]:  # forward mode comes this way, with a tangent of `x` in the place of the slope
+        shares[0] = Selected(_alarm(g, x, zero, is_tangent=not is_tangent), zero, True, zero)
     if wanted[1]:
+        movement = slope if is_tangent else g
         try:
-            check(~(flat & (_matters(g) | _matters(slope))), _NO_CURVATURE)
+            check(~(zero & _matters(movement)), _NO_CURVATURE)
         except ValueError:
             raise KinkError(_NO_CURVATURE) from None
-        shares[1] = Selected(_alarm(detach(zeros), g, flat), flat, True, flat)
+        # Forward mode tries `g` with ones, and brings the real movement as this one's cotangent.
+        shares[1] = Selected(_alarm(detach(y), movement, zero, is_tangent=False), zero, True, zero)
     return shares
 
 
-# Zeros, which stand for the term that the chain rule lacks where `flat`. They raise if a derivative
-# moves `x` there. Two points that coincide and move together, as on a diagonal, do no harm.
+# Zeros, which stand for the term that the chain rule lacks where a length is `zero`. They raise if
+# a derivative moves `x` there. Two points that move together, as on a diagonal, do no harm.
 _alarm: Primitive = Primitive(
     "alarm",
     _alarm_forward,
@@ -116,10 +118,10 @@ class Length(Primitive):
         slope = cleared(g)
         if not (getattr(slope, "requires_grad", False) and result.size and may_have_zeros(result)):
             return shares
-        flat = (result == 0) & ~_matters(slope) & (g.mask if type(g) is Selected else True)
+        zero = (result == 0) & (g.mask if type(g) is Selected else True)
 
         def alarm(x: Any, spread: Callable[[Any], Any] = lambda y: y) -> Any:
-            return _alarm(spread(slope), x, spread(flat))
+            return _alarm(spread(slope), x, spread(zero), is_tangent=False)
 
         sums = map(_plus, shares, self.alarms(alarm, *inputs, **params))
         return [share if needed else None for share, needed in zip(sums, wanted, strict=True)]
@@ -150,7 +152,7 @@ ufunc(
 )
 
 _divide = UFUNCS[np.divide]
-_MOVING = (cast, concatenate, gather, reshape, subscript, transpose, where)
+_MOVING = (cast, gather, reshape, subscript, transpose, where)
 _KEEPING_LENGTHS = {UFUNCS[np.multiply], _divide, *_MOVING}
 
 
@@ -158,6 +160,8 @@ def _holds_length(node: Node | None, steps: int = FARTHEST) -> bool:
     """Whether `node` is a length, or scales or moves one."""
     if node is None or not node.parents:
         return False
+    if steps and node.primitive is concatenate:  # which has not kept the values of other parts
+        return all(_holds_length(parent, steps - 1) for parent in node.parents if parent)
     if steps and node.primitive in _KEEPING_LENGTHS:
         for parent in node.parents[: 1 if node.primitive is _divide else None]:
             if _holds_length(parent, steps - 1):

@@ -84,9 +84,11 @@ def _dispersion(primitive: Primitive) -> Callable[..., Any]:
             return primitive(a, axis=axes, keepdims=bool(keepdims), divisor=divisor)
         a = masked(a, where, 0)
         centre = np.mean(a, axes, keepdims=True, where=where) if mean is None else mean
-        squares = total(squared_size(masked(a - centre, where, 0)), axes, keepdims=keepdims)
-        variance = squares / np.maximum(count(where, a, axes, keepdims).real - ddof, 0)
-        return variance if primitive is _variance else select(variance == 0, 0, np.sqrt(variance))
+        deviations = masked(a - centre, where, 0)
+        freedom = np.maximum(count(where, a, axes, keepdims).real - ddof, 0)
+        if primitive is _variance:
+            return total(squared_size(deviations), axes, keepdims=keepdims) / freedom
+        return np.linalg.vector_norm(deviations, axis=axes, keepdims=keepdims) / np.sqrt(freedom)
 
     return dispersion
 

@@ -13,7 +13,7 @@ from ..core.cotangents import cleared, unbroadcast
 from ..core.modes import Mode, current_mode, enable_grad, notify, switched
 from ..core.ownership import is_private, surrendering
 from ..core.views import base_of, drop_values
-from ..ops.arguments import owned
+from ..ops.arguments import as_boundary, owned
 from ..ops.families import COMPOSED, Batch
 from ..ops.indexing import scatter_set, subscript
 from .trace import array_of, as_output
@@ -141,7 +141,7 @@ def run_batched(
             whole = whole.reshape(whole.shape)  # an update of the argument must not reach this
             # An empty batch has no first sample, but its sum has the right shape.
             first = subscript(whole, template=(0,)) if size else whole.sum(0).astype(whole.dtype)
-            batcher.created(first)
+            batcher.created(as_boundary(first))
             batcher.pair(first, owned(whole))
             samples[position] = first
     batcher.of_tensors = {id(samples[position]) for position in state}

@@ -23,7 +23,7 @@ from ..core.graph import Graph, leads_to_leaf
 from ..core.modes import current_mode, enable_grad
 from ..core.ownership import take
 from ..core.tensor import saved_constants, saved_tensors
-from ..ops.arguments import owned
+from ..ops.arguments import as_boundary, owned
 from ..ops.shapes import reshape
 
 NUMBERS = (Tensor, np.ndarray, np.generic, float, int, complex)
@@ -169,7 +169,7 @@ def _variable(value: Any) -> Tensor:
             variable = reshape(astensor(source), shape=source.shape)  # only to get a new node
         if variable.dtype.kind not in "fc":
             variable = variable.astype(np.float64)
-        variable._is_scalar = not variable.ndim and not is_mutable(value)
+        as_boundary(variable)._is_scalar = not variable.ndim and not is_mutable(value)
     if variable._node is None:
         variable._node = Node()
     return variable

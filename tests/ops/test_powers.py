@@ -26,6 +26,7 @@ CASES = {  # each with the multiple of the identity that is its Hessian
     "distance": (lambda x: distance.cdist(x[None], np.zeros((1, 4))) ** 2, 2),
     "square form": (lambda x: distance.squareform(distance.pdist(np.stack([x, 0 * x]))) ** 2, 4),
     "deviation": (lambda x: np.std(np.stack([x, 0 * x]), axis=0) ** 2, 0.5),
+    "skipping NaN": (lambda x: np.nanstd(np.stack([x, 0 * x, x + np.nan]), axis=0) ** 2, 0.5),
     "nested": (lambda x: np.hypot(np.hypot(x[0], x[1]), np.linalg.norm(abs(x[2:]))) ** 2, 2),
     "stacked": (lambda x: np.stack([abs(element) for element in x]) ** 2, 2),
     "mapped": (lambda x: ag.vmap(np.linalg.norm)(x.reshape(2, 2)) ** 2, 2),
@@ -142,6 +143,8 @@ def pairwise(points):
 HARMLESS = {  # each has a length of 0 at (0, 0, 1, 2), and true second derivatives there
     "scales of a kernel": lambda x: matern(pairwise(POINTS * x[2:])),
     "scales by cdist": lambda x: matern(distance.cdist(POINTS / x[2:], POINTS / x[2:])),
+    "mapped rows": lambda x: ag.vmap(lambda r: np.exp(-(r**2)))(pairwise(x.reshape(2, 2))),
+    "a diagonal, not flat": lambda x: np.exp(-pairwise(x.reshape(2, 2))),
     "a diagonal": lambda x: matern(pairwise(x.reshape(2, 2))),
     "cube": lambda x: abs(x) ** 3,
     "variable power": lambda x: np.linalg.norm(x[:2]) ** (2 + x[3]),
@@ -167,9 +170,44 @@ def test_a_zero_that_hides_no_curvature(function, way):
         assert_allclose(hessian(x), np.array(expected) / (4 * h * h), 1e-5, 1e-3)
 
 
-def test_a_true_kink_keeps_the_curvature_0():
-    hessian = ag.hessian(lambda x: np.exp(x[1]) * abs(x[0]) + x[0] ** 2)(np.zeros(2))
-    assert hessian.tolist() == [[2, 0], [0, 0]]
+@pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
+def test_a_penalty_with_constant_weights_keeps_the_curvature_0(way):
+    hessian = way(ag.hessian(lambda x: 0.1 * np.mean(abs(x)) + np.linalg.norm(x) + x[0] ** 2))
+    for _ in range(3):
+        assert hessian(np.zeros(2)).tolist() == [[2, 0], [0, 0]]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda d: (1 + abs(d)) * np.exp(-abs(d)),
+        lambda r: abs(r) - np.log1p(abs(r)),
+        lambda z: np.maximum(z, 0) + np.log1p(np.exp(-abs(z))),
+        lambda w: ag.grad(lambda r: r**3)(abs(w)),
+        lambda w: ag.vmap(np.square)(abs(w)[None]).sum(),
+    ],
+)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_kinks_that_cancel_in_a_second_derivative_are_an_error(function, dtype):
+    with pytest.raises(ValueError, match="length of exactly 0"):
+        ag.hessian(function)(dtype(0))
+
+
+def test_a_square_does_not_look_back_past_the_argument_of_a_transform():
+    value, slope = ag.value_and_grad(lambda w: ag.vmap(np.square)(abs(w)).sum())(np.r_[3.0, 0, 1])
+    assert (value, slope.tolist()) == (10, [6, 0, 2])
+    assert ag.value_and_grad(lambda w: ag.grad(ag.grad(np.square))(abs(w)))(0.0) == (2, 0)
+
+
+@pytest.mark.parametrize("second", list(SECOND_DERIVATIVES)[4:])
+def test_a_diagonal_does_no_harm_in_forward_mode(second):
+    def total(x):
+        return np.sum(np.exp(-pairwise(x.reshape(2, 2))))
+
+    x = np.array([0.0, 0, 1, 2])
+    product = ag.hessian(total)(x) @ ALONG
+    found = SECOND_DERIVATIVES[second](total)(x)
+    assert_allclose(found, product if found.ndim else product @ ALONG)
 
 
 def test_the_fourth_derivative_of_a_fourth_power():

@@ -143,3 +143,14 @@ def test_a_lone_zero_times_infinity_is_nan():
     with np.errstate(invalid="ignore"):
         for a, b in (column, zero), (zero, column.T):
             np.testing.assert_array_equal((ag.tensor(a) @ b).numpy(), a @ b)
+
+
+@pytest.mark.parametrize("subscripts", ["ij->ij", "ij", "...i->...i"])
+def test_an_einsum_that_changes_nothing_is_a_view(subscripts):
+    def function(x):
+        doubled = x * 2
+        view = np.einsum(subscripts, doubled)
+        view *= 3
+        return np.sum(doubled * doubled)
+
+    ag.gradcheck(function, np.arange(4.0).reshape(2, 2))
