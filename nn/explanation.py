@@ -13,6 +13,7 @@ import autograd_lite as ag
 from .data import Floats
 from .draws import generators, marked_draws
 from .layers import Linear
+from .marks import Changeable, state_of
 from .module import Module, Parameter
 from .objective import Loss, batch_loss
 from .samples import Samples, floats_for, for_model, map_arrays, run
@@ -131,7 +132,8 @@ def explain(model: Module, loss: Loss, x: Any, y: Any) -> Explanation:
     # The parameters stay the model's own, since the loss may name them for a penalty.
     trained = set(map(id, model.parameters()))
     state = {id(t): ag.tensor(t) for _, t in model.named_tensors() if id(t) not in trained}
-    before, undo_draws = ag.Snapshot(model.parameters()), marked_draws(generators(model).values())
+    go_back = Changeable(state_of(model)).marked()
+    before, undo_draws = ag.Snapshot(), marked_draws(generators(model).values())
     try:
         model.zero_grad()
         with ag.enable_grad():
@@ -156,6 +158,7 @@ def explain(model: Module, loss: Loss, x: Any, y: Any) -> Explanation:
         return Explanation(value.item(), reports, grad_x, *_values_and_gradients(model))
     finally:
         before.restore()
+        go_back()
         undo_draws()
 
 

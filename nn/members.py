@@ -50,6 +50,10 @@ def is_ours(value: Any) -> bool:
     return is_our_module(code.__globals__.get("__name__") if code is value else code.__module__)
 
 
+def is_all_ours(model: Holder) -> bool:
+    return all(is_ours(part) for _, part in walk(model) if callable(part))
+
+
 def is_our_module(name: object) -> bool:
     return str(name).partition(".")[0] in ("nn", "autograd_lite")
 

@@ -17,7 +17,7 @@ from ..samples import map_arrays
 from .broadcasting import refuse_broadcasting
 from .feed import Feed
 from .tables import Table
-from .trial import FEW_ROWS, leaves_behind, leaving_no_trace, run_trial, try_out
+from .trial import FEW_ROWS, leaves_behind, leaving_no_trace, let_build, run_trial, try_out
 
 _MOST_LABELS = 32
 
@@ -74,6 +74,8 @@ def _likeness(table: Table, loss: Loss, size: int) -> list[Any]:
 
 def _findings(model: Module, given_loss: Loss, feeds: list[Feed], size: int) -> Findings:
     loss = feeds[0].loss
+    if feeds[0].at_hand():
+        let_build(model, loss, feeds[0].first(), size)
     for feed, rows in zip(feeds, (size, min(size, FEW_ROWS)), strict=False):
         for table in feed.tables() if feed.at_hand() else ():
             try_out(model, loss, table, rows)

@@ -11,7 +11,7 @@ import numpy as np
 import autograd_lite as ag
 
 from ..arguments import count, within
-from ..members import is_ours
+from ..members import is_all_ours, is_ours
 from ..module import Module
 from ..objective import Loss
 from ..optim import LBFGS, Adam, Optimizer
@@ -107,6 +107,7 @@ def fit(
         optimizer = _optimizer_for(parameters, optimizer)
         _warn_of_untrained(parameters, optimizer, warned_of)
         stack.enter_context(switched(model, True, held_still(model, optimizer)))
+        has_users_code = not is_all_ours(model)
         stepper = Stepper(model, loss, optimizer, schedule, clip_norm)
         bar = stack.enter_context(_progress_bar(progress, epochs))
         for epoch in range(epochs):
@@ -114,6 +115,8 @@ def fit(
                 stepper.look_at_model()
                 _warn_of_untrained(model.named_parameters(), optimizer, warned_of)
             mean = stepper.run_epoch(training, size, shuffle, bar)
+            if epoch in (0, epochs - 1) and has_users_code:  # which may have made layers
+                _warn_of_untrained(model.named_parameters(), optimizer, warned_of)
             for parameter in findings.parameters:
                 parameter.grad = None
             training.tell_model_columns()

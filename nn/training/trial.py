@@ -11,6 +11,7 @@ import autograd_lite as ag
 
 from ..draws import is_generator, marked_draws
 from ..marks import Changeable, state_of, state_of_loss
+from ..members import is_all_ours
 from ..modes import EVAL, in_modes
 from ..module import Module, Parameter
 from ..objective import Loss
@@ -67,7 +68,7 @@ def refuse_computed(model: Module) -> None:
 def leaving_no_trace(model: Module, loss: Loss) -> Iterator[None]:
     """For one trial, in eval mode. Then the model, the loss and their draws are as they were.
 
-    A model that has made layers in the trial, as some do in their first call, keeps its changes.
+    A model that has made layers in the trial, as some do in their first call, keeps it all.
     """
     parts = state_of(model) + state_of_loss(loss)
     undo_draws, go_back = marked_draws(filter(is_generator, parts)), Changeable(parts).marked()
@@ -76,8 +77,8 @@ def leaving_no_trace(model: Module, loss: Loss) -> Iterator[None]:
         with in_modes(EVAL), np.errstate(all="ignore"):
             yield
     finally:
-        undo_draws()
         if len(model.parameters()) <= count:
+            undo_draws()
             go_back()
 
 
@@ -85,6 +86,14 @@ def run_trial(model: Module, table: Table, rows: Any) -> tuple[Any, ...]:
     """Inside `leaving_no_trace`: the prediction for these rows, their targets and any weights."""
     x, *targets = table.read(rows)
     return runner_for(model, EVAL)(model, x), *targets
+
+
+def let_build(model: Module, loss: Loss, table: Table, size: int) -> None:
+    """A model of the user's may make its layers from its first batch, so give it a typical one."""
+    if not is_all_ours(model):
+        rows = np.linspace(0, table.length - 1, min(size, table.length)).astype(int)
+        with contextlib.suppress(Exception), leaving_no_trace(model, loss):  # `try_out` explains
+            run_trial(model, table, rows)
 
 
 def try_out(model: Module, loss: Loss, table: Table, size: int) -> None:

@@ -49,3 +49,19 @@ def test_any_module_is_explained():
     assert_allclose(table.delta, table.grad_a * np.cos(table.z), rtol=1e-5)
     assert_allclose(head.a, 2 * head.z)
     assert "∂J/∂scale" in str(report)
+
+
+def test_a_layer_that_starts_from_its_first_batch_is_left_unstarted():
+    class Centred(nn.Module):
+        def __init__(self):
+            self.centre, self.is_ready = nn.Parameter(np.zeros(2)), False
+
+        def forward(self, x):
+            if not self.is_ready:
+                self.centre.assign(x.mean(0))
+                self.is_ready = True
+            return x - self.centre
+
+    model, x = Centred(), np.arange(8.0).reshape(4, 2)
+    nn.explain(model, nn.losses.mse, x, x)
+    assert not model.is_ready and not model.centre.any()

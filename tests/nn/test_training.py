@@ -561,3 +561,28 @@ def test_a_helper_and_the_loss_go_back_with_the_model():
         nn.fit(model, x, x[:, :1], loss=loss, optimizer=optimizer, batch_size=10, epochs=3)
     assert optimizer.steps == model.statistics.batches == loss.calls == 4
     assert model.statistics.rows == 40
+
+
+class _Lazy(nn.Module):
+    def __init__(self, only_in_training=False):
+        self.first, self.late, self.only_in_training = nn.Linear(1, 1), None, only_in_training
+
+    def forward(self, x):
+        if self.late is None and (self.training or not self.only_in_training):
+            self.late, self.centre = nn.Linear(1, 1), x.mean(0)
+        return self.first(x) if self.late is None else self.first(x) + self.late(x - self.centre)
+
+
+def test_layers_made_in_the_first_call_get_a_whole_batch_and_draws_of_their_own():
+    x, models = np.arange(1000.0)[:, None], [_Lazy(), _Lazy()]
+    for model in models:
+        nn.fit(model, x, x, loss=nn.losses.mse, batch_size=None, epochs=0)
+    assert [model.centre.item() for model in models] == [499.5] * 2
+    assert models[0].late.weight.item() != models[1].late.weight.item()
+
+
+@pytest.mark.filterwarnings("ignore::autograd_lite.JitWarning")
+def test_a_layer_made_only_in_training_is_named_as_untrained():
+    x = np.linspace(0, 1, 50)[:, None]
+    with pytest.warns(UserWarning, match="does not hold late.weight"):
+        nn.fit(_Lazy(only_in_training=True), x, x, loss=nn.losses.mse, epochs=3)
