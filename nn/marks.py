@@ -1,9 +1,10 @@
 """Noting the tensors and attributes of a model or an optimizer, to go back to them."""
 
+import inspect
 import operator
 from collections import deque
 from collections.abc import Callable, Iterable
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -28,8 +29,15 @@ def state_of(model: Callable[..., Any]) -> list[Any]:
 
 
 def state_of_loss(loss: Callable[..., Any]) -> list[Any]:
-    """A large array there is taken for data, as it is in a helper."""
-    return [part for part in state_of(loss) if not is_large(part)]
+    """Also the attributes of a plain object that is the loss, such as a count of its calls.
+
+    A large array there is taken for data, as it is in a helper.
+    """
+    parts = [part for part in state_of(loss) if not is_large(part)]
+    owner = inspect.unwrap(loss)
+    owner = getattr(owner, "__self__", owner)
+    is_plain_object = not isinstance(owner, Module | FunctionType | ModuleType | type)
+    return parts + ([vars(owner)] if is_plain_object and hasattr(owner, "__dict__") else [])
 
 
 def is_large(part: object) -> TypeGuard[Array]:

@@ -121,11 +121,12 @@ def fit(
                 parameter.grad = None
             training.tell_model_columns()
             if findings.uneven:
-                mean, _ = stepper.evaluate(training, {})
+                mean, _ = stepper.evaluate_unseen(training, {})
             history.loss.append(mean)
             history.lr.append(optimizer.lr)
             if held_out or metrics:
-                value, scores = stepper.evaluate(held_out or training, metrics)
+                measure = stepper.evaluate if held_out else stepper.evaluate_unseen
+                value, scores = measure(held_out or training, metrics)
                 if held_out:
                     history.val_loss.append(value)
                 for name, score in scores.items():

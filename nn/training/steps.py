@@ -9,7 +9,7 @@ import numpy as np
 
 import autograd_lite as ag
 
-from ..marks import state_of, state_of_loss
+from ..marks import Changeable, state_of, state_of_loss
 from ..modes import Modes, in_modes
 from ..module import Module
 from ..objective import Loss
@@ -182,6 +182,16 @@ class Stepper:
             self._predictor = self._predictor or Predictor(self._model)
             self._predictor.compiled = cache["forward"]
             return evaluate(self._predictor, feed, metrics)
+
+    def evaluate_unseen(
+        self, feed: Feed, metrics: Mapping[str, Loss]
+    ) -> tuple[float, dict[str, float]]:
+        """For a further pass over the training data, which must not move a loss with state."""
+        go_back = Changeable(state_of_loss(self._loss)).marked()
+        try:
+            return self.evaluate(feed, metrics)
+        finally:
+            go_back()
 
     def _compiles(self, taken: int, rows: int, more_to_come: bool = True) -> bool:
         """Eager and compiled steps round differently, so only counts decide between them. Then a

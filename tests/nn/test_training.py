@@ -586,3 +586,20 @@ def test_a_layer_made_only_in_training_is_named_as_untrained():
     x = np.linspace(0, 1, 50)[:, None]
     with pytest.warns(UserWarning, match="does not hold late.weight"):
         nn.fit(_Lazy(only_in_training=True), x, x, loss=nn.losses.mse, epochs=3)
+
+
+@pytest.mark.filterwarnings("ignore::autograd_lite.JitWarning")
+@pytest.mark.parametrize("metrics", [(), {"mean": lambda p, y: p.mean()}])
+@pytest.mark.parametrize("as_method", [False, True])
+def test_a_plain_object_as_the_loss_counts_only_the_steps(as_method, metrics):
+    class Ramp:
+        calls = 0
+
+        def __call__(self, prediction, target):
+            self.calls += 1
+            return np.mean((prediction - target) ** 2) * min(self.calls / 10, 1)
+
+    ramp, x = Ramp(), np.linspace(0, 1, 40)[:, None]
+    loss = ramp.__call__ if as_method else ramp
+    nn.fit(nn.Linear(1, 1), x, x, loss=loss, batch_size=10, epochs=3, metrics=metrics)
+    assert ramp.calls == 12
