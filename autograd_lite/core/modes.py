@@ -34,7 +34,7 @@ class Observer:
         """`primitive(*args)` is raising an error."""
 
     def created(self, tensor: Any) -> None:
-        """`tensor` was made from plain data."""
+        """`tensor` was made from data that held no Tensor."""
 
     def copied(self, tensor: Any) -> None:
         """`tensor` is a copy of another. The last `operation` made its array."""

@@ -25,16 +25,16 @@ def _counts(box: list[Any]) -> tuple[int, int]:
 
 
 def _measure() -> tuple[int, int] | None:
-    """The counts of a view and its base that are held once each, if one more holder shows."""
+    """The counts of a view and its base, each held once. None if one more reference is missed."""
     box = [np.empty(2)[:]]
     alone = _counts(box)
-    holders = box[0], box[0].base
-    return alone if holders and _counts(box) == (alone[0] + 1, alone[1] + 1) else None
+    again = box[0], box[0].base
+    return alone if again and _counts(box) == (alone[0] + 1, alone[1] + 1) else None
 
 
 _ALONE = _measure()
 COUNTS_ARE_RELIABLE = _ALONE is not None
-COUNT_OF_ONE_HOLDER = _ALONE[0] if _ALONE else -2  # for generated code; nothing has a count of -2
+COUNT_IF_HELD_ONCE = _ALONE[0] if _ALONE else -2  # for generated code; nothing has a count of -2
 NATIVE_COUNTS = _ALONE and (_ALONE[0], _ALONE[1] - 1)
 """The counts of an unshared view and its base, as a built-in function given the view sees them."""
 

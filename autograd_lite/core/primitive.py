@@ -23,7 +23,7 @@ class Primitive:
     """`forward(*inputs, **params)` on plain arrays, and one derivative rule for each input.
 
     `rule(g, result, *inputs, **params)` turns the cotangent `g` of the result into that of its
-    input; backward then undoes broadcasting and restores the dtype. Rules are plain NumPy, so
+    input; backward then undoes broadcasting and restores the dtype. Rules are NumPy code, so
     they run on Tensors too, which gives every higher derivative. None stands for the rule of an
     input that has no derivative. Arrays go in `inputs`, and only constants in `params`.
 

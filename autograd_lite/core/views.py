@@ -29,8 +29,8 @@ class View:
     writable: bool
     grad_enabled: bool  # when it was made
     observers: int  # how many were watching then
-    # The base's array while the view is up to date. Native code overwrites only an array that has
-    # one holder, so this keeps it from doing so behind the view.
+    # The base's array while the view is up to date. Native code overwrites only an array that is
+    # held once, so this second reference keeps it from doing so behind the view.
     seen: Any = None
 
 

@@ -83,8 +83,8 @@ running_product: Primitive = Primitive(
 )
 
 
-def _register(primitive: Primitive, combine: np.ufunc, plain: Any, nan: Any, standard: Any) -> None:
-    @covers(plain)
+def _register(primitive: Primitive, combine: np.ufunc, usual: Any, nan: Any, standard: Any) -> None:
+    @covers(usual)
     def accumulate(a: Any, axis: int | None = None, dtype: Any = None) -> Any:
         a, axis = one_axis(as_dtype(a, dtype), axis)
         return as_dtype(primitive(a, axis=axis), dtype)

@@ -20,7 +20,7 @@ def primitive(forward: Callable[..., Any], *rules: Rule | None) -> Callable[...,
     `rule(g, result, *inputs)` returns the gradient of its input, given the gradient `g` of the
     result. It need not sum over broadcast axes. None marks an input with no derivative, such as
     labels. Keyword arguments are constants, which `forward` and the rules all receive. Rules
-    in plain NumPy give higher derivatives too; any other code gives the first.
+    written in NumPy give higher derivatives too; any other code gives the first.
 
     >>> log1pexp = ag.primitive(lambda x: np.logaddexp(0, x), lambda g, y, x: g * np.exp(x - y))
     >>> float(ag.grad(log1pexp)(0.0))

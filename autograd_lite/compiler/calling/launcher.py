@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.ownership import COUNT_OF_ONE_HOLDER
+from ...core.ownership import COUNT_IF_HELD_ONCE
 from ..native.arrays import aligned_empty
 from .executable import Executable
 from .outcomes import FAILED
@@ -137,7 +137,7 @@ class Launcher:
             shape, dtype, grad = value.shape, name(value.dtype), f"g{output}"
             if output in self._owners:
                 # Reuse the Tensor if only its owner and this variable hold it.
-                held = f"references({self._owners[output]}._grad) > {COUNT_OF_ONE_HOLDER + 1}"
+                held = f"references({self._owners[output]}._grad) > {COUNT_IF_HELD_ONCE + 1}"
                 fresh = (
                     f"{grad}._array"
                     if output in self._overwrites

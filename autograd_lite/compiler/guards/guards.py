@@ -17,7 +17,7 @@ from ..tracing.stand_in import real
 from .glance import Place, Table
 from .kinds import MISSING, is_held_weakly
 
-Holder = Callable[[], object]
+Getter = Callable[[], object]
 """Gives an object when asked. It may be a weak reference."""
 
 
@@ -36,7 +36,7 @@ class Guard:
     holds: Callable[[], bool]
     place: Place | None = None
     reading: tuple[Callable[..., object], tuple[object, ...], object] | None = None
-    expected: Holder | None = None
+    expected: Getter | None = None
     exactly: Callable[[], bool] | None = None
     repair: Callable[[], None] | None = None
 
@@ -78,11 +78,11 @@ def found_in(table: dict[Any, Any], key: str) -> object:
     return MISSING if is_disguise(key, value) else value
 
 
-def _holder(value: object) -> Holder:
+def _getter(value: object) -> Getter:
     return weakref.ref(value) if is_held_weakly(value) else lambda: value
 
 
-def _is_expected(now: object, expected: Holder) -> bool:
+def _is_expected(now: object, expected: Getter) -> bool:
     has_died = now is None and type(expected) is weakref.ref
     return same(now, expected()) and not has_died
 
@@ -94,7 +94,7 @@ def _holds_stand_ins(value: object) -> bool:
 
 def item(subject: str, table: Table, key: str, value: object) -> Guard:
     """`table()[key]` is `value`, which may be MISSING."""
-    expected = _holder(value)
+    expected = _getter(value)
 
     def holds() -> bool:
         return _is_expected(found_in(table(), key), expected)
@@ -106,9 +106,9 @@ def item(subject: str, table: Table, key: str, value: object) -> Guard:
     return Guard(subject, holds, lambda x: x.item(table, key), expected=expected, repair=repair)
 
 
-def field(subject: str, owner: Holder, name: str, value: object) -> Guard:
+def field(subject: str, owner: Getter, name: str, value: object) -> Guard:
     """The same for an attribute that is stored in the object itself, and not in a dict."""
-    expected = _holder(value)
+    expected = _getter(value)
 
     def holds() -> bool:
         return _is_expected(getattr(owner(), name, MISSING), expected)
@@ -140,7 +140,7 @@ def no_new_key(
     return Guard(subject, holds, lambda x: x.no_new_key(table, defaults))
 
 
-def own_dict(subject: str, owner: Holder) -> Guard:
+def own_dict(subject: str, owner: Getter) -> Guard:
     """The object's `__dict__` is not replaced. Only a glance cares, which has its address."""
     return Guard(subject, lambda: True, lambda x: x.own_dict(owner()))
 

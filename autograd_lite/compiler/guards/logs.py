@@ -6,7 +6,7 @@ from typing import Any
 
 from ...core import Tensor
 from ..tracing.effects import BY_VALUE
-from .guards import Guard, Holder
+from .guards import Getter, Guard
 
 _SEQUENCES = (list, tuple, collections.deque)
 _DICTS = (dict, collections.defaultdict, collections.OrderedDict, collections.Counter)
@@ -36,7 +36,7 @@ def is_log(value: Any, seen: dict[int, tuple[object, int]], depth: int = 0) -> b
     return True
 
 
-def stays_a_log(exact: Guard, owner: Holder, name: str) -> Guard:
+def stays_a_log(exact: Guard, owner: Getter, name: str) -> Guard:
     """A looser form of the `exact` guard. A number keeps its place, since most never change."""
     seen: dict[int, tuple[object, int]] = {}
 

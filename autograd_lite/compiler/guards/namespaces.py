@@ -9,7 +9,7 @@ from typing import Any
 
 from . import guards, logs
 from .glance import Table
-from .guards import Guard, Holder
+from .guards import Getter, Guard
 from .kinds import slots_of
 
 _ANY_NAME = "*"
@@ -41,7 +41,7 @@ class Usage:
 class Namespace:
     """The attributes of one owner, as they were `before` the call could change them."""
 
-    def __init__(self, owner: Holder, path: str, table: Table, usage: Usage) -> None:
+    def __init__(self, owner: Getter, path: str, table: Table, usage: Usage) -> None:
         self.owner, self.path, self._table, self._usage = owner, path, table, usage
         self.is_module = isinstance(owner(), types.ModuleType)
         self.is_class = isinstance(owner(), type)

@@ -27,7 +27,7 @@ from ..tracing.origins import Origin, origin_of, package_of
 from ..tracing.transcriber import Refusal
 from . import guards
 from .glance import Table
-from .guards import Guard, Holder
+from .guards import Getter, Guard
 from .kinds import (
     CONTAINERS,
     LOCKS,
@@ -130,8 +130,8 @@ class Walk:
             return False
         self._usage.attributes.update(names.intersection(_OF_FUNCTIONS))
         bases = owner.__mro__ if isinstance(owner, type) else (owner,)
-        for holder in (*bases, *type(owner).__mro__):
-            namespace = self._namespaces.get(id(holder))
+        for source in (*bases, *type(owner).__mro__):
+            namespace = self._namespaces.get(id(source))
             if namespace and not names <= namespace.named:
                 namespace.named |= names
                 self._use(namespace, names)
@@ -230,7 +230,7 @@ class Walk:
 
     def _field(self, owner: object, name: str, path: str) -> object:
         value = getattr(owner, name, MISSING)
-        self.add_guard((id(owner), name), guards.field(path, self._holder(owner), name, value))
+        self.add_guard((id(owner), name), guards.field(path, self._getter(owner), name, value))
         return self._note_guarded(value)
 
     def _fields_if_named(self, owner: object, names: Iterable[str], path: str) -> None:
@@ -244,7 +244,7 @@ class Walk:
             self._kept_alive.append(value)
         return value
 
-    def _holder(self, thing: object) -> Holder:
+    def _getter(self, thing: object) -> Getter:
         return weakref.ref(thing) if id(thing) in self._weak else lambda: thing
 
     # Names
@@ -290,7 +290,7 @@ class Walk:
     def _namespace(self, owner: object, path: str, table: Table, access: Access) -> None:
         namespace = self._namespaces.get(id(owner))
         if namespace is None:
-            namespace = Namespace(self._holder(owner), path, table, self._usage)
+            namespace = Namespace(self._getter(owner), path, table, self._usage)
             self._namespaces[id(owner)] = namespace
             if table is not _no_dict:
                 self._guards[id(owner)] = namespace.no_new_attribute()
@@ -350,7 +350,7 @@ class Walk:
             self._instance(thing, path, Access.BY_NAME if is_logger else access)
 
     def _referent(self, reference: weakref.ref[Any], path: str, access: Access) -> None:
-        """Its guards must let it die. Those of a plain instance can."""
+        """Its guards must let it die. Those of an ordinary instance can."""
         thing = reference()
         if thing is not None and id(thing) not in self.visited:
             if not is_python_class(type(thing)) or isinstance(thing, (Tensor, type, *CONTAINERS)):
@@ -450,7 +450,7 @@ class Walk:
         self._instance_attributes(thing, path, access)
 
     def _instance_attributes(self, thing: object, path: str, access: Access) -> None:
-        owner, key = self._holder(thing), (id(thing), "__dict__")
+        owner, key = self._getter(thing), (id(thing), "__dict__")
         if isinstance(thing, threading.local):  # each thread sees a dict of its own
             self.add_guard(key, guards.reading(path, vars, thing))
             self._namespace(thing, path, _giving(vars(thing)), access)

@@ -70,7 +70,7 @@ def test_module_imported_inside(monkeypatch):
     follows(function, lambda: setattr(module, "k", 3), X)
 
 
-class Plain:
+class Ordinary:
     k = 2.0
 
     @property
@@ -92,15 +92,15 @@ class Data:
     k: float = 2.0
 
 
-def _with_k(holder):
-    holder.k = 2.0
-    return holder
+def _with_k(owner):
+    owner.k = 2.0
+    return owner
 
 
-HOLDERS = {
-    "new instance attribute": Plain,
-    "instance": lambda: _with_k(Plain()),
-    "subclass": lambda: type("Derived", (Plain,), {}),
+OWNERS = {
+    "new instance attribute": Ordinary,
+    "instance": lambda: _with_k(Ordinary()),
+    "subclass": lambda: type("Derived", (Ordinary,), {}),
     "class": lambda: type("Config", (), {"k": 2.0}),
     "made dataclass": lambda: dataclasses.make_dataclass("Made", [], namespace={"k": 2.0}),
     "of no module": lambda: _with_k(type("Loose", (), {"__module__": "builtins"})()),
@@ -112,23 +112,23 @@ HOLDERS = {
     "thread-local": lambda: _with_k(threading.local()),
 }
 READERS = {
-    "dot": lambda holder: holder.k,
-    "computed name": lambda holder: getattr(holder, "K".lower()),
-    "attrgetter": lambda holder: operator.attrgetter("K".lower())(holder),
+    "dot": lambda owner: owner.k,
+    "computed name": lambda owner: getattr(owner, "K".lower()),
+    "attrgetter": lambda owner: operator.attrgetter("K".lower())(owner),
 }
 
 
 @pytest.mark.parametrize("read", READERS.values(), ids=READERS)
-@pytest.mark.parametrize("make", HOLDERS.values(), ids=HOLDERS)
+@pytest.mark.parametrize("make", OWNERS.values(), ids=OWNERS)
 def test_attribute(make, read):
-    holder = make()
-    follows(lambda x: x * read(holder), lambda: setattr(holder, "k", 7.0), X)
+    owner = make()
+    follows(lambda x: x * read(owner), lambda: setattr(owner, "k", 7.0), X)
 
 
 @pytest.mark.parametrize("read", [lambda c: c.k, lambda c: c.twice, lambda c: c.of_class()])
 def test_class_attribute_through_an_instance(read, monkeypatch):
-    config = type("Derived", (Plain,), {})()
-    follows(lambda x: x * read(config), lambda: monkeypatch.setattr(Plain, "k", 3.0), X)
+    config = type("Derived", (Ordinary,), {})()
+    follows(lambda x: x * read(config), lambda: monkeypatch.setattr(Ordinary, "k", 3.0), X)
 
 
 def test_attribute_read_by_the_standard_library():
@@ -161,9 +161,9 @@ def test_attribute_of_an_argument():
     ],
 )
 def test_item(make):
-    holder = {"nested": (make(),)}
+    owner = {"nested": (make(),)}
     follows(
-        lambda x: x * holder["nested"][0][0], lambda: operator.setitem(holder["nested"][0], 0, 9), X
+        lambda x: x * owner["nested"][0][0], lambda: operator.setitem(owner["nested"][0], 0, 9), X
     )
 
 
@@ -233,9 +233,9 @@ def test_unrelated_changes_cost_no_recording():
 
 def test_users_text_stays_text():
     key = "k] or __import__('os').abort() or ['"
-    holder, table = types.SimpleNamespace(**{key: 2.0}), {key: 3.0}
+    owner, table = types.SimpleNamespace(**{key: 2.0}), {key: 3.0}
     jitted = follows(
-        lambda x: x * getattr(holder, key) * table[key], lambda: table.update({key: 1}), X
+        lambda x: x * getattr(owner, key) * table[key], lambda: table.update({key: 1}), X
     )
     assert_same(ag.jit(lambda **named: {key: jitted(named[key])})(**{key: X}), {key: X * 2})
 
@@ -320,7 +320,7 @@ def _accumulating():
         (_iterating(lambda: (i for i in range(99))), "`iterator`, a generator"),
         (lambda: lambda x: x * ag.tensor(x).sum().item(), r"\.item\(\)"),
         (lambda: lambda x: X[(x > 0).astype(int)], "make the table a Tensor"),
-        (lambda: lambda x, get=operator.attrgetter("k"): x * get(Plain), "which attributes"),
+        (lambda: lambda x, get=operator.attrgetter("k"): x * get(Ordinary), "which attributes"),
         (lambda: lambda x: np.unique(x), "np.unique"),
         (lambda: lambda x: Data(x.sum()).k + len(x.tobytes()), "ndarray.tobytes"),
     ],
@@ -406,7 +406,7 @@ def test_memoised_settings():
 
 
 def test_rarer_places_for_state(monkeypatch):
-    key, mode = Plain(), enum.Enum("Mode", {"ON": [2.0]})
+    key, mode = Ordinary(), enum.Enum("Mode", {"ON": [2.0]})
     table, Row = {key: 1}, collections.namedtuple("Row", "items values")
     row = Row([2.0], [3.0])
     follows(lambda x: x * next(iter(table)).k, lambda: setattr(key, "k", 3.0), X)

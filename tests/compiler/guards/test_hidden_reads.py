@@ -14,13 +14,13 @@ from tests.compiler.twins import CALLS, compiled, follows
 
 X = np.array([1.0, 2.0, 3.0])
 _SET_UP = """
-class Plain: pass
+class Ordinary: pass
 class Registry(abc.ABC): pass
 @typing.runtime_checkable
 class Scaled(typing.Protocol):
     scale: float
 def g(a: 1): "text"
-o, n, other = Plain(), types.SimpleNamespace(a=10), types.SimpleNamespace(a=10)
+o, n, other = Ordinary(), types.SimpleNamespace(a=10), types.SimpleNamespace(a=10)
 o.a, named, numbered, bounds = 10, "{o.a}", "{0.a}", [1]
 reference, group, part = weakref.ref(o), weakref.WeakSet([o]), slice(bounds)
 whole = np.ones(4)
@@ -39,7 +39,7 @@ view = whole[:2]
         ("len(f'{n}')", "n.a = 1"),
         ("len('%s' % n)", "n.a = 1"),
         ("isinstance(o, Scaled)", "o.scale = 2"),
-        ("isinstance(o, Registry)", "Registry.register(Plain)"),
+        ("isinstance(o, Registry)", "Registry.register(Ordinary)"),
         ("reference().a", "o.a = 1"),
         ("reference() is None", "o = None"),
         ("len(group)", "o = None"),
@@ -47,7 +47,7 @@ view = whole[:2]
         ("len(g.__name__)", "g.__name__ = 'longer'"),
         ("len(g.__doc__)", "g.__doc__ = 'longer'"),
         ("g.__annotations__['a']", "g.__annotations__['a'] = 2"),
-        ("len(type(o).__name__)", "Plain.__name__ = 'Longer'"),
+        ("len(type(o).__name__)", "Ordinary.__name__ = 'Longer'"),
         ("part.stop[0]", "bounds[0] = 2"),
     ],
 )

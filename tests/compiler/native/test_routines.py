@@ -52,7 +52,7 @@ def test_places_in_a_table_are_exactly_numpys(size, shape, dtypes, name):
 
 
 @pytest.mark.parametrize("table", [[3.0, 1, 2, 0], [0, 1, np.nan, np.nan], [0j, 1, 1 + 1j, 2]])
-def test_numpy_searches_a_table_that_has_no_plain_order(table):
+def test_numpy_searches_a_table_that_has_no_simple_order(table):
     keys, plain = np.array([2.5, 0.5, np.nan, 1]), np.arange(4.0)
     jitted = ag.jit(lambda a, v: np.searchsorted(a, v))
     for _ in range(2):

@@ -1,4 +1,4 @@
-"""A jitted call gives the floating-point warnings and errors that the plain one would."""
+"""A jitted call gives the floating-point warnings and errors that the eager one would."""
 
 import contextlib
 import warnings
@@ -289,8 +289,8 @@ def test_a_step_that_has_met_an_overflow_keeps_its_bits():
             step(x)
         return [p.tolist() for p in model.parameters()], step.explain().partition("Program")[2]
 
-    (plain, first), (careful, second) = train(False), train(True)
-    assert plain == careful and first != second
+    (trusting, first), (careful, second) = train(False), train(True)
+    assert trusting == careful and first != second
 
 
 @pytest.mark.parametrize("gap", [np.nan, -np.inf])
@@ -402,7 +402,7 @@ def test_a_step_on_missing_targets_takes_its_first_numbers_from_compiled_code():
 @pytest.mark.warnings_as_they_are
 @pytest.mark.parametrize("action", ["error", "always"])
 @pytest.mark.parametrize("loss", [np.mean, np.nanmean, lambda x: x[x >= 0].mean()])
-def test_an_infinite_target_does_to_a_step_what_it_does_to_the_plain_one(loss, action):
+def test_an_infinite_target_does_to_a_step_what_it_does_to_the_eager_one(loss, action):
     x, y = np.random.default_rng(1).normal(size=(16, 3)).astype(np.float32), np.ones(16, np.float32)
 
     def run(decorate):

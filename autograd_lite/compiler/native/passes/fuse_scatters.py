@@ -51,10 +51,10 @@ def _goes_by_rows(fusion: Fusion) -> bool:
 
 
 def _is_light_map(fusion: Fusion) -> bool:
-    plain = (
+    is_map = (
         len(fusion.writes) == 1 and not fusion.stores[0].combine and not fusion.writes[0].indirect
     )
-    return plain and _goes_by_rows(fusion) and sum(map(step_cycles, fusion.steps)) <= _MOST_CYCLES
+    return is_map and _goes_by_rows(fusion) and sum(map(step_cycles, fusion.steps)) <= _MOST_CYCLES
 
 
 def _joined(source: Fusion, user: Fusion) -> Fusion:

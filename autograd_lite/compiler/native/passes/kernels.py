@@ -107,8 +107,8 @@ class Fusion(Kernel):
 
     @property
     def is_copy(self) -> bool:
-        plain = all(step.name in ("load", "copy") for step in self.steps)
-        return plain and not any(store.combine for store in self.stores)
+        only_moves = all(step.name in ("load", "copy") for step in self.steps)
+        return only_moves and not any(store.combine for store in self.stores)
 
     def __str__(self) -> str:
         names = [step.name for step in self.steps if step.name not in ("load", "number")]

@@ -130,8 +130,8 @@ def _precedes(read: _Use, write: _Use, stages: list[Stage]) -> bool:
     writer = write.kernel
     if read.kernel is writer:  # each step of a fusion loads all that it needs before it stores
         position = writer.writes.index(write.access)
-        plain = isinstance(writer, Fusion) and not writer.stores[position].combine
-        return plain and _go_alike(read.access, write.access)
+        overwrites = isinstance(writer, Fusion) and not writer.stores[position].combine
+        return overwrites and _go_alike(read.access, write.access)
     order = list(stages[write.stage].axes)
     return order.index(read.kernel) < order.index(writer) and _stays_in_slice([read, write], stages)
 

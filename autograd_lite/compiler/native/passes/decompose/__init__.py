@@ -123,7 +123,7 @@ class _Decomposer(Lowering):
         return self.reshape(product, value.shape)
 
     def _product_as_sum(self, value: Value) -> Value:
-        """With a vector for an operand there is nothing to reuse, and a plain loop can fuse."""
+        """With a vector for an operand there is nothing to reuse, and a simple loop can fuse."""
         (a, b), (rows, columns) = value.args, value.shape[-2:]
         a = self.dense(a) if rows == 1 and columns >= _OFTEN else a
         b = self.dense(b) if columns == 1 and rows >= _OFTEN else b
