@@ -91,9 +91,9 @@ def _callee(frame: FrameType) -> tuple[str, Any]:
 
 
 def _is_ours(module: str, name: str) -> bool:
-    """Whether our twin of a module has a version of its own."""
-    twin = f"{_ENGINE}.{module}"
-    return is_our_module(twin) and name in vars(importlib.import_module(twin))
+    """Whether our drop-in for a module has a version of its own."""
+    ours = f"{_ENGINE}.{module}"
+    return is_our_module(ours) and name in vars(importlib.import_module(ours))
 
 
 def _public(module: str) -> str:
@@ -126,8 +126,8 @@ def _in_scipy(frame: FrameType, through_ours: bool) -> _Call:
         owner = getattr(owner, "dist", owner)
         law = getattr(owner, "name", type(owner).__name__.rpartition("_")[0])
         label = f"{law}.{name}".removesuffix(".__call__")
-        twin = _is_ours(module, law) and getattr(sys.modules[f"{_ENGINE}.{module}"], law)
-        supported = bool(twin) and (name == "__call__" or name in vars(twin))
+        ours = _is_ours(module, law) and getattr(sys.modules[f"{_ENGINE}.{module}"], law)
+        supported = bool(ours) and (name == "__call__" or name in vars(ours))
     else:
         label = name if owner is None else type(owner).__name__
         supported = _is_ours(module, label)
@@ -152,8 +152,8 @@ def _in_c(kind: str, callee: Any) -> _Call | None:
     if isinstance(getattr(callee, "__self__", None), np.ndarray):
         return _Call(f"ndarray.{name}", "Write `array @ t`." if name == "dot" else _FILL_A_TENSOR)
     if module in ("math", "cmath"):
-        twin = _MATH_NAMES.get(name, name)
-        instead = f"Write np.{twin}." if hasattr(np, twin.partition(".")[0]) else _GIVE_A_RULE
+        same = _MATH_NAMES.get(name, name)
+        instead = f"Write np.{same}." if hasattr(np, same.partition(".")[0]) else _GIVE_A_RULE
         if name in _MATH_IN_SCIPY:
             instead = f"Write scipy.special.{_MATH_IN_SCIPY[name]}."
         return _Call(f"{module}.{name}", instead)

@@ -105,11 +105,11 @@ class Graph:
         order = sorted(self.nodes, key=_time)
         if all_lead_there:
             return order
-        reached = set(targets or ())
+        on_the_way = set(targets or ())
         for node in order:
-            if not reached.isdisjoint(node.parents):
-                reached.add(node)
-        return list(filter(reached.__contains__, order))
+            if not on_the_way.isdisjoint(node.parents):
+                on_the_way.add(node)
+        return list(filter(on_the_way.__contains__, order))
 
 
 def leads_to_leaf(roots: Iterable[Node], since: int = 0) -> bool:

@@ -33,5 +33,5 @@ _names |= {
     "fromiter": _building.fromiter,
     "isscalar": _building.isscalar,
 }
-globals().update(_lists.twins(__name__, _names))
+globals().update(_lists.drop_ins(__name__, _names))
 r_, c_ = _building.Joiner(_numpy.r_), _building.Joiner(_numpy.c_)

@@ -46,7 +46,7 @@ def taking_lists(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-class Twin:
+class DropIn:
     """Passes for one of NumPy's functions or ufuncs, and runs `call`."""
 
     __wrapped__: Any
@@ -65,10 +65,10 @@ class Twin:
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        return np.ufunc if type(self.__wrapped__) is np.ufunc else Twin
+        return np.ufunc if type(self.__wrapped__) is np.ufunc else DropIn
 
     def __eq__(self, other: object) -> bool:
-        return self.__wrapped__ is (other.__wrapped__ if type(other) is Twin else other)
+        return self.__wrapped__ is (other.__wrapped__ if type(other) is DropIn else other)
 
     def __hash__(self) -> int:
         return hash(self.__wrapped__)
@@ -84,8 +84,8 @@ def _look_up(module: str, name: str) -> Any:
     return getattr(importlib.import_module(module), name)
 
 
-def twins(module: str, calls: dict[str, Any]) -> dict[str, Twin]:
-    return {name: Twin(module, name, call) for name, call in calls.items()}
+def drop_ins(module: str, calls: dict[str, Any]) -> dict[str, DropIn]:
+    return {name: DropIn(module, name, call) for name, call in calls.items()}
 
 
 def with_rules(module: ModuleType) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import numpy.linalg as _original
 
 from ..namespaces import fall_through
-from ._lists import twins, with_rules
+from ._lists import drop_ins, with_rules
 
 __getattr__, __dir__ = fall_through(__name__)
-globals().update(twins(__name__, with_rules(_original)))
+globals().update(drop_ins(__name__, with_rules(_original)))

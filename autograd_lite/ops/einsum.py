@@ -111,7 +111,7 @@ class _Layout(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1024)
-def _plan(a: Axes, b: Axes, needed: str) -> tuple[Any, _Layout, _Layout, _Layout]:
+def _recipe(a: Axes, b: Axes, needed: str) -> tuple[Any, _Layout, _Layout, _Layout]:
     """The operation that multiplies two terms, and the layouts of both factors and the result."""
     of_a, of_b = dict(zip(*a, strict=True)), dict(zip(*b, strict=True))
     # An axis of length 1 that broadcasts belongs to the other term alone.
@@ -142,7 +142,9 @@ def _plan(a: Axes, b: Axes, needed: str) -> tuple[Any, _Layout, _Layout, _Layout
 
 def _multiplied(a: _Term, b: _Term, needed: str) -> _Term:
     """The product of two terms. Labels that are not `needed` may be summed over."""
-    times, left, right, result = _plan((a.labels, a.array.shape), (b.labels, b.array.shape), needed)
+    times, left, right, result = _recipe(
+        (a.labels, a.array.shape), (b.labels, b.array.shape), needed
+    )
     product = _Term(times(left.applied(a), right.applied(b)), result.labels)
     return _Term(result.applied(product), result.labels)
 

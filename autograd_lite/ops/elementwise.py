@@ -44,7 +44,7 @@ def _flat(g: Any, *_: Any) -> Selected:
 
 
 def _share(g: Any, mine: Any, other: Any, chosen: Any) -> Selected:
-    """The cotangent for one side of a maximum or minimum. Ties share evenly."""
+    """The share of one side of a maximum or minimum. A tie gives each side half."""
     ties = mine == other
     if type(g) is type(ties) is np.ndarray and not np.count_nonzero(ties):
         return Selected(g, chosen)

@@ -147,8 +147,8 @@ def _between(first: Any, last: Any, fraction: Any) -> Any:
     finite = np.isfinite(first) & np.isfinite(last)
     if not possibly(~finite):
         return first + fraction * (last - first)
-    base = np.where(finite, first, 0)
-    line = base + fraction * (np.where(finite, last, 0) - base)
+    start = np.where(finite, first, 0)
+    line = start + fraction * (np.where(finite, last, 0) - start)
     # An end that is infinite or NaN decides its whole segment, except for the other knot.
     ends = np.where(fraction == 1, 0, first) + np.where(fraction == 0, 0, last)
     return np.where(finite, line, ends)

@@ -73,8 +73,8 @@ def _in_use(g: Any, result: Any) -> Any:
     return np.broadcast_to(g.mask if type(g) is Selected else g is not None, result.shape)
 
 
-def _shared_by_ties(g: Any, values: Any) -> Any:
-    """Values that agree to their last digits share evenly, as in `max`."""
+def _averaged_over_ties(g: Any, values: Any) -> Any:
+    """Values that agree to their last digits split their cotangent evenly, as in `max`."""
     near = _noise(values) * abs(values)
     if not possibly(abs(values[..., 1:] - values[..., :-1]) <= near[..., 1:]):
         return g
@@ -107,7 +107,7 @@ def _in_own_basis(
         # a 0 / 0. The cotangents determine it only if they show the loss to treat the pair alike.
         unlike = _matters(g - g.mT, largest(g)) | _matters(overlap, scale) | ~_matters(pull, scale)
         _refuse(tied if strict else tied & joint & unlike, values)
-        g = _shared_by_ties(g, values)
+        g = _averaged_over_ties(g, values)
     return g * eye + _over_gaps(skew, gaps, tied, used | used.mT, scale, values)
 
 
@@ -128,7 +128,7 @@ def _eigh_rule(g: Any, y: Any, a: Any, upper: bool, strict: bool) -> Any:
     if g[1] is None and _varies(values):
         return _eigvalsh_rule(g_values, values, a, upper)
     if g[1] is None:
-        left = vectors * _shared_by_ties(g_values, values)
+        left = vectors * _averaged_over_ties(g_values, values)
     else:
         g_vectors, used = cleared(g[1]), _in_use(g[1], vectors).any(-2, keepdims=True)
         pull, overlap = abs(g_vectors).max(-2, keepdims=True), adjoint(vectors) @ g_vectors
@@ -139,7 +139,7 @@ def _eigh_rule(g: Any, y: Any, a: Any, upper: bool, strict: bool) -> Any:
 
 def _eigvalsh_rule(g: Any, y: Any, a: Any, upper: bool) -> Any:
     _, vectors = _eigh(a, upper=upper, strict=_varies(g))
-    return onto_triangle((vectors * _shared_by_ties(g, y)) @ adjoint(vectors), upper)
+    return onto_triangle((vectors * _averaged_over_ties(g, y)) @ adjoint(vectors), upper)
 
 
 def _svd_forward(a: Any, full: bool, hermitian: bool, strict: bool) -> Any:
@@ -161,7 +161,7 @@ def _svd_rule(g: Any, y: Any, a: Any, full: bool, hermitian: bool, strict: bool)
     (u, s, v), (g_u, g_s, g_v), (uses_u, uses_s, uses_v) = blocks
     n, tall = s.shape[-1], u.shape[-2] > s.shape[-1]
     if not (possibly(uses_u) or possibly(uses_v)):
-        left = u[..., :n] * _shared_by_ties(g_s, s)
+        left = u[..., :n] * _averaged_over_ties(g_s, s)
     else:
         extra, g_extra, u, g_u = u[..., n:], g_u[..., n:], u[..., :n], g_u[..., :n]
         pull = abs(g_u).max(-2, keepdims=True) + abs(g_v).max(-2, keepdims=True)
@@ -203,7 +203,7 @@ def through_complement(name: str, basis: Any, extra: Any, g_extra: Any, fix: str
 
 def _svdvals_rule(g: Any, y: Any, a: Any) -> Any:
     u, _, vt = _svd(a, full=False, hermitian=False, strict=_varies(g))
-    return (u * np.where(y == 0, 0, _shared_by_ties(g, y))) @ vt  # 0 is a kink, as for abs
+    return (u * np.where(y == 0, 0, _averaged_over_ties(g, y))) @ vt  # 0 is a kink, as for abs
 
 
 # `strict` refuses every tie: the vectors are there for a second derivative of the values.

@@ -14,8 +14,8 @@ from .indices import Template, split_index, unravelled
 from .shapes import transpose
 
 
-def as_block(view: View, template: Template) -> tuple[Template, tuple[int, ...]] | None:
-    """`view[template]` as `base[block].transpose(order)`, if slices and transposes made both."""
+def as_slices(view: View, template: Template) -> tuple[Template, tuple[int, ...]] | None:
+    """`view[template]` as `base[slices].transpose(order)`, if slices and transposes made both."""
     entries: list[Any] = [range(length) for length in view.base.shape]
     axes = list(range(len(entries)))  # those of the base that are left, in the view's order
     for step, params in [*in_order(view.steps), (part_of, {"template": template})]:
@@ -78,9 +78,9 @@ def _get_item(x: Tensor, index: Any) -> Any:
     if x.dtype != view.base.dtype and not arrays and bool not in map(type, template):
         whole, is_real = with_other_part(view)
         return whole[index].real if is_real else whole[index].imag
-    if block := as_block(view, template):
-        part = getitem(view.base, (*block[0], ...) if ... in template else block[0])
-        return viewing(part, transpose, axes=block[1]) if part.ndim > 1 else part
+    if slices := as_slices(view, template):
+        part = getitem(view.base, (*slices[0], ...) if ... in template else slices[0])
+        return viewing(part, transpose, axes=slices[1]) if part.ndim > 1 else part
     if x.dtype == view.base.dtype and len(template) == x.ndim and set(map(type, template)) == {int}:
         return owned(place_in_base(view, index).read(view.base))
     return getitem(x, index)

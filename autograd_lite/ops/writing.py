@@ -19,7 +19,7 @@ from .arguments import covers, storable
 from .complex_numbers import from_parts
 from .indexing import Place, placed, scatter_set
 from .indices import split_index, unravelled
-from .through_views import as_block, place_in_base, with_other_part
+from .through_views import as_slices, place_in_base, with_other_part
 
 
 @implements(operator.setitem)
@@ -87,10 +87,10 @@ def _in_base(x: Tensor, index: Any, values: Any) -> tuple[Place, Any]:
     template, arrays = split_index(index, x.shape)
     if x._view is None:
         return Place(template, arrays, x.shape), values
-    block = as_block(x._view, template)
-    if block is None:
+    slices = as_slices(x._view, template)
+    if slices is None:
         return place_in_base(x._view, index), values
-    template, order = block
+    template, order = slices
     if list(order) != sorted(order):
         values = values.reshape((1,) * (len(order) - values.ndim) + values.shape)
         extra = values.ndim - len(order)  # axes of length 1, which NumPy drops

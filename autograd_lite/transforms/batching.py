@@ -238,7 +238,7 @@ def _batch_without_rule(
 
         def pull_rows(batch: list[Any], rows: int) -> list[Any]:
             """An input that the samples have in common gets their sum, a few samples at a time."""
-            if rows == 1 or rows * shared_size <= _MOST_AT_ONCE:
+            if rows == 1 or rows * common_size <= _MOST_AT_ONCE:
                 pairs = zip(run_batched(pull_back, batch, rows), varying, strict=True)
                 return [x if varies or x is None else x.sum(0) for x, varies in pairs]
             half = rows // 2
@@ -249,7 +249,7 @@ def _batch_without_rule(
                 for a, b, varies in zip(first, second, varying, strict=True)
             ]
 
-        shared_size = sum(x.size for i, x in enumerate(inputs) if wanted[i] and not varying[i])
+        common_size = sum(x.size for i, x in enumerate(inputs) if wanted[i] and not varying[i])
         shares = pull_rows(
             [x if x is None else Batch(x) for x in operands] + as_batches(inputs), size
         )

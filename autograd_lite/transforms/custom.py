@@ -60,7 +60,7 @@ def primitive(forward: Callable[..., Any], *rules: Rule | None) -> Callable[...,
             shares[position] = share
         return shares
 
-    operation = Primitive(name, _guarded(forward), joint=pull_back, composite=True).__call__
+    operation = Primitive(name, _isolated(forward), joint=pull_back, composite=True).__call__
 
     @functools.wraps(forward, updated=())
     def call(*inputs: Any, **params: Any) -> Any:
@@ -78,14 +78,14 @@ def primitive(forward: Callable[..., Any], *rules: Rule | None) -> Callable[...,
     return call
 
 
-def _guarded(function: Callable[..., Any]) -> Callable[..., Any]:
+def _isolated(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, unable to write to its inputs or to change its result later."""
 
     @functools.wraps(function, updated=())
-    def guarded(*inputs: Any, **params: Any) -> Any:
+    def isolated(*inputs: Any, **params: Any) -> Any:
         return take([function(*lend(inputs), **params)])
 
-    return guarded
+    return isolated
 
 
 def _as_primitive(name: str, position: int, rule: Rule) -> Primitive:
@@ -101,7 +101,7 @@ def _as_primitive(name: str, position: int, rule: Rule) -> Primitive:
         share = rule(g, result, *inputs, **params)
         return _checked(share, name, position, result, inputs, plain=False)
 
-    return Primitive(f"{name}_rule_{position}", _guarded(run), joint=refuse, composite=True)
+    return Primitive(f"{name}_rule_{position}", _isolated(run), joint=refuse, composite=True)
 
 
 def _on_tensors(

@@ -60,7 +60,7 @@ class Stepper:
         own = len(self.carry) - self.common
         carry = [*self.carry[:own], *self.carry]
         step = keeping_finished(self.step, own, _all_go_on)
-        return replace(self, step=_without_traces(step, self.function), carry=carry, rows=[])
+        return replace(self, step=_without_effects(step, self.function), carry=carry, rows=[])
 
     def goes_on(self) -> bool:
         return len(self.rows) < self.length and (not self.stops or holds_anywhere(self.carry[0]))
@@ -119,7 +119,7 @@ def _all_go_on(flags: Any) -> bool:
     return not holds_anywhere(~np.any(flags))
 
 
-def _without_traces(step: Step, function: object) -> Step:
+def _without_effects(step: Step, function: object) -> Step:
     """A finished sample's step is thrown away, so it must not raise, warn or store anything.
 
     If it does raise or store, `vmap` is told to halve the batch, and so to part the samples.

@@ -133,7 +133,7 @@ def test_a_function_may_keep_count_and_call_itself():
     assert calls == len(log) > 4
 
 
-def test_plain_functions_keep_their_identity_and_attributes():
+def test_ordinary_functions_keep_their_identity_and_attributes():
     def residual(x, c, law, other):
         return x - c * other.factor if law is circle_and_line else x
 

@@ -16,9 +16,7 @@ from ..guards.watch import Root
 from ..program.operations import signature
 from .source import Source
 
-_INPUT_TYPES = frozenset(
-    {np.ndarray, np.memmap, np.float32, np.float64, np.complex64, np.complex128}
-)
+_ARRAYS = frozenset({np.ndarray, np.memmap, np.float32, np.float64, np.complex64, np.complex128})
 _MAY_VARY = (float, int, str, bytes, np.integer, np.ndarray, pathlib.PurePath)
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
@@ -33,7 +31,7 @@ class Requirement(NamedTuple):
 
 def is_array(leaf: Any) -> bool:
     """Whether it becomes an input of the program."""
-    return (type(leaf) in _INPUT_TYPES and leaf.dtype.kind in "fiubc") or isinstance(leaf, Tensor)
+    return (type(leaf) in _ARRAYS and leaf.dtype.kind in "fiubc") or isinstance(leaf, Tensor)
 
 
 def may_vary(leaf: object) -> bool:

@@ -42,8 +42,8 @@ class Version:
                 forget(version)
 
         self.forget = go
-        self._weak_arguments = [weakref.ref(x, go) for _, x, weakly in arguments.roots if weakly]
-        self._weak_others = [weakref.ref(x, go) for x in self._placed.instances()]
+        self._argument_refs = [weakref.ref(x, go) for _, x, weakly in arguments.roots if weakly]
+        self._other_refs = [weakref.ref(x, go) for x in self._placed.instances()]
         self._callbacks = [x for _, x, _ in arguments.roots if _is_closure_or_method(x)]
 
         self._tests = [x if isinstance(x, str) else _or_miss(x.expression) for x in self._lines]
@@ -76,7 +76,7 @@ class Version:
         return self.arrays(args, kwargs) is not MISS
 
     def has_lost_an_argument(self) -> bool:
-        return any(argument() is None for argument in self._weak_arguments)
+        return any(argument() is None for argument in self._argument_refs)
 
     def maybe_abandoned(self) -> set[int]:
         """The ids of its objects that are no longer where it found them, or that were passed."""

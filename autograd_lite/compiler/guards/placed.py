@@ -17,14 +17,14 @@ class PlacedGuards:
     def __init__(self, guards: Collection[Guard], natively: bool) -> None:
         self.at_a_glance: Callable[[], bool] = never
         self._guards, self._natively = list(guards), natively
-        self._weak = [x.expected for x in guards if type(x.expected) is weakref.ref]
+        self._weakrefs = [x.expected for x in guards if type(x.expected) is weakref.ref]
         self._moving: list[Guard] = []  # those on a counter that counts, which a glance leaves out
         self._last_broken: list[Guard] = []  # it is likely to be so again, so it is tested first
         self._passes = 0
 
     def instances(self) -> list[object]:
         """Those that are held weakly. If one dies, the owner must call `drop_glance`."""
-        return [reference() for reference in self._weak]
+        return [reference() for reference in self._weakrefs]
 
     def drop_glance(self) -> None:
         self.at_a_glance = never

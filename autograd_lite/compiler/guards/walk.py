@@ -71,7 +71,7 @@ class Walk:
         self._paths: dict[int, str] = {}
         self._access: dict[int, Access] = {}
         self._namespaces: dict[int, Namespace] = {}
-        self._weak: set[int] = set()  # the version dies with these, so guards may hold them weakly
+        self._held_weakly: set[int] = set()  # by guards, since the version dies with these
         self._kept_alive: list[object] = []  # so that no id is used twice
         self._count = 0
 
@@ -92,7 +92,7 @@ class Walk:
 
     def add_root(self, thing: object, path: str, weakly: bool = False) -> None:
         if weakly:
-            self._weak.add(id(thing))
+            self._held_weakly.add(id(thing))
         if not is_unchanging(thing):  # an argument is not among the constants that the code names
             self._follow(thing, path)
         self._walk()
@@ -240,12 +240,12 @@ class Walk:
     def _note_guarded(self, value: object) -> object:
         """If its guard holds it weakly, the guards on what is in it must do the same."""
         if is_held_weakly(value):
-            self._weak.add(id(value))
+            self._held_weakly.add(id(value))
             self._kept_alive.append(value)
         return value
 
     def _getter(self, thing: object) -> Getter:
-        return weakref.ref(thing) if id(thing) in self._weak else lambda: thing
+        return weakref.ref(thing) if id(thing) in self._held_weakly else lambda: thing
 
     # Names
 
@@ -355,7 +355,7 @@ class Walk:
         if thing is not None and id(thing) not in self.visited:
             if not is_python_class(type(thing)) or isinstance(thing, (Tensor, type, *CONTAINERS)):
                 raise Refusal(f"it would have to keep alive what `{path}` refers to weakly")
-            self._weak.add(id(thing))
+            self._held_weakly.add(id(thing))
         self.add_guard(id(reference), guards.reading(path, lambda: reference() is None))
         self._follow(thing, path, access)
 

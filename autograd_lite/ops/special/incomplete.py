@@ -49,8 +49,8 @@ def _beta_cumulant(orders: Orders, a: Any, b: Any) -> Any:
 
 def _beta_walk(step: Any, a: Any, b: Any, x: Any) -> Any:
     odds = special.logit(x) + step
-    shared = np.log1p(np.exp(-np.abs(odds)))
-    logs = [np.minimum(odds, 0) - shared, np.minimum(-odds, 0) - shared]
+    common = np.log1p(np.exp(-np.abs(odds)))
+    logs = [np.minimum(odds, 0) - common, np.minimum(-odds, 0) - common]
     return logs, a * (np.log(x) - logs[0]) + b * (np.log1p(-x) - logs[1])
 
 

@@ -167,8 +167,8 @@ class _FusionEmitter:
         return pointers
 
     def _reads_far_rows(self) -> bool:
-        reach = sum(lookup.length * abs(lookup.stride) for lookup in self.kernel.lookups)
-        return self.shape[-1] >= _LONG_ROW and reach >= _LARGE_TABLE and self.step > 1
+        extent = sum(lookup.length * abs(lookup.stride) for lookup in self.kernel.lookups)
+        return self.shape[-1] >= _LONG_ROW and extent >= _LARGE_TABLE and self.step > 1
 
     def _prefetch(self, pointers: list[Pointer], axis: int, row: Vector) -> None:
         """The processor cannot guess which row of a table is wanted after the next one."""

@@ -17,7 +17,7 @@ from ...program.vocabulary import VIEWS, WRITES, additions, index_arrays, scatte
 from ...program.writes import in_place_writes, only_read_back
 from .decompose.lowering import require
 from .decompose.routines import routine
-from .decompose.stencils import border, large_boxes
+from .decompose.stencils import border, large_windows
 from .grouping import COMBINES, grouped, is_map, visited_shape
 from .kernels import (
     TINY,
@@ -171,8 +171,8 @@ class _Fuser:
         elif value in self.pieces:
             for piece, place in self.pieces[value]:
                 yield self._move(self.layouts[piece], place)
-            if kind is scatter_add and len(args) == 1 and (boxes := large_boxes(value)):
-                for template in border(boxes[0], value.shape):
+            if kind is scatter_add and len(args) == 1 and (windows := large_windows(value)):
+                for template in border(windows[0], value.shape):
                     yield self._zeros(indexed(result, template))
         elif kind is gather or kind is read_region:
             yield self._move(_indexed_by(value, args[0], args[1:]), result)
@@ -236,7 +236,7 @@ def _places(value: Value, result: Layout) -> list[Layout]:
             for piece, start in zip(value.args, starts, strict=False)
         ]
     if value.primitive is scatter_add and (
-        (len(value.args) == 1 and large_boxes(value)) or _covers_once(value)
+        (len(value.args) == 1 and large_windows(value)) or _covers_once(value)
     ):
         return [indexed(result, template) for template in value.params["templates"]]
     return []

@@ -35,7 +35,7 @@ from .fourier import lower_transform
 from .lowering import Lowering
 from .nested import lower_calls, lower_loop
 from .routines import LOWERINGS, lower_slogdet
-from .stencils import as_stencil, large_boxes
+from .stencils import as_stencil, large_windows
 
 _OFTEN = 8  # times; a vector that is read so often is worth a copy with no gaps
 
@@ -161,8 +161,8 @@ class _Decomposer(Lowering):
             self.check(self.apply(np.logical_and, above, below))
         values = [self.cast(arg, value.dtype) for arg in value.args[:count]]
         value = replace(value, args=(*values, *arrays))
-        if value.primitive is scatter_add and count > 1 and (boxes := large_boxes(value)):
-            return as_stencil(self, value, boxes)
+        if value.primitive is scatter_add and count > 1 and (windows := large_windows(value)):
+            return as_stencil(self, value, windows)
         picked = one_in_each_row(self, value)
         return self._scatter_as_choice(value, *picked) if picked else self.add(value)
 

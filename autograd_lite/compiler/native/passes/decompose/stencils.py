@@ -1,7 +1,7 @@
 """Part of `decompose`: turns the gradient of a stencil into a stencil.
 
-Adding each of several overlapping boxes onto zeros takes a pass over memory for each. With a
-border of zeros round each box, the sum is one map of shifted views, which also fuses onwards.
+Adding each of several overlapping windows onto zeros takes a pass over memory for each. With a
+border of zeros round each window, the sum is one map of shifted views, which also fuses onwards.
 """
 
 import functools
@@ -16,21 +16,21 @@ from .lowering import Lowering
 
 _FEWEST_ELEMENTS = 4096  # fewer stay in the nearest cache, where passes are cheap
 
-Box = list[range]  # one for each axis
+Window = list[range]  # one for each axis
 
 
-def large_boxes(value: Value) -> list[Box] | None:
-    """Where a scatter_add puts its parts, if each is a box that covers most of a large result."""
+def large_windows(value: Value) -> list[Window] | None:
+    """Where a scatter_add puts its parts, if each is a window on most of a large result."""
     if value.size < _FEWEST_ELEMENTS:
         return None
-    boxes = [_box(template, value.shape) for template in value.params["templates"]]
-    for box, part in zip(boxes, value.args, strict=False):
-        if tuple(map(len, box)) != part.shape or 4 * part.size < 3 * value.size:
+    windows = [_window(template, value.shape) for template in value.params["templates"]]
+    for window, part in zip(windows, value.args, strict=False):
+        if tuple(map(len, window)) != part.shape or 4 * part.size < 3 * value.size:
             return None
-    return boxes
+    return windows
 
 
-def _box(template: Template, shape: Shape) -> Box:
+def _window(template: Template, shape: Shape) -> Window:
     """Empty, unless the template has only slices that go one by one."""
     entries = list(template) if ... in template else [*template, ...]
     at = entries.index(...)
@@ -41,19 +41,19 @@ def _box(template: Template, shape: Shape) -> Box:
     return [range(length)[entry] for length, entry in zip(shape, slices, strict=True)]
 
 
-def border(box: Box, shape: Shape) -> list[Template]:
-    """Slabs that together cover all that lies outside the box."""
+def border(window: Window, shape: Shape) -> list[Template]:
+    """Strips that together cover all that lies outside the window."""
     return [
         (*[slice(None)] * axis, side)
-        for axis, span in enumerate(box)
+        for axis, span in enumerate(window)
         for side in (slice(0, span.start), slice(span.stop, shape[axis]))
     ]
 
 
-def as_stencil(build: Lowering, value: Value, boxes: list[Box]) -> Value:
+def as_stencil(build: Lowering, value: Value, windows: list[Window]) -> Value:
     corners: defaultdict[Value, list[list[int]]] = defaultdict(list)
-    for part, box in zip(value.args, boxes, strict=True):
-        corners[part].append([span.start for span in box])
+    for part, window in zip(value.args, windows, strict=True):
+        corners[part].append([span.start for span in window])
     terms = []
     for part, starts in corners.items():
         before = np.max(starts, axis=0)
