@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .core import Node, Tensor, topological_order
+from .core.operands import is_blank
 
 if TYPE_CHECKING:
     import graphviz
-from .core.operands import is_blank
 
 
 def draw(tensor: Tensor, names: Any = ()) -> "graphviz.Digraph":
