@@ -73,7 +73,8 @@ current_mode = _mode.get
 
 
 @contextmanager
-def switched(mode: Mode) -> Iterator[None]:
+def in_mode(mode: Mode) -> Iterator[None]:
+    """A context in which this thread has `mode`, whatever was switched on outside."""
     token = _mode.set(mode)
     try:
         yield
@@ -142,7 +143,7 @@ def observing(observer: Observer) -> AbstractContextManager[None]:
     True
     """
     mode = current_mode()
-    return switched(Mode(mode.grad_enabled, (*mode.observers, observer)))
+    return in_mode(Mode(mode.grad_enabled, (*mode.observers, observer)))
 
 
 def notify(event: str, *details: Any) -> None:

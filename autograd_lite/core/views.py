@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from .conversions import Convertible
-from .modes import Mode, current_mode, switched
+from .modes import Mode, current_mode, in_mode
 
 if TYPE_CHECKING:
     from .tensor import Tensor
@@ -129,7 +129,7 @@ def derive_again(tensor: "Tensor") -> None:
             "This tensor was made inside vmap, where it had a value for each sample. Return it "
             "from the mapped function instead of storing it."
         )
-    with switched(Mode(view.grad_enabled, current_mode().observers[: view.observers])):
+    with in_mode(Mode(view.grad_enabled, current_mode().observers[: view.observers])):
         fresh = follow(view.steps, view.base)
     tensor._array, tensor._node = fresh._array, fresh._node
     _register(tensor, view)

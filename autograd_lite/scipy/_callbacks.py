@@ -8,7 +8,7 @@ import numpy as np
 from ..compiler.tracing.origins import unwatched
 from ..core import Tensor, UnsupportedError, as_operand, is_grad_enabled, to_plain
 from ..core.dispatch import Function
-from ..core.modes import Mode, is_observed, switched
+from ..core.modes import Mode, in_mode, is_observed
 from ._closures import as_input, put_together, taken_apart, with_copies
 from ._extending import extends
 from ._variables import Variables, variables_of
@@ -108,7 +108,7 @@ class Witness:
         moved = [(_nudged(point), _nudged(values)) for point in (points[0], points[-1])]
 
         def result(point: Any, values: Any) -> Any:
-            with switched(Mode(False, ())), np.errstate(all="ignore"):
+            with in_mode(Mode(False, ())), np.errstate(all="ignore"):
                 return np.array(self._callback.result(copies(point), copies(values)))
 
         def results() -> list[Any]:

@@ -18,7 +18,7 @@ from ..compiler import jit
 from ..compiler.tracing.origins import unwatched
 from ..core import Family, Primitive, Tensor
 from ..core.cotangents import cleared
-from ..core.modes import Mode, switched
+from ..core.modes import Mode, in_mode
 from ..ops.families import Batch
 from ..ops.values import check
 from ..transforms import jacobian, vjp
@@ -95,7 +95,7 @@ def _on_its_own() -> Iterator[None]:
 
     Nor does it take their `errstate`, under which the rates might not compile.
     """
-    with switched(Mode(True, ())), unwatched(), np.errstate(all="ignore"):
+    with in_mode(Mode(True, ())), unwatched(), np.errstate(all="ignore"):
         yield
 
 

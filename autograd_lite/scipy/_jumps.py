@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core import Tensor
-from ..core.modes import Mode, Observer, switched
+from ..core.modes import Mode, Observer, in_mode
 from ..transforms.trace import array_of
 from ._callbacks import copies
 
@@ -53,11 +53,11 @@ def refuse_jumps(
 
     def point(t: float, rate: Any = field.rate) -> _Point:
         choices = _Choices()
-        with switched(Mode(True, ())):
+        with in_mode(Mode(True, ())):
             y, values = Tensor(path(t), requires_grad=True).copy(), copies(arrays)
             for i in chosen:
                 values[i] = Tensor(arrays[i], requires_grad=True).copy()
-        with switched(Mode(True, (choices,))), np.errstate(all="ignore"):
+        with in_mode(Mode(True, (choices,))), np.errstate(all="ignore"):
             return _Point(t, array_of(rate(np.float64(t), y, values)), choices.made)
 
     for first, second in pairwise(point(t, field.sketch) for t in times):

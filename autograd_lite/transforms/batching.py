@@ -10,7 +10,7 @@ import numpy as np
 from .. import random
 from ..core import Observer, Primitive, Tensor, astensor, observing, tree, wrap
 from ..core.cotangents import cleared, unbroadcast
-from ..core.modes import Mode, current_mode, enable_grad, notify, switched
+from ..core.modes import Mode, current_mode, enable_grad, in_mode, notify
 from ..core.ownership import is_private, surrendering
 from ..core.views import base_of, drop_values
 from ..ops.arguments import as_boundary, owned
@@ -210,7 +210,7 @@ def _batch_without_rule(
             return run_drawing(forward_one, as_batches(inputs), size)
         if primitive.composite and not several:
             try:
-                with switched(Mode(False, ())):
+                with in_mode(Mode(False, ())):
                     batch = run_drawing(forward_one, as_batches(inputs), size)
                 return batch._array.astype(kinds[0][1])
             except Exception:  # it needs plain arrays; a real error will come again below

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core import Node, Observer, Primitive, Tensor, current_mode, enable_grad, observing, tree
-from ..core.modes import Mode, switched
+from ..core.modes import Mode, in_mode
 from ..core.operands import blank
 from ..core.tensor import wrap
 from ..ops.indexing import gather, scatter_set, subscript
@@ -45,7 +45,7 @@ def untaped() -> AbstractContextManager[None]:
     """Hide operations from each `checkpoint` under way, which would repeat them in backward."""
     mode = current_mode()
     others = tuple([x for x in mode.observers if type(x) is not _Tape])
-    return switched(Mode(mode.grad_enabled, others))
+    return in_mode(Mode(mode.grad_enabled, others))
 
 
 class _Earlier(NamedTuple):

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ..core import Observer, Snapshot, Tensor, current_mode, observing
-from ..core.modes import Mode, switched
+from ..core.modes import Mode, in_mode
 from .batching import Batcher, SamplesPart
 from .effects import state_reached
 from .trace import is_mutable
@@ -200,7 +200,7 @@ def across_samples(value: Any, combine: Callable[[Any], Any]) -> Any:
     observers = current_mode().observers
     for depth, observer in reversed(list(enumerate(observers))):
         if isinstance(observer, Batcher) and observer.varies(value):
-            with switched(Mode(False, observers[:depth])):
+            with in_mode(Mode(False, observers[:depth])):
                 value = combine(observer.twin(value))
     return value
 

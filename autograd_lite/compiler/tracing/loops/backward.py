@@ -15,7 +15,7 @@ from ....core import Node, Selected, Tensor, astensor, backpropagate, wrap
 from ....core.cotangents import cleared
 from ....core.graph import Graph
 from ....core.masks import spread
-from ....core.modes import Mode, switched
+from ....core.modes import Mode, in_mode
 from ....core.operands import blank
 from ....core.several import picked
 from ....transforms.stepping import Arrays, LoopObserver, Step, Stepped, Stepper
@@ -223,7 +223,7 @@ class _StepBack:
             zeros, mask = self._private(zeros), self._private(mask)
             return zeros if _is_unmasked(cotangent) else Selected(zeros, mask, True, mask)
 
-        with switched(Mode(False, (_OneStepOnly(),))), np.errstate(all="ignore"):
+        with in_mode(Mode(False, (_OneStepOnly(),))), np.errstate(all="ignore"):
             given = {x: self._private(array_of(y)) for x, y in given.items()}
             outputs = self._body.outputs
             return self(given, {i: seed(x, outputs[i]) for i, x in enumerate(g) if x is not None})

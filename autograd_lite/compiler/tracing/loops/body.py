@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ....core import Node, Tensor, is_grad_enabled, wrap
-from ....core.modes import Mode, switched
+from ....core.modes import Mode, in_mode
 from ....core.views import base_of
 from ....transforms.stepping import PYTHON_NUMBERS, Stepper, batchers, copied, is_weak, typed
 from ....transforms.trace import array_of, is_mutable, is_plain
@@ -76,7 +76,7 @@ def record_body(
             transcriber.before.add(tensor)
             tensor._hold(tensor._array, Node())
         try:
-            with switched(Mode(is_grad_enabled(), (transcriber,))), transcriber.muting_warnings():
+            with in_mode(Mode(is_grad_enabled(), (transcriber,))), transcriber.muting_warnings():
                 body, carry, row = _one_step(stepper, transcriber, inputs, given)
         finally:
             transcriber.before.restore()
