@@ -58,8 +58,10 @@ def _from_pandas(table: Any, name: str) -> Any:
                     f"values such as {odd!r}. Encode it, as with .cat.codes or pandas.get_dummies."
                 )
     dtypes = [column.dtype for _, column in columns]
-    plain = dtypes and all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in dtypes)
-    array = table.to_numpy(np.result_type(*dtypes) if plain else None)  # or it would box booleans
+    numeric = dtypes and all(
+        isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in dtypes
+    )
+    array = table.to_numpy(np.result_type(*dtypes) if numeric else None)  # or it would box booleans
     if array.dtype.kind not in "fiub":
         array = table.astype("Float64").to_numpy(float, na_value=np.nan)
     for label, column in columns if array.dtype.kind == "f" else ():

@@ -11,9 +11,8 @@ import numpy as np
 import autograd_lite as ag
 
 from .data import Floats
-from .draws import generators, marked_draws
 from .layers import Linear
-from .marks import Changeable, state_of
+from .marks import marked, state_of
 from .module import Module, Parameter
 from .objective import Loss, batch_loss
 from .samples import Samples, floats_for, for_model, map_arrays, run
@@ -110,6 +109,11 @@ def explain(model: Module, loss: Loss, x: Any, y: Any) -> Explanation:
         rows = source.read(slice(None))
         return rows if isinstance(rows, SparseRows) else ag.tensor(rows, rows.dtype.kind == "f")
 
+    def given(source: Any) -> Any:
+        """A copy where it is differentiated, since `forward` may write to its input."""
+        start = starts[source]
+        return start.copy() if getattr(start, "requires_grad", False) else start
+
     starts = {source: leaf(source) for source in samples.sources}
     calls: list[tuple[str, Module, Any, ag.Tensor]] = []
 
@@ -132,8 +136,7 @@ def explain(model: Module, loss: Loss, x: Any, y: Any) -> Explanation:
     # The parameters stay the model's own, since the loss may name them for a penalty.
     trained = set(map(id, model.parameters()))
     state = {id(t): ag.tensor(t) for _, t in model.named_tensors() if id(t) not in trained}
-    go_back = Changeable(state_of(model)).marked()
-    before, undo_draws = ag.Snapshot(), marked_draws(generators(model).values())
+    go_back, before = marked(state_of(model) + state_of(loss)), ag.Snapshot()
     try:
         model.zero_grad()
         with ag.enable_grad():
@@ -142,7 +145,7 @@ def explain(model: Module, loss: Loss, x: Any, y: Any) -> Explanation:
                     inner = module.modules()[1:]
                     if module.parameters() and not any(part.parameters() for part in inner):
                         vars(module)["forward"] = partial(watched, name, module, module.forward)
-                output = run(replica, for_model(model, map_arrays(starts.get, samples.tree)))
+                output = run(replica, for_model(model, map_arrays(given, samples.tree)))
             output = _tracked(output) if isinstance(output, ag.Tensor) else output
             value = batch_loss(loss)(output, target)
             for tensor in value.leaves():  # the loss may have parameters of its own
@@ -159,7 +162,6 @@ def explain(model: Module, loss: Loss, x: Any, y: Any) -> Explanation:
     finally:
         before.restore()
         go_back()
-        undo_draws()
 
 
 def _tracked(value: Any) -> ag.Tensor:

@@ -12,10 +12,10 @@ _LOSSES = {
 }
 PACKAGE = {name: f"Use the function nn.losses.{ours}." for name, ours in _LOSSES.items()} | {
     "BCELoss": "Leave the sigmoid out, and use nn.losses.binary_cross_entropy_with_logits.",
-    "ModuleList": "Use a plain list: a module finds the layers in it.",
-    "ParameterList": "Use a plain list: a module finds the parameters in it.",
-    "ModuleDict": "Use a plain dict: a module finds the layers in it.",
-    "ParameterDict": "Use a plain dict: a module finds the parameters in it.",
+    "ModuleList": "Use a Python list: a module finds the layers in it.",
+    "ParameterList": "Use a Python list: a module finds the parameters in it.",
+    "ModuleDict": "Use a Python dict: a module finds the layers in it.",
+    "ParameterDict": "Use a Python dict: a module finds the parameters in it.",
     "BatchNorm1d": "Use nn.BatchNorm(features, axis=1).",
     "BatchNorm2d": "Use nn.BatchNorm(channels, axis=1).",
     "LogSoftmax": "Use the function ag.log_softmax; nn.losses.cross_entropy takes logits.",

@@ -1,4 +1,4 @@
-"""Losses: plain functions `loss(prediction, target, reduction="mean")`. Rows are samples.
+"""Losses: functions `loss(prediction, target, reduction="mean")`. Rows are samples.
 
 Each gives one value per sample, and `reduction` is "mean", "sum" or "none" over the samples.
 With `sample_weight`, of shape (rows,), the mean is weighted. The target has the prediction's
@@ -179,9 +179,9 @@ def cross_entropy(
     if ignore_index is not None:
         prediction, target, counted = _without(ignore_index, _as_float(prediction), target)
     logits, truth = _distributions(prediction, target)
-    plain = class_weight is None and sample_weight is None and counted is None
-    plain = plain and label_smoothing == 0 and truth.dtype == bool
-    if plain and (rows := _divisor(logits.shape[:-1], reduction)):
+    no_options = class_weight is None and sample_weight is None and counted is None
+    no_options = no_options and label_smoothing == 0 and truth.dtype == bool
+    if no_options and (rows := _divisor(logits.shape[:-1], reduction)):
         return ag.astensor(_total_cross_entropy(logits, truth, scale=1 / rows))
     truth, classes = as_real(truth, logits.dtype), logits.shape[-1]
     wanted, included = _smoothed(truth, label_smoothing, classes), None

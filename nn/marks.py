@@ -4,6 +4,7 @@ import inspect
 import operator
 from collections import deque
 from collections.abc import Callable, Iterable
+from functools import partial
 from types import FunctionType, ModuleType
 from typing import Any, TypeGuard
 
@@ -12,32 +13,65 @@ import numpy as np
 import autograd_lite as ag
 
 from .data import BLOCK_BYTES
+from .draws import is_generator, marked_draws
 from .members import is_ours, is_record, walk
 from .module import Module
 from .optim import Optimizer
+from .reach import Reach
 from .state import Array
-from .substitution import holding
+from .substitution import enclosing
 
 _ARRAYS = (ag.Tensor, np.ndarray)
+_CONTAINERS = (dict, list, set, deque, np.ndarray)
 
 
 def state_of(model: Callable[..., Any]) -> list[Any]:
     """All that a model holds, and the tensors and small arrays of its helpers."""
-    parts = [part for _, part in walk(holding(model))[1:]]
+    parts = [part for _, part in walk(enclosing(model))[1:]]
     inside = [x for part in filter(_is_helper, parts) for x in vars(part).values()]
     return parts + [x for x in inside if isinstance(x, _ARRAYS) and not is_large(x)]
 
 
 def state_of_loss(loss: Callable[..., Any]) -> list[Any]:
-    """Also the attributes of a plain object that is the loss, such as a count of its calls.
+    """Also the attributes of an object that is the loss, such as a count of its calls.
 
     A large array there is taken for data, as it is in a helper.
     """
     parts = [part for part in state_of(loss) if not is_large(part)]
     owner = inspect.unwrap(loss)
     owner = getattr(owner, "__self__", owner)
-    is_plain_object = not isinstance(owner, Module | FunctionType | ModuleType | type)
-    return parts + ([vars(owner)] if is_plain_object and hasattr(owner, "__dict__") else [])
+    is_object = not isinstance(owner, Module | FunctionType | ModuleType | type)
+    return parts + ([vars(owner)] if is_object and hasattr(owner, "__dict__") else [])
+
+
+def marked(parts: list[Any]) -> Callable[[], None]:
+    """A function that takes these parts back to where they are now, and all draws."""
+    return _in_turn(Changeable(parts).marked(), marked_draws(filter(is_generator, parts)))
+
+
+def marked_for_call(*callables: Callable[..., Any]) -> Callable[[], None]:
+    """A function that undoes a call of a model or a loss, which its user has not asked for.
+
+    That covers what they hold, and also what their code names, such as a count in a global.
+    """
+    held = [part for each in callables for part in state_of(each)]
+    reach = Reach(filter(callable, held))
+    # Of any other object that is only named, `reach` knows which attributes the code assigns.
+    named = [
+        part
+        for part in reach.parts.values()
+        if is_generator(part)
+        or (isinstance(part, (*_CONTAINERS, ag.Tensor)) and not is_large(part))
+    ]
+    return _in_turn(marked(held + named), reach.marked())
+
+
+def _in_turn(*steps: Callable[[], None]) -> Callable[[], None]:
+    def go_back() -> None:
+        for step in steps:
+            step()
+
+    return go_back
 
 
 def is_large(part: object) -> TypeGuard[Array]:
@@ -71,19 +105,12 @@ class Changeable:
 
     def marked(self) -> Callable[[], None]:
         """A function that gives each its present contents again, but for modes."""
-        saved = ag.Snapshot(self.tensors)
-        copies = [(part, _contents(part).copy()) for part in self._others]
-
-        def go_back() -> None:
-            saved.restore()
-            for part, old in copies:
-                _refill(part, old)
-
-        return go_back
+        refills = [partial(_refill, part, _contents(part).copy()) for part in self._others]
+        return _in_turn(ag.Snapshot(self.tensors).restore, *refills)
 
 
 def _contents(part: Any) -> Any:
-    return part if isinstance(part, dict | list | set | deque | np.ndarray) else vars(part)
+    return part if isinstance(part, _CONTAINERS) else vars(part)
 
 
 def _refill(part: Any, old: Any) -> None:
@@ -93,12 +120,15 @@ def _refill(part: Any, old: Any) -> None:
     elif isinstance(now, dict):
         for key in [key for key in {**old, **now} if key != "_training"]:
             if key in old:
-                now[key] = old[key]
+                if key not in now or now[key] is not old[key]:  # a dict may refuse any write
+                    now[key] = old[key]
             # A new attribute stays unless the class has a default, since the code may rely on it.
             elif now is part or hasattr(type(part), key):
                 del now[key]
+    elif len(now) == len(old) and all(map(operator.is_, now, old)):
+        return
     elif isinstance(now, list):
         now[:] = old  # in one go, since another thread may be running the model
-    elif len(now) != len(old) or any(map(operator.is_not, now, old)):
+    else:
         now.clear()
         (now.update if isinstance(now, set) else now.extend)(old)

@@ -18,19 +18,19 @@ _ATOMS = frozenset({type(None), bool, int, float, str, type})
 _SEQUENCES = (list, tuple, deque)
 
 
-class Holder:
+class Composite:
     """The base of Module: an object whose attributes are its members."""
 
     def _members(self) -> Mapping[str, Any]:
         return vars(self)
 
 
-_DIRECT = (ag.Tensor, Holder, dict, *_SEQUENCES)
+_DIRECT = (ag.Tensor, Composite, dict, *_SEQUENCES)
 
 
 def items(value: Any) -> Iterable[tuple[Any, Any]]:
     """The keys and items of a module or a container."""
-    if isinstance(value, Holder):
+    if isinstance(value, Composite):
         return value._members().items()
     if isinstance(value, dict):
         return value.items()
@@ -50,7 +50,7 @@ def is_ours(value: Any) -> bool:
     return is_our_module(code.__globals__.get("__name__") if code is value else code.__module__)
 
 
-def is_all_ours(model: Holder) -> bool:
+def is_all_ours(model: Composite) -> bool:
     return all(is_ours(part) for _, part in walk(model) if callable(part))
 
 
@@ -76,7 +76,7 @@ def indirect_items(value: Any) -> list[tuple[Any, Any]]:
     return list(vars(value).items()) if is_record(value) else []
 
 
-def walk(root: Holder) -> list[tuple[str, Any]]:
+def walk(root: Composite) -> list[tuple[str, Any]]:
     """All that `root` holds but numbers and text, each once, depth first, with its dotted name.
 
     What is held both directly and through a wrapper, as with `self.fast = ag.jit(self.block)`,
@@ -108,11 +108,11 @@ def _walk(
             _walk(item, inner, found, direct, inside)
 
 
-def replace_members(holders: Iterable[Holder], replacements: Replacements) -> None:
-    """Rebind each attribute that leads to a replaced object. Only the holders are changed."""
+def replace_members(modules: Iterable[Composite], replacements: Replacements) -> None:
+    """Rebind each attribute that leads to a replaced object. Only the modules are changed."""
     known = dict(replacements)
-    for holder in holders:
-        attributes = vars(holder)
+    for module in modules:
+        attributes = vars(module)
         changed = _changed(attributes.items(), known)
         # The dict keeps the old values alive, so that no new object can take one of their ids.
         known[id(changed)] = [changed, *attributes.values()]
@@ -129,7 +129,7 @@ def replaced(value: Any, known: Replacements) -> Any:
         return value
     if id(value) not in known:
         known[id(value)] = value  # for a list that holds itself, or a function that calls itself
-        known[id(value)] = value if isinstance(value, Holder) else _rebuilt(value, known)
+        known[id(value)] = value if isinstance(value, Composite) else _rebuilt(value, known)
     return known[id(value)]
 
 
@@ -190,7 +190,8 @@ def _rebuilt_function(function: FunctionType, known: Replacements) -> FunctionTy
 def variables(function: FunctionType) -> list[list[tuple[Any, Any]]]:
     """The globals that a function names, its closure's values, and its defaults, with keys."""
     scope, cells = function.__globals__, function.__closure__ or ()
-    names = () if is_ours(function) else _names_loaded(function.__code__)
+    steps = () if is_ours(function) else instructions(function.__code__)
+    names = dict.fromkeys(step.argval for step in steps if step.opname == "LOAD_GLOBAL")
     return [
         [(name, scope[name]) for name in names if name in scope],
         [(i, cell.cell_contents) for i, cell in enumerate(cells) if cell != CellType()],
@@ -198,23 +199,15 @@ def variables(function: FunctionType) -> list[list[tuple[Any, Any]]]:
     ]
 
 
-@functools.lru_cache(maxsize=1024)
-def _names_loaded(code: CodeType) -> tuple[str, ...]:
-    return tuple(
-        dict.fromkeys(op.argval for op in _instructions(code) if op.opname == "LOAD_GLOBAL")
-    )
-
-
 def instructions_of(members: Iterable[Any]) -> Iterator[dis.Instruction]:
     """The bytecode of the functions among some members of a class, behind their decorators."""
     for member in filter(callable, members):
         if isinstance(code := getattr(inspect.unwrap(member), "__code__", None), CodeType):
-            yield from _instructions(code)
+            yield from instructions(code)
 
 
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+@functools.lru_cache(maxsize=1024)
+def instructions(code: CodeType) -> tuple[dis.Instruction, ...]:
     """Also those of the functions that are defined in it."""
-    yield from dis.get_instructions(code)
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from _instructions(inner)
+    inner = [instructions(x) for x in code.co_consts if isinstance(x, CodeType)]
+    return sum(inner, tuple(dis.get_instructions(code)))

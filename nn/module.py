@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 import autograd_lite as ag
 
 from . import habits, modes
-from .members import Holder, items, member_named, replace_members, walk
+from .members import Composite, items, member_named, replace_members, walk
 from .state import Array, Problems, Skipped, State, as_array, mismatches, refuse, values_of
 
 _Inputs = ParamSpec("_Inputs")
@@ -46,7 +46,7 @@ class Parameter(ag.Tensor):
         self.requires_grad = requires_grad
 
 
-class Module(Holder):
+class Module(Composite):
     """The base of every layer and model: set attributes in `__init__`, and write `forward`.
 
     Parameters and modules are found in attributes, in lists, tuples, dicts and dataclasses there,

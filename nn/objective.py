@@ -12,7 +12,7 @@ from .members import is_ours
 Loss = Callable[..., Any]
 
 
-def is_plain(loss: Loss) -> bool:
+def is_our_loss(loss: Loss) -> bool:
     """Each of our losses checks and casts its targets, and with no options is a mean over rows."""
     return is_ours(inspect.unwrap(loss))
 

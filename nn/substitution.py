@@ -9,7 +9,7 @@ from typing import Any
 
 import autograd_lite as ag
 
-from .members import Replacements, bound, instructions_of, is_ours, replace_members, walk
+from .members import Replacements, bound, instructions_of, is_all_ours, replace_members
 from .modes import Modes, in_modes
 from .module import Module
 from .samples import Arguments, run
@@ -73,16 +73,16 @@ def replica_of(model: Module, substitutes: Replacements) -> Iterator[Module]:
             vars(replica).pop("forward", None)  # a cycle, which would keep the substitutes alive
 
 
-def holding(model: Callable[..., Any]) -> Module:
+def enclosing(model: Callable[..., Any]) -> Module:
     """A module whose attribute `model` is this one, which may be a function around modules."""
-    holder = Module()
-    vars(holder)["model"] = model
-    return holder
+    outer = Module()
+    vars(outer)["model"] = model
+    return outer
 
 
 def _through_replica(model: Callable[..., Any], x: Arguments) -> Any:
-    with replica_of(holding(model), {}) as holder:
-        return run(vars(holder)["model"], x)
+    with replica_of(enclosing(model), {}) as outer:
+        return run(vars(outer)["model"], x)
 
 
 def runner_for(model: Callable[..., Any], modes: Modes | None) -> Runner:
@@ -91,11 +91,10 @@ def runner_for(model: Callable[..., Any], modes: Modes | None) -> Runner:
     Those do not share the call's context, and read the modules' own flags. So code of the user's
     gets a replica if a module minds its mode, and has a flag that differs from `modes`.
     """
-    parts = [] if modes is None else [part for _, part in walk(holding(model)) if callable(part)]
-    if all(map(is_ours, parts)):
+    if modes is None or is_all_ours(outer := enclosing(model)):
         return run
     with in_modes(modes):
-        differing = [x for x in parts if isinstance(x, Module) and x.training != x._training]
+        differing = [x for x in outer.modules()[1:] if x.training != x._training]
     return _through_replica if any(_reads_training(type(x).__mro__) for x in differing) else run
 
 

@@ -10,15 +10,15 @@ from contextlib import contextmanager
 from typing import Any
 
 from .module import Module, has_own_train
-from .substitution import holding
+from .substitution import enclosing
 
 
 def in_eval_mode(model: Callable[..., Any]) -> Callable[..., Any]:
     """The model, or a copy if its own `train()` has to run, which other threads must not see."""
-    holder = holding(model)
-    if not any(has_own_train(module) and module.training for module in holder.modules()):
+    outer = enclosing(model)
+    if not any(has_own_train(module) and module.training for module in outer.modules()):
         return model
-    return vars(copy.deepcopy(holder).eval())["model"]  # type: ignore[no-any-return]
+    return vars(copy.deepcopy(outer).eval())["model"]  # type: ignore[no-any-return]
 
 
 @contextmanager

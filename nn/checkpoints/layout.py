@@ -66,8 +66,8 @@ def outside_of(optimizer: Optimizer, keys: dict[int, str]) -> dict[str, ag.Tenso
     return {f"parameters.{number}": p for number, p in numbered if id(p) not in keys}
 
 
-def holders(model: Module) -> dict[str, Any]:
-    """The modules, and the dicts and records in them that are not saved whole, as plain data."""
+def attribute_owners(model: Module) -> dict[str, Any]:
+    """The modules, and the dicts and records in them that are not saved whole, as simple data."""
     found: dict[str, Any] = {}
     for name, item in walk(model):
         mixed = isinstance(item, dict) and not values.attributes_of({"whole": item})

@@ -24,8 +24,8 @@ from .layout import (
     Optimizers,
     PathLike,
     Record,
+    attribute_owners,
     by_name,
-    holders,
     keys_of,
     model_prefix,
     optimizer_prefix,
@@ -176,22 +176,24 @@ class _Plan:
         hidden = {key: state.pop(key) for key in list(state) if key.startswith("hidden/")}
         state = model._under_first_names(state)
         problems = model._state_mismatches(state, lenient=self._strict and not record)
-        for owner, saved in record.get("attributes", {}).items():  # not missing, but plain data
+        for owner, saved in record.get("attributes", {}).items():  # not missing, but simple data
             for name in saved:
                 problems.pop(f"{owner}.{name}".removeprefix("."), None)
         fitting = {key: state[key] for key in state.keys() - problems}
         self.steps.insert(0, lambda: model._take_state(fitting))
         if problems or not record:  # with other shapes, a number such as a width would be wrong
-            for owner, holder in holders(model).items() if record and not self._strict else ():
-                changes, _ = values.changes_to(holder, record["attributes"].get(owner, {}))
+            for owner, part in (
+                attribute_owners(model).items() if record and not self._strict else ()
+            ):
+                changes, _ = values.changes_to(part, record["attributes"].get(owner, {}))
                 problems |= {f"{owner}.{key}".removeprefix("."): "was skipped" for key in changes}
             return problems
         problems = mismatches(remainder.tensors, hidden)
         for key in hidden.keys() - problems:
             self._later(remainder.tensors[key].assign, hidden[key])
         problems |= architecture.differences(model, record["layers"])
-        for owner, holder in holders(model).items():
-            changes, unfit = values.changes_to(holder, record["attributes"].get(owner, {}))
+        for owner, part in attribute_owners(model).items():
+            changes, unfit = values.changes_to(part, record["attributes"].get(owner, {}))
             problems |= {f"{owner}.{key}".removeprefix("."): _UNFIT for key in unfit}
             if changes:
                 self._later(_update, model, owner, changes)
@@ -254,7 +256,7 @@ class _Plan:
 
 def _update(model: Module, name: str, changes: dict[str, Any]) -> None:
     """A dict or a record is replaced by a changed copy, since the user may hold it too."""
-    old = holders(model)[name]
+    old = attribute_owners(model)[name]
     new = old if isinstance(old, Module) else copy.copy(old)
     values.entries_of(new).update(changes)
     if new is not old:

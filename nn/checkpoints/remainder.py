@@ -1,4 +1,4 @@
-"""What a model reaches beyond its members and its plain data, in functions and other objects.
+"""What a model reaches beyond its members and its simple data, in functions and other objects.
 
 Parameters there are saved by their position. The rest is summed up in a digest, by which loading
 notices another value, since only the user's code could put it back.
@@ -20,11 +20,11 @@ import numpy as np
 import autograd_lite as ag
 
 from ..draws import is_generator
-from ..members import Holder, indirect_items, is_ours, variables
+from ..members import Composite, indirect_items, is_ours, variables
 from ..module import Module, Parameter
 from ..state import as_array
 from . import values
-from .layout import holders
+from .layout import attribute_owners
 
 _VALUES = (numbers.Number, np.generic, str, bytes, range, slice, datetime.date, datetime.timedelta)
 
@@ -33,16 +33,16 @@ class Remainder:
     """`tensors` by their keys in the file, and `digests` by the attribute that leads there."""
 
     def __init__(self, model: Module) -> None:
-        owners, stored = holders(model), model._stored_values()
+        owners, stored = attribute_owners(model), model._stored_values()
         self.tensors: dict[str, ag.Tensor] = {}
         self.digests: dict[str, str] = {}
         # Holding each object keeps its id from being used again.
         self._seen = {id(item): item for item in (*owners.values(), *stored.values())}
         for prefix, owner in owners.items():
-            plain = values.attributes_of(owner)
+            saved = values.attributes_of(owner)
             entries = owner._members() if isinstance(owner, Module) else values.entries_of(owner)
             for name, value in entries.items():
-                if name not in plain:
+                if name not in saved:
                     self._take(f"{prefix}.{name}", self._parts(value))
             if isinstance(owner, Module):
                 self._take(f"{prefix}.forward", self._named_by(type(owner).forward))
@@ -99,7 +99,7 @@ class Remainder:
             if id(value) in seen:
                 continue
             seen.add(id(value))
-            if isinstance(value, Holder | Parameter):
+            if isinstance(value, Composite | Parameter):
                 yield from self._parts(value)
             elif wrapped := indirect_items(value):
                 waiting += [item for _, item in wrapped if callable(item)]
@@ -108,7 +108,7 @@ class Remainder:
                     waiting += [item for pairs in variables(value) for _, item in pairs]
             elif isinstance(value, list | tuple | dict):
                 items = value.values() if isinstance(value, dict) else value
-                waiting += [x for x in items if isinstance(x, Holder | Parameter)]
+                waiting += [x for x in items if isinstance(x, Composite | Parameter)]
             elif with_data and not isinstance(value, int | str | set | deque):
                 yield from self._parts(value)
 

@@ -19,8 +19,8 @@ from .layout import (
     Optimizers,
     PathLike,
     Record,
+    attribute_owners,
     by_name,
-    holders,
     keys_of,
     model_prefix,
     optimizer_prefix,
@@ -35,7 +35,7 @@ def save(
 ) -> None:
     """Write the model, and with an optimizer all that it takes to resume bit for bit.
 
-    Each of the two may be a dict of several, by name. `metadata` is any plain data, such as class
+    Each of the two may be a dict of several, by name. `metadata` is any simple data, such as class
     names. The file at `path` is replaced in one step, so a kill or a full disk leaves the old one.
 
     >>> path = getfixture("tmp_path") / "model.safetensors"
@@ -50,9 +50,9 @@ def save(
         contents = {"models": {}, "optimizers": {}, "metadata": values.encoded(metadata)}
         values.decoded(contents["metadata"])
     except values.NoExample as error:
-        raise TypeError(f"metadata must be plain data, but a {error} needs its class.") from None
+        raise TypeError(f"metadata must be simple data, but a {error} needs its class.") from None
     except TypeError as error:
-        raise TypeError(f"metadata must be plain data, but {error}.") from None
+        raise TypeError(f"metadata must be simple data, but {error}.") from None
     arrays: State = {}
     keys = keys_of(models)
     for name, module in models.items():
@@ -75,9 +75,9 @@ def save(
 def _saved(model: Module) -> tuple[State, Record]:
     modules, stored = dict(model.named_modules()), model._stored_values()
     own, parameters = {}, dict(model.named_parameters())
-    for name, holder in holders(model).items():
-        ours = [*holder._layer_arguments(), "_training"] if isinstance(holder, Module) else []
-        own[name] = values.attributes_of(holder, ours)
+    for name, owner in attribute_owners(model).items():
+        ours = [*owner._layer_arguments(), "_training"] if isinstance(owner, Module) else []
+        own[name] = values.attributes_of(owner, ours)
     generators, remainder = draws.generators(model), Remainder(model)
     # What `forward` has left in a module is saved alike, whether or not it has a graph.
     left = {k: x for k, x in model._computed().items() if k.rpartition(".")[0] in modules}

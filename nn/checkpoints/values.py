@@ -1,4 +1,4 @@
-"""Python's and NumPy's plain values as JSON, so that they come back with the same types."""
+"""Python's and NumPy's simple values as JSON, so that they come back with the same types."""
 
 import contextlib
 import copy
@@ -45,7 +45,7 @@ _STOCK: Examples = {
 
 
 def encoded(value: Any, arrays: str = "fiubcUO", examples: Examples | None = None) -> Any:
-    """Raises TypeError for anything but plain data. `arrays` lists the dtype kinds to accept."""
+    """Raises TypeError for anything but simple data. `arrays` lists the dtype kinds to accept."""
 
     def each(items: Any) -> list[Any]:
         return [encoded(item, arrays, examples) for item in items]
@@ -136,7 +136,7 @@ def entries_of(owner: Any) -> dict[Any, Any]:
 def attributes_of(
     owner: Any, left_out: Collection[str] = (), examples: Examples | None = None
 ) -> dict[str, Any]:
-    """An object's or a dict's plain data, encoded. Arrays of real numbers are saved as arrays."""
+    """An object's or a dict's simple data, encoded. Arrays of real numbers are saved as arrays."""
     found = {}
     for name, value in entries_of(owner).items():
         if isinstance(name, str) and name not in left_out:

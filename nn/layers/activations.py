@@ -3,9 +3,10 @@
 import copy
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 import autograd_lite as ag
 
@@ -14,8 +15,18 @@ from ..selecting import select
 
 Activation = str | Callable[..., Any] | None
 
+if TYPE_CHECKING:  # `Module.__call__` cannot take over the types of a generic `forward`
+    _Values = TypeVar("_Values", ag.Tensor, NDArray[Any])
 
-class Identity(Module):
+    class LikeItsInput(Module):
+        """A layer that gives a Tensor for a Tensor, and an ndarray for an ndarray."""
+
+        def __call__(self, x: _Values) -> _Values: ...
+else:
+    LikeItsInput = Module
+
+
+class Identity(LikeItsInput):
     """x itself.
 
     >>> nn.Identity()(ag.tensor([-1.0, 2.0])).numpy().round(2)
@@ -26,7 +37,7 @@ class Identity(Module):
         return x
 
 
-class Sigmoid(Module):
+class Sigmoid(LikeItsInput):
     """1 / (1 + exp(-x)). To train a classifier, leave it off and use a loss on logits.
 
     >>> nn.Sigmoid()(ag.tensor([-1.0, 2.0])).numpy().round(2)
@@ -37,7 +48,7 @@ class Sigmoid(Module):
         return ag.sigmoid(x)
 
 
-class Tanh(Module):
+class Tanh(LikeItsInput):
     """tanh(x).
 
     >>> nn.Tanh()(ag.tensor([-1.0, 2.0])).numpy().round(2)
@@ -48,7 +59,7 @@ class Tanh(Module):
         return np.tanh(x)
 
 
-class Softmax(Module):
+class Softmax(LikeItsInput):
     """Probabilities along the last axis. `cross_entropy` takes logits, so leave it off there.
 
     >>> nn.Softmax()(ag.tensor([-1.0, 2.0])).numpy().round(2)
@@ -59,7 +70,7 @@ class Softmax(Module):
         return ag.softmax(x)
 
 
-class ReLU(Module):
+class ReLU(LikeItsInput):
     """max(x, 0), with slope 0 at 0.
 
     >>> nn.ReLU()(ag.tensor([-1.0, 2.0])).numpy().round(2)
@@ -70,7 +81,7 @@ class ReLU(Module):
         return ag.relu(x)
 
 
-class LeakyReLU(Module):
+class LeakyReLU(LikeItsInput):
     """x above zero, and `negative_slope` * x elsewhere.
 
     >>> nn.LeakyReLU()(ag.tensor([-1.0, 2.0])).numpy().round(2)
@@ -84,7 +95,7 @@ class LeakyReLU(Module):
         return select(x > 0, x, self.negative_slope * x)
 
 
-class ELU(Module):
+class ELU(LikeItsInput):
     """x above zero, and `alpha` * (exp(x) - 1) elsewhere.
 
     >>> nn.ELU()(ag.tensor([-1.0, 2.0])).numpy().round(2)
@@ -99,7 +110,7 @@ class ELU(Module):
         return select(positive, x, self.alpha * np.expm1(select(positive, 0, x)))
 
 
-class GELU(Module):
+class GELU(LikeItsInput):
     """x * Φ(x), with the exact normal distribution function.
 
     >>> nn.GELU()(ag.tensor([-1.0, 2.0])).numpy().round(2)
@@ -110,7 +121,7 @@ class GELU(Module):
         return x * (0.5 + 0.5 * ag.erf(x * math.sqrt(0.5)))
 
 
-class SiLU(Module):
+class SiLU(LikeItsInput):
     """x * sigmoid(x).
 
     >>> nn.SiLU()(ag.tensor([-1.0, 2.0])).numpy().round(2)
@@ -121,7 +132,7 @@ class SiLU(Module):
         return x * ag.sigmoid(x)
 
 
-class Softplus(Module):
+class Softplus(LikeItsInput):
     """log(1 + exp(x)).
 
     >>> nn.Softplus()(ag.tensor([-1.0, 2.0])).numpy().round(2)

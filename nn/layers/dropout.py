@@ -7,8 +7,8 @@ import numpy as np
 import autograd_lite as ag
 
 from ..arguments import within
-from ..module import Module
 from ..sparse import SparseRows
+from .activations import LikeItsInput
 
 
 def dropped(x: Any, p: float) -> Any:
@@ -22,7 +22,7 @@ def dropped(x: Any, p: float) -> Any:
     return x * (kept.astype(dtype) * (1 / (1 - p) if p < 1 else 0.0))
 
 
-class Dropout(Module):
+class Dropout(LikeItsInput):
     """In training, zero each element with probability `p`, and scale the rest by 1 / (1 - p).
 
     >>> nn.Dropout(0.5).eval()(ag.tensor([1.0, 2.0]))

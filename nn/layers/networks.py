@@ -2,16 +2,17 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 import autograd_lite as ag
 
 from ..arguments import count, within
 from ..init import Initialiser
 from ..module import Module
+from ..sparse import SparseRows
 from . import activations
 from .activations import Activation
 from .dropout import Dropout
@@ -21,7 +22,7 @@ Layer = Callable[..., Any]
 
 
 class _Listed(Module):
-    """Modules or plain functions, named by their positions and indexed like a list."""
+    """Modules or functions, named by their positions and indexed like a list."""
 
     def __init__(self, *layers: Layer) -> None:
         self.layers = [_checked(layer) for layer in layers]
@@ -51,7 +52,7 @@ class _Listed(Module):
 
 
 class Sequential(_Listed):
-    """Apply modules or plain functions in turn. It is indexed like a list.
+    """Apply modules or functions in turn. It is indexed like a list.
 
     >>> nn.Sequential(nn.Linear(2, 3), np.tanh, nn.Linear(3, 1))
     Sequential(
@@ -78,7 +79,7 @@ class Concatenate(_Listed):
     (5, 7)
     """
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: tuple[Any, ...]) -> ag.Tensor:
         if not isinstance(x, tuple) or len(x) != len(self):
             got = f"{len(x)} parts" if isinstance(x, tuple) else f"a {type(x).__name__}"
             raise ValueError(
@@ -86,7 +87,7 @@ class Concatenate(_Listed):
                 f"got {got}."
             )
         outputs = [ag.astensor(layer(part)) for layer, part in zip(self, x, strict=True)]
-        return np.concatenate(outputs, -1)
+        return ag.astensor(np.concatenate(outputs, -1))
 
 
 def _checked(layer: Any) -> Layer:
@@ -139,3 +140,7 @@ class MLP(Sequential):
                 self.append(function)
             if hidden and dropout:
                 self.append(Dropout(dropout))
+
+    if TYPE_CHECKING:  # the output of any other Sequential is whatever its last layer gives
+
+        def forward(self, x: ArrayLike | SparseRows) -> ag.Tensor: ...

@@ -84,11 +84,16 @@ class Optimizer(Settings):
         for parameter in self.parameters:
             parameter.grad = None
 
-    def step(self) -> Any:
-        """Move each parameter that has a gradient and is not frozen, once. All move, or none."""
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Move each parameter that has a gradient and is not frozen, once. All move, or none.
+
+        A `closure` is called first, to compute the gradients, and its result is returned.
+        """
+        loss = None if closure is None else ag.enable_grad()(closure)()
         # An outer jit compiles the update with the rest of its step.
         update = Optimizer._update_all if ag.is_observed() else self._faster_update()
         update(self)
+        return loss
 
     def _faster_update(self) -> Callable[["Optimizer"], Any]:
         """The update, compiled once that has been earned. It takes the optimizer as an argument,

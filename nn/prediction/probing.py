@@ -16,7 +16,7 @@ import numpy as np
 
 import autograd_lite as ag
 
-from ..data import Source
+from ..data import Source, SparseSource
 from ..init import Shape
 from ..members import is_our_module
 from ..samples import Arguments, arrays_in, map_arrays, run
@@ -44,6 +44,7 @@ class Probe(ag.Observer):
         self.rows, self.claimed = rows, claimed
         self.values: list[Value] = []
         self.outputs: list[int] = []
+        self._results: list[ag.Tensor] = []
         self.was_asked = False  # for a shape, by the user's code
         self._positions: dict[Hashable, tuple[weakref.ref[Any], int]] = {}
         self._from_x: set[int] = set()
@@ -55,13 +56,24 @@ class Probe(ag.Observer):
             x = map_arrays(self._input, sources)
             with ag.observing(self):
                 outputs = [ag.astensor(output) for output in arrays_in(run(model, x))]
-                outputs = [output.copy() for output in outputs]  # a view may be out of date
-            self.outputs = list(map(self._position, outputs))
+                self._results = [output.copy() for output in outputs]  # a view may be out of date
+            self.outputs = list(map(self._position, self._results))
         finally:
             _probe.reset(token)
 
+    def is_as_on_arrays(self, model: Callable[..., Any], sources: Arguments) -> bool:
+        """Whether the run gave what ndarrays give: `forward` may test the type of its input."""
+        if any(isinstance(source, SparseSource) for source in arrays_in(sources)):
+            return True  # the run had other values
+        x = map_arrays(self._read, sources)
+        pairs = zip(self._results, arrays_in(run(model, x)), strict=True)
+        return all(np.allclose(ours, theirs, atol=0, equal_nan=True) for ours, theirs in pairs)
+
+    def _read(self, source: Source) -> Any:
+        return source.read(np.linspace(0, source.length - 1, self.rows).astype(int))
+
     def _input(self, source: Source) -> ag.Tensor | SparseRows:
-        array = source.read(np.arange(self.rows) % source.length)
+        array = self._read(source)
         is_sparse = isinstance(array, SparseRows)
         tensor = ag.tensor(np.ones((self.rows, 1), array.values.dtype) if is_sparse else array)
         self._from_x.add(self._add(Value("x", {}, (), tensor.shape), tensor))

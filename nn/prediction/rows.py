@@ -24,7 +24,7 @@ from ..members import is_ours
 from ..modes import EVAL, in_modes
 from ..module import Module
 from ..samples import for_model
-from ..substitution import holding, replicas_of
+from ..substitution import enclosing, replicas_of
 from .probing import CannotFollow, Probe, Value
 
 _FEWEST = 2  # rows in a probe: one would broadcast, and `squeeze` would drop its axis
@@ -60,6 +60,8 @@ def row_axes(model: Any, x: Any, lengths: Iterable[int]) -> list[int] | None:
         try:
             replica = _replica(model)
             first = probed(_FEWEST, _FEWEST)
+            if not first.is_as_on_arrays(replica, for_model(model, x)):
+                return None
             rows, axes = _unused_prime(first), None
             for length in lengths:
                 axes = _output_axes(probe := probed(rows, length), first)
@@ -81,9 +83,9 @@ def is_along_features(layer: Any) -> bool:
 
 def _replica(model: Any) -> Any:
     """The model stays as it is. What a probe leaves in the replica shows in the next probe."""
-    holder = holding(model)
-    substitutes = {id(x): copy.deepcopy(x) for x in generators(holder).values()}
-    replicas = [replica for _, replica in replicas_of(holder, substitutes)]
+    outer = enclosing(model)
+    substitutes = {id(x): copy.deepcopy(x) for x in generators(outer).values()}
+    replicas = [replica for _, replica in replicas_of(outer, substitutes)]
     for layer in replicas:
         if isinstance(layer, GRU | LSTM):
             vars(layer)["_run"] = functools.partial(_first_step_only, layer._run)

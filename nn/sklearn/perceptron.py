@@ -290,7 +290,7 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
         relative = None if weights is None else weights / weights.mean()
         return {
             "score": lambda outputs, _: self._validation_score(outputs, y, weights),
-            "plain_loss": lambda outputs, _: loss(ag.tensor(outputs), y, relative).item(),
+            "data_loss": lambda outputs, _: loss(ag.tensor(outputs), y, relative).item(),
         }
 
     def _record(self, loss: float, score: float = math.nan, held_out: float | None = None) -> float:

@@ -8,6 +8,7 @@ import numpy as np
 
 import autograd_lite as ag
 
+from ..marks import marked_for_call
 from ..modes import EVAL, in_modes
 from ..objective import Loss
 from ..prediction import Predictor, rows_at_once
@@ -42,9 +43,31 @@ def evaluate(
                 values.append(value)
                 rows.append(sum(piece.rows for piece in group))
             pairs += [(prediction, targets[0])] if metrics else []
+    return float(np.dot(values, rows) / sum(rows)) if rows else math.nan, _scores(metrics, pairs)
+
+
+def unseen_loss(predictor: Predictor, feed: Feed) -> float:
+    """For a further pass over the training data, which must not move a loss with state."""
+    go_back = marked_for_call(feed.loss)
+    try:
+        return evaluate(predictor, feed, {})[0]
+    finally:
+        go_back()
+
+
+def metrics_of(predictor: Predictor, feed: Feed, metrics: Mapping[str, Loss]) -> dict[str, float]:
+    """As `evaluate` gives them, with no call of the loss."""
+    pairs = []
+    with np.errstate(all="ignore"):
+        for table in feed.tables():
+            targets = map_arrays(np.array, table.y.read(slice(None)))
+            pairs.append((predictor.as_if_whole(table.x, range(table.length)), targets))
+    return _scores(metrics, pairs)
+
+
+def _scores(metrics: Mapping[str, Loss], pairs: list[tuple[Any, Any]]) -> dict[str, float]:
     whole = joined(pairs) if metrics else ()
-    scores = {name: float(metric(*whole)) for name, metric in metrics.items()}
-    return float(np.dot(values, rows) / sum(rows)) if rows else math.nan, scores
+    return {name: float(metric(*whole)) for name, metric in metrics.items()}
 
 
 def _pieces(predictor: Predictor, feed: Feed) -> Iterator[_Piece]:
@@ -92,6 +115,7 @@ def _try_loss(predictor: Predictor, loss: Loss, table: Table) -> tuple[bool, flo
     """
     number = min(_TRIED_ROWS, table.length + 1, rows_at_once(table.x) + 1)
     rows = np.linspace(table.length - 1, 0, number).astype(int)
+    go_back = marked_for_call(loss)
     try:
         arguments = map_arrays(ag.astensor, predictor.at_once(table.x, rows)), *table.targets(rows)
         first = loss(*arguments).item()
@@ -99,4 +123,6 @@ def _try_loss(predictor: Predictor, loss: Loss, table: Table) -> tuple[bool, flo
         pure = np.array_equal(first, loss(*arguments).item(), equal_nan=True)
     except Exception:  # it needs more rows
         return False, 1
+    finally:
+        go_back()
     return bool(pure), _bytes(arguments) / len(rows)

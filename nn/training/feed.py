@@ -11,7 +11,7 @@ import autograd_lite as ag
 
 from ..layers import BatchNorm
 from ..module import Module
-from ..objective import Loss, batch_loss, is_plain
+from ..objective import Loss, batch_loss, is_our_loss
 from ..samples import columns_of, floats_for
 from ..state import Array
 from .tables import Chunk, Table
@@ -21,7 +21,7 @@ _INCREMENT = 0x9E3779B97F4A7C15F39CC0605CEDC835  # any odd number gives PCG its 
 
 
 def _is_batch(item: Any) -> bool:
-    """Whether this is (x, y) or (x, y, sample_weight): a batch's x is no plain number."""
+    """Whether this is (x, y) or (x, y, sample_weight): a batch's x is no number."""
     return isinstance(item, tuple | list) and len(item) in (2, 3) and not np.isscalar(item[0])
 
 
@@ -44,7 +44,7 @@ class Feed:
         self._data, self._model, self.loss, self._prefix = data, model, batch_loss(loss), prefix
         self.table: Table | None = None
         floats = floats_for(model)
-        self._floats = floats, floats._replace(narrows=floats.narrows and is_plain(loss))
+        self._floats = floats, floats._replace(narrows=floats.narrows and is_our_loss(loss))
         self._begun: Iterator[Table] | None = None
         self._masked_columns: set[tuple[int, int]] = set()
         # BatchNorm cannot train on a last batch of one row.
@@ -68,6 +68,11 @@ class Feed:
         if self.table and isinstance(self.table.x.tree, tuple):
             return _is_batch(first) and isinstance(first[0], tuple)
         return _is_batch(first) and (isinstance(validation, list) or isinstance(first, tuple))
+
+    def read_again(self) -> None:
+        """A table may hold converted copies, which an edit of the user's data does not reach."""
+        if self.table:
+            self.table = self._checked(self._data, self._prefix)
 
     def first(self) -> Table:
         """The first table, which `tables` will give all the same."""

@@ -11,7 +11,7 @@ import numpy as np
 import autograd_lite as ag
 
 from ..module import Module, Parameter
-from ..objective import Loss, is_plain
+from ..objective import Loss, is_our_loss
 from ..optim import Optimizer
 from ..samples import map_arrays
 from .broadcasting import refuse_broadcasting
@@ -67,7 +67,7 @@ def _likeness(table: Table, loss: Loss, size: int) -> list[Any]:
     kinds: list[Any] = [(x.name, x.array.shape[1:], x.dtype) for x in table.sources]
     if table.length <= size:
         return kinds
-    rows = table.extreme_rows if is_plain(loss) else _varied_rows(table)
+    rows = table.extreme_rows if is_our_loss(loss) else _varied_rows(table)
     checked = [x for x in table.sources if x in table.y.sources or x.dtype.kind != "f"]
     return [*kinds, table.has_gaps, *[source.read(rows).tobytes() for source in checked]]
 
@@ -79,7 +79,7 @@ def _findings(model: Module, given_loss: Loss, feeds: list[Feed], size: int) -> 
     for feed, rows in zip(feeds, (size, min(size, FEW_ROWS)), strict=False):
         for table in feed.tables() if feed.at_hand() else ():
             try_out(model, loss, table, rows)
-    if is_plain(given_loss):
+    if is_our_loss(given_loss):
         return Findings([], False)
     training = feeds[0]
     refuse_broadcasting(model, loss, training.first(), size)

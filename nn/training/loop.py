@@ -17,6 +17,7 @@ from ..objective import Loss
 from ..optim import LBFGS, Adam, Optimizer
 from ..schedules import Schedule
 from ..switching import switched
+from .evaluation import evaluate, metrics_of, unseen_loss
 from .feed import Feed
 from .findings import require_held, tried
 from .history import History
@@ -111,7 +112,9 @@ def fit(
         stepper = Stepper(model, loss, optimizer, schedule, clip_norm)
         bar = stack.enter_context(_progress_bar(progress, epochs))
         for epoch in range(epochs):
-            if epoch and callback is not None and not is_ours(callback):  # it may change the model
+            if epoch and callback is not None and not is_ours(callback):
+                for feed in feeds:  # it may have changed the data, or the model
+                    feed.read_again()
                 stepper.look_at_model()
                 _warn_of_untrained(model.named_parameters(), optimizer, warned_of)
             mean = stepper.run_epoch(training, size, shuffle, bar)
@@ -121,14 +124,17 @@ def fit(
                 parameter.grad = None
             training.tell_model_columns()
             if findings.uneven:
-                mean, _ = stepper.evaluate_unseen(training, {})
+                with stepper.predicting() as predictor:
+                    mean = unseen_loss(predictor, training)
             history.loss.append(mean)
             history.lr.append(optimizer.lr)
             if held_out or metrics:
-                measure = stepper.evaluate if held_out else stepper.evaluate_unseen
-                value, scores = measure(held_out or training, metrics)
-                if held_out:
-                    history.val_loss.append(value)
+                with stepper.predicting() as predictor:
+                    if held_out:
+                        value, scores = evaluate(predictor, held_out, metrics)
+                        history.val_loss.append(value)
+                    else:
+                        scores = metrics_of(predictor, training, metrics)
                 for name, score in scores.items():
                     history.metrics.setdefault(name, []).append(score)
             if stopping.note_epoch(history) and patience and restore_best:

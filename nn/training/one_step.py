@@ -87,7 +87,7 @@ def step_functions(
                 optimizer.lr = arguments[0]
             rows, has_gaps, x, y, *weights = arguments[scheduled:]
             if searches:
-                value = optimizer.step(lambda: gradient(rows, x, y, *weights))  # type: ignore[call-arg]
+                value = optimizer.step(lambda: gradient(rows, x, y, *weights))
                 _require_finite(value)
                 return value
             value = gradient(rows, x, y, *weights)

@@ -2,14 +2,14 @@
 
 import contextlib
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 import autograd_lite as ag
 
-from ..marks import Changeable, state_of, state_of_loss
+from ..marks import state_of, state_of_loss
 from ..modes import Modes, in_modes
 from ..module import Module
 from ..objective import Loss
@@ -20,7 +20,6 @@ from ..schedules import Schedule
 from ..state import Array
 from ..substitution import runner_for
 from ..switching import switched
-from .evaluation import evaluate
 from .feed import Feed
 from .one_step import DivergenceError, step_functions, zeroes_by_itself
 from .rollback import Mark, Rollback
@@ -169,8 +168,9 @@ class Stepper:
                 position += 1
         return losses
 
-    def evaluate(self, feed: Feed, metrics: Mapping[str, Loss]) -> tuple[float, dict[str, float]]:
-        """The loss and the metrics, compiled once the earlier epochs have cost as much as that.
+    @contextlib.contextmanager
+    def predicting(self) -> Iterator[Predictor]:
+        """The model in eval mode, compiled once the earlier epochs have cost as much as that.
 
         After an eager product OpenBLAS keeps its threads spinning for a tenth of a second, in which
         compiled steps have only one core.
@@ -181,17 +181,7 @@ class Stepper:
         with switched(self._model, False):
             self._predictor = self._predictor or Predictor(self._model)
             self._predictor.compiled = cache["forward"]
-            return evaluate(self._predictor, feed, metrics)
-
-    def evaluate_unseen(
-        self, feed: Feed, metrics: Mapping[str, Loss]
-    ) -> tuple[float, dict[str, float]]:
-        """For a further pass over the training data, which must not move a loss with state."""
-        go_back = Changeable(state_of_loss(self._loss)).marked()
-        try:
-            return self.evaluate(feed, metrics)
-        finally:
-            go_back()
+            yield self._predictor
 
     def _compiles(self, taken: int, rows: int, more_to_come: bool = True) -> bool:
         """Eager and compiled steps round differently, so only counts decide between them. Then a

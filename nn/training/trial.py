@@ -9,8 +9,7 @@ import numpy as np
 
 import autograd_lite as ag
 
-from ..draws import is_generator, marked_draws
-from ..marks import Changeable, state_of, state_of_loss
+from ..marks import marked_for_call
 from ..members import is_all_ours
 from ..modes import EVAL, in_modes
 from ..module import Module, Parameter
@@ -70,15 +69,12 @@ def leaving_no_trace(model: Module, loss: Loss) -> Iterator[None]:
 
     A model that has made layers in the trial, as some do in their first call, keeps it all.
     """
-    parts = state_of(model) + state_of_loss(loss)
-    undo_draws, go_back = marked_draws(filter(is_generator, parts)), Changeable(parts).marked()
-    count = len(model.parameters())
+    go_back, count = marked_for_call(model, loss), len(model.parameters())
     try:
         with in_modes(EVAL), np.errstate(all="ignore"):
             yield
     finally:
         if len(model.parameters()) <= count:
-            undo_draws()
             go_back()
 
 

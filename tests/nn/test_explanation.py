@@ -65,3 +65,13 @@ def test_a_layer_that_starts_from_its_first_batch_is_left_unstarted():
     model, x = Centred(), np.arange(8.0).reshape(4, 2)
     nn.explain(model, nn.losses.mse, x, x)
     assert not model.is_ready and not model.centre.any()
+
+
+def test_forward_may_write_to_its_input():
+    def doubled(x):
+        x *= 2
+        return x
+
+    model = nn.Sequential(doubled, nn.Linear(2, 1, dtype=float))
+    report = nn.explain(model, nn.losses.mse, X, X[:, 0])
+    assert_allclose(report.grad_x, 2 * report.layers[0].delta @ model[1].weight.numpy())

@@ -373,3 +373,15 @@ def test_adam_in_float32_keeps_a_beta_near_one():
 def test_a_complex_parameter_is_refused():
     with pytest.raises(TypeError, match="takes real parameters"):
         nn.optim.Adam([nn.Parameter([1j])])
+
+
+def test_any_optimizer_takes_a_closure():
+    w = nn.Parameter([1.0, 2.0])
+
+    def closure():
+        (loss := np.sum(w * w)).backward()
+        return loss
+
+    with ag.no_grad():
+        assert nn.optim.SGD([w], lr=0.25).step(closure).item() == 5
+    assert w.tolist() == [0.5, 1]

@@ -167,7 +167,7 @@ def test_mistakes_are_named(mistake, message):
 @pytest.mark.parametrize(
     ("habit", "message"),
     [
-        (lambda: nn.ModuleList, "plain list"),
+        (lambda: nn.ModuleList, "Python list"),
         (lambda: nn.CrossEntropyLoss, r"nn\.losses\.cross_entropy"),
         (lambda: nn.ReLU().register_buffer, r"ag\.tensor"),
         (lambda: nn.optim.SGD([nn.Parameter(1.0)]).param_groups, r"optimizer\.lr"),

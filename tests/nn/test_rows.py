@@ -151,6 +151,8 @@ ACROSS = {
     "a view made in a thread": in_a_thread(lambda x: x[::-1]),
     "a mean made in a thread": in_a_thread(lambda x: x.mean(0)),
     "a primitive with a known name": ag.Primitive("transpose", lambda x: x[::-1]),
+    "a mean, of an ndarray only": lambda x: x - x.mean(0) if isinstance(x, np.ndarray) else x,
+    "a mean, of no Tensor": lambda x: x if isinstance(x, ag.Tensor) else x / x.std(0),
     "a scan": lambda x: ag.scan(lambda total, row: (total + row, total), x[0], x)[1],
 }
 

@@ -104,7 +104,7 @@ def test_metadata_comes_back_with_its_types(path):
     metadata["none"] = np.zeros((0, 3))
     nn.save(path, nn.ReLU(), metadata=metadata)
     assert repr(nn.load_metadata(path)) == repr(metadata)
-    with pytest.raises(TypeError, match="metadata must be plain data, but a function"):
+    with pytest.raises(TypeError, match="metadata must be simple data, but a function"):
         nn.save(path, nn.ReLU(), metadata=[lambda: 0])
 
 

@@ -1,5 +1,6 @@
 import functools
 import pickle
+import queue
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -266,16 +267,18 @@ def test_random_state_decides_everything_and_spares_the_global_generator():
 
 def test_a_thread_that_draws_meanwhile_neither_disturbs_a_fit_nor_is_disturbed():
     def loss(prediction, target):
-        drawn.append(pool.submit(ag.random.uniform).result().item())
+        draws.put(pool.submit(ag.random.uniform).result().item())
         return nn.losses.cross_entropy(prediction, target)
 
-    options, drawn = {"max_iter": 3, "batch_size": 20, "dropout": 0.3, "random_state": 0}, []
+    options = {"max_iter": 3, "batch_size": 20, "dropout": 0.3, "random_state": 0}
+    draws = queue.SimpleQueue()  # a list would lose the draws of the trial
     ag.random.seed(0)
     with ThreadPoolExecutor(1) as pool:
         found = MLPClassifier(**options, loss=loss).fit(X, Y)
     assert_same_weights(found, MLPClassifier(**options, loss=nn.losses.cross_entropy).fit(X, Y))
     ag.random.seed(0)
-    assert drawn == [ag.random.uniform().item() for _ in drawn]
+    drawn = [draws.get() for _ in range(draws.qsize())]
+    assert drawn and drawn == [ag.random.uniform().item() for _ in drawn]
 
 
 def test_a_loss_that_pairs_a_vector_with_the_column_of_targets_is_refused():

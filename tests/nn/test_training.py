@@ -3,6 +3,7 @@ import copy
 import functools
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -588,18 +589,24 @@ def test_a_layer_made_only_in_training_is_named_as_untrained():
         nn.fit(_Lazy(only_in_training=True), x, x, loss=nn.losses.mse, epochs=3)
 
 
-@pytest.mark.filterwarnings("ignore::autograd_lite.JitWarning")
-@pytest.mark.parametrize("metrics", [(), {"mean": lambda p, y: p.mean()}])
-@pytest.mark.parametrize("as_method", [False, True])
-def test_a_plain_object_as_the_loss_counts_only_the_steps(as_method, metrics):
-    class Ramp:
-        calls = 0
+@pytest.mark.parametrize("kind", ["float32", "float64", "strided", "list", "frame"])
+def test_a_callback_that_edits_the_data_is_like_two_fits(kind, assert_same_state):
+    first, second = X.astype(np.float32), X[::-1].astype(np.float32)
+    make = {"strided": np.asfortranarray, "list": np.ndarray.tolist, "frame": pd.DataFrame}
+    x = make.get(kind, lambda x: x.astype(kind))(first.copy())
+    y, weights = VALUES.copy(), np.ones(100)
 
-        def __call__(self, prediction, target):
-            self.calls += 1
-            return np.mean((prediction - target) ** 2) * min(self.calls / 10, 1)
+    def edit(history):
+        x[:], y[:], weights[:50] = second.tolist() if kind == "list" else second, -VALUES, 3
 
-    ramp, x = Ramp(), np.linspace(0, 1, 40)[:, None]
-    loss = ramp.__call__ if as_method else ramp
-    nn.fit(nn.Linear(1, 1), x, x, loss=loss, batch_size=10, epochs=3, metrics=metrics)
-    assert ramp.calls == 12
+    options = {"loss": mse, "shuffle": False}
+    ag.random.seed(0)
+    twin = copy.deepcopy(model := nn.MLP([4, 8, 1]))
+    history = nn.fit(
+        model, x, y, sample_weight=weights, validation=(x, y), epochs=2, callback=edit, **options
+    )
+    options["optimizer"] = nn.optim.Adam(twin.parameters())
+    nn.fit(twin, first, VALUES, sample_weight=np.ones(100), **options)
+    nn.fit(twin, second, -VALUES, sample_weight=weights, **options)
+    assert_same_state(model, twin)
+    assert_allclose(history.val_loss[1], mse(nn.predict(twin, second), -VALUES).item(), 1e-6)

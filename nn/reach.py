@@ -1,0 +1,115 @@
+"""What a call of the user's code may change, found by following the names in that code."""
+
+import contextlib
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any
+
+from .members import indirect_items, instructions, is_our_module, is_record, items, variables
+
+_MOST_ITEMS = 1000  # a longer container is data, and its items are not followed
+
+
+class _Globals:
+    """Shows a function's globals as attributes."""
+
+    def __init__(self, function: FunctionType) -> None:
+        self.__dict__ = function.__globals__
+
+
+class Reach:
+    """`parts` has each object that the names lead to, by its id. Libraries are not entered.
+
+    Going by names spares what the code cannot touch, such as a trainer's loader and its thread.
+    """
+
+    def __init__(self, callables: Iterable[Any]) -> None:
+        waiting = list(callables)
+        self.parts: dict[int, Any] = {}
+        self._packages = {_module_of(x).partition(".")[0] for x in waiting}  # even if installed
+        self._owners: list[Any] = []  # the objects whose attributes are followed
+        self._named, self._assigned = {"__call__", "forward"}, set[str]()  # those attributes
+        self._variables: list[tuple[Any, set[str]]] = []  # the globals and cells that are assigned
+        while waiting:
+            for value in waiting:  # which grows
+                if id(value) not in self.parts:
+                    self.parts[id(value)] = value
+                    waiting += self._inside(value)
+            found = (x for owner in self._owners for x in _attributes(owner, self._named).values())
+            waiting = [x for x in found if id(x) not in self.parts]
+
+    def marked(self) -> Callable[[], None]:
+        """A function that gives each name that the code assigns its present value again."""
+        places = self._variables + [(owner, self._assigned) for owner in self._owners]
+        before = [_attributes(*place) for place in places]
+
+        def go_back() -> None:
+            for (owner, names), old in zip(places, before, strict=True):
+                now = _attributes(owner, names)
+                base: Any = type if isinstance(owner, type) else object  # past the user's methods
+                for name in now.keys() - old.keys():
+                    base.__delattr__(owner, name)
+                for name, value in old.items():
+                    if name not in now or now[name] is not value:
+                        base.__setattr__(owner, name, value)
+
+        return go_back
+
+    def _inside(self, value: Any) -> Iterator[Any]:
+        if isinstance(value, dict | list | tuple | deque) and len(value) <= _MOST_ITEMS:
+            yield from (item for _, item in items(value) if not isinstance(item, float | int))
+        elif isinstance(value, MethodType | classmethod | staticmethod):
+            yield value.__func__
+        elif isinstance(value, property):
+            yield from (value.fget, value.fset)
+        if not is_record(value):
+            yield from (item for _, item in indirect_items(value))
+        if is_record(value) or self._is_users(value):
+            self._owners.append(value)
+            if isinstance(value, FunctionType):
+                yield from self._read(value)
+            else:
+                yield from value.__bases__ if isinstance(value, type) else [type(value)]
+
+    def _read(self, function: FunctionType) -> list[Any]:
+        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+        for step in instructions(function.__code__):
+            if step.opname in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):
+                self._named.add(step.argval)
+            elif step.opname == "STORE_ATTR":
+                self._assigned.add(step.argval)
+            elif step.opname == "STORE_GLOBAL":
+                self._variables.append((_Globals(function), {step.argval}))
+            elif step.opname == "STORE_DEREF" and step.argval in cells:
+                self._variables.append((cells[step.argval], {"cell_contents"}))
+        return [item for pairs in variables(function) for _, item in pairs]
+
+    def _is_users(self, value: Any) -> bool:
+        name = _module_of(value)
+        package = name.partition(".")[0]
+        if is_our_module(name) or package in sys.stdlib_module_names:
+            return False
+        path = getattr(sys.modules.get(name), "__file__", None) or ""
+        return package in self._packages or "-packages" not in path
+
+
+def _module_of(value: Any) -> str:
+    if isinstance(value, ModuleType):
+        return value.__name__
+    if isinstance(value, FunctionType):
+        return str(value.__globals__.get("__name__"))
+    return str((value if isinstance(value, type) else type(value)).__module__)
+
+
+def _attributes(owner: Any, names: set[str]) -> dict[str, Any]:
+    """Those of `names` that it has itself, and not through its class. No user's code runs."""
+    own = vars(owner) if type(owner).__dictoffset__ else {}
+    found = {name: own[name] for name in names & own.keys()}
+    for name in names if not own else ():  # which may be slots
+        slot: Any = getattr(type(owner), name, None)
+        if isinstance(slot, MemberDescriptorType) or type(owner) is CellType:
+            with contextlib.suppress(AttributeError, ValueError):  # it is empty
+                found[name] = slot.__get__(owner)
+    return found
