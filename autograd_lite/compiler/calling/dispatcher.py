@@ -16,11 +16,9 @@ from .cache import Cache, Shelf
 from .executable import Executable
 from .launcher import Launcher
 from .outcomes import FAILED, MISS, JitError, JitWarning
-from .policy import Demand, Policy
+from .policy import MOST_ARGUMENTS, Demand, Policy
 from .recording import REPEATED_WARNING, Recording
 from .version import Version
-
-MOST_ARGUMENTS = 10_000
 
 
 class Dispatcher(Cache):

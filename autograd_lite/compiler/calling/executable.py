@@ -21,11 +21,10 @@ from ..program.vocabulary import VIEWS
 from ..tracing import floating
 from ..tracing.effects import Effects
 from ..tracing.origins import user_stack_level
+from .policy import SHORTEST_STRETCH
 
 if TYPE_CHECKING:
     from ..native.function import NativeFunction
-
-_SHORTEST_STRETCH = 3  # operations; fewer do not repay the call
 
 
 class Executable:
@@ -157,7 +156,7 @@ class Executable:
 
 def _is_worth_a_call(group: list[Value]) -> bool:
     working = [value for value in group if value.primitive not in VIEWS]
-    return len(working) >= _SHORTEST_STRETCH or any(map(nested_in, working))
+    return len(working) >= SHORTEST_STRETCH or any(map(nested_in, working))
 
 
 def _indented(thing: object) -> str:

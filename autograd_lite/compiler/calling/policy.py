@@ -19,6 +19,9 @@ _MOST_DEBT_EVER = 64  # with `strict`, or for calls that are known to come back
 _PROMPT_TRIES = 3  # recordings in a row that may be wasted, before each next one waits longer
 _FAILURES = 4  # in a row, after which a version whose reads have changed is dropped
 
+MOST_ARGUMENTS = 10_000  # values; a call with more is never recorded
+SHORTEST_STRETCH = 3  # operations between two that need NumPy; fewer do not repay a native call
+
 # Uncompiled calls in a row that `jit` does not even look at, since a look costs microseconds.
 _LONGEST_REST = 64  # after a refusal
 _REST_AMONG_MANY = 10  # with the one that is seen a prime number, so few cycles keep in step
