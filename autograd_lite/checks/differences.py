@@ -8,9 +8,9 @@ import numpy as np
 from ..core import Selected, backpropagate, no_grad
 from ..core.cotangents import cleared
 from ..core.graph import Graph
+from ..core.operands import Array
 from ..transforms.trace import Trace
 
-Array = np.ndarray[Any, Any]
 STEP = 1e-6
 TOLERANCE = 2e-6  # relative: nothing absolute, so a tiny gradient is checked like any other
 ROUNDING = 8 * float(np.finfo(np.float64).eps)

@@ -11,8 +11,8 @@ from .dispatch import CONVERSION, NO_RULE, Hooks, UnsupportedError
 from .graph import Node, leads_to_leaf
 from .interface import ArrayInterface
 from .modes import current_mode, notify
+from .operands import Array
 
-Array = np.ndarray[Any, Any]
 TEXT = "Text made from a tensor"
 
 

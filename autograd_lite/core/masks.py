@@ -104,7 +104,7 @@ class Family(NamedTuple):
     """
 
     batch: Callable[..., Any] | None = None
-    masks: Callable[..., list[Any]] = all_or_nothing
+    masks: Masks = all_or_nothing
     rearranges: bool = False
 
 

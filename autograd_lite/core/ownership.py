@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-Array = np.ndarray[Any, Any]
+from .operands import Array
 
 _references = getattr(sys, "getrefcount", lambda _: 0)
 _surrendered: set[int] = set()

@@ -27,13 +27,8 @@ class Snapshot:
         tensor = base_of(tensor)
         if id(tensor) not in self._saved:
             node = tensor._node
-            self._saved[id(tensor)] = (
-                tensor,
-                tensor._array,
-                node,
-                node and node.holder,
-                tensor._grad,
-            )
+            holder = node and node.holder
+            self._saved[id(tensor)] = tensor, tensor._array, node, holder, tensor._grad
 
     def restore(self) -> None:
         """Put every tensor back. This allocates no array, so it works when memory has run out."""
