@@ -13,7 +13,7 @@ from .interface import ArrayInterface
 from .modes import current_mode, notify
 from .operands import Array
 
-TEXT = "Text made from a tensor"
+TEXT = "Text made from a tensor"  # the `how` of a read by `repr` or `format`
 
 
 class _Cut(threading.local):
@@ -96,7 +96,7 @@ class Convertible(ArrayInterface):
         return round(self._read("round()").item()) if digits is None else self.round(digits)
 
     def __hash__(self) -> int:
-        """A constant scalar goes by its value. For others, a cache would mix up two graphs."""
+        """By value for a constant scalar. Otherwise by identity, or a cache would mix up graphs."""
         if self._is_scalar and self._node is None:
             return hash(self._read("Use as a key").item())
         return object.__hash__(self)

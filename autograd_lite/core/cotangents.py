@@ -1,8 +1,9 @@
 """How cotangents add up. A cotangent is the derivative of the loss with respect to one value.
 
-A rule gives an input its share: an array, or one of the four classes here. They let an element
-that was not selected contribute exactly zero, even where a rule would compute 0 * inf for it, and
-they let n reads or writes of a long array cost O(n).
+A rule gives an input its share: a bare array, or one of four classes. `Selected` lets an element
+that was not selected contribute exactly zero, even where a rule would compute 0 * inf for it.
+`Part` and `Remainder` let n reads or writes of a long array cost O(n). `OneOfSeveral` says which
+of a primitive's results the share is for.
 """
 
 import operator
@@ -30,7 +31,7 @@ class Selected:
     zeroed: whether it has been cleared. Along a chain of elementwise operations the other elements
             may hold anything, since they meet no selected one, so that waits until the chain ends.
     reach:  the mask that also goes back through products and reductions. With None, those count
-            every element as used. A maximum gives None, since it would have selected a NaN.
+            every element as used. A maximum gives None: it selects any NaN, so leaves none out.
     """
 
     cotangent: Any
@@ -187,7 +188,10 @@ def _summed(shares: list[Any], with_mask: bool) -> Any:
 
 
 def _joined(terms: list[Any], join: Any, parts: list[Part], field: Any, in_place: bool) -> Any:
-    """Parts go through one scatter, or, after a write, straight into the array that it left."""
+    """`join` the `terms` and that `field` of each part, which is its cotangent or its mask.
+
+    The parts go through one scatter, or `in_place` into the array that a `Remainder` has left.
+    """
     if not in_place:
         if parts:
             places = list(map(_place_of, parts))
@@ -215,7 +219,7 @@ def with_masks(array: Any, like: Selected, change: Callable[[Any], Any]) -> Sele
 
 
 def unbroadcast_mask(mask: Any, shape: tuple[int, ...]) -> Any:
-    """`mask` for a value of this shape, which was broadcast. Its own short axes stay short."""
+    """`mask` for a value of this shape, which was broadcast. Axes of length 1 are not widened."""
     padded = (1,) * (mask.ndim - len(shape)) + shape[max(len(shape) - mask.ndim, 0) :]
     axes = tuple([i for i, n in enumerate(mask.shape) if n != 1 and padded[i] == 1])
     mask = mask.any(axes, keepdims=True) if axes else mask
@@ -230,7 +234,7 @@ def cleared(total: Any) -> Any:
 
 
 def conjugated(x: Any) -> Any:
-    """The conjugate, if `x` is complex. Backward carries that of the user's gradient."""
+    """The conjugate, if `x` is complex. A cotangent is the conjugate of what users see."""
     return np.conjugate(x) if x.dtype.kind == "c" else x
 
 

@@ -13,7 +13,8 @@ from . import tree
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
-COVERED: set[Any] = set()  # ours lacks some of their parameters, which may come at their defaults
+# Functions of which ours lacks some parameters. A call may still pass those, at NumPy's defaults.
+COVERED: set[Any] = set()
 _signature = functools.cache(inspect.signature)
 _NOT_GIVEN = id(_signature(np.sum).parameters["keepdims"].default)  # NumPy's "no value"
 _DEFAULTS = {"where": True, "casting": "same_kind", "order": "K", "dtype": None, "subok": True}
@@ -40,7 +41,7 @@ class UnsupportedOptionError(ValueError):
 class Hooks:
     """What the core asks of the layers above it, which fill these in."""
 
-    explain: Callable[[str, str, tuple[int, ...]], str]  # a refusal, as `advice.py` does
+    explain: Callable[[str, str, tuple[int, ...]], str]  # words an UnsupportedError (`advice.py`)
     before_branch: Callable[[FrameType | None], None]  # raises if that code must not branch
     load_rules: Callable[[np.ufunc], None]  # of a ufunc from another library, if there are any
     should_defer: Callable[[], bool]  # whether a conversion is a left operand's, as in `A @ t`
@@ -121,7 +122,8 @@ class Dispatching:
                 return _into(out, getattr(ufunc, method)(*args, **kwargs), where)
         if method == "at" and not isinstance(args[0], Dispatching):  # np.add.at(array, i, t)
             return self._run_in_numpy(ufunc.at, INTO_AN_NDARRAY, args, kwargs)
-        if method == "at" and ufunc.at not in IMPLEMENTATIONS:  # NumPy's ignores read-only
+        if method == "at" and ufunc.at not in IMPLEMENTATIONS:
+            # NumPy's own `at` is no fallback: it would write even to a read-only array.
             raise UnsupportedError(
                 f"np.{ufunc.__name__}.at has no rule. Write `t[i] = np.{ufunc.__name__}(t[i], v)`."
             )

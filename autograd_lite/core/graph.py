@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from operator import attrgetter
 from typing import Any
 
-_clock = itertools.count(step=2)  # leaves a slot after each node, for those that pick its results
+_clock = itertools.count(step=2)  # odd times are for the nodes that pick a result (`several.py`)
 _time, _wants_mask = attrgetter("time"), attrgetter("wants_mask")
 
 
@@ -53,7 +53,8 @@ class Node:
         self.result = result
         self.holder: Any = None  # a weak reference to the Tensor whose .grad this node fills
         self.time = next(_clock)
-        # Moving elements cannot make 0 * inf, so such a node needs a mask only to pass it on.
+        # A mask keeps 0 * inf out of a cotangent (`cotangents.py`). A rule that only rearranges
+        # elements multiplies nothing, so its node wants one only to pass it on to a parent.
         self.wants_mask: bool = primitive is not None and (
             not primitive.rearranges or any(map(_wants_mask, filter(None, parents)))
         )
@@ -75,7 +76,7 @@ class Graph:
 
     def __init__(self, roots: Iterable[Node], since: int = 0) -> None:
         nodes: list[Any] = list(set(roots))
-        seen, ends, live = {None, *nodes}, [], False  # with None, constant inputs are skipped
+        seen, ends, live = {None, *nodes}, [], False  # None is the parent of a constant
         for node in nodes:  # the loop also takes those that it appends
             if not node.parents or node.time < since:
                 ends.append(node)
@@ -94,8 +95,8 @@ class Graph:
         all_lead_there = True
         for end in self.ends:
             # A freed node does no harm if it is older than every target, and so leads to none.
-            is_spent = end.inputs is None and end.primitive is not None
-            if is_spent and not (targets and end.time < min(map(_time, targets))):
+            is_freed = end.inputs is None and end.primitive is not None
+            if is_freed and not (targets and end.time < min(map(_time, targets))):
                 raise FreedGraphError(
                     f"backward has already run through this {end.primitive.name} and freed its "
                     "graph. Compute the value again, pass retain_graph=True to the first backward, "

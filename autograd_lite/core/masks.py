@@ -20,7 +20,8 @@ Rules = Callable[..., list[Any]]
 Masks = Callable[..., list[Any]]
 
 quietly = np.errstate(all="ignore")  # what was not selected may well overflow
-_QUIET = Context().run(quietly(copy_context))  # to run in a copy of this costs a fifth as much
+# NumPy keeps its errstate in a context. Running in a copy of this one costs a fifth of `quietly`.
+_QUIET = Context().run(quietly(copy_context))
 
 
 def by_the_rules(rules: Rules, g: Any, *details: Any) -> list[Any]:
@@ -31,7 +32,7 @@ def by_the_rules(rules: Rules, g: Any, *details: Any) -> list[Any]:
 def elementwise(rules: Rules, g: Any, y: Any, inputs: Any, wanted: Any, params: Any) -> list[Any]:
     if type(g) is tuple:
         return all_or_nothing(rules, g, y, inputs, wanted, params)
-    if type(y) is ndarray:  # plain arrays need nothing of this thread's modes
+    if type(y) is ndarray:  # `_QUIET` lacks this thread's mode, which only Tensors read
         shares = _QUIET.copy().run(rules, g.cotangent, y, inputs, wanted, params, False)
     else:
         shares = quietly(rules)(g.cotangent, y, inputs, wanted, params, False)

@@ -11,7 +11,7 @@ class Observer:
     """Watches the engine at work. `jit`, `vmap` and `detect_anomaly` are observers.
 
     By default backward then runs its rules on Tensors, so that it sees those operations too.
-    Every result holds a new array object, which can therefore stand for the value.
+    Every result has a new array object, so an observer can know a value by its array.
 
     >>> class Namer(ag.Observer):
     ...     def operation(self, primitive, args, params, result):

@@ -18,7 +18,7 @@ _ARITHMETIC = (
     *("__array_ufunc__", "__array_function__"),
 )
 LEAVE_OUT_MASKED = "Compute on a.filled(0), and keep terms[~np.ma.getmaskarray(a)]."
-_TABLES = ("pandas", "polars")  # their columns count as data
+_TABLES = ("pandas", "polars")  # their columns count as data, despite their own arithmetic
 
 
 def as_operand(data: Any) -> Any:
@@ -43,7 +43,7 @@ def as_operand(data: Any) -> Any:
             "matrix product, or A.toarray() for anything else."
         )
     array = np.asarray(data)
-    if array.dtype == object and hasattr(data, "dtypes"):  # pandas boxes a mix with booleans
+    if array.dtype == object and hasattr(data, "dtypes"):  # a DataFrame with some bool columns
         array = np.array(array.tolist())
     return require_numbers(array)
 
@@ -88,5 +88,5 @@ def _blank(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
 
 
 def holds(condition: Any) -> bool:
-    """`condition.all()` for a plain array, where that takes three times as long on a small one."""
+    """`condition.all()` for a plain array, and three times as fast on a small one."""
     return bool(np.count_nonzero(condition) == condition.size)

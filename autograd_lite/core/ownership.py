@@ -45,7 +45,7 @@ def is_held_only_by(box: list[Any], others: int = 0) -> bool:
 
 
 def is_private(box: list[Any], others: int = 0) -> bool:
-    """The same for an array, whose memory nothing else may reach either."""
+    """`is_held_only_by` for a writable array, whose memory no other array shows either."""
     if _ALONE is None or type(box[-1]) is not np.ndarray:
         return False
     own, of_base = _counts(box)

@@ -55,7 +55,7 @@ class Primitive:
         self.rules = rules
         self.joint = joint
         self.differentiable = joint is not None or any(rules)
-        self.family, self.rearranges = family, family.rearranges
+        self.family, self.rearranges = family, family.rearranges  # each new Node reads this
         self.composite = composite
         self.reads_values = reads_values
 
@@ -114,7 +114,7 @@ class Primitive:
     ) -> list[Any]:
         """The share of `g` for each wanted input, and None for the others.
 
-        If `g` has a mask, the family deals with that, and then calls this without `masks`.
+        If `g` has a mask, the family deals with that, and calls back here with `masks=False`.
         """
         if masks and type(g) in _MAY_HAVE_MASK:
             return self.family.masks(self.pull_back, g, result, inputs, wanted, params)
@@ -134,7 +134,7 @@ class Primitive:
 
 
 def _as_new_arrays(data: Any, inputs: list[Any]) -> Any:
-    """Observers know a value by its array object, so no result may be that of an input."""
+    """Observers tell values apart by array object, so a result that is an input becomes a view."""
     if isinstance(data, tuple):
         return tuple([require_numbers(asarray(part).view()) for part in data])
     return data.view() if type(data) is ndarray and id(data) in map(id, inputs) else asarray(data)

@@ -58,7 +58,7 @@ class Updatable(Convertible):
         if self._is_scalar:
             return result
         if result._labels and not (self._labels or self._is_parameter()):
-            # `array += series` changes the array, and yet leaves its name on a new Series.
+            # `array += series` changes the array, and then binds the variable to a new Series.
             self._update(ufunc, as_data(other))
             return result
         if (result.shape, result.dtype) != (self.shape, self.dtype):
@@ -87,7 +87,7 @@ class Updatable(Convertible):
             notify("accessed", self, "set value")
 
     def _is_parameter(self) -> bool:
-        """A leaf that gets a `.grad`, unlike the argument that a transform passes."""
+        """A leaf that gets a `.grad`. The argument inside `ag.grad` is a leaf that gets none."""
         node = self._node
         return node is not None and node.primitive is None and node.holder is not None
 
@@ -99,7 +99,7 @@ class Updatable(Convertible):
         return self
 
     def _move_to(self, data: Array, node: Node | None) -> None:
-        """If this tensor's `.grad` was filled from the old node, it now is from the new one."""
+        """Take another array and node. The holder of the old node becomes that of the new one."""
         old = self._node
         if old is not None and old is not node and old.holder is not None:
             if node is not None:

@@ -16,7 +16,7 @@ from .modes import Mode, current_mode, in_mode
 if TYPE_CHECKING:
     from .tensor import Tensor
 
-_set_class = vars(object)["__class__"].__set__
+_set_class = vars(object)["__class__"].__set__  # since a stand-in overrides `__class__`
 
 Steps = tuple[Any, Callable[..., Any], dict[str, Any]]
 """A linked list: the earlier steps or None, and the last step's function and keywords."""
@@ -28,7 +28,7 @@ class View:
     steps: Steps
     writable: bool
     grad_enabled: bool  # when it was made
-    observers: int  # how many were watching then
+    observers: int  # how many observers were watching then
     # The base's array while the view is up to date. Native code overwrites only an array that is
     # held once, so this second reference keeps it from doing so behind the view.
     seen: Any = None
