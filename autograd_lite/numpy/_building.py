@@ -9,6 +9,7 @@ import numpy as np
 from ..core import Tensor, as_operand
 from ..namespaces import holds_tensors
 from ..ops.arguments import as_dtype, mutable
+from ..ops.shapes import layout_of
 
 _ANY_TENSOR = Tensor(0.0)  # for `like=`
 
@@ -55,8 +56,8 @@ def _converted(
     result = as_operand(data)
     is_new = result is not data
     stays = dtype is None or result.dtype == dtype
-    if order in ("C", "F") and result.ndim > 1:
-        stays = stays and result._array.flags[order]
+    if order in ("C", "F"):
+        stays = stays and layout_of(result).flags[order]
     if copy is False and (is_new or not stays):
         raise ValueError("Unable to avoid a copy while creating an array as requested.")
     if not stays or result._is_scalar or (copy and not is_new):

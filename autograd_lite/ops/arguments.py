@@ -57,6 +57,12 @@ def as_shape(shape: Any) -> tuple[int, ...]:
     return (operator.index(shape),)
 
 
+def as_array(x: Any) -> Any:
+    """As `np.asarray`, which makes an array of a scalar."""
+    x = as_operand(x)
+    return np.copy(x) if isinstance(x, Tensor) and x._is_scalar else x
+
+
 def as_float(x: Any) -> Any:
     x = x if type(x) is Tensor else as_operand(x)
     return x if x.dtype.kind in "fc" else x.astype(np.float64)

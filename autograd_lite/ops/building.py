@@ -8,7 +8,16 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..core import as_operand
 from ..core.views import viewing
-from .arguments import along, as_double, as_dtype, covers, in_order_of, owned, require_option
+from .arguments import (
+    along,
+    as_double,
+    as_dtype,
+    covers,
+    in_order_of,
+    mutable,
+    owned,
+    require_option,
+)
 from .elementwise import where
 from .indexing import placed, take
 from .joining import join
@@ -34,7 +43,7 @@ _KEYWORDS = {
 
 @covers(np.pad)
 def _pad(array: Any, pad_width: Any, mode: str = "constant", **kwargs: Any) -> Any:
-    return in_order_of(array, _padded(array, pad_width, mode, kwargs))
+    return mutable(in_order_of(array, _padded(array, pad_width, mode, kwargs)))
 
 
 def _padded(array: Any, pad_width: Any, mode: str, kwargs: dict[str, Any]) -> Any:

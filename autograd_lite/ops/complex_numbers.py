@@ -14,7 +14,7 @@ import numpy as np
 from ..core import Primitive, Selected, Tensor, as_operand, implements
 from ..core.cotangents import conjugated
 from ..core.views import viewing
-from .arguments import covers
+from .arguments import as_array, covers
 from .families import ELEMENTWISE
 
 
@@ -73,7 +73,7 @@ def _register_part(function: Any, part: Primitive, of_real: Callable[[Any], Any]
 
 
 _register_part(np.real, real_part, lambda x: x)
-_register_part(np.imag, imaginary_part, lambda x: np.zeros(x.shape, x.dtype))
+_register_part(np.imag, imaginary_part, lambda x: np.zeros(x.shape, x.dtype)[()])
 
 
 @covers(np.angle)
@@ -84,6 +84,7 @@ def _angle(z: Any, deg: bool = False) -> Any:
 
 @covers(np.real_if_close)
 def _real_if_close(a: Tensor, tol: float = 100) -> Any:
+    a = as_array(a)
     if not is_complex(a):
         return a
     limit = tol * float(np.finfo(a.dtype).eps) if tol > 1 else tol

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..core import Tensor, as_operand, astensor, implements, to_plain, tree
-from .arguments import covers, mutable, storable
+from .arguments import as_array, covers, mutable, storable
 
 
 def _as_tensor(array: Any, plain: bool = False) -> Any:
@@ -67,5 +67,4 @@ def _array(object: Any, dtype: Any = None, *, copy: bool | None = True, ndmin: i
 
 @implements(np.asarray, np.asanyarray)
 def _asarray(a: Any, dtype: Any = None) -> Any:
-    result = astensor(a, dtype)
-    return np.copy(result) if result._is_scalar else result
+    return as_array(astensor(a, dtype))

@@ -11,6 +11,7 @@ from ..core import Primitive, Selected, Tensor, as_operand, implements, masks
 from ..core.cotangents import conjugated
 from .arguments import as_double, as_dtype, as_mask, covers, mutable
 from .families import ELEMENTWISE
+from .shapes import layout_of
 
 UFUNCS: dict[np.ufunc, Primitive] = {}
 
@@ -266,7 +267,7 @@ def astype(
         raise TypeError(f"Cannot cast {x.dtype} to {np.dtype(dtype)} with casting={casting!r}.")
     if not isinstance(x, Tensor):
         return np.array(x, dtype)
-    if not copy and x.dtype == dtype:
+    if not copy and x.dtype == dtype and (order not in ("C", "F") or layout_of(x).flags[order]):
         return x
     kept = order in ("K", None) or x.ndim < 2 or (order == "C" and x._array.flags.c_contiguous)
     result = cast(x, dtype=np.dtype(dtype), **({} if kept else {"order": order}))

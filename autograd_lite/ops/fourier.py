@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..core import Primitive, as_operand, implements
+from ..core import Primitive, implements
 from ..core.cotangents import conjugated
-from .arguments import along, as_dtype, as_float, covers
+from .arguments import along, as_array, as_dtype, as_float, covers
 from .families import ALONG_AXES
 from .indexing import placed
 
@@ -107,7 +107,7 @@ def _along_axes(two: Any, many: Any, last: Any, others: Any) -> None:
     """The `last` axis may be a real one, which is then next to the real data."""
 
     def apply(a: Any, s: Sequence[Any] | None, axes: Sequence[int] | None, norm: Any) -> Any:
-        a = as_operand(a)
+        a = as_array(a)
         axes = range(-(a.ndim if s is None else len(s)), 0) if axes is None else axes
         lengths = [None] * len(axes) if s is None else list(s)
         if len(lengths) != len(axes):

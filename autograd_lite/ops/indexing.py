@@ -22,6 +22,7 @@ from .arguments import (
     as_real,
     covers,
     in_c_order,
+    mutable,
     one_axis,
     require_option,
 )
@@ -251,7 +252,8 @@ def getitem(x: Any, index: Any) -> Any:
         x, index = x.ravel(), as_operand(index).ravel()  # flat positions are quicker to use
     template, arrays = ((index,), []) if type(index) is int else split_index(index, x.shape)
     if arrays and (type(arrays[0]) is np.ndarray or not _is_basic(index, template, x.ndim)):
-        return gather(x, *arrays, template=template)
+        result = gather(x, *arrays, template=template)
+        return mutable(result) if ... in template else result
     if arrays:  # the view must not follow an index that is later updated in place
         return viewing(x, part_of, template=template, arrays=[array.copy() for array in arrays])
     kinds = set(map(type, template))

@@ -108,15 +108,26 @@ def _with_computed_start(index: Any, shape: tuple[int, ...]) -> Any:
     """`v[i:i + 3]` as an array of positions, so that `jit` and `vmap` need not read `i`."""
     entries = index if isinstance(index, tuple) else (index,)
     moving = [i for i, entry in enumerate(entries) if is_moving(entry)]
-    if len(moving) != 1 or not all(type(x) is slice or x is ... for x in entries):
+    if len(moving) != 1:
+        return index
+    # Beside integers, the positions keep the place of the slice only if all are adjacent.
+    others = [i for i, x in enumerate(entries) if type(x) is not slice and x is not ...]
+    span = max(moving + others) - min(moving + others)
+    if span != len(others) or not all(_is_integer(entries[i]) for i in others):
         return index
     (position,), entry = moving, entries[moving[0]]
-    length = shape[position - len(entries) if ... in entries[:position] else position]
+    from_end = any(x is ... for x in entries[:position])
+    length = shape[position - len(entries) if from_end else position]
     start, stop = (np.clip(x + length * (x < 0), 0, length) for x in (entry.start, entry.stop))
     count = max(int(stop._array - start._array), 0)
     message = f"A slice at a computed start must keep its length of {count}, but is {{}} long."
     check(np.maximum(stop - start, 0) == count, message, stop - start)
     return (*entries[:position], start + np.arange(count), *entries[position + 1 :])
+
+
+def _is_integer(entry: Any) -> bool:
+    is_computed = isinstance(entry, Tensor) and entry._is_scalar and entry.dtype.kind == "i"
+    return is_computed or type(entry) is int or isinstance(entry, np.integer)
 
 
 def is_moving(entry: Any) -> bool:

@@ -16,6 +16,7 @@ from .arguments import (
     as_shape,
     covers,
     in_order_of,
+    mutable,
     one_axis,
     owned,
     storable,
@@ -96,7 +97,7 @@ def _block(arrays: Any) -> Any:
         parts = tuple([part.reshape((1,) * (ndim - part.ndim) + part.shape) for part in parts])
         return join(parts, -depths[0] - 1), depths[0] + 1
 
-    return assemble(arrays if isinstance(arrays, list) else arrays.copy())[0]
+    return assemble(arrays if isinstance(arrays, list) else np.copy(arrays))[0]
 
 
 @covers(np.append)
@@ -153,7 +154,7 @@ _rotate: Primitive = Primitive(
 @covers(np.roll)
 def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
     if axis is None:
-        return owned(_roll(a.ravel(), shift, 0).reshape(a.shape))
+        return mutable(owned(_roll(a.ravel(), shift, 0).reshape(a.shape)))
     source, single = a, type(shift) is type(axis) is int
     for step, i in [(shift, axis)] if single else np.broadcast(np.asarray(shift), axis):
         a = _rotate(a, step=int(step), axis=normalize_axis_index(i, a.ndim))
@@ -187,7 +188,7 @@ _copies = Primitive(
 def _tile(A: Any, reps: Any) -> Any:
     a, reps = as_operand(A), as_shape(reps)
     a = a.reshape((1,) * (len(reps) - a.ndim) + a.shape) if len(reps) > a.ndim else a
-    return _copies(a, counts=(1,) * (a.ndim - len(reps)) + reps, inner=0)
+    return mutable(_copies(a, counts=(1,) * (a.ndim - len(reps)) + reps, inner=0))
 
 
 @covers(np.repeat)
@@ -201,9 +202,8 @@ def _repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
 
 @covers(np.resize)
 def _resize(a: Any, new_shape: Any) -> Any:
-    return take(
-        a if a.size else _append(a, np.zeros(1, a.dtype)), np.resize(np.arange(a.size), new_shape)
-    )
+    source = a if a.size else _append(a, np.zeros(1, a.dtype))
+    return mutable(take(source, np.resize(np.arange(a.size), new_shape)))
 
 
 def _positions(obj: Any) -> Any:
@@ -239,4 +239,4 @@ def _apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: An
     results = stack([func1d(rows[i], *args, **kwargs) for i in np.ndindex(rows.shape[:-1])])
     results = results.reshape(rows.shape[:-1] + results.shape[1:])
     new = range(arr.ndim - 1, results.ndim)
-    return owned(np.moveaxis(results, new, range(axis, axis + len(new))))
+    return mutable(owned(np.moveaxis(results, new, range(axis, axis + len(new)))))

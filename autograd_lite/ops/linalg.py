@@ -11,7 +11,7 @@ from numpy.linalg._linalg import QRResult
 from ..core import Family, Primitive, Selected, implements, masks
 from ..core.cotangents import cleared
 from . import determinants, eigen, einsum, norms  # noqa: F401 (the rest of np.linalg)
-from .arguments import as_dtype, as_float, in_c_order, owned
+from .arguments import as_dtype, as_float, in_c_order, mutable, owned
 from .complex_numbers import adjoint, in_conjugates, squared_size
 from .families import MATRICES, feeding_matrices
 from .matrices import as_matrices, lower_half, mirrored, onto_triangle, or_zeros, triangle
@@ -255,7 +255,8 @@ def _tensorinv(a: Any, ind: int = 2) -> Any:
 def _tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
     a, b = as_float(a), as_float(b)
     a = a if axes is None else np.moveaxis(a, axes, range(-len(axes), 0))
-    return owned(_numpy_solve(a.reshape((b.size, -1)), b.ravel()).reshape(a.shape[b.ndim :]))
+    solution = _numpy_solve(a.reshape((b.size, -1)), b.ravel())
+    return mutable(owned(solution.reshape(a.shape[b.ndim :])))
 
 
 implements(np.linalg.matrix_transpose)(lambda x: x.mT)

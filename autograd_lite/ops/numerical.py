@@ -183,7 +183,7 @@ def _interp(
     x, x0 = (np.where(below | above | (level & (x == x)), 0, end) for end in (x, x0))
     inside = _between(np.where(level, f1, f0), f1, (x - x0) / np.where(level, np.inf, run))
     outside = np.where(below, fp[0] if left is None else left, fp[-1] if right is None else right)
-    return np.where(below | above, outside, inside)
+    return owned(np.where(below | above, outside, inside))
 
 
 @implements(np.polyval)

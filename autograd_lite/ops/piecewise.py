@@ -18,7 +18,9 @@ from .arguments import (
     covers,
     in_c_order,
     in_order_of,
+    mutable,
     one_axis,
+    owned,
 )
 from .complex_numbers import from_parts, is_complex
 from .elementwise import clamp, detach, fused, where
@@ -67,7 +69,7 @@ def _select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0
     result = as_dtype(default, np.result_type(*operands))
     for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
         result = where(as_mask(condition), choice, result)
-    return in_c_order(result)
+    return mutable(in_c_order(result))
 
 
 @covers(np.choose)
@@ -76,7 +78,7 @@ def _choose(a: Any, choices: Any, *, mode: str = "raise") -> Any:
     if mode == "raise":
         check((a >= 0) & (a < count), f"np.choose has {count} choices, and none numbered {{}}.", a)
     a = wrapped(a, count, mode)
-    return _select([a == number for number in range(count)], list(choices), False)
+    return owned(_select([a == number for number in range(count)], list(choices), False))
 
 
 @implements(np.piecewise)
@@ -100,7 +102,7 @@ def _nan_to_num(
 ) -> Any:
     if not copy and not x._is_scalar:
         x[...] = _nan_to_num(x, True, nan, posinf, neginf)
-        return x
+        return x if x.ndim else x[()]
     if is_complex(x):
         fixed = functools.partial(_nan_to_num, nan=nan, posinf=posinf, neginf=neginf)
         return from_parts(fixed(x.real), fixed(x.imag))

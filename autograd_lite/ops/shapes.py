@@ -8,9 +8,10 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..core import Primitive, as_operand, implements
 from ..core.operands import blank
-from ..core.views import follow, viewing
-from .arguments import along, as_axes, as_shape, covers, require_option
+from ..core.views import in_order, viewing
+from .arguments import along, as_array, as_axes, as_shape, covers, mutable, require_option
 from .families import ELEMENTWISE, aligned, batch_along_axes, rearranging
+from .indices import fill
 
 
 def _split_cotangent(g: Any, y: Any, inputs: Any, wanted: list[bool], axis: int) -> list[Any]:
@@ -66,12 +67,18 @@ concatenate = Primitive(
 )
 
 
-def _layout(a: Any) -> Any:
-    """An ndarray with the strides that NumPy's own `a` would have."""
+def layout_of(a: Any) -> Any:
+    """An ndarray with the strides that NumPy's own `a` would have, since ours may hold a copy."""
     view = a._view
     if view is None or np.may_share_memory(a._array, view.base._array):
         return a._array
-    return follow(view.steps, view.base._array)
+    layout = view.base._array
+    for step, params in in_order(view.steps):
+        if computed := params.get("arrays"):  # integers and starts of slices: any value will do
+            entries = [slice(len(x)) if x.ndim else 0 for x in computed]
+            params = {"template": fill(params["template"], entries)}
+        layout = step(layout, **params)
+    return layout
 
 
 @covers(np.reshape)
@@ -79,7 +86,7 @@ def _reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) 
     if order != "C":
         require_option("reshape", "order", order, "C", "F")
         return _reshape(a.T, as_shape(shape)[::-1], copy=copy).T
-    shape, layout = as_shape(shape), _layout(a)
+    shape, layout = as_shape(shape), layout_of(a)
     if not copy and (
         layout.flags.c_contiguous or np.may_share_memory(layout, layout.reshape(shape, copy=copy))
     ):
@@ -90,12 +97,12 @@ def _reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) 
 @covers(np.ravel)
 def _ravel(a: Any, order: str = "C") -> Any:
     require_option("ravel", "order", order, "C", "F")
-    return _reshape(a, a.size, order, copy=None if _layout(a).flags[order] else True)
+    return _reshape(a, a.size, order, copy=None if layout_of(a).flags[order] else True)
 
 
 @covers(np.expand_dims)
 def _expand_dims(a: Any, axis: Any) -> Any:
-    return viewing(a, reshape, shape=np.expand_dims(blank(a), axis).shape)
+    return mutable(viewing(a, reshape, shape=np.expand_dims(blank(a), axis).shape))
 
 
 @covers(np.squeeze)
@@ -160,7 +167,7 @@ def _broadcast_to(array: Any, shape: Any) -> Any:
 
 @implements(np.broadcast_arrays)
 def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Any, ...]:
-    arrays = [as_operand(arg) for arg in args]
+    arrays = list(map(as_array, args))
     shape = np.broadcast_shapes(*[array.shape for array in arrays])
     return tuple([a if a.shape == shape else _broadcast_to(a, shape) for a in arrays])
 

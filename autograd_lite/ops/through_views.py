@@ -7,7 +7,7 @@ import numpy as np
 
 from ..core import Tensor, implements
 from ..core.views import View, aliases_of, follow, in_order, is_written, viewing
-from .arguments import owned
+from .arguments import mutable, owned
 from .complex_numbers import imaginary_part, real_part
 from .indexing import Place, getitem, part_of
 from .indices import Template, split_index, unravelled
@@ -73,7 +73,7 @@ def _get_item(x: Tensor, index: Any) -> Any:
     """Where items are being assigned, read from the base: backward then skips the whole view."""
     view = x._view
     if view is None or not is_written(x) or not (view.writable and view.grad_enabled):
-        return getitem(x, index)
+        return mutable(getitem(x, index)) if index is ... else getitem(x, index)  # of a scalar too
     template, arrays = split_index(index, x.shape)
     if x.dtype != view.base.dtype and not arrays and bool not in map(type, template):
         whole, is_real = with_other_part(view)

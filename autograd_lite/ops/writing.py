@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Tensor, as_operand, enable_grad, implements, is_grad_enabled
+from ..core import Tensor, as_operand, enable_grad, implements, is_grad_enabled, to_plain
 from ..core.ownership import surrendering
 from ..core.views import aliases_of, base_of, expire_views
 from .arguments import covers, storable
@@ -34,7 +34,8 @@ def _set_item(x: Tensor, index: Any, values: Any) -> None:
     if x.dtype != base.dtype:
         return _set_one_part(x, index, values)
     if base._is_plain and isinstance(values, Tensor) and not values._is_plain:
-        values = values.__array__()  # an ndarray has no place for a gradient
+        # An ndarray has no place for a gradient, and the conversion says so.
+        values = values.__array__() if values.requires_grad else to_plain(values)
     if x._view and not x._view.grad_enabled and base._is_being_differentiated():
         raise RuntimeError(
             "This view was made under no_grad, so an update through it would drop a gradient. "

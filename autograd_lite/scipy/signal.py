@@ -10,8 +10,8 @@ from ..core import Family, Primitive, as_operand
 from ..core.cotangents import conjugated
 from ..core.masks import spread
 from ..namespaces import fall_through
+from ..ops import families
 from ..ops.arguments import as_axes
-from ..ops.families import bilinear, whole
 from ..ops.indexing import placed
 from ._extending import extends
 
@@ -47,7 +47,9 @@ def _rule(position: int, g: Any, y: Any, a: Any, b: Any, mode: str, **params: An
 def _batch(primitive: Primitive, args: Any, size: int, axes: Any, **params: Any) -> Any:
     if axes is None:
         return None
-    return primitive(*[whole(x, size) for x in args], axes=tuple([i + 1 for i in axes]), **params)
+    return primitive(
+        *[families.whole(x, size) for x in args], axes=tuple([i + 1 for i in axes]), **params
+    )
 
 
 def _made_from(marked: Any, position: int, inputs: Any, **params: Any) -> Any:
@@ -67,7 +69,7 @@ _convolution: Primitive = Primitive(
     _forward,
     partial(_rule, 0),
     partial(_rule, 1),
-    family=Family(_batch, bilinear(_made_from, _feeding)),
+    family=Family(_batch, families.bilinear(_made_from, _feeding)),
 )
 
 

@@ -9,7 +9,7 @@ from scipy import special as _scipy
 from ..core import as_operand
 from ..namespaces import fall_through
 from ..ops import activations
-from ..ops.arguments import as_axes, as_dtype, mutable
+from ..ops.arguments import as_axes, as_dtype, mutable, owned
 from ..ops.elementwise import detach
 from ..ops.special import gamma as _gamma
 from ..ops.special.defining import special as _ufuncs
@@ -110,7 +110,8 @@ def factorial(n: Any) -> Any:
     tensor([0., 6.])
     """
     n = real_double(n)
-    return np.where(n < 0, 0.0, _ufuncs.gamma(n + 1))
+    result = np.where(n < 0, 0.0, _ufuncs.gamma(n + 1))
+    return owned(result) if n._is_scalar else result
 
 
 @extends(_scipy.comb)
@@ -123,4 +124,4 @@ def comb(N: Any, k: Any) -> Any:
     N, k = (x if type(x) in (int, float) else as_operand(x) for x in (N, k))
     possible = (k >= 0) & (k <= N)
     chosen = k if type(k) in (int, float) else k * possible  # beyond N the slopes would be NaN
-    return np.where(possible, _ufuncs.binom(N, chosen), 0)
+    return owned(np.where(possible, _ufuncs.binom(N, chosen), 0))

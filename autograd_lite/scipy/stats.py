@@ -120,7 +120,8 @@ def _evaluate(
     if method in ("ppf", "isf"):
         value, conditions = getattr(formulas, method)(x, *parameters), [*conditions, x >= 0, x <= 1]
         if parameters:  # which do not move the ends of the support
-            value = _where((x == 0) | (x == 1), detach(value), value)
+            at_zero, at_one = formulas.support(*parameters)[:: 1 if method == "ppf" else -1]
+            value = _where(x == 0, at_zero, _where(x == 1, at_one, value))
         value = value if scale is None else value * scale
         value = value if loc is None else value + loc
     else:

@@ -22,6 +22,7 @@ SHAPES = {
     "nbinom": [(2.5, 0.3), (4, 1.0), (0, 0.5)],
 }
 POINTS = np.array([-30, -1, 0, 1e-9, 0.3, 1, 2, 3, 7, 25, np.nan])
+QUANTILES = np.array([-1, 0, 1e-4, 0.3, 0.9, 1, 2])
 
 
 def methods_of(name):
@@ -36,7 +37,7 @@ def test_values_are_scipys(name):
     for shapes in SHAPES[name]:
         for moved in [{}, {"loc": -1} | ({"scale": [[4.0], [-1.0]]} if continuous else {})]:
             for method in methods_of(name) + ["ppf", "isf"] * continuous:
-                x = POINTS if method not in ("ppf", "isf") else np.array([-1, 1e-4, 0.3, 0.9, 2])
+                x = POINTS if method not in ("ppf", "isf") else QUANTILES
                 with np.errstate(all="ignore"):
                     expected = getattr(theirs, method)(x, *shapes, **moved)
                     # SciPy's discrete logcdf forgets to check the parameters past the support.

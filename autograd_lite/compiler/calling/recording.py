@@ -159,6 +159,9 @@ class Recording:
 
         with disguised(watch.type_tests()), transcriber.muting_warnings(), observing(transcriber):
             returned = self.function(*args, **kwargs)
+            for leaf in tree.flatten(returned, lambda x: id(x) in watch.walk.visited)[0]:
+                if isinstance(leaf, Tensor) and leaf._view is not None:
+                    transcriber.value_of(leaf)  # if out of date, it must derive itself in here
         if transcriber.refusal:  # which the function has caught
             raise Refusal(transcriber.refusal)
         if not arguments.matches(nested, leaves):
