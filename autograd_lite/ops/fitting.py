@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core import implements
+from ..core import Tensor, implements
 from ..core.modes import is_observed
 from .arguments import along, as_dtype, as_float, one_axis, owned
 from .indexing import placed, take
@@ -48,6 +48,7 @@ def _polyfit(
 def _add_reduceat(array: Any, indices: Any, axis: int = 0, dtype: Any = None) -> Any:
     """A segment that does not end after it starts is its first element."""
     array, axis = one_axis(array, axis)
+    indices = np.asarray(indices) if isinstance(indices, Tensor) else indices
     length, starts = array.shape[axis], np.asarray(indices)
     # NumPy's own checks of the indices, and its choice of dtype.
     dtype = np.add.reduceat(np.zeros(length, array.dtype), indices, dtype=dtype).dtype

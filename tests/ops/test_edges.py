@@ -205,3 +205,10 @@ def test_adding_one_row_at_several_places():
     table, row, expected = ag.tensor(np.ones((5, 8))), np.arange(8.0), np.ones((5, 8))
     expected[[0, 3]] += row
     np.testing.assert_array_equal(table.at[[0, 3]].add(row), expected)
+
+
+def test_reduceat_takes_computed_indices():
+    def sums(x):
+        return np.add.reduceat(x, np.searchsorted(x, [0.0, 2.5])) @ [1.0, 10.0]
+
+    assert ag.grad(sums)(np.array([1.0, 2.0, 3.0])).tolist() == [1, 1, 10]
