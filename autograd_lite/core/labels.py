@@ -12,10 +12,14 @@ from .tensor import Tensor
 
 Labels = tuple[Any, ...]  # pandas' Index of each axis
 
-_REPEATABLE = frozenset({np.sum, np.mean, np.prod, np.min, np.max})  # as in `.sum().sum()`
+# NumPy's functions that give a pandas result, since they call its methods or are ufuncs inside.
+_REPEATABLE = frozenset(  # as in `.sum().sum()`
+    {np.sum, np.mean, np.prod, np.min, np.max, np.amin, np.amax, np.all, np.any}
+)
 _SKIPPING_NAN = _REPEATABLE | {np.std, np.var, np.cumsum, np.cumprod, np.argmax, np.argmin}
 _KEEPING = frozenset(
-    {np.absolute, np.positive, np.invert, np.clip, np.round, np.astype, np.squeeze}
+    {np.absolute, np.positive, np.invert, np.clip, np.round, np.around, np.fix, np.astype}
+    | {np.squeeze, np.argsort, np.isposinf, np.isneginf}
 )
 _BY_COLUMN = "reduce each column. Say axis=0, or axis=None for all elements"
 _IN_NUMPY = {
@@ -30,12 +34,12 @@ _IN_NUMPY = {
 
 def _differs(what: str) -> TypeError:
     return TypeError(
-        f"This Tensor comes from arithmetic with a Series or a DataFrame, and pandas would {what}; "
+        f"This Tensor comes from a Series or a DataFrame, and pandas would {what}; "
         "or convert that operand with .to_numpy()."
     )
 
 
-def _labels_of(operand: Any) -> Labels:
+def labels_of(operand: Any) -> Labels:
     is_pandas = hasattr(operand, "__pandas_priority__") and not isinstance(operand, Tensor)
     return tuple(getattr(operand, "axes" if is_pandas else "_labels", ()))
 
@@ -50,19 +54,23 @@ def _match(*labels: Labels) -> Labels:
 
 def labelled(result: Any, operands: Sequence[Any]) -> Any:
     """The `result` of an elementwise operation, with the labels of its operands."""
+    if not any(map(labels_of, operands)):
+        return result
     if any(type(x) is Labelled and x.ndim == 0 for x in operands) and np.ndim(result):
         raise _differs(f"first {_BY_COLUMN}")
-    return _with_labels(result, _match(*map(_labels_of, operands)))
+    return with_labels(result, _match(*map(labels_of, operands)))
 
 
 def labelled_product(result: Any, a: Any, b: Any) -> Any:
     """The same for `a @ b`."""
-    left, right = _labels_of(a), _labels_of(b)
+    left, right = labels_of(a), labels_of(b)
     _match(left[-1:], right[:1])
-    return _with_labels(result, left[:-1] + right[1:])
+    return with_labels(result, left[:-1] + right[1:])
 
 
-def _with_labels(result: Any, labels: Labels) -> Any:
+def with_labels(result: Any, labels: Labels) -> Any:
+    if labels and type(result) is tuple:
+        return tuple([with_labels(part, labels) for part in result])
     if not labels or not isinstance(result, Tensor) or result.ndim not in (0, len(labels)):
         return result
     copy = Labelled(result)
@@ -72,6 +80,10 @@ def _with_labels(result: Any, labels: Labels) -> Any:
 
 def _unlabelled(values: Any) -> Any:
     return tree.map_leaves(lambda x: as_operand(x) if type(x) is Labelled else x, values)
+
+
+def _values_of(x: Any) -> Any:
+    return x._array if isinstance(x, Tensor) else x
 
 
 class Labelled(Tensor):
@@ -96,21 +108,29 @@ class Labelled(Tensor):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         result = getattr(ufunc, method)(*_unlabelled(args), **_unlabelled(kwargs))
-        if method != "__call__" or "out" in kwargs:
+        if "out" in kwargs:
             return result
-        return labelled_product(result, *args) if ufunc is np.matmul else labelled(result, args)
+        if method in ("reduce", "accumulate"):
+            return self._along(kwargs.get("axis", 0), result)
+        if method != "__call__":
+            return result
+        return labelled_product(result, *args) if ufunc.signature else labelled(result, args)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         result = super().__array_function__(function, types, *_unlabelled((args, kwargs)))
         is_method = not types  # NumPy's own call names the types of the arguments
         if function in _KEEPING:
             return labelled(result, args)
-        if function is np.dot and is_method:
+        if function is np.linalg.matmul or (function is np.dot and is_method):
             return labelled_product(result, *args)
         if function is np.transpose:
-            return _with_labels(result, self._labels[::-1])
+            return with_labels(result, self._labels[::-1])
         if function in (np.flip, np.flipud) and self.ndim == 1:
-            return _with_labels(result, (self._labels[0][::-1],))
+            return with_labels(result, (self._labels[0][::-1],))
+        if function in (np.take, np.repeat) and args[0] is self:
+            return self._picked(function, result, *args[1:], **kwargs)
+        if function is np.ptp:
+            return self._along(args[1] if len(args) > 1 else kwargs.get("axis"), result)
         if function not in _SKIPPING_NAN or args[0] is not self:
             return result
         name = function.__name__
@@ -124,35 +144,52 @@ class Labelled(Tensor):
         axis = args[1] if len(args) > 1 else kwargs.get("axis", ... if is_method else None)
         if self.ndim == 2 and axis in (..., None) and result.ndim == 1:
             raise _differs(_BY_COLUMN)
-        if self.ndim == 2 and axis is ...:
-            result = _with_labels(result, self._labels[1:])
-            result._reduced_by = function if function in _REPEATABLE else None
-        elif result.ndim == self.ndim != 0:
-            result = _with_labels(result, self._labels)
-        elif result.ndim == 1 and type(axis) is int:
-            result = _with_labels(result, (self._labels[1 - axis % 2],))  # the other axis
+        if self.ndim != 2 or axis is not ...:
+            return self._along(axis, result)
+        result = with_labels(result, self._labels[1:])
+        result._reduced_by = function if function in _REPEATABLE else None
         return result
 
+    def _along(self, axis: Any, result: Any) -> Any:
+        """The result of a reduction, or of a running one."""
+        if result.ndim == self.ndim != 0:
+            return with_labels(result, self._labels)
+        if result.ndim == 1 and type(axis) is int:
+            return with_labels(result, (self._labels[1 - axis % 2],))  # the other axis
+        return result
+
+    def _picked(self, function: Any, result: Any, *args: Any, **kwargs: Any) -> Any:
+        """The result of `take` or `repeat`, which do to the labels what they do to the values."""
+        if self.ndim != 1:
+            raise _differs(f"{function.__name__} whole rows or columns. Index with t[i, :]")
+        args, kwargs = tree.map_leaves(_values_of, (args, kwargs))
+        positions = function(np.arange(len(self)), *args, **kwargs)
+        return with_labels(result, (self._labels[0][positions],)) if result.ndim == 1 else result
+
     def __getitem__(self, index: Any) -> Any:
-        result = Tensor.__getitem__(self, index)
         rows = self._rows_at(index)
-        return _with_labels(result, (rows, *self._labels[1:])) if np.ndim(rows) == 1 else result
+        result = Tensor.__getitem__(self, index)
+        return with_labels(result, (rows, *self._labels[1:])) if np.ndim(rows) == 1 else result
 
     def __setitem__(self, index: Any, values: Any) -> None:
-        self._rows_at(index)  # which raises if pandas would write elsewhere
+        rows = self._rows_at(index, writes=True)  # which raises if pandas would write elsewhere
+        if np.ndim(rows) == 1 and type(index) is not slice:
+            _match((rows,), labels_of(values)[:1])
         Tensor.__setitem__(self, index, values)
 
-    def _rows_at(self, index: Any) -> Any:
+    def _rows_at(self, index: Any, writes: bool = False) -> Any:
         """The labels of the rows, if pandas takes such an index."""
         if isinstance(index, tuple) or index is None or index is ...:
             return None
         rows, last = self._labels[0], self._labels[-1]
         if type(index) is slice:
             return rows[index]
-        key = index._array if isinstance(index, Tensor) else np.asarray(index)
+        key = np.asarray(_values_of(index))
         if key.dtype == bool:
-            _match(self._labels[:1], _labels_of(index)[:1])
-        elif any(
+            if key.ndim == 2 and not writes:
+                raise _differs("keep the table's shape, with NaN. Write np.where(mask, t, np.nan)")
+            _match(self._labels[: key.ndim], labels_of(index))
+        elif key.dtype.kind in "OU" or any(
             i in last and (self.ndim > 1 or not last.is_unique or last.get_loc(i) != i)
             for i in key.ravel().tolist()
         ):
@@ -160,14 +197,20 @@ class Labelled(Tensor):
         return rows[key] if key.ndim == 1 else None
 
     def __iter__(self) -> Iterator[Tensor]:
+        if self.ndim == 2:
+            raise _differs("go through the names of the columns. For the rows, loop over t[...]")
         return Tensor.__iter__(self[()])
+
+    def __contains__(self, value: Any) -> bool:
+        raise _differs("look among the labels. Write (t == value).any()")
 
 
 def _keeping_labels(operator: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *operands: labelled(operator(*_unlabelled(operands)), operands)
 
 
+_METHODS = ["neg", "lt", "le", "gt", "ge", "eq", "ne"]
 for _name in ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor"]:
-    for _method in (f"__{_name}__", f"__r{_name}__"):
-        setattr(Labelled, _method, _keeping_labels(getattr(Tensor, _method)))
-Labelled.__neg__ = _keeping_labels(Tensor.__neg__)  # type: ignore[method-assign]
+    _METHODS += [_name, f"r{_name}"]
+for _name in _METHODS:
+    setattr(Labelled, f"__{_name}__", _keeping_labels(getattr(Tensor, f"__{_name}__")))

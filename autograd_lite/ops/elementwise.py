@@ -9,6 +9,7 @@ from numpy.lib.introspect import opt_func_info
 
 from ..core import Primitive, Selected, Tensor, as_operand, implements, masks
 from ..core.cotangents import conjugated
+from ..core.labels import labelled
 from .arguments import as_double, as_dtype, as_mask, covers, mutable
 from .families import ELEMENTWISE
 from .shapes import layout_of
@@ -282,4 +283,4 @@ def _copy(a: Any, order: str = "K") -> Any:
 
 @implements(np.float_power)
 def _float_power(a: Any, b: Any) -> Any:
-    return np.power(as_double(a), b)
+    return labelled(np.power(as_double(a), b), (a, b))

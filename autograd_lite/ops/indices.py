@@ -120,7 +120,7 @@ def _with_computed_start(index: Any, shape: tuple[int, ...]) -> Any:
     length = shape[position - len(entries) if from_end else position]
     start, stop = (np.clip(x + length * (x < 0), 0, length) for x in (entry.start, entry.stop))
     count = max(int(stop._array - start._array), 0)
-    message = f"A slice at a computed start must keep its length of {count}, but is {{}} long."
+    message = f"A slice at a computed start must keep one length, but has {count} and then {{}}."
     check(np.maximum(stop - start, 0) == count, message, stop - start)
     return (*entries[:position], start + np.arange(count), *entries[position + 1 :])
 

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 from scipy import stats as _scipy
 
+from ..core import tree
 from ..namespaces import fall_through, holds_tensors
 from ..ops.arguments import owned
 from ..ops.elementwise import detach
@@ -40,6 +41,9 @@ class Distribution:
         vars(self).update(methods)
 
     def __call__(self, *args: Any, **kwargs: Any) -> "Frozen":
+        if self._name == "multivariate_normal":  # SciPy factorises the covariance at once
+            args = (*args[:1], *map(_own, args[1:2]), *args[2:])
+            kwargs = {key: _own(x) if key == "cov" else x for key, x in kwargs.items()}
         return Frozen(self, args, kwargs)
 
     freeze = __call__
@@ -49,6 +53,11 @@ class Distribution:
 
     def __reduce__(self) -> str:
         return self._name
+
+
+def _own(data: Any) -> Any:
+    """A copy of any arrays in it, which later writes do not reach."""
+    return tree.map_leaves(lambda x: x.copy() if hasattr(x, "copy") else x, data)
 
 
 class Frozen:

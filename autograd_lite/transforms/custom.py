@@ -8,10 +8,28 @@ import numpy as np
 
 from ..core import Primitive, Tensor, UnsupportedError, as_operand, is_grad_enabled
 from ..core.ownership import lend, take
+from .settings import Settings
 
 Rule = Callable[..., Any]
 Shape = tuple[int, ...]
 _ARRAYS = (Tensor, np.ndarray)
+
+
+class _Noted(dict[str, Any]):
+    """The keywords of one call, with the values that its settings had."""
+
+    values_then: dict[str, Any]
+
+
+class _Custom(Primitive):
+    settings: Settings
+
+    def pull_back(
+        self, g: Any, result: Any, inputs: Any, wanted: Any, params: Any, masks: bool = True
+    ) -> list[Any]:
+        if type(params) is _Noted:
+            self.settings.require_same(params.values_then, self.name)
+        return super().pull_back(g, result, inputs, wanted, params, masks)
 
 
 def primitive(forward: Callable[..., Any], *rules: Rule | None) -> Callable[..., Any]:
@@ -60,7 +78,9 @@ def primitive(forward: Callable[..., Any], *rules: Rule | None) -> Callable[...,
             shares[position] = share
         return shares
 
-    operation = Primitive(name, _isolated(forward), joint=pull_back, composite=True).__call__
+    custom = _Custom(name, _isolated(forward), joint=pull_back, composite=True)
+    custom.settings = settings = Settings(forward, rules)
+    operation, has_settings = custom.__call__, bool(settings)
 
     @functools.wraps(forward, updated=())
     def call(*inputs: Any, **params: Any) -> Any:
@@ -73,6 +93,9 @@ def primitive(forward: Callable[..., Any], *rules: Rule | None) -> Callable[...,
         result = operation(*inputs, **params)
         if isinstance(result, tuple):
             raise TypeError(f"{name} returned a tuple. For several results, use ag.Primitive.")
+        if has_settings and isinstance(result, Tensor) and result._node is not None:
+            result._node.params = noted = _Noted(result._node.params)
+            noted.values_then = settings.now()
         return result
 
     return call

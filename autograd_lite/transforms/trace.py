@@ -20,6 +20,7 @@ from ..core import (
 from ..core.conversions import latest_cut
 from ..core.cotangents import cleared, conjugated
 from ..core.graph import Graph, leads_to_leaf
+from ..core.labels import labels_of, with_labels
 from ..core.modes import current_mode, enable_grad
 from ..core.ownership import take
 from ..core.tensor import saved_constants, saved_tensors
@@ -169,6 +170,7 @@ def _variable(value: Any) -> Tensor:
             variable = reshape(astensor(source), shape=source.shape)  # only to get a new node
         if variable.dtype.kind not in "fc":
             variable = variable.astype(np.float64)
+        variable = with_labels(variable, labels_of(value)) if variable.ndim else variable
         as_boundary(variable)._is_scalar = not variable.ndim and not is_mutable(value)
     if variable._node is None:
         variable._node = Node()

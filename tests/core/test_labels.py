@@ -5,6 +5,7 @@ import operator
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.special
 
 import autograd_lite as ag
 import nn
@@ -33,6 +34,9 @@ ALIKE = {
     ),
     "reversed": lambda w: np.sum(np.flip(Y * w) * Y[::-1]),
     "added to": lambda w: np.sum(operator.iadd(w * 2, Y) * Y),
+    "counts": lambda w: ((TABLE * w > 1.2).mean(axis=0) * w).sum() + (w * (Y * w > 1)).sum(),
+    "resampled": lambda w: ((Y * w).take([2, 2, 0]) * Y.take([2, 2, 0])).std(ddof=1),
+    "a masked write": lambda w: operator.setitem(y := Y * w, Y > 1, Y[Y > 1]) or y.sum(),
     "where": lambda w: (np.where(Y > 1, Y * w, 0) * COUNTED).sum(),
 }
 DIFFERENT = {
@@ -56,6 +60,21 @@ DIFFERENT = {
     "squeezed": (lambda w: np.squeeze(Y * w).std(), "ddof=1"),
     "reversed": (lambda w: np.sum(np.flip(Y * w) * Y), "labels"),
     "flattened": (lambda w: np.sum(np.cumsum(TABLE * w).sum()), "each column"),
+    "shares": (lambda w: ((TABLE * w > 1).mean() * w).sum(), "each column"),
+    "compared": (lambda w: ((Y * w > 1) * Y[::-1]).sum() * w[0], "labels"),
+    "a table as a mask": (lambda w: (TABLE * w)[TABLE > 1].mean(axis=0).sum(), "table's shape"),
+    "special": (lambda w: scipy.special.xlogy(Y, w).std(), "ddof=1"),
+    "bounds": (lambda w: np.clip(Y, w[0], 3).std(), "ddof=1"),
+    "taken": (lambda w: ((Y * w).take([2, 1, 0]) * Y).sum(), "labels"),
+    "repeated": (lambda w: (Y * w).repeat(2).std(), "ddof=1"),
+    "accumulated": (lambda w: np.maximum.accumulate(Y * w).std(), "ddof=1"),
+    "membership": (lambda w: w[0] * (5 in Y * w), "among the labels"),
+    "names": (lambda w: w[0] * len(list(TABLE * w)), "names of the columns"),
+    "by name": (lambda w: (TABLE * w)["a"].sum(), "as a label"),
+    "aligned write": (
+        lambda w: operator.setitem(y := Y * w, Y > 1, Y[:0:-1]) or y @ Y,
+        "labels",
+    ),
     "running": (lambda w: (TABLE * w).cumsum().sum().sum(), "each column"),
 }
 
@@ -117,3 +136,27 @@ def test_a_method_of_pandas_says_what_to_write():
         t.rolling(2)
     with pytest.raises(AttributeError, match=r"Write np\.abs"):
         t.abs()
+
+
+@pytest.mark.parametrize(
+    ("function", "argument", "cause"),
+    [
+        (lambda p: ((p - Y[::-1]) ** 2).sum(), Y, "labels"),
+        (lambda p: p[0] ** 2, Y, "as a label"),
+        (lambda p: p.std(), Y, "ddof=1"),
+        (lambda p: (p**2).sum(), GAPS, "np.nansum"),
+        (lambda p: (p.mean() ** 2).sum(), TABLE, "each column"),
+    ],
+)
+def test_an_argument_keeps_its_labels(function, argument, cause):
+    for transform in (ag.grad, ag.hessian):
+        with pytest.raises(TypeError, match=cause):
+            transform(function)(argument)
+
+
+def test_an_argument_with_the_same_labels_is_differentiated():
+    def loss(p):
+        return ((p - 2 * Y) ** 3).sum()
+
+    np.testing.assert_allclose(ag.grad(loss)(Y), 3 * Y**2)
+    np.testing.assert_allclose(ag.hessian(loss)(Y), np.diag(-6 * Y))

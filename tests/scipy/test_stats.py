@@ -202,3 +202,12 @@ def test_a_compiled_multivariate_normal_is_native_and_refuses_the_same():
         assert_allclose(compiled(v)[0], density(v))
     with pytest.raises(np.linalg.LinAlgError, match="positive definite"):
         compiled(np.array(1e-10))
+
+
+@pytest.mark.parametrize("convert", [np.array, ag.tensor])
+def test_a_frozen_multivariate_normal_keeps_its_covariance(convert):
+    cov = convert([[2.0, 0.5], [0.5, 1.0]])
+    expected = scipy.stats.multivariate_normal([0, 1], np.array(cov)).logpdf([1, 3])
+    frozen = stats.multivariate_normal([0, 1], cov), stats.multivariate_normal([0, 1], cov=cov)
+    cov *= 4
+    assert_allclose([float(x.logpdf([1, 3])) for x in frozen], expected)

@@ -76,7 +76,7 @@ def test_a_stored_sample_cannot_pass_for_the_batch():
 def test_a_slice_at_a_computed_start():
     table = ag.tensor(np.arange(6.0))
     assert ag.vmap(lambda i: table[i : i + 2])(np.array([3, -4])).tolist() == [[3, 4], [2, 3]]
-    with pytest.raises(ValueError, match="keep its length"):
+    with pytest.raises(ValueError, match="keep one length"):
         ag.vmap(lambda i: table[i : i + 2])(np.array([3, 5]))
     compiled = ag.jit(lambda i: table[i : i + 2].sum(), strict=True)
     assert [compiled(np.array(i)).item() for i in (0, 1, 2, 3, 5, -1)] == [1, 3, 5, 7, 5, 0]

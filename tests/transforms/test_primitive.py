@@ -87,3 +87,55 @@ def test_several_results_need_the_lower_level():
     family = ag.families.ELEMENTWISE
     both = ag.Primitive("both", lambda a, b: (a * b, a + b), joint=joint, family=family)
     assert ag.gradcheck(lambda x: both(x, x[0])[0][1:], X)
+
+
+class _Scaling:
+    def forward(self, x):
+        return self.factor * x
+
+    def rule(self, g, y, x):
+        self.calls = getattr(self, "calls", 0) + 1
+        return self.factor * g
+
+
+def _by_a_variable():
+    def choose(value):
+        nonlocal factor
+        factor = value
+
+    factor = None
+    return choose, ag.primitive(lambda x: factor * x, lambda g, y, x: factor * g)
+
+
+def _by_an_item():
+    config = {"model": {}}
+    scale = ag.primitive(
+        lambda x: config["model"]["factor"] * x, lambda g, y, x: config["model"]["factor"] * g
+    )
+    return lambda value: config["model"].update(factor=value), scale
+
+
+def _by_an_attribute():
+    owner = _Scaling()
+    return lambda value: setattr(owner, "factor", value), ag.primitive(owner.forward, owner.rule)
+
+
+@pytest.mark.parametrize("make", [_by_a_variable, _by_an_item, _by_an_attribute])
+def test_a_rule_never_reads_another_setting_than_its_forward(make):
+    choose, scale = make()
+
+    def total(x, factors):
+        return sum(choose(factor) or scale(x) for factor in factors)
+
+    assert ag.grad(total)(1.0, [2.0, 1 + 1.0]) == 4 and ag.grad(total)(1.0, [3.0]) == 3
+    with pytest.raises(RuntimeError, match="factor`, which has changed"):
+        ag.grad(total)(1.0, [2.0, 3.0])
+
+
+@pytest.mark.parametrize("make", [_by_a_variable, _by_an_item])
+def test_a_setting_may_change_between_compiled_calls(make):
+    choose, scale = make()
+    slope = ag.jit(ag.grad(scale), strict=True)
+    for factor in [2.0, 2.0, 2.0, 3.0, 3.0]:
+        choose(factor)
+        assert slope(np.array(1.0)) == factor

@@ -9,6 +9,7 @@ import numpy as np
 import scipy.special
 
 from ...core import Primitive, Selected, Tensor, UnsupportedError, implements
+from ...core.labels import labelled
 from ..arguments import as_dtype, as_real
 from ..families import ELEMENTWISE
 from ..matrices import possibly
@@ -54,9 +55,12 @@ def ufunc(
         return _computed(native, inputs, dtype if single else np.float64, dtype, name)
 
     primitive = Primitive(name, forward, *rules, family=ELEMENTWISE, composite=native is not None)
-    implements(function)(
-        primitive.__call__ if root is None else lambda *x: held(x[root], primitive(*x))
-    )
+
+    def call(*inputs: Any) -> Any:
+        result = primitive(*inputs) if root is None else held(inputs[root], primitive(*inputs))
+        return labelled(result, inputs)  # if one of them is a Series
+
+    implements(function)(primitive.__call__ if function.nin == 1 and root is None else call)
     return primitive
 
 
