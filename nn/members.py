@@ -4,6 +4,7 @@ import copy
 import dis
 import functools
 import inspect
+import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from types import CellType, CodeType, FunctionType, MethodType, SimpleNamespace
@@ -59,8 +60,11 @@ def is_our_module(name: object) -> bool:
 
 
 def is_record(value: Any) -> bool:
-    known = isinstance(value, SimpleNamespace) or hasattr(type(value), "__dataclass_fields__")
-    return known and hasattr(value, "__dict__")
+    options = getattr(sys.modules.get("argparse"), "Namespace", SimpleNamespace)
+    is_namespace = isinstance(value, (SimpleNamespace, options))
+    return is_namespace or (
+        hasattr(type(value), "__dataclass_fields__") and hasattr(value, "__dict__")
+    )
 
 
 def indirect_items(value: Any) -> list[tuple[Any, Any]]:

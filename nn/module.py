@@ -218,9 +218,8 @@ class Module(Composite):
             if name in state and isinstance(old, ag.Tensor):
                 old.assign(state[name])
             elif name in state and not np.array_equal(new := as_array(state[name]), old):
-                arrays[id(old)] = new.astype(
-                    old.dtype if old.dtype.kind == new.dtype.kind else new.dtype
-                )
+                widens = old.dtype.kind == new.dtype.kind and old.itemsize > new.itemsize
+                arrays[id(old)] = new.astype(old.dtype if widens else new.dtype)
         if arrays:
             replace_members(self.modules(), arrays)
 

@@ -1,6 +1,7 @@
 """A model of our own layers as data, from which it can be built with no code of the user's."""
 
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -73,14 +74,25 @@ def layers_of(model: Module) -> dict[str, str | None]:
     """Each layer as far as it decides a prediction, or None for one of the user's own."""
     parts: dict[str, Any] = {"": model}
     for prefix, module in model.named_modules():
-        parts |= children(module, f"{prefix}." if prefix else "")
+        prefix = f"{prefix}." if prefix else ""
+        parts |= children(module, prefix)
+        parts |= {prefix + key: x for key, x in vars(module).items() if _is_function(x)}
     return {name: _label(part) for name, part in parts.items()}
+
+
+def _is_function(part: Any) -> bool:
+    """A wrapper such as `ag.checkpoint(block)` is none, since it changes no prediction."""
+    return id(part) in _FUNCTION_NAMES or (
+        isinstance(part, FunctionType) and not hasattr(part, "__wrapped__")
+    )
 
 
 def _label(part: Any) -> str | None:
     """`np.tanh` and `nn.Tanh()` are the same layer."""
     if id(part) in _FUNCTION_NAMES:
         return _FUNCTION_NAMES[id(part)].partition(".")[2]
+    if _is_function(part):
+        return f"the function {part.__name__}"
     kind = next((kind for kind in type(part).__mro__ if kind in _LAYERS.values()), None)
     if kind is None:
         return None

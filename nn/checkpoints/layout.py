@@ -74,3 +74,9 @@ def attribute_owners(model: Module) -> dict[str, Any]:
         if isinstance(item, Module) or is_record(item) or mixed:
             found[name] = item
     return found
+
+
+def orders_of(model: Module) -> dict[str, list[str]]:
+    """The keys of each such dict. A `forward` that loops over one depends on their order."""
+    owners = attribute_owners(model).items()
+    return {name: list(map(str, owner)) for name, owner in owners if isinstance(owner, dict)}

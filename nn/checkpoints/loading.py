@@ -29,6 +29,7 @@ from .layout import (
     keys_of,
     model_prefix,
     optimizer_prefix,
+    orders_of,
     outside_of,
     prefixed,
 )
@@ -182,26 +183,35 @@ class _Plan:
         fitting = {key: state[key] for key in state.keys() - problems}
         self.steps.insert(0, lambda: model._take_state(fitting))
         if problems or not record:  # with other shapes, a number such as a width would be wrong
-            for owner, part in (
-                attribute_owners(model).items() if record and not self._strict else ()
-            ):
+            owners = attribute_owners(model) if record and not self._strict else {}
+            for owner, part in owners.items():
                 changes, _ = values.changes_to(part, record["attributes"].get(owner, {}))
                 problems |= {f"{owner}.{key}".removeprefix("."): "was skipped" for key in changes}
             return problems
         problems = mismatches(remainder.tensors, hidden)
         for key in hidden.keys() - problems:
             self._later(remainder.tensors[key].assign, hidden[key])
+        for key, digest in record["unsaved"].items():
+            if remainder.digests.get(key) != digest:
+                problems[key] = _UNSAVED
         problems |= architecture.differences(model, record["layers"])
-        for owner, part in attribute_owners(model).items():
+        problems |= self._add_attributes(model, record)
+        if resuming:
+            self._resume(model, record)
+        return problems
+
+    def _add_attributes(self, model: Module, record: Record) -> Problems:
+        owners = attribute_owners(model)
+        problems = dict.fromkeys(record["attributes"].keys() - owners, _UNFIT)
+        for owner, part in owners.items():
             changes, unfit = values.changes_to(part, record["attributes"].get(owner, {}))
             problems |= {f"{owner}.{key}".removeprefix("."): _UNFIT for key in unfit}
             if changes:
                 self._later(_update, model, owner, changes)
-        for key, digest in record["unsaved"].items():
-            if remainder.digests.get(key) != digest:
-                problems[key] = _UNSAVED
-        if resuming:
-            self._resume(model, record)
+        for name, now in orders_of(model).items():
+            then = record.get("orders", {}).get(name, now)
+            if [key for key in now if key in then] != [key for key in then if key in now]:
+                problems[name] = f"has its keys in another order than the saved one: {then}"
         return problems
 
     def _resume(self, model: Module, record: Record) -> None:

@@ -4,15 +4,17 @@ Parameters there are saved by their position. The rest is summed up in a digest,
 notices another value, since only the user's code could put it back.
 """
 
+import array
 import contextlib
 import datetime
 import enum
 import hashlib
 import numbers
+import re
 import sys
-from collections import deque
+from collections import ChainMap, UserDict, deque
 from collections.abc import Iterable, Iterator
-from types import FunctionType, ModuleType
+from types import FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -27,6 +29,7 @@ from . import values
 from .layout import attribute_owners
 
 _VALUES = (numbers.Number, np.generic, str, bytes, range, slice, datetime.date, datetime.timedelta)
+_SHOWN_BY_REPR = (*_VALUES, np.dtype, re.Pattern, array.array)
 
 
 class Remainder:
@@ -72,7 +75,7 @@ class Remainder:
             value = waiting.pop()
             if isinstance(value, enum.Enum):
                 yield str(value.name)
-            elif isinstance(value, _VALUES):
+            elif isinstance(value, _SHOWN_BY_REPR):
                 yield repr(value.item() if isinstance(value, np.generic) else value)
             elif value is None or not self._is_new(value):
                 continue
@@ -117,7 +120,7 @@ def _inside(value: Any) -> list[Any]:
     """What an object holds. Nothing, for such as a logger, a lock, a file or an optimizer."""
     kind = type(value)
     library = str(kind.__module__).partition(".")[0]
-    if isinstance(value, dict):
+    if isinstance(value, dict | UserDict | ChainMap | MappingProxyType):
         return [x for pair in value.items() if pair[1] is not None for x in pair]
     if isinstance(value, set | frozenset):
         return sorted((x for x in value if isinstance(x, _VALUES)), key=repr)
@@ -126,8 +129,8 @@ def _inside(value: Any) -> list[Any]:
     if wrapped := indirect_items(value):
         return [item for _, item in wrapped]
     if isinstance(value, np.ndarray):
-        array = np.asarray(value)
-        data = array.ravel().tolist() if array.dtype.hasobject else array.view()
+        base = np.asarray(value)
+        data = base.ravel().tolist() if base.dtype.hasobject else base.view()
         return [data, np.ma.getmaskarray(value) if np.ma.isMaskedArray(value) else None]
     if library == "scipy" and hasattr(kind, "tocsr"):
         matrix = value.tocsr().sorted_indices()

@@ -24,6 +24,7 @@ from .layout import (
     keys_of,
     model_prefix,
     optimizer_prefix,
+    orders_of,
     outside_of,
     prefixed,
 )
@@ -87,6 +88,7 @@ def _saved(model: Module) -> tuple[State, Record]:
         "arrays": [name for name, item in stored.items() if not isinstance(item, ag.Tensor)],
         "buffers": [*[name for name, _ in model.named_tensors() if name not in parameters], *left],
         "attributes": {name: found for name, found in own.items() if found},
+        "orders": orders_of(model),
         "unsaved": remainder.digests,
         "trained": [name for name, tensor in model.named_tensors() if tensor.requires_grad],
         "eval": [name for name, module in modules.items() if not module._training],

@@ -1,7 +1,8 @@
 """NumPy pairs every row of a column with every element of a vector, and says nothing."""
 
 import contextlib
-from collections.abc import Sequence
+import functools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,11 @@ import numpy as np
 import autograd_lite as ag
 
 from ..data import Source
+from ..members import is_ours
 from ..module import Module
 from ..objective import Loss
 from ..samples import arrays_in
+from .feed import Feed
 from .tables import Table
 from .trial import leaving_no_trace, run_trial
 
@@ -44,16 +47,32 @@ class _Pairings(ag.Observer):
                     self._operands += [arg for arg in others if np.shape(arg) == shapes[1]]
 
 
-def refuse_broadcasting(model: Module, loss: Loss, table: Table, size: int) -> None:
+def refuse_broadcasting(
+    model: Module, loss: Loss, table: Table, size: int, what: str = "loss"
+) -> None:
     rows = min(size, table.length)
     # With two numbers of rows, since a constant of the loss may happen to have one as its length.
     if rows > 1 and _paired(model, loss, table, 13) and (source := _paired(model, loss, table, 11)):
         shapes = [(rows, 1), (rows,)] if source.array.ndim == 1 else [(rows,), (rows, 1)]
         raise ValueError(
-            f"The loss sets shape {shapes[0]} against {source.name}, of shape {shapes[1]}, so it "
+            f"The {what} sets shape {shapes[0]} against {source.name}, of shape {shapes[1]}, so it "
             "compares every prediction with every target. Reshape one to match, as with "
             "y.reshape(-1, 1) or y.ravel(). If that is meant, make the vector a row: v[None, :]."
         )
+
+
+def try_metrics(model: Module, metrics: Mapping[str, Loss], feed: Feed) -> None:
+    for name, metric in metrics.items():
+        if not is_ours(metric) and feed.at_hand():
+            table = feed.first()
+            tried = functools.partial(_if_column, metric)
+            refuse_broadcasting(model, tried, table, table.length, f"metric {name}")
+
+
+def _if_column(metric: Loss, prediction: Any, target: Any, *_: Any) -> None:
+    """With no column the mistake is unlikely, and the metric is spared a further call."""
+    if any(array.shape[1:] == (1,) for array in arrays_in((prediction, target))):
+        metric(prediction, target)
 
 
 def _paired(model: Module, loss: Loss, table: Table, rows: int) -> Source | None:

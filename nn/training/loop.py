@@ -17,6 +17,7 @@ from ..objective import Loss
 from ..optim import LBFGS, Adam, Optimizer
 from ..schedules import Schedule
 from ..switching import switched
+from .broadcasting import try_metrics
 from .evaluation import evaluate, metrics_of, unseen_loss
 from .feed import Feed
 from .findings import require_held, tried
@@ -102,6 +103,7 @@ def fit(
     history, restore, warned_of = History(), None, set[str]()
     with contextlib.ExitStack() as stack:
         findings = stack.enter_context(tried(model, loss, feeds, size, cache))
+        try_metrics(model, metrics, held_out or training)
         require_held(findings.parameters, loss, optimizer)
         # Only now, since a model may make layers in its first call, which was the trial.
         parameters = model.named_parameters()

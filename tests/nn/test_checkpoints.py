@@ -1,3 +1,4 @@
+import argparse
 import collections
 import dataclasses
 import enum
@@ -8,6 +9,7 @@ import pickle
 import random
 import stat
 import threading
+import types
 
 import numpy as np
 import pandas as pd
@@ -432,3 +434,38 @@ def test_what_forward_leaves_behind_is_no_obstacle(before_saving, before_loading
     nn.load(tmp_path / "model", model)
     assert model.threshold == 0.8 and (model.weight == saved.weight).all()
     assert "threshold" in nn.load(tmp_path / "model", Remembering(2), strict=False).mismatched_keys
+
+
+def _swish(x):
+    return x * ag.sigmoid(x)
+
+
+def _layers(*names):
+    return {name: nn.Linear(1, 1) for name in names}
+
+
+@pytest.mark.parametrize(
+    ("saved", "present", "message"),
+    [
+        (_layers("a", "b"), _layers("b", "a"), r"another order than the saved one: \['a', 'b'\]"),
+        (ag.relu, ag.sigmoid, "is sigmoid, but was saved as relu"),
+        (ag.relu, np.tanh, "is tanh, but was saved as relu"),
+        (_swish, ag.relu, "saved as the function _swish"),
+        (argparse.Namespace(scale=2.0), None, "Start it from a value"),
+        (types.SimpleNamespace(scale=2.0), None, "Start it from a value"),
+        (np.dtype("float32"), np.dtype("float64"), "other values"),
+        (types.MappingProxyType({"a": 1}), types.MappingProxyType({"a": 2}), "other values"),
+    ],
+)
+def test_what_would_change_a_prediction_is_refused(tmp_path, saved, present, message):
+    nn.save(path := tmp_path / "model", holding(saved))
+    nn.load(path, holding(saved))
+    with pytest.raises(ValueError, match=message):
+        nn.load(path, holding(present))
+
+
+def test_options_and_wider_arrays_come_back(tmp_path):
+    time, options = np.array([1700000001.5]), argparse.Namespace(scale=1.0)
+    nn.save(path := tmp_path / "model", holding([argparse.Namespace(scale=2.0), time]))
+    nn.load(path, model := holding([options, np.zeros(1, np.float32)]))
+    assert (model.held[0].scale, model.held[1].item(), options.scale) == (2, time.item(), 1)

@@ -610,3 +610,16 @@ def test_a_callback_that_edits_the_data_is_like_two_fits(kind, assert_same_state
     nn.fit(twin, second, -VALUES, sample_weight=weights, **options)
     assert_same_state(model, twin)
     assert_allclose(history.val_loss[1], mse(nn.predict(twin, second), -VALUES).item(), 1e-6)
+
+
+@pytest.mark.parametrize("validation", [None, (X, VALUES)])
+def test_a_metric_that_pairs_every_row_with_every_target_is_refused(validation):
+    def fitted(metric):
+        options = {"loss": mse, "validation": validation, "metrics": {"mae": metric}}
+        history = nn.fit(model := network(1), X, VALUES, **options)
+        return model, *history.metrics.values()
+
+    with pytest.raises(ValueError, match=r"metric \w*mae sets shape \(100, 1\) against"):
+        fitted(lambda p, y: np.mean(np.abs(p - y)))
+    model, scores = fitted(lambda p, y: np.mean(np.abs(p[:, 0] - y)))
+    assert_allclose(scores, nn.losses.mae(nn.predict(model, X), VALUES).item())
