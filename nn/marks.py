@@ -16,8 +16,8 @@ from .data import BLOCK_BYTES
 from .draws import is_generator, marked_draws
 from .members import is_ours, is_record, walk
 from .module import Module
+from .named import Named
 from .optim import Optimizer
-from .reach import Reach
 from .state import Array
 from .substitution import enclosing
 
@@ -46,7 +46,7 @@ def state_of_loss(loss: Callable[..., Any]) -> list[Any]:
 
 def marked(parts: list[Any]) -> Callable[[], None]:
     """A function that takes these parts back to where they are now, and all draws."""
-    return _in_turn(Changeable(parts).marked(), marked_draws(filter(is_generator, parts)))
+    return in_turn(Changeable(parts).marked(), marked_draws(filter(is_generator, parts)))
 
 
 def marked_for_call(*callables: Callable[..., Any]) -> Callable[[], None]:
@@ -55,18 +55,20 @@ def marked_for_call(*callables: Callable[..., Any]) -> Callable[[], None]:
     That covers what they hold, and also what their code names, such as a count in a global.
     """
     held = [part for each in callables for part in state_of(each)]
-    reach = Reach(filter(callable, held))
-    # Of any other object that is only named, `reach` knows which attributes the code assigns.
-    named = [
+    named = Named(filter(callable, held))
+    # Of any other object that is only named, `named` knows which attributes the code assigns.
+    changeable = [
         part
-        for part in reach.parts.values()
+        for part in named.parts.values()
         if is_generator(part)
         or (isinstance(part, (*_CONTAINERS, ag.Tensor)) and not is_large(part))
     ]
-    return _in_turn(marked(held + named), reach.marked())
+    return in_turn(marked(held + changeable), named.marked())
 
 
-def _in_turn(*steps: Callable[[], None]) -> Callable[[], None]:
+def in_turn(*steps: Callable[[], None]) -> Callable[[], None]:
+    """One function that takes them all. It allocates little, since memory may have run out."""
+
     def go_back() -> None:
         for step in steps:
             step()
@@ -106,7 +108,7 @@ class Changeable:
     def marked(self) -> Callable[[], None]:
         """A function that gives each its present contents again, but for modes."""
         refills = [partial(_refill, part, _contents(part).copy()) for part in self._others]
-        return _in_turn(ag.Snapshot(self.tensors).restore, *refills)
+        return in_turn(ag.Snapshot(self.tensors).restore, *refills)
 
 
 def _contents(part: Any) -> Any:

@@ -8,9 +8,10 @@ import numpy as np
 
 from ..core import Tensor, as_operand, astensor, observing, topological_order, tree
 from ..core.operands import Array
+from ..core.tensor import array_of
 from ..ops.complex_numbers import from_parts, is_complex
 from ..ops.lengths import KinkError
-from ..transforms.trace import NUMBERS, Trace, array_of, is_mutable
+from ..transforms.trace import NUMBERS, Trace, is_mutable
 from .differences import Mismatch, Probe, narrow
 from .sandbox import Operation, Sandbox, wide
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from ..core import Node, Observer, Primitive, Snapshot, Tensor, tree
 from ..core.conversions import TEXT
+from ..core.tensor import array_of
 from ..core.views import base_of
-from ..transforms.trace import array_of
 
 
 class Operation(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 
 from . import tree
 from .operands import as_operand
-from .tensor import Tensor
+from .tensor import Tensor, array_of
 
 Labels = tuple[Any, ...]  # pandas' Index of each axis
 
@@ -80,10 +80,6 @@ def with_labels(result: Any, labels: Labels) -> Any:
 
 def _unlabelled(values: Any) -> Any:
     return tree.map_leaves(lambda x: as_operand(x) if type(x) is Labelled else x, values)
-
-
-def _values_of(x: Any) -> Any:
-    return x._array if isinstance(x, Tensor) else x
 
 
 class Labelled(Tensor):
@@ -162,7 +158,7 @@ class Labelled(Tensor):
         """The result of `take` or `repeat`, which do to the labels what they do to the values."""
         if self.ndim != 1:
             raise _differs(f"{function.__name__} whole rows or columns. Index with t[i, :]")
-        args, kwargs = tree.map_leaves(_values_of, (args, kwargs))
+        args, kwargs = tree.map_leaves(array_of, (args, kwargs))
         positions = function(np.arange(len(self)), *args, **kwargs)
         return with_labels(result, (self._labels[0][positions],)) if result.ndim == 1 else result
 
@@ -184,7 +180,7 @@ class Labelled(Tensor):
         rows, last = self._labels[0], self._labels[-1]
         if type(index) is slice:
             return rows[index]
-        key = np.asarray(_values_of(index))
+        key = np.asarray(array_of(index))
         if key.dtype == bool:
             if key.ndim == 2 and not writes:
                 raise _differs("keep the table's shape, with NaN. Write np.where(mask, t, np.nan)")

@@ -16,12 +16,12 @@ import numpy as np
 
 from .operands import Array
 
-_references = getattr(sys, "getrefcount", lambda _: 0)
+references = getattr(sys, "getrefcount", lambda _: 0)
 _surrendered: set[int] = set()
 
 
 def _counts(box: list[Any]) -> tuple[int, int]:
-    return _references(box[-1]), _references(getattr(box[-1], "base", None))
+    return references(box[-1]), references(getattr(box[-1], "base", None))
 
 
 def _measure() -> tuple[int, int] | None:
@@ -41,7 +41,7 @@ NATIVE_COUNTS = _ALONE and (_ALONE[0], _ALONE[1] - 1)
 
 def is_held_only_by(box: list[Any], others: int = 0) -> bool:
     """Whether the last item of `box` has only so many `others` holding it."""
-    return _ALONE is not None and _references(box[-1]) == _ALONE[0] + others
+    return _ALONE is not None and references(box[-1]) == _ALONE[0] + others
 
 
 def is_private(box: list[Any], others: int = 0) -> bool:

@@ -214,6 +214,10 @@ def saved_constants(node: Node) -> tuple[Any, list[Any]]:
     return saved_tensors(node, in_graph=False)
 
 
+def array_of(value: Any) -> Any:
+    return value._array if isinstance(value, Tensor) else value
+
+
 def tensor(data: ArrayLike, requires_grad: bool = False, dtype: DTypeLike | None = None) -> Tensor:
     """A Tensor with a copy of `data`. Tensors in `data` keep their gradients.
 

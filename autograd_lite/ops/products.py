@@ -2,10 +2,11 @@
 
 import functools
 import math
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.typing import ArrayLike
 
 from ..core import Primitive, Tensor, as_operand, implements
 from ..core.cotangents import conjugated, unbroadcast_mask
@@ -173,6 +174,12 @@ _affine = Primitive(
 )
 
 
+@overload
+def affine(x: Tensor, weight: ArrayLike, bias: ArrayLike | None = None) -> Tensor: ...
+@overload
+def affine(x: ArrayLike, weight: Tensor, bias: ArrayLike | None = None) -> Tensor: ...
+@overload
+def affine(x: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -> Any: ...
 def affine(x: Any, weight: Any, bias: Any = None) -> Any:
     """x @ weight.T + bias, for arrays or Tensors of shapes (..., in), (out, in) and (out,) or ().
 

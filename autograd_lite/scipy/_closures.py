@@ -15,6 +15,7 @@ import numpy as np
 
 from ..core import Tensor, tree
 from ..ops.complex_numbers import from_parts
+from ..transforms.settings import instructions
 
 _LOOKED_INTO = (Tensor, FunctionType, functools.partial)
 
@@ -117,16 +118,12 @@ def _holds_nothing(function: FunctionType) -> bool:
 
 
 def contents(cell: CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:  # it has no value yet
-        return cell
+    return cell if cell == CellType() else cell.cell_contents
 
 
 @functools.lru_cache(maxsize=256)
 def _assigned(code: CodeType) -> frozenset[str]:
-    own = {x.argval for x in dis.get_instructions(code) if x.opname == "STORE_DEREF"}
-    return frozenset(own.union(*[_assigned(x) for x in code.co_consts if type(x) is CodeType]))
+    return frozenset(x.argval for x in instructions(code) if x.opname == "STORE_DEREF")
 
 
 @functools.lru_cache(maxsize=256)
@@ -139,15 +136,15 @@ def _fills(code: CodeType) -> bool:
 
 
 @functools.lru_cache(maxsize=64)
-def _shelf(code: int, scope: int) -> list[FunctionType]:
+def _slot(code: int, scope: int) -> list[FunctionType]:
     """By ids, since two copies of one source give code that compares equal."""
     return []
 
 
 def _template(function: FunctionType) -> FunctionType:
     """One object for all the functions of one `def`, so that `jit` compiles for them once."""
-    shelf = _shelf(id(function.__code__), id(function.__globals__))
-    if not shelf:
+    slot = _slot(id(function.__code__), id(function.__globals__))
+    if not slot:
         empty = [None] * (2 + len(function.__code__.co_freevars))
-        shelf.append(function if _holds_nothing(function) else _function(function, empty))
-    return shelf[0]
+        slot.append(function if _holds_nothing(function) else _function(function, empty))
+    return slot[0]

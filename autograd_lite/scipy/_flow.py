@@ -19,10 +19,10 @@ from ..compiler.tracing.origins import unwatched
 from ..core import Family, Primitive, Tensor
 from ..core.cotangents import cleared
 from ..core.modes import Mode, in_mode
+from ..core.tensor import array_of
 from ..ops.families import Batch
 from ..ops.values import check
 from ..transforms import jacobian, vjp
-from ..transforms.trace import array_of
 from ._callbacks import Callback, as_scipy_would, copies, positions_of, varying
 from ._closures import code_of
 from ._extending import is_differentiated

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..core import Tensor
 from ..core.modes import Mode, Observer, in_mode
-from ..transforms.trace import array_of
+from ..core.tensor import array_of
 from ._callbacks import copies
 
 _STEPS = {"sign", "heaviside", "floor", "ceil", "rint", "trunc", "floor_divide"}

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from ..core import Tensor
+from ..core.tensor import array_of
 from ..transforms.effects import checksum, is_library
-from ..transforms.trace import array_of
 from ._closures import contents
 
 Variables = dict[tuple[Any, ...], Any]  # by the names that lead to each

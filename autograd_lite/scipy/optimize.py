@@ -11,10 +11,10 @@ import numpy as np
 from scipy import optimize as _scipy
 
 from ..core import Primitive
+from ..core.tensor import array_of
 from ..namespaces import fall_through
 from ..ops.values import check
 from ..transforms import jacobian, vjp
-from ..transforms.trace import array_of
 from . import _callbacks
 from ._extending import NoRule, real_double, refuse_any
 

@@ -12,11 +12,12 @@ from ..core import Observer, Primitive, Tensor, astensor, observing, tree, wrap
 from ..core.cotangents import cleared, unbroadcast
 from ..core.modes import Mode, current_mode, enable_grad, in_mode, notify
 from ..core.ownership import is_private, surrendering
+from ..core.tensor import array_of
 from ..core.views import base_of, drop_values
 from ..ops.arguments import as_boundary, owned
 from ..ops.families import COMPOSED, Batch
 from ..ops.indexing import scatter_set, subscript
-from .trace import array_of, as_output
+from .trace import as_output
 
 _MOST_AT_ONCE = 2**18  # elements of per-sample gradients that are only to be summed
 

@@ -57,7 +57,7 @@ def _names_in(function: Any) -> tuple[Getters, set[str], set[str]]:
     owner, function = getattr(function, "__self__", None), getattr(function, "__func__", function)
     if not isinstance(function, FunctionType):
         return {}, set(), set()
-    steps = list(_instructions(function.__code__))
+    steps = list(instructions(function.__code__))
     getters: Getters = {} if owner is None else {(id(owner), "self"): lambda: owner}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         getters[id(cell), name] = partial(_variable, function, name)
@@ -82,8 +82,8 @@ def _variable(function: FunctionType, name: str) -> Any:
     return None if cell == CellType() else cell.cell_contents
 
 
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+def instructions(code: CodeType) -> Iterator[dis.Instruction]:
     yield from dis.get_instructions(code)
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
-            yield from _instructions(inner)
+            yield from instructions(inner)

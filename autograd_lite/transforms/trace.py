@@ -23,7 +23,7 @@ from ..core.graph import Graph, leads_to_leaf
 from ..core.labels import labels_of, with_labels
 from ..core.modes import current_mode, enable_grad
 from ..core.ownership import take
-from ..core.tensor import saved_constants, saved_tensors
+from ..core.tensor import array_of, saved_constants, saved_tensors
 from ..ops.arguments import as_boundary, owned
 from ..ops.shapes import reshape
 
@@ -175,10 +175,6 @@ def _variable(value: Any) -> Tensor:
     if variable._node is None:
         variable._node = Node()
     return variable
-
-
-def array_of(value: Any) -> Any:
-    return value._array if isinstance(value, Tensor) else value
 
 
 def _pair(result: Any) -> Sequence[Any]:

@@ -97,7 +97,8 @@ class _Recurrent(Module):
         return [state.reshape(shape) for state in states]
 
     def _run(self, x: Any, carry: Carry, suffix: str) -> tuple[Carry, Any]:
-        weight_ih, weight_hh, bias_ih, bias_hh = (vars(self).get(k + suffix) for k in _TENSORS)
+        tensors: list[Any] = [vars(self).get(name + suffix) for name in _TENSORS]
+        weight_ih, weight_hh, bias_ih, bias_hh = tensors
 
         def step(carry: Carry, given: Any) -> tuple[Carry, Any]:
             carry = self._cell(carry, given, ag.affine(carry[0], weight_hh, bias_hh))

@@ -22,7 +22,8 @@ class LBFGS(Optimizer):
 
     It ends sooner once no gradient exceeds `tolerance_grad`, the loss or the parameters change
     by less than `tolerance_change`, or `max_eval` losses were computed. The search branches on
-    values, so put `ag.jit` on the closure and not around `step`.
+    values, so put `ag.jit` on the closure and not around `step`. It moves all the parameters
+    together, and so has no `update`: a subclass overrides `step`.
 
     >>> w = nn.Parameter([0.0, 0.0])
     >>> optimizer = nn.optim.LBFGS([w])
@@ -47,6 +48,8 @@ class LBFGS(Optimizer):
         tolerance_change: float = 1e-9,
         history_size: int = 100,
     ) -> None:
+        if type(self).update is not Optimizer.update:
+            raise TypeError("LBFGS never calls update(), since it searches. Override step instead.")
         super().__init__(params, lr)
         if len(self.groups) > 1:
             raise ValueError(f"LBFGS takes one list of parameters, not {len(self.groups)} groups.")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..draws import is_generator, marked_draws
-from ..marks import Changeable, is_large
+from ..marks import Changeable, in_turn, is_large
 from ..optim import Optimizer
 from ..state import Array
 from .tables import Chunk
@@ -17,12 +17,7 @@ class Mark(NamedTuple):
     """All that changes in training, as it was before `chunk`."""
 
     chunk: Chunk
-    undo: list[Callable[[], None]]
-
-    def go_back(self) -> None:
-        """This allocates little, since the cause may be a lack of memory."""
-        for undo in self.undo:
-            undo()
+    go_back: Callable[[], None]
 
 
 class Rollback:
@@ -78,7 +73,7 @@ class Rollback:
                 self._copies = {key: (array, array.copy()) for key, array in self._large.items()}
             self._next_comparison = steps + (1 if is_new else interval)
         large = [partial(np.copyto, *pair) for pair in self._copies.values()]
-        mark = Mark(chunk, [self._small.marked(), self.marked_draws(), *large])
+        mark = Mark(chunk, in_turn(self._small.marked(), self.marked_draws(), *large))
         self._marks = [*self._marks[-1:], mark]
         self._compared = mark if is_due else self._compared
 

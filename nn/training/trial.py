@@ -116,7 +116,7 @@ def try_out(model: Module, loss: Loss, table: Table, size: int) -> None:
             row = next((row for row in rows if alone[row]), None)
             names = f"{table.x.name} and {table.y.name}"
             if row is None or all(alone.values()):
-                error.add_note(f"This came up in trying out {names}.")
+                error.add_note(f"This came up in trying out {names}, with the model in eval mode.")
                 raise error
             raise ValueError(f"In row {row} of {names}: {alone[row]}") from None
 

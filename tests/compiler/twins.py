@@ -33,7 +33,7 @@ def assert_same(actual, expected, tolerance=None):
             np.testing.assert_array_equal(got, wanted, strict=True)
         else:
             rounding = tolerance or 200 * np.finfo(wanted.dtype).eps
-            scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
+            scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=1e-3)
             np.testing.assert_allclose(got, wanted, rtol=0, atol=rounding * scale, strict=True)
 
 

@@ -385,3 +385,12 @@ def test_any_optimizer_takes_a_closure():
     with ag.no_grad():
         assert nn.optim.SGD([w], lr=0.25).step(closure).item() == 5
     assert w.tolist() == [0.5, 1]
+
+
+def test_lbfgs_refuses_an_update_that_it_would_pass_over():
+    class Clipped(nn.optim.LBFGS):
+        def update(self, parameter, gradient, state):
+            return np.clip(parameter, 0, 1)
+
+    with pytest.raises(TypeError, match="Override step"):
+        Clipped([nn.Parameter([1.0])])

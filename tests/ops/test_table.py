@@ -37,7 +37,7 @@ def gradients(row, arguments):
 
 
 def assert_close(result, expected, dtype):
-    scale = np.abs(expected, dtype=float).max(initial=1, where=np.isfinite(expected))
+    scale = np.abs(expected, dtype=float).max(initial=1e-3, where=np.isfinite(expected))
     np.testing.assert_allclose(result, expected, 0, TOLERANCE[dtype] * scale)
 
 

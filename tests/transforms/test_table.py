@@ -54,7 +54,7 @@ def test_jacobians_and_jvp_equal_a_loop_of_vjps(row):
         return ag.astensor(row.function(x, *map(ag.astensor, others))).ravel()
 
     if x.dtype.kind != "f" or function(ag.tensor(x)).dtype.kind != "f":
-        return
+        pytest.skip("it has no derivative")
     y, pull_back = ag.vjp(function, x)
     expected = np.reshape([pull_back(seed)[0] for seed in np.eye(y.size)], (y.size, *x.shape))
     close(ag.jacobian(function)(x), expected)

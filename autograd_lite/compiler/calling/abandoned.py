@@ -13,6 +13,7 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable
 
+from ...core import ownership
 from .version import Version
 
 _MOST_OBJECTS = 10**6  # rather than go through more, it drops each version that may be abandoned
@@ -25,6 +26,8 @@ def track(version: Version) -> None:
 
 
 def drop_abandoned() -> None:
+    if not ownership.COUNTS_ARE_RELIABLE:
+        return
     versions = [version for held in _versions.valuerefs() if (version := held())]
     doubtful = {version: ids for version in versions if (ids := version.maybe_abandoned())}
     abandoned = _held_only_by([*doubtful, *[version.call for version in doubtful]])
@@ -37,7 +40,7 @@ def _held_only_by(owners: list[object]) -> set[int]:
     """The ids of the objects to which every way leads through one of the `owners`."""
     inside, references = _closure(owners, _is_lasting)
     inside[0] = object()  # nothing else holds this one, so it shows what counting itself adds
-    from_outside = {key: sys.getrefcount(inside[key]) - references[key] for key in inside}
+    from_outside = {key: ownership.references(inside[key]) - references[key] for key in inside}
     barred = set(map(id, owners))
     held = [inside[key] for key in inside.keys() - barred if from_outside[key] > from_outside[0]]
     in_use, _ = _closure(held, lambda x: id(x) in barred or id(x) not in inside)

@@ -3,14 +3,13 @@
 In it, a0, a1, ... are the arguments, and output i is called oi, or gi if it is a new .grad.
 """
 
-import sys
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ...core.ownership import COUNT_IF_HELD_ONCE
+from ...core.ownership import COUNT_IF_HELD_ONCE, references
 from ..native.arrays import aligned_empty
 from .executable import Executable
 from .outcomes import FAILED
@@ -20,7 +19,7 @@ from .results import ResultCode
 _WORTH_KEEPING = 2**20  # bytes; a larger Tensor keeps the copy in the layout that native code needs
 _HELPERS = {
     "FAILED": FAILED,
-    "references": sys.getrefcount,
+    "references": references,
     "empty": np.empty,
     "asarray": np.asarray,
     "aligned_empty": aligned_empty,

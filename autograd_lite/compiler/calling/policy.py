@@ -24,7 +24,7 @@ SHORTEST_STRETCH = 3  # operations between two that need NumPy; fewer do not rep
 
 # Uncompiled calls in a row that `jit` does not even look at, since a look costs microseconds.
 _LONGEST_REST = 64  # after a refusal
-_REST_AMONG_MANY = 10  # with the one that is seen a prime number, so few cycles keep in step
+_REST_AMONG_MANY = 10  # so every 11th is seen: with a prime, a cycle of shapes shows them all
 
 # How long it runs uncompiled without a warning.
 _SET_UP_CALLS = 2  # in a row that may change Python's state

@@ -12,8 +12,8 @@ import numpy as np
 from ...ops.products import matmul
 from .nested import Loop
 from .operations import Value
+from .rewrites.basic import BASIC_REWRITES
 from .rewriting import Rewriter
-from .rules.basic import BASIC_RULES
 from .vocabulary import ufunc_of
 
 ROUND = 16  # steps whose factors are stacked, in a loop that may stop after any number
@@ -32,7 +32,7 @@ def with_products_deferred(build: Rewriter, loop: Loop, args: Sequence[Value]) -
     # A loop that stops may have a huge `length`, so it becomes a loop of short rounds.
     only_carries = not loop.sequences and len(loop.results) == loop.carries
     if sums and loop.stops and only_carries and not loop.length % ROUND and others < summed:
-        rounds, inputs = Rewriter(BASIC_RULES), [Value(x.shape, x.dtype) for x in inputs]
+        rounds, inputs = Rewriter(BASIC_REWRITES), [Value(x.shape, x.dtype) for x in inputs]
         body = rounds.finished(inputs, _deferred(rounds, replace(loop, length=ROUND), inputs, sums))
         loop = replace(loop, body=body, length=loop.length // ROUND)
     return build.nested(loop, args)
@@ -71,7 +71,7 @@ def _deferred(
 
     Its last carry counts the steps, which tells how many rows of the stacks have been filled.
     """
-    step, body, count = Rewriter(BASIC_RULES), loop.body, Value((), np.dtype(np.int64))
+    step, body, count = Rewriter(BASIC_REWRITES), loop.body, Value((), np.dtype(np.int64))
     factors = [x for products in sums.values() for product in products for x in product.args]
     outputs = step.inlined(replace(body, outputs=[*body.outputs, *factors]), body.inputs)
     for left in range(len(body.outputs), len(outputs), 2):  # so that the depth comes first in both

@@ -18,19 +18,19 @@ from .prune import prune
 from .read_first import read_first
 from .vocabulary import is_understood, may_raise, primitive_for, tanh_slope, ufunc_of
 
-Rule = Callable[["Rewriter", Value], Value | None]
+Rewrite = Callable[["Rewriter", Value], Value | None]
 
 
 class Rewriter:
-    """An operation that is added goes through the `rules`, and is made once however often it comes.
+    """Each new operation goes through the `rewrites`, and is made once however often it comes.
 
-    A subclass overrides `rewrite` to replace operations before the rules see them.
+    A subclass overrides `rewrite` to replace operations before those see them.
     """
 
-    def __init__(self, rules: Sequence[Rule]) -> None:
+    def __init__(self, rewrites: Sequence[Rewrite]) -> None:
         self.uses: Counter[Value] = Counter()  # as in the program that is being rewritten
         self.absorbed: set[Value] = set()  # operations whose errors another one now raises
-        self._rules = rules
+        self._rewrites = rewrites
         self._operations: list[Value] = []
         self._made: dict[Hashable, Value] = {}
 
@@ -84,8 +84,8 @@ class Rewriter:
 
     def add(self, value: Value) -> Value:
         if is_understood(value):
-            for rule in self._rules:
-                if simpler := rule(self, value):
+            for rewrite in self._rewrites:
+                if simpler := rewrite(self, value):
                     return simpler
             key = (ufunc_of(value) or value.primitive, value.args, frozen(value.params))
             if self._made.setdefault(key, value) is not value:
@@ -96,7 +96,7 @@ class Rewriter:
     # Ways to make a value
 
     def constant(self, data: ArrayLike) -> Value:
-        """An array of one repeated number becomes a broadcast, which the rules can see through."""
+        """An array of one repeated number becomes a broadcast, which a rewrite can see through."""
         if isinstance(data, np.ndarray) and data.size > 1:
             first = data.reshape(-1)[:1]
             if data.tobytes() == first.tobytes() * data.size:

@@ -1,8 +1,8 @@
 """Pass: open composites, fold constants, do repeated work once and drop what nobody needs.
 
 Afterwards each elementwise operation has arguments of the dtypes that it computes in, and a loop
-holds only the work that has to be done at every step. The rules for single operations are in
-`rules/`. The only rewrites that change a result do so by rounding.
+holds only the work that has to be done at every step. What simplifies single operations is in
+`rewrites/`. The only rewrites that change a result do so by rounding.
 """
 
 from collections.abc import Iterable, Sequence
@@ -16,14 +16,14 @@ from ...ops.shapes import broadcast, transpose
 from .deferring import with_products_deferred
 from .nested import Loop, nested_in
 from .operations import Program, Value
+from .rewrites.basic import BASIC_REWRITES
+from .rewrites.complex_parts import in_parts, loop_in_parts
+from .rewrites.conditions import simpler_condition
+from .rewrites.sorting import as_sort
 from .rewriting import Rewriter
-from .rules.basic import BASIC_RULES
-from .rules.complex_parts import in_parts, loop_in_parts
-from .rules.conditions import simpler_condition
-from .rules.sorting import as_sort
 from .vocabulary import is_understood, may_raise, uniform_value
 
-_RULES = (*BASIC_RULES, in_parts, simpler_condition, as_sort)
+_REWRITES = (*BASIC_REWRITES, in_parts, simpler_condition, as_sort)
 _FITS_TWICE = 4096  # elements, in the nearest cache
 
 
@@ -38,7 +38,7 @@ class _Simplifier(Rewriter):
     """
 
     def __init__(self, outer: "_Simplifier | None" = None, varying: Iterable[Value] = ()) -> None:
-        super().__init__(_RULES)
+        super().__init__(_REWRITES)
         self._outer, self._varying = outer, set(varying)
 
     def add(self, value: Value) -> Value:

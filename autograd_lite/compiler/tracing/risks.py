@@ -16,13 +16,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...core.tensor import array_of
 from ...ops.elementwise import cast
 from ...ops.indexing import scatter_add
 from ...ops.products import matmul
 from ...ops.reductions import reduce_any, reduce_sum
 from ...ops.shapes import broadcast, concatenate, reshape, transpose
 from ...ops.values import verify
-from ...transforms.trace import array_of
 from ..program.errors import DIVIDE, INVALID, OVERFLOW
 from ..program.nested import Loop, nested_in
 from ..program.operations import Program, Value, constant, pick

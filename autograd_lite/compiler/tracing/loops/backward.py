@@ -18,8 +18,8 @@ from ....core.masks import spread
 from ....core.modes import Mode, in_mode
 from ....core.operands import blank
 from ....core.several import picked
+from ....core.tensor import array_of
 from ....transforms.stepping import Arrays, LoopObserver, Step, Stepped, Stepper
-from ....transforms.trace import array_of
 from ...program.deferring import ROUND
 from ...program.nested import Loop
 from ...program.operations import Value, pick

@@ -9,9 +9,10 @@ import numpy as np
 
 from ....core import Node, Tensor, is_grad_enabled, wrap
 from ....core.modes import Mode, in_mode
+from ....core.tensor import array_of
 from ....core.views import base_of
 from ....transforms.stepping import PYTHON_NUMBERS, Stepper, batchers, copied, is_weak, typed
-from ....transforms.trace import array_of, is_mutable, is_plain
+from ....transforms.trace import is_mutable, is_plain
 from ...program.operations import Program, Value
 from ...program.simplify import uncopied
 from ..floating import nearly_equal

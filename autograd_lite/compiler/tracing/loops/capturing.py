@@ -11,6 +11,7 @@ import numpy as np
 
 from .... import random
 from ....core import Tensor, astensor, current_mode, observing, to_plain
+from ....core.tensor import array_of
 from ....ops.values import check
 from ....transforms.recomputing import untaped
 from ....transforms.stepping import (
@@ -26,7 +27,7 @@ from ....transforms.stepping import (
     is_weak,
     typed,
 )
-from ....transforms.trace import array_of, is_plain
+from ....transforms.trace import is_plain
 from ...program.nested import Loop
 from ...program.operations import Program
 from ..disguise import NamedInScope, disguised

@@ -18,7 +18,7 @@ from .....ops.values import verify
 from ....program.nested import Calls, Loop, nested_in
 from ....program.operations import Array, Program, Value
 from ....program.regions import read_region, write_region
-from ....program.rules.conditions import one_in_each_row
+from ....program.rewrites.conditions import one_in_each_row
 from ....program.vocabulary import (
     INDEXED,
     REDUCTIONS,

@@ -11,8 +11,8 @@ import numpy as np
 
 from .....ops.shapes import concatenate
 from ....program.operations import Array, Value
-from ....program.rules.complex_formulas import Pair, Real, minus, plus, times
-from ....program.rules.complex_parts import radices
+from ....program.rewrites.complex_formulas import Pair, Real, minus, plus, times
+from ....program.rewrites.complex_parts import radices
 from .lowering import Lowering
 
 

@@ -10,8 +10,8 @@ from .....ops.shapes import reshape
 from ....program.nested import Nested, run_nested
 from ....program.operations import Program, Value
 from ....program.read_first import read_first
+from ....program.rewrites.basic import BASIC_REWRITES
 from ....program.rewriting import Rewriter
-from ....program.rules.basic import BASIC_RULES
 from ....program.vocabulary import copy, unbroadcast
 from ..layouts import Layouts
 
@@ -20,7 +20,7 @@ require = Primitive("require", np.all)  # a flag, which stops the program if it 
 
 class Lowering(Rewriter):
     def __init__(self) -> None:
-        super().__init__(BASIC_RULES)
+        super().__init__(BASIC_REWRITES)
         self.layouts = Layouts()
         self._checked: set[Value] = set()
 

@@ -19,7 +19,7 @@ class _Globals:
         self.__dict__ = function.__globals__
 
 
-class Reach:
+class Named:
     """`parts` has each object that the names lead to, by its id. Libraries are not entered.
 
     Going by names spares what the code cannot touch, such as a trainer's loader and its thread.

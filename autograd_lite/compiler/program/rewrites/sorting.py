@@ -1,4 +1,4 @@
-"""Rule: sorting is several times as quick as finding the order, if nothing else needs that."""
+"""Rewrite: sorting is several times as quick as finding the order, if nothing else needs that."""
 
 import numpy as np
 

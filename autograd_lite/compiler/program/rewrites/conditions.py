@@ -1,4 +1,4 @@
-"""Rule: find the masks that select everything.
+"""Rewrite: find the masks that select everything.
 
 Backward sends a mask along with the cotangent of whatever was indexed or chosen by `np.where`, and
 it is dear to take through a product. Often it comes out all true, as when both branches lead back

@@ -1,4 +1,4 @@
-"""The rules that every pass applies: to constants, views, elementwise work and reductions."""
+"""The rewrites that every pass applies: to constants, views, elementwise work and reductions."""
 
 import itertools
 import math
@@ -251,7 +251,7 @@ def _before_reshape(build: Rewriter, value: Value) -> Value | None:
     return build.reshape(build.add(replace(value, args=tuple(args), shape=shape)), value.shape)
 
 
-BASIC_RULES = (
+BASIC_REWRITES = (
     _folded,
     _without_copy,
     _without_empty,

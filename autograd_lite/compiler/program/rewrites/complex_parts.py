@@ -1,4 +1,4 @@
-"""Rule: turn complex arithmetic into real arithmetic on the two parts.
+"""Rewrite: turn complex arithmetic into real arithmetic on the two parts.
 
 Each complex result becomes `from_parts(real, imaginary)`, and whatever uses it takes the parts
 straight from there. So only the ends of such a stretch, as at the results, stay complex.
