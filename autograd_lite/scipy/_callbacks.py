@@ -134,7 +134,8 @@ class Witness:
         ):
             raise RuntimeError(
                 "Something that the solver's function reads has changed since the solver was "
-                "called, so its derivative would be wrong. Pass what changes in args=."
+                "called, so its derivative would be wrong. Pass what changes in args=, as numbers "
+                "and arrays and not inside an object."
             )
 
 

@@ -15,21 +15,57 @@ Shape = tuple[int, ...]
 _ARRAYS = (Tensor, np.ndarray)
 
 
-class _Noted(dict[str, Any]):
-    """The keywords of one call, with the values that its settings had."""
+class _Note:
+    """Goes with one call as a keyword, and so reaches its rules and each repeat of it."""
 
-    values_then: dict[str, Any]
+    settings: Settings | None = None  # as its forward has left them
+
+    def require_unchanged(self, name: str, function: Any, params: dict[str, Any]) -> None:
+        if self.settings is None or self.settings.are_as_noted():
+            return
+        if changed := Settings(function, params).changed_since(self.settings):
+            raise ValueError(
+                f"{name} reads `{changed}`, which has changed since its call, and a rule or a "
+                "repeat of that call would get the new value. Pass it in each call: an array by "
+                "position, and a number as a keyword."
+            )
+
+    def __eq__(self, other: object) -> bool:
+        """So that the compiler sees which calls are alike."""
+        mine, theirs = self.settings, getattr(other, "settings", None)
+        return bool(mine and theirs and not mine.changed_since(theirs))
+
+    def __hash__(self) -> int:
+        return 0
+
+    def __repr__(self) -> str:
+        return "..."
 
 
 class _Custom(Primitive):
-    settings: Settings
+    """Its `forward` runs the user's `function`, which may read settings."""
 
-    def pull_back(
-        self, g: Any, result: Any, inputs: Any, wanted: Any, params: Any, masks: bool = True
-    ) -> list[Any]:
-        if type(params) is _Noted:
-            self.settings.require_same(params.values_then, self.name)
-        return super().pull_back(g, result, inputs, wanted, params, masks)
+    def __init__(self, name: str, forward: Rule, joint: Rule, function: Rule) -> None:
+        isolated = _isolated(forward)
+
+        @functools.wraps(forward, updated=())
+        def noting(*inputs: Any, _note: _Note | None = None, **params: Any) -> Any:
+            if _note is None:
+                return isolated(*inputs, **params)
+            _note.require_unchanged(name, function, params)
+            result = isolated(*inputs, **params)
+            _note.settings = _note.settings or Settings(function, params)
+            return result
+
+        super().__init__(name, noting, joint=joint, composite=True)
+        self._function, self._reads_any = function, Settings(function, {}).may_have_any
+
+    def __call__(self, *args: Any, _note: _Note | None = None, **params: Any) -> Any:
+        if _note is not None:
+            _note.require_unchanged(self.name, self._function, params)
+        if self._reads_any or not all(map(np.isscalar, params.values())):
+            params["_note"] = _Note()
+        return super().__call__(*args, **params)
 
 
 def primitive(forward: Callable[..., Any], *rules: Rule | None) -> Callable[..., Any]:
@@ -53,7 +89,7 @@ def primitive(forward: Callable[..., Any], *rules: Rule | None) -> Callable[...,
     }
 
     def pull_back(g: Any, result: Any, inputs: Any, wanted: list[bool], /, **params: Any) -> Any:
-        plain = type(result) is np.ndarray
+        plain, note = type(result) is np.ndarray, params.pop("_note", None)
         operands = lend((g, result, *inputs)) if plain else [g, result, *inputs]
         shares: list[Any] = [None] * len(inputs)
         for position, needed in enumerate(wanted):
@@ -65,6 +101,8 @@ def primitive(forward: Callable[..., Any], *rules: Rule | None) -> Callable[...,
                     "ag.primitive one rule for each input, or .detach() this one."
                 )
             rule: Any = rules[position]
+            if note is not None:
+                note.require_unchanged(name, rule, params)
             try:
                 if plain:
                     share = take([rule(*operands, **params)])
@@ -78,9 +116,7 @@ def primitive(forward: Callable[..., Any], *rules: Rule | None) -> Callable[...,
             shares[position] = share
         return shares
 
-    custom = _Custom(name, _isolated(forward), joint=pull_back, composite=True)
-    custom.settings = settings = Settings(forward, rules)
-    operation, has_settings = custom.__call__, bool(settings)
+    operation = _Custom(name, forward, pull_back, forward).__call__
 
     @functools.wraps(forward, updated=())
     def call(*inputs: Any, **params: Any) -> Any:
@@ -93,9 +129,6 @@ def primitive(forward: Callable[..., Any], *rules: Rule | None) -> Callable[...,
         result = operation(*inputs, **params)
         if isinstance(result, tuple):
             raise TypeError(f"{name} returned a tuple. For several results, use ag.Primitive.")
-        if has_settings and isinstance(result, Tensor) and result._node is not None:
-            result._node.params = noted = _Noted(result._node.params)
-            noted.values_then = settings.now()
         return result
 
     return call
@@ -124,7 +157,7 @@ def _as_primitive(name: str, position: int, rule: Rule) -> Primitive:
         share = rule(g, result, *inputs, **params)
         return _checked(share, name, position, result, inputs, plain=False)
 
-    return Primitive(f"{name}_rule_{position}", _isolated(run), joint=refuse, composite=True)
+    return _Custom(f"{name}_rule_{position}", run, refuse, rule)
 
 
 def _on_tensors(

@@ -287,7 +287,7 @@ def test_with_no_reference_counts_every_write_copies(monkeypatch):
     assert ownership.COUNTS_ARE_RELIABLE
     loss, w = recurrence(by_assignment, 20), np.linspace(0, 1, 64)
     expected = ag.grad(loss)(w)
-    monkeypatch.setattr(ownership, "_references", lambda _: 2)
+    monkeypatch.setattr(ownership, "references", lambda _: 2)
     assert ownership._measure() is None
     monkeypatch.setattr(ownership, "_ALONE", None)
     assert not ownership.is_private([np.ones(3)])

@@ -120,16 +120,69 @@ def _by_an_attribute():
     return lambda value: setattr(owner, "factor", value), ag.primitive(owner.forward, owner.rule)
 
 
-@pytest.mark.parametrize("make", [_by_a_variable, _by_an_item, _by_an_attribute])
-def test_a_rule_never_reads_another_setting_than_its_forward(make):
+def _by_a_helper():
+    class Indirect:
+        def apply(self, x):
+            return self.factor * np.asarray(x)  # which no compiler looks into
+
+    owner = Indirect()
+    scale = ag.primitive(owner.apply, lambda g, y, x: owner.apply(g))
+    return lambda value: setattr(owner, "factor", value), scale
+
+
+def _by_an_array():
+    factor = np.zeros(())
+    return factor.fill, ag.primitive(lambda x: factor * x, lambda g, y, x: factor * g)
+
+
+def _by_a_keyword():
+    config = {}
+    scale = ag.primitive(lambda x, c: c["factor"] * x, lambda g, y, x, c: c["factor"] * g)
+    return lambda value: config.update(factor=value), lambda x: scale(x, c=config)
+
+
+SETTINGS = [
+    _by_a_variable,
+    _by_an_item,
+    _by_an_attribute,
+    _by_a_helper,
+    _by_an_array,
+    _by_a_keyword,
+]
+
+
+@pytest.mark.parametrize("make", SETTINGS)
+@pytest.mark.parametrize("wrap", [lambda f: f, ag.checkpoint])
+def test_a_rule_never_reads_another_setting_than_its_forward(make, wrap):
     choose, scale = make()
 
+    @wrap
     def total(x, factors):
         return sum(choose(factor) or scale(x) for factor in factors)
 
     assert ag.grad(total)(1.0, [2.0, 1 + 1.0]) == 4 and ag.grad(total)(1.0, [3.0]) == 3
-    with pytest.raises(RuntimeError, match="factor`, which has changed"):
+    with pytest.raises(ValueError, match="`factor`, which has changed"):
         ag.grad(total)(1.0, [2.0, 3.0])
+
+
+@pytest.mark.parametrize("make", SETTINGS)
+def test_a_compiled_call_gives_each_call_its_own_setting(make):
+    choose, scale = make()
+    total = ag.jit(lambda x: sum(choose(factor) or scale(x) for factor in (1.0, 2.0)), warn=False)
+    assert [total(np.array([x])).item() for x in range(1, 7)] == [3, 6, 9, 12, 15, 18]
+
+
+def test_what_forward_keeps_for_the_rule_serves_one_call():
+    class Reciprocal:
+        def forward(self, x):
+            self.kept = 1 / np.asarray(x)
+            return self.kept
+
+    solver = Reciprocal()
+    slope = ag.grad(ag.primitive(solver.forward, lambda g, y, x: -g * solver.kept**2))
+    assert [slope(x) for x in (1.0, 2.0)] == [-1, -0.25]
+    with pytest.raises(ValueError, match="`kept`"):
+        ag.vmap(slope)(np.array([1.0, 2.0]))
 
 
 @pytest.mark.parametrize("make", [_by_a_variable, _by_an_item])

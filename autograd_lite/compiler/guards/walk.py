@@ -183,8 +183,10 @@ class Walk:
             elif len(pending) < MOST_VALUES:
                 self._access[id(thing)] = access
                 self._kept_alive.append(thing)
-                inside = gc.get_referents(thing) if not callable(thing) else ()
-                pending += [x for x in inside if not isinstance(x, types.FrameType)]
+                # A module that no name has led to would lead on to the whole process.
+                is_end = callable(thing) or type(thing) is types.ModuleType
+                inside = () if is_end else gc.get_referents(thing)
+                pending += [x for x in inside if type(x) is not types.FrameType]
         self._walk()
 
     def add_guard(self, key: Hashable, guard: Guard) -> None:
