@@ -21,6 +21,7 @@ _KEEPING = frozenset(
     {np.absolute, np.positive, np.invert, np.clip, np.round, np.around, np.fix, np.astype}
     | {np.squeeze, np.argsort, np.isposinf, np.isneginf}
 )
+_OF_A_ROW = frozenset({np.linalg.norm, np.median, np.nansum, np.nanmean, np.average, np.dot})
 _BY_COLUMN = "reduce each column. Say axis=0, or axis=None for all elements"
 _IN_NUMPY = {
     "dropna": "t[~np.isnan(t)], or drop those rows before the arithmetic",
@@ -124,10 +125,14 @@ class Labelled(Tensor):
         if function in (np.flip, np.flipud) and self.ndim == 1:
             return with_labels(result, (self._labels[0][::-1],))
         if function in (np.take, np.repeat) and args[0] is self:
-            return self._picked(function, result, *args[1:], **kwargs)
+            counts = [kwargs[x] for x in ("indices", "repeats") if x in kwargs]
+            rest = {x: kwargs[x] for x in ("axis", "mode") if x in kwargs}
+            return self._picked(function, result, *args[1:3], *counts, **rest)
         if function is np.ptp:
             return self._along(args[1] if len(args) > 1 else kwargs.get("axis"), result)
         if function not in _SKIPPING_NAN or args[0] is not self:
+            if self.ndim == 0 and function in _OF_A_ROW:
+                raise _differs(f"first {_BY_COLUMN}")
             return result
         name = function.__name__
         if np.isnan(self._array).any():
@@ -154,13 +159,16 @@ class Labelled(Tensor):
             return with_labels(result, (self._labels[1 - axis % 2],))  # the other axis
         return result
 
-    def _picked(self, function: Any, result: Any, *args: Any, **kwargs: Any) -> Any:
+    def _picked(
+        self, function: Any, result: Any, counts: Any, axis: Any = None, **rest: Any
+    ) -> Any:
         """The result of `take` or `repeat`, which do to the labels what they do to the values."""
-        if self.ndim != 1:
-            raise _differs(f"{function.__name__} whole rows or columns. Index with t[i, :]")
-        args, kwargs = tree.map_leaves(array_of, (args, kwargs))
-        positions = function(np.arange(len(self)), *args, **kwargs)
-        return with_labels(result, (self._labels[0][positions],)) if result.ndim == 1 else result
+        if self.ndim != 1 and axis is None:
+            raise _differs(f"{function.__name__} whole rows. Say axis=0")
+        labels, axis = list(self._labels), axis or 0
+        positions = function(np.arange(self.shape[axis]), array_of(counts), **rest)
+        labels[axis] = labels[axis][positions]
+        return with_labels(result, tuple(labels)) if np.ndim(positions) == 1 else result
 
     def __getitem__(self, index: Any) -> Any:
         rows = self._rows_at(index)

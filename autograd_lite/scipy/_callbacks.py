@@ -9,9 +9,9 @@ from ..compiler.tracing.origins import unwatched
 from ..core import Tensor, UnsupportedError, as_operand, is_grad_enabled, to_plain
 from ..core.dispatch import Function
 from ..core.modes import Mode, in_mode, is_observed
+from ..transforms.settings import Path, Settings
 from ._closures import as_input, put_together, taken_apart, with_copies
 from ._extending import extends
-from ._variables import Variables, variables_of
 
 
 class Callback(NamedTuple):
@@ -89,16 +89,14 @@ class Witness:
 
     def __init__(self, problem: Problem) -> None:
         self._callback = problem.callback
-        self._variables = self._read()
+        with unwatched():
+            self._settings = Settings(self._callback, whole=True)
+        self._own: set[Path] = set()  # those that the function itself changes
         self._seen: tuple[Callable[[], Any], Any] | None = None
 
     @unwatched()
-    def _read(self) -> Variables:
-        return variables_of(self._callback)
-
-    def _keep_steady_variables(self) -> None:
-        now = self._read()
-        self._variables = {k: x for k, x in self._variables.items() if now.get(k, ...) == x}
+    def _changes(self) -> set[Path]:
+        return self._settings.again().changes_since(self._settings)
 
     def see(self, points: list[Any], arrays: Sequence[Any]) -> None:
         """Call it after the solve, with leading arguments that the function has taken."""
@@ -120,16 +118,16 @@ class Witness:
                     found.append(np.nan)
             return found
 
-        self._keep_steady_variables()
+        self._own |= self._changes()
         self._seen = results, results()
-        self._keep_steady_variables()
+        self._own |= self._changes()
 
     def check(self) -> None:
         if self._seen is None:
             return
-        variables = self._read()
+        changed = self._changes() - self._own
         pairs = zip(self._seen[0](), self._seen[1], strict=True)
-        if any(variables.get(key, x) != x for key, x in self._variables.items()) or not all(
+        if changed or not all(
             np.allclose(now, then, 1e-12, 0, equal_nan=True) for now, then in pairs
         ):
             raise RuntimeError(

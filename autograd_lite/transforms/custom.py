@@ -8,64 +8,11 @@ import numpy as np
 
 from ..core import Primitive, Tensor, UnsupportedError, as_operand, is_grad_enabled
 from ..core.ownership import lend, take
-from .settings import Settings
+from .repeatable import Repeatable
 
 Rule = Callable[..., Any]
 Shape = tuple[int, ...]
 _ARRAYS = (Tensor, np.ndarray)
-
-
-class _Note:
-    """Goes with one call as a keyword, and so reaches its rules and each repeat of it."""
-
-    settings: Settings | None = None  # as its forward has left them
-
-    def require_unchanged(self, name: str, function: Any, params: dict[str, Any]) -> None:
-        if self.settings is None or self.settings.are_as_noted():
-            return
-        if changed := Settings(function, params).changed_since(self.settings):
-            raise ValueError(
-                f"{name} reads `{changed}`, which has changed since its call, and a rule or a "
-                "repeat of that call would get the new value. Pass it in each call: an array by "
-                "position, and a number as a keyword."
-            )
-
-    def __eq__(self, other: object) -> bool:
-        """So that the compiler sees which calls are alike."""
-        mine, theirs = self.settings, getattr(other, "settings", None)
-        return bool(mine and theirs and not mine.changed_since(theirs))
-
-    def __hash__(self) -> int:
-        return 0
-
-    def __repr__(self) -> str:
-        return "..."
-
-
-class _Custom(Primitive):
-    """Its `forward` runs the user's `function`, which may read settings."""
-
-    def __init__(self, name: str, forward: Rule, joint: Rule, function: Rule) -> None:
-        isolated = _isolated(forward)
-
-        @functools.wraps(forward, updated=())
-        def noting(*inputs: Any, _note: _Note | None = None, **params: Any) -> Any:
-            if _note is None:
-                return isolated(*inputs, **params)
-            _note.require_unchanged(name, function, params)
-            result = isolated(*inputs, **params)
-            _note.settings = _note.settings or Settings(function, params)
-            return result
-
-        super().__init__(name, noting, joint=joint, composite=True)
-        self._function, self._reads_any = function, Settings(function, {}).may_have_any
-
-    def __call__(self, *args: Any, _note: _Note | None = None, **params: Any) -> Any:
-        if _note is not None:
-            _note.require_unchanged(self.name, self._function, params)
-        if self._reads_any or not all(map(np.isscalar, params.values())):
-            params["_note"] = _Note()
-        return super().__call__(*args, **params)
 
 
 def primitive(forward: Callable[..., Any], *rules: Rule | None) -> Callable[..., Any]:
@@ -102,7 +49,7 @@ def primitive(forward: Callable[..., Any], *rules: Rule | None) -> Callable[...,
                 )
             rule: Any = rules[position]
             if note is not None:
-                note.require_unchanged(name, rule, params)
+                note.require_unchanged(rule, params)
             try:
                 if plain:
                     share = take([rule(*operands, **params)])
@@ -116,7 +63,7 @@ def primitive(forward: Callable[..., Any], *rules: Rule | None) -> Callable[...,
             shares[position] = share
         return shares
 
-    operation = _Custom(name, forward, pull_back, forward).__call__
+    operation = Repeatable(name, _isolated(forward), pull_back, forward).__call__
 
     @functools.wraps(forward, updated=())
     def call(*inputs: Any, **params: Any) -> Any:
@@ -157,7 +104,7 @@ def _as_primitive(name: str, position: int, rule: Rule) -> Primitive:
         share = rule(g, result, *inputs, **params)
         return _checked(share, name, position, result, inputs, plain=False)
 
-    return _Custom(f"{name}_rule_{position}", run, refuse, rule)
+    return Repeatable(f"{name}_rule_{position}", _isolated(run), refuse, rule)
 
 
 def _on_tensors(

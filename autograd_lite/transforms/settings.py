@@ -1,8 +1,8 @@
-"""The Python values that a custom operation reads beside its inputs, such as a loop's variable.
+"""The values that a user's function reads by name: globals, closures, attributes and their items.
 
-Its rules run long after its `forward`, and `jit` and `checkpoint` run that again. If such a value
-has moved on by then, the result is that of another function. So each call notes them, and whatever
-runs later compares.
+A solver's function, and the parts of a custom operation, run again long after the call. If such a
+value has moved on by then, as a loop's variable does, the derivative is that of another function.
+The rest of an object or of a table of results is left out, since it may well change meanwhile.
 """
 
 import builtins
@@ -10,146 +10,186 @@ import dis
 import functools
 import itertools
 import sys
-from collections.abc import Iterator, Mapping
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from collections.abc import Iterable, Iterator
+from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-_SAMPLED = 4096  # elements of an array; a longer one is compared at so many places
-_LIBRARIES = sys.stdlib_module_names | {"autograd_lite", "nn", "numpy", "scipy", "pandas", "torch"}
-_BY_VALUE = (int, float, complex, str, np.number, np.bool_)
-_STORING_A_KEY, _STORING_ITEMS = ("COPY", "STORE_SUBSCR"), ("STORE_SUBSCR", "STORE_SLICE")
-_IN_PLACE = ("+=", "-=", "*=", "/=")
+from ..core import Tensor
+from ..core.operands import is_sparse
+from ..core.tensor import array_of
+from .effects import checksum, is_library
 
+Path = tuple[Any, ...]  # the names that lead to a value
 
-class _Names(NamedTuple):
-    """Those in some code."""
-
-    globals: frozenset[str]
-    keys: frozenset[str]  # attributes and texts, which it may look up in an object or a dict
-    assigned: frozenset[str]
-    fills: bool  # whether it may write into an array or a list
+_SIMPLE = frozenset({float, int, bool, complex, str, bytes, type(None)})
+_NUMBERS = (np.generic, np.ndarray, Tensor)
+_FIRST_ITEMS = 256  # of a container, unless the whole is wanted
 
 
 class _Setting(NamedTuple):
-    home: Any  # a cell, a dict or an object
+    home: Any  # the cell, container or object that has it
+    name: Any
     value: Any
-    contents: Any  # of an array or a list, which may change in place
+    summary: Any  # stays equal as long as the value does, apart from settings inside it
 
 
 class Settings:
-    """The present values of all that `function` names, also through `keywords` and helpers."""
+    """What `roots` lead to now. Unless the `whole` is wanted, large data is only sampled."""
 
-    def __init__(self, function: Any, keywords: Mapping[str, Any]) -> None:
-        self.found: dict[tuple[int, str], _Setting] = {}  # by the id of its home, and its name
-        self._code: list[_Names] = []
-        waiting, seen, owners = [function, *keywords.values()], set[int](), list[Any]()
-        while waiting:
-            for value in waiting:  # which grows
-                if id(value) in seen:
-                    continue
-                seen.add(id(value))
-                if isinstance(value, MethodType):
-                    waiting += [value.__func__, value.__self__]
-                elif isinstance(value, functools.partial):
-                    waiting += [value.func, *value.args, *value.keywords.values()]
-                elif type(value) is FunctionType and not _is_library(value):
-                    self._code.append(_names_in(value.__code__))
-                    waiting += [self._noted(*x) for x in _variables(value, self._code[-1])]
-                elif type(value) is dict or _is_users_object(value):
-                    owners.append(value)
-                    waiting += type(value).__mro__[:-1]
-            keys = frozenset({"__call__"}).union(*[names.keys for names in self._code])
-            items = [self._noted(x, key) for x in owners for key in keys & _table(x).keys()]
-            waiting = [x for x in items if id(x) not in seen]
-        self.may_have_any = bool(self.found or owners)  # an object may get its attributes later
+    def __init__(self, roots: Any, whole: bool = False) -> None:
+        self._roots, self._whole = roots, whole
+        self._names = {"__call__", "__getitem__", "__wrapped__"}
+        self.assigned: set[str] = set()  # the variables and attributes that the code assigns
+        self._package: str | None = None  # of the first function: the user's, even if installed
+        self.has_objects = False  # which are searched by the names, and may get more attributes
+        while True:  # a function that is found late may name an attribute of what was found early
+            known, self.found = len(self._names), self._search()
+            if len(self._names) == known or not self.has_objects:
+                break
 
-    def are_as_noted(self) -> bool:
-        """Much quicker than finding them again."""
-        for (_, name), (home, old, contents) in self.found.items():
-            if _value_in(home, name) is not old or _contents(old) != contents:
-                return False
-        return True
+    def again(self) -> "Settings":
+        """As they are now. That is this very object if none has changed, which is quick."""
+        for home, name, value, summary in self.found.values():
+            if _value_in(home, name) is not value or self._summary(value) != summary:
+                return Settings(self._roots, self._whole)
+        return self
 
-    def _noted(self, home: Any, name: str) -> Any:
-        value = _value_in(home, name)
-        if not _is_library(value) and (id(home), name) not in self.found:
-            self.found[id(home), name] = _Setting(home, value, _contents(value))
-        return value
+    def changes_since(self, earlier: "Settings") -> set[Path]:
+        paths = () if self is earlier else self.found.keys() & earlier.found.keys()
+        return {x for x in paths if self.found[x].summary != earlier.found[x].summary}
 
-    def changed_since(self, earlier: "Settings") -> str | None:
-        """The name of one that has. What this code writes, such as a count, is no setting of it."""
-        fills = any(names.fills for names in self._code)
-        for place in self.found.keys() & earlier.found.keys():
-            new, old, name = self.found[place], earlier.found[place], place[1]
-            is_same = _is_same(old.value, new.value) and (fills or old.contents == new.contents)
-            if not is_same and not any(name in names.assigned for names in self._code):
-                return name
-        return None
+    def shares(self, path: Path, other: "Settings") -> bool:
+        """Whether `other` has this setting too, by whatever names."""
+        home, name, *_ = self.found[path]
+        return any(x.home is home and x.name == name for x in other.found.values())
+
+    def _search(self) -> dict[Path, _Setting]:
+        found, entered = {}, set()
+        queue: list[tuple[Path, Any]] = [((), self._roots)]
+        for path, thing in queue:  # which grows meanwhile
+            if not (id(thing) in entered or type(thing) in _SIMPLE or isinstance(thing, _NUMBERS)):
+                entered.add(id(thing))
+                for home, name in self._inside(thing):
+                    value = _value_in(home, name)
+                    if type(value) is not ModuleType or self._is_users(value.__name__):
+                        found[*path, name] = _Setting(home, name, value, self._summary(value))
+                        queue.append(((*path, name), value))
+        return found
+
+    def _inside(self, thing: Any) -> Iterable[tuple[Any, Any]]:
+        """The home and the name of each value in it."""
+        most = None if self._whole else _FIRST_ITEMS
+        if isinstance(thing, MethodType):
+            thing = thing.__func__, thing.__self__
+        elif isinstance(thing, functools.partial):
+            thing = thing.func, thing.args, thing.keywords
+        if isinstance(thing, list | tuple):
+            return [(thing, i) for i, x in enumerate(thing[:most]) if type(x) not in (float, int)]
+        if isinstance(thing, FunctionType):
+            return self._variables(thing)
+        if isinstance(thing, np.ufunc):
+            return ()
+        self.has_objects = True
+        if isinstance(thing, dict):
+            # With `**thing`, or with keys that it computes, the code may read any item.
+            reads_any = "**" in self._names or self._names.isdisjoint(thing)
+            named = [] if reads_any else sorted(self._names & thing.keys())
+            keys = [x for x in itertools.islice(thing, most) if reads_any or type(x) is not str]
+            return [(thing, key) for key in named + keys]
+        if _is_table(thing) or is_sparse(thing):
+            return ()
+        own = [*getattr(thing, "__dict__", ()), *_slots_of(thing)]
+        if type(thing).__module__.startswith(("scipy.", "numpy", "sklearn.")):  # such as a spline
+            return [(thing, x) for x in own if x in self._names or _is_floats(_value_in(thing, x))]
+        kinds = (thing if isinstance(thing, type) else type(thing)).__mro__[::-1]
+        names = [(x, self._names & vars(x).keys()) for x in kinds if self._is_users(x.__module__)]
+        to_come = self.assigned if hasattr(thing, "__dict__") else set()
+        names.append((thing, self._names.intersection(own) | to_come))
+        return {name: (x, name) for x, found in names for name in sorted(found)}.values()
+
+    def _variables(self, function: FunctionType) -> Iterator[tuple[Any, Any]]:
+        scope, code = function.__globals__, function.__code__
+        yield from zip(function.__closure__ or (), code.co_freevars, strict=True)
+        if function.__defaults__ or function.__kwdefaults__:
+            defaults = {"defaults": (function.__defaults__, function.__kwdefaults__)}
+            yield defaults, "defaults"
+        if self._package is None and not is_library(scope.get("__name__")):
+            self._package = str(scope.get("__name__")).partition(".")[0]
+        if self._is_users(scope.get("__name__")):
+            names, global_names, assigned = _mentioned(code)
+            self._names |= names
+            self.assigned |= assigned
+            yield from ((scope, x) for x in global_names if x in scope or not hasattr(builtins, x))
+
+    def _is_users(self, module: Any) -> bool:
+        if is_library(module):
+            return False
+        path = getattr(sys.modules.get(module), "__file__", None) or ""
+        return "-packages" not in path or module.partition(".")[0] == self._package
+
+    def _summary(self, value: Any) -> Any:
+        if type(value) in _SIMPLE:
+            return value if value == value else "NaN"
+        if type(value) is FunctionType:
+            return value.__code__
+        if isinstance(value, _NUMBERS):
+            array = np.asarray(array_of(value))
+            is_number = not array.ndim and array.dtype.char in "?bhilBHILefdFD"
+            return self._summary(array.item()) if is_number else checksum(array, self._whole)
+        if isinstance(value, list | tuple):
+            items = value[: None if self._whole else _FIRST_ITEMS]
+            return len(value), hash(repr([x for x in items if type(x) in (float, int)]))
+        if _is_table(value):
+            named = [x for x in getattr(value, "columns", ()) if x in self._names]
+            return [self._summary(x.to_numpy()) for x in [value[x] for x in named] or [value]]
+        if is_sparse(value) and (data := value.tocoo(copy=False).data).itemsize <= 8:
+            return int(data.view(f"u{data.itemsize}").sum())  # which a solve may put in order
+        is_open = hasattr(value, "__dict__") or isinstance(value, dict) or _slots_of(value)
+        return type(value) if is_open else id(value)
 
 
-def _is_same(old: Any, new: Any) -> bool:
-    by_value = isinstance(old, _BY_VALUE) and isinstance(new, _BY_VALUE)
-    return old is new or (by_value and bool(old == new))
-
-
-def _contents(value: Any) -> Any:
-    if type(value) is np.ndarray:
-        return value.flat[:: value.size // _SAMPLED + 1].tobytes()
-    if type(value) is list:
-        return [x for x in value[:_SAMPLED] if isinstance(x, _BY_VALUE)]
-    return None
-
-
-def _is_library(value: Any) -> bool:
-    """A library's module, class or function, such as `np`."""
-    if isinstance(value, ModuleType | type | FunctionType):
-        home = value.__name__ if isinstance(value, ModuleType) else value.__module__
-        return str(home).partition(".")[0] in _LIBRARIES
-    return isinstance(value, np.ufunc)
-
-
-def _is_users_object(value: Any) -> bool:
-    if isinstance(value, ModuleType | type | FunctionType):
-        return not _is_library(value)
-    is_namespace = type(value).__name__.endswith("Namespace")
-    return bool(type(value).__dictoffset__) and (is_namespace or not _is_library(type(value)))
-
-
-def _variables(function: FunctionType, names: _Names) -> Iterator[tuple[Any, str]]:
-    """The home and the name of each."""
-    scope = function.__globals__
-    yield from zip(function.__closure__ or (), function.__code__.co_freevars, strict=True)
-    yield from ((scope, x) for x in names.globals if x in scope or not hasattr(builtins, x))
-
-
-def _table(owner: Any) -> Mapping[str, Any]:
-    return owner if type(owner) is dict else vars(owner)
-
-
-def _value_in(home: Any, name: str) -> Any:
+def _value_in(home: Any, name: Any) -> Any:
     if type(home) is CellType:
         return None if home == CellType() else home.cell_contents
-    return _table(home).get(name)
+    if isinstance(home, list | tuple):
+        return home[name] if name < len(home) else None
+    if isinstance(home, dict):
+        return dict.get(home, name)
+    return getattr(home, name, None) if name in _slots_of(home) else vars(home).get(name)
+
+
+def _slots_of(thing: Any) -> list[str]:
+    kind: Any = type(thing)
+    return _slots(kind)
 
 
 @functools.lru_cache(maxsize=256)
-def _names_in(code: CodeType) -> _Names:
+def _slots(kind: type) -> list[str]:
+    members = [vars(base) for base in kind.__mro__ if "__slots__" in vars(base)]
+    return [x for table in members for x in table if type(table[x]) is MemberDescriptorType]
+
+
+def _is_table(thing: Any) -> bool:
+    return hasattr(type(thing), "to_numpy") and hasattr(type(thing), "iloc")
+
+
+def _is_floats(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind in "fc"
+
+
+@functools.lru_cache(maxsize=256)
+def _mentioned(code: CodeType) -> tuple[set[str], list[str], set[str]]:
+    """Its names and texts, those of the names that are global, and those that it assigns."""
     steps = list(instructions(code))
 
-    def of(*kinds: str) -> frozenset[str]:
-        return frozenset(x.argval for x in steps if x.opname in kinds and type(x.argval) is str)
+    def of(*kinds: str) -> set[str]:
+        return {x.argval for x in steps if x.opname in kinds and type(x.argval) is str}
 
-    keys = of("LOAD_ATTR", "LOAD_METHOD", "LOAD_CONST")
-    assigned = of("STORE_ATTR", "STORE_DEREF", "STORE_GLOBAL") | {
-        x.argval  # as in `counts["calls"] += 1`
-        for x, after in itertools.pairwise(steps)
-        if type(x.argval) is str and x.opname == "LOAD_CONST" and after.opname in _STORING_A_KEY
-    }
-    has_out = any(type(x) is tuple and "out" in x for x in code.co_consts)
-    stores = any(x.opname in _STORING_ITEMS or x.argrepr in _IN_PLACE for x in steps)
-    return _Names(of("LOAD_GLOBAL"), keys, assigned, stores or has_out or "append" in keys)
+    names = of("LOAD_ATTR", "LOAD_METHOD", "LOAD_CONST")
+    names |= {"**" for x in steps if x.opname == "DICT_MERGE"}
+    return names, sorted(of("LOAD_GLOBAL")), of("STORE_ATTR", "STORE_DEREF", "STORE_GLOBAL")
 
 
 def instructions(code: CodeType) -> Iterator[dis.Instruction]:

@@ -36,6 +36,7 @@ ALIKE = {
     "added to": lambda w: np.sum(operator.iadd(w * 2, Y) * Y),
     "counts": lambda w: ((TABLE * w > 1.2).mean(axis=0) * w).sum() + (w * (Y * w > 1)).sum(),
     "resampled": lambda w: ((Y * w).take([2, 2, 0]) * Y.take([2, 2, 0])).std(ddof=1),
+    "columns taken": lambda w: np.take(TABLE * w, indices=[2, 0], axis=1).sum(axis=0).prod(),
     "a masked write": lambda w: operator.setitem(y := Y * w, Y > 1, Y[Y > 1]) or y.sum(),
     "where": lambda w: (np.where(Y > 1, Y * w, 0) * COUNTED).sum(),
 }
@@ -60,6 +61,7 @@ DIFFERENT = {
     "squeezed": (lambda w: np.squeeze(Y * w).std(), "ddof=1"),
     "reversed": (lambda w: np.sum(np.flip(Y * w) * Y), "labels"),
     "flattened": (lambda w: np.sum(np.cumsum(TABLE * w).sum()), "each column"),
+    "a norm": (lambda w: np.linalg.norm((TABLE * w).sum()), "each column"),
     "shares": (lambda w: ((TABLE * w > 1).mean() * w).sum(), "each column"),
     "compared": (lambda w: ((Y * w > 1) * Y[::-1]).sum() * w[0], "labels"),
     "a table as a mask": (lambda w: (TABLE * w)[TABLE > 1].mean(axis=0).sum(), "table's shape"),

@@ -4,6 +4,7 @@ from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.integrate
 import scipy.interpolate
@@ -212,6 +213,19 @@ def test_a_change_that_shows_only_between_the_times_is_refused():
     model, a = SimpleNamespace(dose=1.0), ag.tensor(0.0, requires_grad=True)
     end = integrate.odeint(lambda y, t: a * model.dose * (1 < t < 2), 0, [0, 3], hmax=0.5)[1, 0]
     model.dose = 2.0
+    with pytest.raises(RuntimeError, match="Pass what changes in args="):
+        end.backward()
+
+
+@pytest.mark.parametrize("kind", [dict, pd.Series])
+def test_so_is_one_in_options_that_are_unpacked(kind):
+    options, a = kind({"dose": 1.0}), ag.tensor(0.0, requires_grad=True)
+
+    def infusion(t, **given):
+        return max(given.values()) * (1 < t < 2)
+
+    end = integrate.odeint(lambda y, t: a * infusion(t, **options), 0, [0, 3], hmax=0.5)[1, 0]
+    options["dose"] = 2.0
     with pytest.raises(RuntimeError, match="Pass what changes in args="):
         end.backward()
 

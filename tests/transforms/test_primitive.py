@@ -1,5 +1,8 @@
 import numpy as np
+import pandas as pd
 import pytest
+import scipy.interpolate
+import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
@@ -141,7 +144,41 @@ def _by_a_keyword():
     return lambda value: config.update(factor=value), lambda x: scale(x, c=config)
 
 
+def _by_unpacking():
+    options = {}
+
+    def times(x, factor):
+        return factor * x
+
+    scale = ag.primitive(lambda x: times(x, **options), lambda g, y, x: times(g, **options))
+    return lambda value: options.update(factor=value), scale
+
+
+def _by_an_object(factor, write, read):
+    scale = ag.primitive(lambda x: read(factor) * x, lambda g, y, x: read(factor) * g)
+    return lambda value: write(factor, value), scale
+
+
+def _by_a_table():
+    table = pd.DataFrame({"k": [0.0]})
+    return _by_an_object(table, lambda t, k: t.__setitem__("k", k), lambda t: t["k"].sum())
+
+
+def _by_a_sparse_matrix():
+    matrix = scipy.sparse.eye_array(1, format="csr")
+    return _by_an_object(matrix, lambda a, k: a.setdiag(k), lambda a: a.sum())
+
+
+def _by_a_spline():
+    line = scipy.interpolate.PPoly([[0.0]], [0, 1])
+    return _by_an_object(line, lambda line, k: line.c.fill(k), lambda line: line(0.5))
+
+
 SETTINGS = [
+    _by_a_spline,
+    _by_unpacking,
+    _by_a_table,
+    _by_a_sparse_matrix,
     _by_a_variable,
     _by_an_item,
     _by_an_attribute,
@@ -161,7 +198,7 @@ def test_a_rule_never_reads_another_setting_than_its_forward(make, wrap):
         return sum(choose(factor) or scale(x) for factor in factors)
 
     assert ag.grad(total)(1.0, [2.0, 1 + 1.0]) == 4 and ag.grad(total)(1.0, [3.0]) == 3
-    with pytest.raises(ValueError, match="`factor`, which has changed"):
+    with pytest.raises(ValueError, match=r"`(factor|_?c)`, which has changed"):
         ag.grad(total)(1.0, [2.0, 3.0])
 
 
@@ -192,3 +229,25 @@ def test_a_setting_may_change_between_compiled_calls(make):
     for factor in [2.0, 2.0, 2.0, 3.0, 3.0]:
         choose(factor)
         assert slope(np.array(1.0)) == factor
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, ag.checkpoint])
+def test_what_a_primitive_writes_for_itself_is_no_setting(wrap):
+    memo, work, counts, calls = {}, np.zeros(2), {"forward": 0}, 0
+
+    def solve(x, who):
+        counts[who] = counts.get(who, 0) + 1
+        np.copyto(work, x)
+        if memo.get("key") != work.tobytes():
+            memo.update(key=work.tobytes(), value=np.sin(work), slope=np.cos(work))
+        return memo["value"], memo["slope"]
+
+    def forward(x):
+        nonlocal calls
+        calls += 1
+        return solve(x, "forward")[0]
+
+    sine = ag.primitive(forward, lambda g, y, x: g * solve(x, "rule")[1] * (calls > 0))
+    x = np.array([0.1, 0.5])
+    found = ag.grad(wrap(lambda x: (sine(x) + sine(sine(x))).sum()))(x)
+    np.testing.assert_allclose(found, np.cos(x) * (1 + np.cos(np.sin(x))))
