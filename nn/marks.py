@@ -2,6 +2,7 @@
 
 import inspect
 import operator
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -16,7 +17,7 @@ from .data import BLOCK_BYTES
 from .draws import is_generator, marked_draws
 from .members import is_ours, is_record, walk
 from .module import Module
-from .named import Named
+from .named import MOST_ITEMS, Named
 from .optim import Optimizer
 from .state import Array
 from .substitution import enclosing
@@ -56,14 +57,18 @@ def marked_for_call(*callables: Callable[..., Any]) -> Callable[[], None]:
     """
     held = [part for each in callables for part in state_of(each)]
     named = Named(filter(callable, held))
-    # Of any other object that is only named, `named` knows which attributes the code assigns.
-    changeable = [
-        part
-        for part in named.parts.values()
-        if is_generator(part)
-        or (isinstance(part, (*_CONTAINERS, ag.Tensor)) and not is_large(part))
-    ]
-    return in_turn(marked(held + changeable), named.marked())
+    generators = list(filter(is_generator, named.parts.values()))
+    # Fits that run in threads often share a log, whose other entries would be lost.
+    fills = named.may_fill and threading.current_thread() is threading.main_thread()
+    filled = list(filter(_is_small_state, named.parts.values())) if fills else []
+    return in_turn(marked(held + generators + filled), named.marked())
+
+
+def _is_small_state(part: Any) -> bool:
+    """A larger array or table is taken for data. A list is quick to copy, and may be a long log."""
+    if isinstance(part, dict | set):
+        return len(part) <= MOST_ITEMS
+    return isinstance(part, (*_CONTAINERS, ag.Tensor)) and not is_large(part)
 
 
 def in_turn(*steps: Callable[[], None]) -> Callable[[], None]:
@@ -107,12 +112,19 @@ class Changeable:
 
     def marked(self) -> Callable[[], None]:
         """A function that gives each its present contents again, but for modes."""
-        refills = [partial(_refill, part, _contents(part).copy()) for part in self._others]
+        refills = [partial(_refill, part, _copied(_contents(part))) for part in self._others]
         return in_turn(ag.Snapshot(self.tensors).restore, *refills)
 
 
 def _contents(part: Any) -> Any:
     return part if isinstance(part, _CONTAINERS) else vars(part)
+
+
+def _copied(contents: Any) -> Any:
+    """Not by its own `copy`, since a subclass may take other arguments."""
+    if isinstance(contents, np.ndarray):
+        return contents.copy()
+    return dict(contents) if isinstance(contents, dict) else list(contents)
 
 
 def _refill(part: Any, old: Any) -> None:

@@ -7,9 +7,22 @@ from collections.abc import Callable, Iterable, Iterator
 from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
-from .members import indirect_items, instructions, is_our_module, is_record, items, variables
+from .members import (
+    indirect_items,
+    instructions,
+    is_our_module,
+    is_ours,
+    is_record,
+    items,
+    variables,
+)
 
-_MOST_ITEMS = 1000  # a longer container is data, and its items are not followed
+MOST_ITEMS = 1000  # a longer container is data, and its items are not followed
+_STORES = ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR")
+_WRITING = frozenset(
+    {"append", "appendleft", "extend", "insert", "add", "update", "setdefault", "fill", "assign"}
+    | {"pop", "popleft", "remove", "clear"}
+)
 
 
 class _Globals:
@@ -32,6 +45,7 @@ class Named:
         self._owners: list[Any] = []  # the objects whose attributes are followed
         self._named, self._assigned = {"__call__", "forward"}, set[str]()  # those attributes
         self._variables: list[tuple[Any, set[str]]] = []  # the globals and cells that are assigned
+        self.may_fill = False  # whether the code may write into a container, an array or a tensor
         while waiting:
             for value in waiting:  # which grows
                 if id(value) not in self.parts:
@@ -48,6 +62,8 @@ class Named:
         def go_back() -> None:
             for (owner, names), old in zip(places, before, strict=True):
                 now = _attributes(owner, names)
+                for name in [x for x in now if old.get(x) is None and self._is_resource(now[x])]:
+                    old[name] = now[name]
                 base: Any = type if isinstance(owner, type) else object  # past the user's methods
                 for name in now.keys() - old.keys():
                     base.__delattr__(owner, name)
@@ -57,8 +73,13 @@ class Named:
 
         return go_back
 
+    def _is_resource(self, value: Any) -> bool:
+        """A library's object, such as a file. One that the code makes on first use is kept."""
+        is_state = _module_of(value).partition(".")[0] in ("builtins", "collections", "numpy")
+        return not (is_state or is_ours(value) or is_record(value) or self._is_users(value))
+
     def _inside(self, value: Any) -> Iterator[Any]:
-        if isinstance(value, dict | list | tuple | deque) and len(value) <= _MOST_ITEMS:
+        if isinstance(value, dict | list | tuple | deque) and len(value) <= MOST_ITEMS:
             yield from (item for _, item in items(value) if not isinstance(item, float | int))
         elif isinstance(value, MethodType | classmethod | staticmethod):
             yield value.__func__
@@ -76,6 +97,8 @@ class Named:
     def _read(self, function: FunctionType) -> list[Any]:
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         for step in instructions(function.__code__):
+            is_update = step.opname == "BINARY_OP" and step.argrepr.endswith("=")
+            self.may_fill |= is_update or step.opname in _STORES or step.argrepr in _WRITING
             if step.opname in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):
                 self._named.add(step.argval)
             elif step.opname == "STORE_ATTR":

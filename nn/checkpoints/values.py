@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import enum
+import os
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Collection
 from typing import Any
@@ -151,6 +152,8 @@ def changes_to(owner: Any, saved: dict[str, Any]) -> tuple[dict[str, Any], list[
     present, changes, unfit = attributes_of(owner, (), examples), {}, []
     for name, data in saved.items():
         is_array = type(entries_of(owner).get(name)) in (np.ndarray, ag.Tensor)  # no Parameter
+        if isinstance(entries_of(owner).get(name), os.PathLike):
+            continue  # a path is for this run, as is the one to resume from
         if name not in present and not is_array and not is_free(owner, name):
             unfit += [name] if name in entries_of(owner) else []  # or else it is a property now
         elif name not in present or present[name] != data:

@@ -70,8 +70,9 @@ def try_metrics(model: Module, metrics: Mapping[str, Loss], feed: Feed) -> None:
 
 
 def _if_column(metric: Loss, prediction: Any, target: Any, *_: Any) -> None:
-    """With no column the mistake is unlikely, and the metric is spared a further call."""
-    if any(array.shape[1:] == (1,) for array in arrays_in((prediction, target))):
+    """Only a column beside another shape invites the mistake. Else the metric is spared a call."""
+    shapes = {array.shape[1:] for array in arrays_in((prediction, target))}
+    if (1,) in shapes and len(shapes) > 1:
         metric(prediction, target)
 
 

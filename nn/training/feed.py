@@ -12,7 +12,7 @@ import autograd_lite as ag
 from ..layers import BatchNorm
 from ..module import Module
 from ..objective import Loss, batch_loss, is_our_loss
-from ..samples import columns_of, floats_for
+from ..samples import columns_of, floats_for, has_parts
 from ..state import Array
 from .tables import Chunk, Table
 from .trial import try_missing
@@ -23,6 +23,10 @@ _INCREMENT = 0x9E3779B97F4A7C15F39CC0605CEDC835  # any odd number gives PCG its 
 def _is_batch(item: Any) -> bool:
     """Whether this is (x, y) or (x, y, sample_weight): a batch's x is no number."""
     return isinstance(item, tuple | list) and len(item) in (2, 3) and not np.isscalar(item[0])
+
+
+def _parts_of(data: Any) -> tuple[list[Any], Any]:
+    return ag.tree.flatten(tuple(data), lambda part: not has_parts(part))
 
 
 class Feed:
@@ -51,6 +55,8 @@ class Feed:
         self._pair_last = any(isinstance(module, BatchNorm) for module in model.modules())
         if not batched and len(data) in (2, 3):
             self.table = self._checked(data, prefix)
+            # A callback may add a column, such as its predictions, which is not to be trained on.
+            self._frames = {id(x): x.columns for x in _parts_of(data)[0] if hasattr(x, "columns")}
         elif not batched or hasattr(data, "shape") or not (callable(data) or np.iterable(data)):
             raise TypeError(f"The {prefix}data must be a pair (x, y), or batches of such pairs.")
         elif isinstance(data, Iterator) and passes > 1:
@@ -72,7 +78,9 @@ class Feed:
     def read_again(self) -> None:
         """A table may hold converted copies, which an edit of the user's data does not reach."""
         if self.table:
-            self.table = self._checked(self._data, self._prefix)
+            parts, structure = _parts_of(self._data)
+            parts = [x[self._frames[id(x)]] if id(x) in self._frames else x for x in parts]
+            self.table = self._checked(ag.tree.unflatten(structure, parts), self._prefix)
 
     def first(self) -> Table:
         """The first table, which `tables` will give all the same."""

@@ -469,3 +469,9 @@ def test_options_and_wider_arrays_come_back(tmp_path):
     nn.save(path := tmp_path / "model", holding([argparse.Namespace(scale=2.0), time]))
     nn.load(path, model := holding([options, np.zeros(1, np.float32)]))
     assert (model.held[0].scale, model.held[1].item(), options.scale) == (2, time.item(), 1)
+
+
+def test_the_path_to_resume_from_stays(tmp_path):
+    nn.save(path := tmp_path / "model", holding(argparse.Namespace(resume=None)))
+    nn.load(path, model := holding(argparse.Namespace(resume=path)))
+    assert model.held.resume == path

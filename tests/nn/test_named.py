@@ -1,8 +1,12 @@
 """The calls that `fit` makes for its own ends leave no trace, wherever the state lies."""
 
+import collections
 import dataclasses
 import functools
+import queue
+import threading
 import types
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -162,3 +166,35 @@ def test_what_the_code_does_not_name_is_left_alone():
     vars(trainer).update(calls=0, position=0, fetched=[], elsewhere=another_thread())
     nn.fit(nn.Linear(1, 1), X, X, loss=lambda p, y: trainer.loss(p, y), batch_size=10)
     assert trainer.calls == 4 < trainer.position == len(trainer.fetched)
+
+
+def test_fits_in_threads_lose_no_entry_of_a_shared_log():
+    log, meeting = [], threading.Barrier(2, timeout=20)
+
+    def loss(prediction, target):
+        log.append(threading.get_ident())
+        calls.put(meeting.wait())
+        return np.mean((prediction - target) ** 2)
+
+    calls = queue.SimpleQueue()
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda _: nn.fit(nn.Linear(1, 1), X, X, loss=loss), range(2)))
+    assert len(log) == calls.qsize()
+
+
+def test_a_file_is_opened_once_and_a_subclass_is_not_built_again(tmp_path):
+    class Log(collections.defaultdict):
+        def __init__(self):
+            super().__init__(list)
+
+    log, file = Log(), None
+
+    def loss(prediction, target):
+        nonlocal file
+        file = file or open(tmp_path / "log", "x")  # noqa: SIM115
+        log["rows"].append(len(target))
+        return np.mean((prediction - target) ** 2)
+
+    nn.fit(nn.Linear(1, 1), X, X, loss=loss)
+    file.close()
+    assert log == {"rows": [32, 8]}

@@ -623,3 +623,12 @@ def test_a_metric_that_pairs_every_row_with_every_target_is_refused(validation):
         fitted(lambda p, y: np.mean(np.abs(p - y)))
     model, scores = fitted(lambda p, y: np.mean(np.abs(p[:, 0] - y)))
     assert_allclose(scores, nn.losses.mae(nn.predict(model, X), VALUES).item())
+
+
+def test_a_callback_may_add_a_column_to_the_table():
+    table, model = pd.DataFrame(X), network(1)
+
+    def note(history):
+        table["predicted"] = nn.predict(model, X)
+
+    assert len(nn.fit(model, table, VALUES, loss=mse, epochs=3, callback=note).loss) == 3
