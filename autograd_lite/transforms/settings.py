@@ -136,14 +136,19 @@ class Settings:
             return value.__code__
         if isinstance(value, _NUMBERS):
             array = np.asarray(array_of(value))
+            if array.dtype.hasobject:  # whose bytes are addresses
+                return [x for x in array.flat[:_FIRST_ITEMS] if type(x) in (str, int)]
             is_number = not array.ndim and array.dtype.char in "?bhilBHILefdFD"
             return self._summary(array.item()) if is_number else checksum(array, self._whole)
         if isinstance(value, list | tuple):
             items = value[: None if self._whole else _FIRST_ITEMS]
             return len(value), hash(repr([x for x in items if type(x) in (float, int)]))
         if _is_table(value):
-            named = [x for x in getattr(value, "columns", ()) if x in self._names]
-            return [self._summary(x.to_numpy()) for x in [value[x] for x in named] or [value]]
+            names = list(getattr(value, "columns", ()))
+            named = [i for i, x in enumerate(names) if x in self._names] or range(len(names))
+            return [
+                self._summary(x.to_numpy()) for x in [value.iloc[:, i] for i in named] or [value]
+            ]
         if is_sparse(value) and (data := value.tocoo(copy=False).data).itemsize <= 8:
             return int(data.view(f"u{data.itemsize}").sum())  # which a solve may put in order
         is_open = hasattr(value, "__dict__") or isinstance(value, dict) or _slots_of(value)

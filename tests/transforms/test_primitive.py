@@ -251,3 +251,9 @@ def test_what_a_primitive_writes_for_itself_is_no_setting(wrap):
     x = np.array([0.1, 0.5])
     found = ag.grad(wrap(lambda x: (sine(x) + sine(sine(x))).sum()))(x)
     np.testing.assert_allclose(found, np.cos(x) * (1 + np.cos(np.sin(x))))
+
+
+def test_a_table_with_text_and_dates_that_stays_the_same_is_accepted():
+    table = pd.DataFrame({"k": [1.5, np.nan], "name": ["a", None], "day": pd.Timestamp(2020, 1, 1)})
+    scale = ag.primitive(lambda x: table.iloc[0, 0] * x, lambda g, y, x: table.iloc[0, 0] * g)
+    assert all(ag.grad(lambda x: scale(scale(x)))(1.0) == 2.25 for _ in range(10))
