@@ -172,7 +172,8 @@ def _call_made(is_conversion: bool) -> _Call | None:
     if package == "pandas" and foreign[0].f_code.co_name in ("dot", "__matmul__"):
         return _Call("A product with a DataFrame or Series", "Write `frame.to_numpy() @ t`.")
     if package in _ONLY_LOOK:
-        return _Call(f"{package}'s {foreign[0].f_code.co_qualname}", "Pass t.detach().")
+        instead = "Pass t.detach(). For a gradient, keep the Tensor in a variable of its own."
+        return _Call(f"{package}'s {foreign[0].f_code.co_qualname}", instead)
     if package == "scipy":
         ours = any(x.f_globals["__name__"].startswith(f"{_ENGINE}.scipy") for x in inner)
         return _in_scipy(foreign[0], ours)

@@ -1,5 +1,6 @@
 """Operations with derivative rules of the user's own."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from .repeatable import Repeatable
 Rule = Callable[..., Any]
 Shape = tuple[int, ...]
 _ARRAYS = (Tensor, np.ndarray)
+_UNCHECKED = contextlib.nullcontext()
 
 
 def primitive(forward: Callable[..., Any], *rules: Rule | None) -> Callable[..., Any]:
@@ -48,13 +50,12 @@ def primitive(forward: Callable[..., Any], *rules: Rule | None) -> Callable[...,
                     "ag.primitive one rule for each input, or .detach() this one."
                 )
             rule: Any = rules[position]
-            if note is not None:
-                note.require_unchanged(rule, params)
             try:
-                if plain:
-                    share = take([rule(*operands, **params)])
-                else:
-                    share = _on_tensors(rule, as_primitives[position], operands, params)
+                with _UNCHECKED if note is None else note.around(rule, params):
+                    if plain:
+                        share = take([rule(*operands, **params)])
+                    else:
+                        share = _on_tensors(rule, as_primitives[position], operands, params)
             except TypeError as error:
                 error.add_note(f"Each rule of {name} is called as rule(g, result, *inputs).")
                 raise

@@ -1,9 +1,10 @@
 """Holds a custom operation's rules, and each repeat of its forward, to the settings of its call."""
 
+import contextlib
 import functools
 import weakref
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,41 +13,58 @@ from .settings import Path, Settings
 
 Function = Callable[..., Any]
 
-# What each forward has been seen to change, such as a count or a cache. It is kept out of the
-# primitives, which `jit` guards.
-_written = weakref.WeakKeyDictionary[Primitive, set[Path]]()
+
+class _Writes(NamedTuple):
+    """What an operation has been seen to change itself, such as a count or a cache."""
+
+    by_forward: set[Path]
+    by_rules: set[Path]
+
+
+_writes = weakref.WeakKeyDictionary[Primitive, _Writes]()  # not in a primitive, which `jit` guards
 
 
 class _Note:
     """Goes with one call as the keyword `_note`, and so reaches its rules and each repeat of it."""
 
     def __init__(self, primitive: Primitive, settings: Settings) -> None:
-        self._primitive, self._settings, self.has_run = primitive, settings, False
-        self._written = _written.setdefault(primitive, set())
+        self._name, self._settings, self.has_run = primitive.name, settings, False
+        self._writes = _writes.setdefault(primitive, _Writes(set(), set()))
 
     def see_writes(self) -> None:
-        before, self._settings, self.has_run = self._settings, self._settings.again(), True
-        self._written |= self._settings.changes_since(before)
-        self._written |= self._settings.found.keys() - before.found.keys()
+        before, self._settings = self._settings, self._settings.again(with_new=True)
+        self._writes.by_forward.update(self._settings.changes_since(before))
+        self.has_run = True
 
-    def require_unchanged(self, rule: Function | None = None, params: Any = None) -> None:
-        """For a repeat of forward, or else for this `rule`, which minds only what it reads."""
-        now = self._settings.again()
-        changes = now.changes_since(self._settings)
-        reads = Settings((rule, *params.values())) if changes and rule else None
-        for path in sorted(changes, key=repr):
-            if reads is not None and not now.shares(path, reads):
-                continue
-            # What forward keeps for the rule, as in `self.lu = ...`, a later call overwrites.
-            kept = set() if reads is None else now.assigned - reads.assigned
-            is_kept = not kept.isdisjoint(path) and type(now.found[path].value) is not int
-            if is_kept or path not in self._written:
-                name = next((x for x in reversed(path) if type(x) is str), "an item")
-                raise ValueError(
-                    f"{self._primitive.name} reads `{name}`, which has changed since its call, "
-                    "and a rule or a repeat of that call would get the new value. Pass it in each "
-                    "call: an array by position, and a number as a keyword."
-                )
+    def require_unchanged(self) -> None:
+        """For a repeat of forward."""
+        changes = self._settings.again().changes_since(self._settings)
+        self._refuse(changes - self._writes.by_forward - self._writes.by_rules)
+
+    @contextlib.contextmanager
+    def around(self, rule: Function, params: dict[str, Any]) -> Iterator[None]:
+        """Raises if a setting that this `rule` reads has changed, and the rule does not set it."""
+        before, (by_forward, by_rules) = self._settings.again(), self._writes
+        yield
+        if by_forward:
+            by_rules.update(before.again().changes_since(before))
+        if changes := before.changes_since(self._settings) - by_rules:
+            reads = Settings((rule, *params.values()))
+            # Forward may keep a value for the rule, as in `self.lu = ...`, and a later call
+            # overwrite it. A count or a log does no harm.
+            harmless = {
+                x for x in by_forward & changes if type(before.found[x].value) in (int, list)
+            }
+            self._refuse({path for path in changes - harmless if before.shares(path, reads)})
+
+    def _refuse(self, changes: set[Path]) -> None:
+        if changes:
+            name = next((x for x in reversed(min(changes, key=repr)) if type(x) is str), "an item")
+            raise ValueError(
+                f"{self._name} reads `{name}`, which has changed since its call, and a rule or a "
+                "repeat of that call would get the new value. Pass it in each call: an array by "
+                "position, and a number as a keyword."
+            )
 
     def __eq__(self, other: object) -> bool:
         """So that the compiler sees which calls are alike."""

@@ -41,7 +41,6 @@ class Settings:
     def __init__(self, roots: Any, whole: bool = False) -> None:
         self._roots, self._whole = roots, whole
         self._names = {"__call__", "__getitem__", "__wrapped__"}
-        self.assigned: set[str] = set()  # the variables and attributes that the code assigns
         self._package: str | None = None  # of the first function: the user's, even if installed
         self.has_objects = False  # which are searched by the names, and may get more attributes
         while True:  # a function that is found late may name an attribute of what was found early
@@ -49,8 +48,10 @@ class Settings:
             if len(self._names) == known or not self.has_objects:
                 break
 
-    def again(self) -> "Settings":
+    def again(self, with_new: bool = False) -> "Settings":
         """As they are now. That is this very object if none has changed, which is quick."""
+        if with_new and self.has_objects:
+            return Settings(self._roots, self._whole)
         for home, name, value, summary in self.found.values():
             if _value_in(home, name) is not value or self._summary(value) != summary:
                 return Settings(self._roots, self._whole)
@@ -105,8 +106,7 @@ class Settings:
             return [(thing, x) for x in own if x in self._names or _is_floats(_value_in(thing, x))]
         kinds = (thing if isinstance(thing, type) else type(thing)).__mro__[::-1]
         names = [(x, self._names & vars(x).keys()) for x in kinds if self._is_users(x.__module__)]
-        to_come = self.assigned if hasattr(thing, "__dict__") else set()
-        names.append((thing, self._names.intersection(own) | to_come))
+        names.append((thing, self._names.intersection(own)))
         return {name: (x, name) for x, found in names for name in sorted(found)}.values()
 
     def _variables(self, function: FunctionType) -> Iterator[tuple[Any, Any]]:
@@ -118,9 +118,8 @@ class Settings:
         if self._package is None and not is_library(scope.get("__name__")):
             self._package = str(scope.get("__name__")).partition(".")[0]
         if self._is_users(scope.get("__name__")):
-            names, global_names, assigned = _mentioned(code)
+            names, global_names = _mentioned(code)
             self._names |= names
-            self.assigned |= assigned
             yield from ((scope, x) for x in global_names if x in scope or not hasattr(builtins, x))
 
     def _is_users(self, module: Any) -> bool:
@@ -185,16 +184,16 @@ def _is_floats(value: Any) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def _mentioned(code: CodeType) -> tuple[set[str], list[str], set[str]]:
-    """Its names and texts, those of the names that are global, and those that it assigns."""
+def _mentioned(code: CodeType) -> tuple[set[str], list[str]]:
+    """Its names and texts, and those of the names that are global."""
     steps = list(instructions(code))
 
     def of(*kinds: str) -> set[str]:
         return {x.argval for x in steps if x.opname in kinds and type(x.argval) is str}
 
-    names = of("LOAD_ATTR", "LOAD_METHOD", "LOAD_CONST")
+    names = of("LOAD_ATTR", "LOAD_METHOD", "LOAD_CONST", "STORE_ATTR")
     names |= {"**" for x in steps if x.opname == "DICT_MERGE"}
-    return names, sorted(of("LOAD_GLOBAL")), of("STORE_ATTR", "STORE_DEREF", "STORE_GLOBAL")
+    return names, sorted(of("LOAD_GLOBAL"))
 
 
 def instructions(code: CodeType) -> Iterator[dis.Instruction]:

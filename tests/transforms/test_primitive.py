@@ -257,3 +257,15 @@ def test_a_table_with_text_and_dates_that_stays_the_same_is_accepted():
     table = pd.DataFrame({"k": [1.5, np.nan], "name": ["a", None], "day": pd.Timestamp(2020, 1, 1)})
     scale = ag.primitive(lambda x: table.iloc[0, 0] * x, lambda g, y, x: table.iloc[0, 0] * g)
     assert all(ag.grad(lambda x: scale(scale(x)))(1.0) == 2.25 for _ in range(10))
+
+
+@pytest.mark.parametrize(("store", "key"), [({}, "cos"), (np.zeros(1), 0)])
+def test_what_forward_keeps_in_a_container_serves_one_call(store, key):
+    def forward(x):
+        store[key] = np.cos(x)
+        return np.sin(x)
+
+    sine = ag.primitive(forward, lambda g, y, x: g * store[key])
+    with pytest.raises(ValueError, match="has changed"):
+        ag.grad(lambda x: sine(sine(x)))(1.3)
+    assert ag.grad(sine)(1.3) == np.cos(1.3)
