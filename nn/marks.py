@@ -27,10 +27,10 @@ _CONTAINERS = (dict, list, set, deque, np.ndarray)
 
 
 def state_of(model: Callable[..., Any]) -> list[Any]:
-    """All that a model holds, and the tensors and small arrays of its helpers."""
+    """All that a model holds, and the tensors, generators and small arrays of its helpers."""
     parts = [part for _, part in walk(enclosing(model))[1:]]
     inside = [x for part in filter(_is_helper, parts) for x in vars(part).values()]
-    return parts + [x for x in inside if isinstance(x, _ARRAYS) and not is_large(x)]
+    return parts + [x for x in inside if _is_state(x) and not is_large(x)]
 
 
 def state_of_loss(loss: Callable[..., Any]) -> list[Any]:
@@ -85,12 +85,16 @@ def is_large(part: object) -> TypeGuard[Array]:
     return type(part) is np.ndarray and part.flags.writeable and part.nbytes > BLOCK_BYTES
 
 
+def _is_state(value: Any) -> bool:
+    return isinstance(value, _ARRAYS) or is_generator(value)
+
+
 def _is_helper(part: Any) -> bool:
-    """An object of any other class that has tensors or arrays, such as running statistics."""
+    """An object of any other class that has such state, as running statistics do."""
     attributes = getattr(part, "__dict__", None)
     if type(attributes) is not dict or isinstance(part, (Module, ModuleType, *_ARRAYS)):
         return False
-    return not is_ours(part) and any(isinstance(x, _ARRAYS) for x in attributes.values())
+    return not is_ours(part) and any(map(_is_state, attributes.values()))
 
 
 class Changeable:

@@ -80,3 +80,9 @@ def orders_of(model: Module) -> dict[str, list[str]]:
     """The keys of each such dict. A `forward` that loops over one depends on their order."""
     owners = attribute_owners(model).items()
     return {name: list(map(str, owner)) for name, owner in owners if isinstance(owner, dict)}
+
+
+def simple_attributes(owner: Any) -> dict[str, Any]:
+    """Those that are saved as data. The arguments of our layers are not among them."""
+    ours = [*owner._layer_arguments(), "_training"] if isinstance(owner, Module) else []
+    return values.attributes_of(owner, ours)

@@ -32,10 +32,12 @@ from .layout import (
     orders_of,
     outside_of,
     prefixed,
+    simple_attributes,
 )
 from .remainder import Remainder
 
 _UNFIT = "was saved as data of another kind. Start it from a value of the saved one's class"
+_NO_GENERATOR = "was a random generator in the saved one. Make it in __init__"
 _UNSAVED = (
     "had other values in the saved one, and a checkpoint cannot hold them. Build it with the "
     "same ones, or keep them in attributes of the module, as arrays and numbers"
@@ -195,26 +197,31 @@ class _Plan:
             if remainder.digests.get(key) != digest:
                 problems[key] = _UNSAVED
         problems |= architecture.differences(model, record["layers"])
-        problems |= self._add_attributes(model, record)
+        problems |= self._add_attributes(model, record, resuming)
         if resuming:
-            self._resume(model, record)
+            problems |= self._resume(model, record, remainder.generators)
         return problems
 
-    def _add_attributes(self, model: Module, record: Record) -> Problems:
+    def _add_attributes(self, model: Module, record: Record, resuming: bool) -> Problems:
         owners = attribute_owners(model)
         problems = dict.fromkeys(record["attributes"].keys() - owners, _UNFIT)
+        refilled: set[int] | None = set() if resuming else None
         for owner, part in owners.items():
-            changes, unfit = values.changes_to(part, record["attributes"].get(owner, {}))
+            saved = record["attributes"].get(owner, {})
+            changes, unfit = values.changes_to(part, saved)
+            for name in simple_attributes(part).keys() - saved if isinstance(part, Module) else ():
+                if hasattr(type(part), name):  # the saved one had the class's value
+                    self._later(vars(part).pop, name)
             problems |= {f"{owner}.{key}".removeprefix("."): _UNFIT for key in unfit}
             if changes:
-                self._later(_update, model, owner, changes)
+                self._later(_update, model, owner, changes, refilled)
         for name, now in orders_of(model).items():
             then = record.get("orders", {}).get(name, now)
             if [key for key in now if key in then] != [key for key in then if key in now]:
                 problems[name] = f"has its keys in another order than the saved one: {then}"
         return problems
 
-    def _resume(self, model: Module, record: Record) -> None:
+    def _resume(self, model: Module, record: Record, generators: dict[str, Any]) -> Problems:
         trained, in_eval = set(record["trained"]), set(record["eval"])
         for name, tensor in model.named_tensors():
             self._later(
@@ -222,11 +229,12 @@ class _Plan:
             )
         for name, module in model.named_modules():
             self._later(setattr, module, "_training", name not in in_eval)
-        for name, generator in draws.generators(model).items():
+        for name, generator in generators.items():
             if name in record["generators"]:
                 state = values.decoded(record["generators"][name])
                 draws.set_state(copy.deepcopy(generator), state)  # which raises if it is unfit
                 self._later(draws.set_state, generator, state)
+        return dict.fromkeys(record["generators"].keys() - generators, _NO_GENERATOR)
 
     def add_optimizer(
         self, name: str, optimizer: Optimizer, records: Record, keys: dict[int, str]
@@ -264,11 +272,20 @@ class _Plan:
                 self._later(parameter.assign, saved[key])
 
 
-def _update(model: Module, name: str, changes: dict[str, Any]) -> None:
-    """A dict or a record is replaced by a changed copy, since the user may hold it too."""
+def _update(model: Module, name: str, changes: dict[str, Any], refilled: set[int] | None) -> None:
+    """The user may hold a dict or a record too, and so it is replaced by a changed copy.
+
+    But a run that resumes refills it, since a callback may go on changing it. Nobody changes a
+    frozen record, and the options of a command line are for this run.
+    """
     old = attribute_owners(model)[name]
-    new = old if isinstance(old, Module) else copy.copy(old)
-    values.entries_of(new).update(changes)
+    is_frozen = getattr(getattr(old, "__dataclass_params__", None), "frozen", False)
+    in_place = refilled is not None and not is_frozen and type(old).__module__ != "argparse"
+    new = old if in_place or isinstance(old, Module) else copy.copy(old)
+    entries = values.entries_of(new)
+    if in_place and refilled is not None:
+        changes = {key: values.refill(entries.get(key), x, refilled) for key, x in changes.items()}
+    entries.update(changes)
     if new is not old:
         replace_members(model.modules(), {id(old): new})
 

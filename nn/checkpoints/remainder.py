@@ -21,7 +21,7 @@ import numpy as np
 
 import autograd_lite as ag
 
-from ..draws import is_generator
+from ..draws import generators, is_generator
 from ..members import Composite, indirect_items, is_ours, variables
 from ..module import Module, Parameter
 from ..state import as_array
@@ -39,8 +39,10 @@ class Remainder:
         owners, stored = attribute_owners(model), model._stored_values()
         self.tensors: dict[str, ag.Tensor] = {}
         self.digests: dict[str, str] = {}
+        self.generators = generators(model)  # by name, or by position as the tensors
         # Holding each object keeps its id from being used again.
         self._seen = {id(item): item for item in (*owners.values(), *stored.values())}
+        self._seen |= {id(generator): generator for generator in self.generators.values()}
         for prefix, owner in owners.items():
             saved = values.attributes_of(owner)
             entries = owner._members() if isinstance(owner, Module) else values.entries_of(owner)
@@ -51,10 +53,12 @@ class Remainder:
                 self._take(f"{prefix}.forward", self._named_by(type(owner).forward))
 
     def _take(self, name: str, parts: Iterable[Any]) -> None:
-        name, found, tensors = name.removeprefix("."), [], 0
+        name, found, tensors, draws = name.removeprefix("."), [], 0, 0
         for part in parts:
             if isinstance(part, ag.Tensor):
                 self.tensors[f"hidden/{name}.{tensors}"], tensors = part, tensors + 1
+            elif is_generator(part):
+                self.generators[f"hidden/{name}.{draws}"], draws = part, draws + 1
             elif isinstance(part, np.ndarray):
                 data = np.ascontiguousarray(part).reshape(-1).view(np.uint8).data
                 found.append(f"{part.dtype} {part.shape} {hashlib.sha256(data).hexdigest()}")
@@ -69,7 +73,7 @@ class Remainder:
         return new
 
     def _parts(self, root: Any) -> Iterator[Any]:
-        """Tensors to save, and arrays and text to sum up. An object's own code is not run."""
+        """Tensors and generators to save, and arrays and text to sum up. No object's code runs."""
         waiting = [root]
         while waiting:
             value = waiting.pop()
@@ -86,7 +90,7 @@ class Remainder:
             elif isinstance(value, ag.Tensor):
                 if value.is_leaf:
                     yield value if isinstance(value, Parameter) else as_array(value)
-            elif type(value) is np.ndarray and not value.dtype.hasobject:
+            elif is_generator(value) or (type(value) is np.ndarray and not value.dtype.hasobject):
                 yield value
             elif isinstance(value, FunctionType):
                 yield from self._named_by(value, with_data=True)
@@ -137,7 +141,7 @@ def _inside(value: Any) -> list[Any]:
         return [matrix.data, *(x.astype(np.int64) for x in (matrix.indices, matrix.indptr))]
     if library == "pandas" and hasattr(kind, "to_numpy"):
         return [np.array(value.to_numpy()), *map(list, getattr(value, "axes", ()))]
-    if isinstance(value, type | ModuleType) or is_ours(value) or is_generator(value):
+    if isinstance(value, type | ModuleType) or is_ours(value):
         return []
     if library not in sys.stdlib_module_names or library == "__main__":
         with contextlib.suppress(TypeError):  # an extension's class may keep its state to itself

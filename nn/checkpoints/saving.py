@@ -27,6 +27,7 @@ from .layout import (
     orders_of,
     outside_of,
     prefixed,
+    simple_attributes,
 )
 from .remainder import Remainder
 
@@ -75,11 +76,9 @@ def save(
 
 def _saved(model: Module) -> tuple[State, Record]:
     modules, stored = dict(model.named_modules()), model._stored_values()
-    own, parameters = {}, dict(model.named_parameters())
-    for name, owner in attribute_owners(model).items():
-        ours = [*owner._layer_arguments(), "_training"] if isinstance(owner, Module) else []
-        own[name] = values.attributes_of(owner, ours)
-    generators, remainder = draws.generators(model), Remainder(model)
+    own = {name: simple_attributes(owner) for name, owner in attribute_owners(model).items()}
+    parameters = dict(model.named_parameters())
+    generators = (remainder := Remainder(model)).generators
     # What `forward` has left in a module is saved alike, whether or not it has a graph.
     left = {k: x for k, x in model._computed().items() if k.rpartition(".")[0] in modules}
     left = {name: tensor for name, tensor in left.items() if tensor.dtype.kind == "f"}

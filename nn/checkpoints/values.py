@@ -168,3 +168,19 @@ def is_free(owner: Any, name: str) -> bool:
     """Whether an attribute holds nothing yet, and would hide no method or property."""
     hidden = hasattr(getattr(type(owner), name, None), "__get__")
     return entries_of(owner).get(name) is None and not hidden
+
+
+def refill(old: Any, new: Any, refilled: set[int]) -> Any:
+    """`new`, in the dicts and lists of `old` where those fit and do not serve another value."""
+    if type(old) is not type(new) or type(old) not in (dict, list):
+        return new
+    if id(old) in refilled:
+        return old if encoded(old) == encoded(new) else new
+    refilled.add(id(old))
+    if isinstance(old, list):
+        old[:] = new
+    else:
+        merged = {key: refill(old.get(key), item, refilled) for key, item in new.items()}
+        old.clear()
+        old.update(merged)
+    return old

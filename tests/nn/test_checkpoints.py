@@ -475,3 +475,54 @@ def test_the_path_to_resume_from_stays(tmp_path):
     nn.save(path := tmp_path / "model", holding(argparse.Namespace(resume=None)))
     nn.load(path, model := holding(argparse.Namespace(resume=path)))
     assert model.held.resume == path
+
+
+class _Jitter:
+    def __init__(self):
+        self.rng = np.random.default_rng(0)
+
+
+class _Annealed(nn.Module):
+    scale = 1.0
+
+    def __init__(self, config):
+        self.layer, self.jitter = nn.Linear(1, 1, init=np.ones), _Jitter()
+        self.config, self.inner = config, holding(config)
+
+    def forward(self, x):
+        config = self.inner.held
+        noise = (config if isinstance(config, dict) else vars(config))["noise"]
+        return self.scale * self.layer(x + noise * self.jitter.rng.normal(size=x.shape))
+
+
+@pytest.mark.filterwarnings("ignore::autograd_lite.JitWarning")
+@pytest.mark.parametrize("kind", [dict, types.SimpleNamespace])
+def test_a_run_with_a_shared_config_and_a_helpers_generator_resumes(tmp_path, kind):
+    def start():
+        model = _Annealed(config := kind(noise=1.0))
+        entries = config if kind is dict else vars(config)
+        options = {"loss": nn.losses.mse, "optimizer": nn.optim.SGD(model.parameters(), 0.1)}
+        options["callback"] = lambda _: entries.update(noise=entries["noise"] / 2)
+        return model, options
+
+    x, (model, options) = np.ones((8, 1)), start()
+    nn.fit(model, x, x, epochs=2, **options)
+    nn.save(path := tmp_path / "run", model, options["optimizer"])
+    expected = nn.fit(model, x, x, epochs=3, **options).loss
+
+    model, options = start()
+    model.scale = 4.0
+    nn.load(path, model, options["optimizer"])
+    assert nn.fit(model, x, x, epochs=3, **options).loss == expected
+
+
+def test_two_attributes_that_start_as_one_list_come_back_apart(tmp_path):
+    saved, model = nn.Linear(1, 1), nn.Linear(1, 1)
+    saved.low, saved.high, saved.rng = [0], [1], np.random.default_rng(0)
+    model.low = model.high = []
+    nn.save(path := tmp_path / "run", saved, nn.optim.SGD(saved.parameters()))
+    with pytest.raises(ValueError, match="rng was a random generator"):
+        nn.load(path, model, nn.optim.SGD(model.parameters()))
+    model.rng = np.random.default_rng(1)
+    nn.load(path, model, nn.optim.SGD(model.parameters()))
+    assert (model.low, model.high) == ([0], [1])
