@@ -46,6 +46,7 @@ class Named:
         self._named, self._assigned = {"__call__", "forward"}, set[str]()  # those attributes
         self._variables: list[tuple[Any, set[str]]] = []  # the globals and cells that are assigned
         self.may_fill = False  # whether the code may write into a container, an array or a tensor
+        self._texts: set[Any] = set()
         while waiting:
             for value in waiting:  # which grows
                 if id(value) not in self.parts:
@@ -53,6 +54,15 @@ class Named:
                     waiting += self._inside(value)
             found = (x for owner in self._owners for x in _attributes(owner, self._named).values())
             waiting = [x for x in found if id(x) not in self.parts]
+
+    @property
+    def keys(self) -> set[Any]:
+        """What the code may look up in an object or a dict."""
+        return self._named | self._texts
+
+    @property
+    def may_write(self) -> bool:
+        return self.may_fill or bool(self._variables or self._assigned)
 
     def marked(self) -> Callable[[], None]:
         """A function that gives each name that the code assigns its present value again."""
@@ -101,6 +111,8 @@ class Named:
             self.may_fill |= is_update or step.opname in _STORES or step.argrepr in _WRITING
             if step.opname in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):
                 self._named.add(step.argval)
+            elif step.opname == "LOAD_CONST" and type(step.argval) is str:
+                self._texts.add(step.argval)
             elif step.opname == "STORE_ATTR":
                 self._assigned.add(step.argval)
             elif step.opname == "STORE_GLOBAL":

@@ -51,10 +51,8 @@ class _Note:
         if changes := before.changes_since(self._settings) - by_rules:
             reads = Settings((rule, *params.values()))
             # Forward may keep a value for the rule, as in `self.lu = ...`, and a later call
-            # overwrite it. A count or a log does no harm.
-            harmless = {
-                x for x in by_forward & changes if type(before.found[x].value) in (int, list)
-            }
+            # overwrite it. A count does no harm.
+            harmless = {x for x in by_forward & changes if type(before.found[x].value) is int}
             self._refuse({path for path in changes - harmless if before.shares(path, reads)})
 
     def _refuse(self, changes: set[Path]) -> None:

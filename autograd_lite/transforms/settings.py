@@ -106,7 +106,7 @@ class Settings:
             return [(thing, x) for x in own if x in self._names or _is_floats(_value_in(thing, x))]
         kinds = (thing if isinstance(thing, type) else type(thing)).__mro__[::-1]
         names = [(x, self._names & vars(x).keys()) for x in kinds if self._is_users(x.__module__)]
-        names.append((thing, self._names.intersection(own)))
+        names.append((thing, set(own) if "__dict__" in self._names else self._names & set(own)))
         return {name: (x, name) for x, found in names for name in sorted(found)}.values()
 
     def _variables(self, function: FunctionType) -> Iterator[tuple[Any, Any]]:
@@ -193,7 +193,10 @@ def _mentioned(code: CodeType) -> tuple[set[str], list[str]]:
 
     names = of("LOAD_ATTR", "LOAD_METHOD", "LOAD_CONST", "STORE_ATTR")
     names |= {"**" for x in steps if x.opname == "DICT_MERGE"}
-    return names, sorted(of("LOAD_GLOBAL"))
+    global_names = of("LOAD_GLOBAL")
+    if not (names | global_names).isdisjoint(("vars", "asdict", "astuple")):
+        names.add("__dict__")  # it may read any attribute
+    return names, sorted(global_names)
 
 
 def instructions(code: CodeType) -> Iterator[dis.Instruction]:

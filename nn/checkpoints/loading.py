@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Literal, overload
 
+import numpy as np
+
 import autograd_lite as ag
 
 from .. import draws
@@ -184,6 +186,8 @@ class _Plan:
                 problems.pop(f"{owner}.{name}".removeprefix("."), None)
         fitting = {key: state[key] for key in state.keys() - problems}
         self.steps.insert(0, lambda: model._take_state(fitting))
+        if resuming:  # what that leaves unequal, `_take_state` replaces
+            self.steps.insert(0, lambda: _refill_arrays(model, fitting))
         if problems or not record:  # with other shapes, a number such as a width would be wrong
             owners = attribute_owners(model) if record and not self._strict else {}
             for owner, part in owners.items():
@@ -272,6 +276,15 @@ class _Plan:
                 self._later(parameter.assign, saved[key])
 
 
+def _refill_arrays(model: Module, state: State) -> None:
+    """A callback may share an array with the model, or reach it through a view."""
+    for name, old in model._stored_values().items():
+        new = state.get(name)
+        fits = new is not None and (old.shape, old.dtype) == (new.shape, new.dtype)
+        if fits and isinstance(old, np.ndarray) and old.flags.writeable:
+            old[...] = new
+
+
 def _update(model: Module, name: str, changes: dict[str, Any], refilled: set[int] | None) -> None:
     """The user may hold a dict or a record too, and so it is replaced by a changed copy.
 
@@ -279,7 +292,7 @@ def _update(model: Module, name: str, changes: dict[str, Any], refilled: set[int
     frozen record, and the options of a command line are for this run.
     """
     old = attribute_owners(model)[name]
-    is_frozen = getattr(getattr(old, "__dataclass_params__", None), "frozen", False)
+    is_frozen = getattr(getattr(type(old), "__dataclass_params__", None), "frozen", False)
     in_place = refilled is not None and not is_frozen and type(old).__module__ != "argparse"
     new = old if in_place or isinstance(old, Module) else copy.copy(old)
     entries = values.entries_of(new)

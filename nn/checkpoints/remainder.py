@@ -22,8 +22,9 @@ import numpy as np
 import autograd_lite as ag
 
 from ..draws import generators, is_generator
-from ..members import Composite, indirect_items, is_ours, variables
+from ..members import Composite, indirect_items, is_ours, is_record, variables
 from ..module import Module, Parameter
+from ..named import Named
 from ..state import as_array
 from . import values
 from .layout import attribute_owners
@@ -98,16 +99,24 @@ class Remainder:
                 waiting += reversed(_inside(value))
 
     def _named_by(self, function: Any, with_data: bool = False) -> Iterator[Any]:
-        """The parts of the layers that a function names, and perhaps of its arrays, floats and
-        objects. Never of its whole numbers, text and containers: a counter or a log may differ."""
+        """The parts of the layers that a function names, and perhaps of the data that it names.
+
+        Of code that writes, whole numbers, text and containers are left out: a count or a log may
+        differ.
+        """
         waiting, scope, seen = [function], None, set()
+        named = Named([function]) if with_data else None
+        names = named.keys if named and not named.may_write else None
         while waiting:
             value = waiting.pop()
-            if id(value) in seen:
+            if id(value) in seen and not isinstance(value, _VALUES):  # two equal numbers may be one
                 continue
             seen.add(id(value))
             if isinstance(value, Composite | Parameter):
                 yield from self._parts(value)
+            elif names is not None and (is_record(value) or type(value) is dict):
+                entries = values.entries_of(value)  # a config, whose other entries may differ
+                waiting += [entries[key] for key in entries if key in names] or entries.values()
             elif wrapped := indirect_items(value):
                 waiting += [item for _, item in wrapped if callable(item)]
             elif isinstance(value, FunctionType):
@@ -115,8 +124,8 @@ class Remainder:
                     waiting += [item for pairs in variables(value) for _, item in pairs]
             elif isinstance(value, list | tuple | dict):
                 items = value.values() if isinstance(value, dict) else value
-                waiting += [x for x in items if isinstance(x, Composite | Parameter)]
-            elif with_data and not isinstance(value, int | str | set | deque):
+                waiting += [x for x in items if names or isinstance(x, Composite | Parameter)]
+            elif with_data and (names or not isinstance(value, int | str | set | deque)):
                 yield from self._parts(value)
 
 

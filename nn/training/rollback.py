@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+import autograd_lite as ag
+
 from ..draws import is_generator, marked_draws
 from ..marks import Changeable, in_turn, is_large
 from ..optim import Optimizer
@@ -37,7 +39,8 @@ class Rollback:
 
     def find_state(self, of_model: list[object], of_loss: list[object]) -> None:
         """Note what there is to mark, given all that the model and the loss hold."""
-        self._of_model = [*of_model, *self._optimizer.parameters]
+        statistics = [part for part in of_loss if isinstance(part, ag.Tensor | np.ndarray)]
+        self._of_model = [*of_model, *self._optimizer.parameters, *statistics]
         everything = [*self._of_model, *of_loss, *self._optimizer._parts()]
         parts = {id(part): part for part in everything}.values()
         self._small = Changeable(part for part in parts if not is_large(part))

@@ -526,3 +526,37 @@ def test_two_attributes_that_start_as_one_list_come_back_apart(tmp_path):
     model.rng = np.random.default_rng(1)
     nn.load(path, model, nn.optim.SGD(model.parameters()))
     assert (model.low, model.high) == ([0], [1])
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda s: lambda x: x / s,
+        lambda s: lambda x, s=float(s): x / s,
+        lambda s: (lambda d: lambda x: x / np.array(d))([1.0, float(s)]),
+        lambda s: (lambda c: lambda x: x / c["s"])({"s": s, "epochs": np.random.random()}),
+        lambda s: (lambda c: lambda x: x / c.s)(argparse.Namespace(s=s, seed=np.random.random())),
+    ],
+)
+def test_what_a_lambda_has_captured_is_compared(tmp_path, make):
+    nn.save(path := tmp_path / "model", holding(make(2)))
+    nn.load(path, holding(make(2)))
+    with pytest.raises(ValueError, match="other values"):
+        nn.load(path, holding(make(255)))
+
+
+def test_resuming_keeps_views_and_takes_a_dict_with_attributes(tmp_path):
+    class Options(dict):
+        __getattr__ = dict.__getitem__
+
+    def built(value):
+        model = nn.Linear(1, 1)
+        model.statistics, model.options = np.full((2, 1), value), Options(rate=value)
+        model.mean, model.deviation = model.statistics
+        return model, nn.optim.SGD(model.parameters())
+
+    nn.save(path := tmp_path / "run", *built(2.0))
+    model, optimizer = built(1.0)
+    nn.load(path, model, optimizer)
+    model.statistics[1] *= 2
+    assert (model.mean, model.deviation, model.options.rate) == (2, 4, 2)

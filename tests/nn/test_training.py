@@ -632,3 +632,16 @@ def test_a_callback_may_add_a_column_to_the_table():
         table["predicted"] = nn.predict(model, X)
 
     assert len(nn.fit(model, table, VALUES, loss=mse, epochs=3, callback=note).loss) == 3
+
+
+def test_the_best_epoch_brings_back_the_tensors_of_the_loss():
+    class Holding(nn.Module):
+        def forward(self, prediction, target):
+            self.steps += 1
+            return mse(prediction, target)
+
+    (loss := Holding()).steps = ag.tensor(0)
+    seen = []
+    options = {"metrics": {"late": lambda p, y: len(seen)}, "monitor": "late", "mode": "min"}
+    nn.fit(network(1), X, VALUES, loss=loss, epochs=9, patience=2, callback=seen.append, **options)
+    assert len(seen) == 3 and loss.steps == 4

@@ -1,3 +1,5 @@
+import types
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -174,7 +176,15 @@ def _by_a_spline():
     return _by_an_object(line, lambda line, k: line.c.fill(k), lambda line: line(0.5))
 
 
+def _by_all_attributes():
+    config = types.SimpleNamespace(factor=0.0)
+    return _by_an_object(
+        config, lambda c, k: setattr(c, "factor", k), lambda c: max(vars(c).values())
+    )
+
+
 SETTINGS = [
+    _by_all_attributes,
     _by_a_spline,
     _by_unpacking,
     _by_a_table,
