@@ -4,7 +4,6 @@ import copy
 import dis
 import functools
 import inspect
-import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from types import CellType, CodeType, FunctionType, MethodType, SimpleNamespace
@@ -60,11 +59,10 @@ def is_our_module(name: object) -> bool:
 
 
 def is_record(value: Any) -> bool:
-    options = getattr(sys.modules.get("argparse"), "Namespace", SimpleNamespace)
-    is_namespace = isinstance(value, (SimpleNamespace, options))
-    return is_namespace or (
-        hasattr(type(value), "__dataclass_fields__") and hasattr(value, "__dict__")
-    )
+    kind = type(value)
+    is_options = kind.__module__ == "argparse" and kind.__name__ == "Namespace"
+    known = isinstance(value, SimpleNamespace) or hasattr(kind, "__dataclass_fields__")
+    return (known or is_options) and hasattr(value, "__dict__")
 
 
 def indirect_items(value: Any) -> list[tuple[Any, Any]]:

@@ -1,8 +1,11 @@
 """Whatever `forward` computes with is trained, saved, copied and substituted, or `fit` objects."""
 
+import argparse
 import copy
 import dataclasses
+import enum
 import functools
+import sys
 import types
 from collections import deque
 
@@ -190,3 +193,19 @@ def test_vmap_over_stacked_models_does_not_drop_their_running_means():
         ensemble(stacked)
     model.eval()
     assert_allclose(ensemble(stacked).numpy(), [model(X).numpy()] * 3)
+
+
+def test_a_step_that_lists_the_parameters_guards_no_module_of_the_process():
+    model = nn.Linear(2, 1)
+    model.link, model.options = enum.Enum("Link", "LOG").LOG, argparse.Namespace(rate=0.1)
+
+    @ag.jit(strict=True)
+    def step(x):
+        model.zero_grad()
+        model(x).sum().backward()
+
+    for number in range(4):
+        sys.modules[f"_imported_later_{number}"] = sys
+        step(np.ones((1, 2)))
+        del sys.modules[f"_imported_later_{number}"]
+    assert "1 compiled" in step.explain() and model.weight.grad.tolist() == [[1, 1]]
