@@ -1,6 +1,7 @@
 """What a call of the user's code may change, found by following the names in that code."""
 
 import contextlib
+import numbers
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -80,6 +81,24 @@ class Named:
                 for name, value in old.items():
                     if name not in now or now[name] is not value:
                         base.__setattr__(owner, name, value)
+
+        return go_back
+
+    def marked_numbers(self) -> Callable[[], None]:
+        """A function that gives each number that the code reads from a config its present value."""
+        tables = [x for x in self.parts.values() if type(x) is dict]
+        items = [(x, key, x[key]) for x in tables for key in self.keys & x.keys()]
+        fields = [(x, *pair) for x in self._owners for pair in _attributes(x, self._named).items()]
+
+        def go_back() -> None:
+            for table, key, value in items:
+                if isinstance(value, numbers.Number):
+                    table[key] = value
+            for owner, name, value in fields:
+                has_changed = _attributes(owner, {name}).get(name) is not value
+                if has_changed and isinstance(value, numbers.Number):
+                    base: Any = type if isinstance(owner, type) else object
+                    base.__setattr__(owner, name, value)
 
         return go_back
 

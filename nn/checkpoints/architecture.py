@@ -24,6 +24,7 @@ _FUNCTIONS = {f"ag.{name}": getattr(ag, name) for name in _OUR_FUNCTIONS.split()
     f"np.{f.__name__}": f for f in vars(np).values() if isinstance(f, np.ufunc) and f.nin == 1
 }
 _FUNCTION_NAMES = {id(function): name for name, function in _FUNCTIONS.items()}
+_RATES = ("p", "dropout", "momentum")
 _TRAINING_ONLY = ("dropout", "momentum", "padding_idx")
 
 
@@ -78,6 +79,17 @@ def layers_of(model: Module) -> dict[str, str | None]:
         parts |= children(module, prefix)
         parts |= {prefix + key: x for key, x in vars(module).items() if _is_function(x)}
     return {name: _label(part) for name, part in parts.items()}
+
+
+def training_settings(model: Module) -> dict[str, dict[str, float]]:
+    """Those arguments of our layers that a callback may change as training goes on."""
+    found = {
+        name: {
+            k: v for k, v in x._layer_arguments().items() if k in _RATES and isinstance(v, float)
+        }
+        for name, x in model.named_modules()
+    }
+    return {name: settings for name, settings in found.items() if settings}
 
 
 def _is_function(part: Any) -> bool:

@@ -201,17 +201,21 @@ class _Plan:
             if remainder.digests.get(key) != digest:
                 problems[key] = _UNSAVED
         problems |= architecture.differences(model, record["layers"])
-        problems |= self._add_attributes(model, record, resuming)
+        problems |= self._add_attributes(model, record, resuming, remainder.keys)
         if resuming:
             problems |= self._resume(model, record, remainder.generators)
         return problems
 
-    def _add_attributes(self, model: Module, record: Record, resuming: bool) -> Problems:
+    def _add_attributes(
+        self, model: Module, record: Record, resuming: bool, read: set[Any]
+    ) -> Problems:
         owners = attribute_owners(model)
         problems = dict.fromkeys(record["attributes"].keys() - owners, _UNFIT)
         refilled: set[int] | None = set() if resuming else None
         for owner, part in owners.items():
             saved = record["attributes"].get(owner, {})
+            if resuming and type(part).__module__ == "argparse":  # the rest is for this run
+                saved = {key: saved[key] for key in saved if key in read}
             changes, unfit = values.changes_to(part, saved)
             for name in simple_attributes(part).keys() - saved if isinstance(part, Module) else ():
                 if hasattr(type(part), name):  # the saved one had the class's value
@@ -233,6 +237,9 @@ class _Plan:
             )
         for name, module in model.named_modules():
             self._later(setattr, module, "_training", name not in in_eval)
+            for key, rate in record.get("rates", {}).get(name, {}).items():
+                if key in module._layer_arguments():
+                    self._later(setattr, module, key, float(rate))
         for name, generator in generators.items():
             if name in record["generators"]:
                 state = values.decoded(record["generators"][name])
@@ -289,11 +296,11 @@ def _update(model: Module, name: str, changes: dict[str, Any], refilled: set[int
     """The user may hold a dict or a record too, and so it is replaced by a changed copy.
 
     But a run that resumes refills it, since a callback may go on changing it. Nobody changes a
-    frozen record, and the options of a command line are for this run.
+    frozen record.
     """
     old = attribute_owners(model)[name]
     is_frozen = getattr(getattr(type(old), "__dataclass_params__", None), "frozen", False)
-    in_place = refilled is not None and not is_frozen and type(old).__module__ != "argparse"
+    in_place = refilled is not None and not is_frozen
     new = old if in_place or isinstance(old, Module) else copy.copy(old)
     entries = values.entries_of(new)
     if in_place and refilled is not None:

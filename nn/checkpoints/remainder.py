@@ -22,7 +22,7 @@ import numpy as np
 import autograd_lite as ag
 
 from ..draws import generators, is_generator
-from ..members import Composite, indirect_items, is_ours, is_record, variables
+from ..members import Composite, indirect_items, is_our_module, is_ours, is_record, variables, walk
 from ..module import Module, Parameter
 from ..named import Named
 from ..state import as_array
@@ -40,6 +40,7 @@ class Remainder:
         owners, stored = attribute_owners(model), model._stored_values()
         self.tensors: dict[str, ag.Tensor] = {}
         self.digests: dict[str, str] = {}
+        self.keys = Named(part for _, part in walk(model) if callable(part)).keys  # that it reads
         self.generators = generators(model)  # by name, or by position as the tensors
         # Holding each object keeps its id from being used again.
         self._seen = {id(item): item for item in (*owners.values(), *stored.values())}
@@ -96,7 +97,14 @@ class Remainder:
             elif isinstance(value, FunctionType):
                 yield from self._named_by(value, with_data=True)
             else:
-                waiting += reversed(_inside(value))
+                waiting += reversed(_inside(value) + self._in_its_class(value))
+
+    def _in_its_class(self, value: Any) -> list[Any]:
+        """The numbers and texts that the model reads from a config such as `class CFG: ...`."""
+        kinds = (value if isinstance(value, type) else type(value)).__mro__
+        tables = [vars(kind) for kind in kinds if _is_users(kind)]
+        found = [table[key] for table in tables for key in sorted(self.keys & table.keys())]
+        return [x for x in found if isinstance(x, _VALUES)]
 
     def _named_by(self, function: Any, with_data: bool = False) -> Iterator[Any]:
         """The parts of the layers that a function names, and perhaps of the data that it names.
@@ -114,6 +122,8 @@ class Remainder:
             seen.add(id(value))
             if isinstance(value, Composite | Parameter):
                 yield from self._parts(value)
+            elif is_record(value) and id(value) in self._seen:
+                continue  # it is an attribute too, and is saved as that
             elif names is not None and (is_record(value) or type(value) is dict):
                 entries = values.entries_of(value)  # a config, whose other entries may differ
                 waiting += [entries[key] for key in entries if key in names] or entries.values()
@@ -127,6 +137,12 @@ class Remainder:
                 waiting += [x for x in items if names or isinstance(x, Composite | Parameter)]
             elif with_data and (names or not isinstance(value, int | str | set | deque)):
                 yield from self._parts(value)
+
+
+def _is_users(kind: type) -> bool:
+    package = str(kind.__module__).partition(".")[0]
+    libraries = ("numpy", "scipy", "pandas", "sklearn", *sys.stdlib_module_names)
+    return package not in libraries and not is_our_module(package)
 
 
 def _inside(value: Any) -> list[Any]:

@@ -88,6 +88,7 @@ def _saved(model: Module) -> tuple[State, Record]:
         "buffers": [*[name for name, _ in model.named_tensors() if name not in parameters], *left],
         "attributes": {name: found for name, found in own.items() if found},
         "orders": orders_of(model),
+        "rates": architecture.training_settings(model),
         "unsaved": remainder.digests,
         "trained": [name for name, tensor in model.named_tensors() if tensor.requires_grad],
         "eval": [name for name, module in modules.items() if not module._training],

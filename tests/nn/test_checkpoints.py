@@ -560,3 +560,38 @@ def test_resuming_keeps_views_and_takes_a_dict_with_attributes(tmp_path):
     nn.load(path, model, optimizer)
     model.statistics[1] *= 2
     assert (model.mean, model.deviation, model.options.rate) == (2, 4, 2)
+
+
+@pytest.mark.parametrize("held", [lambda c: c, lambda c: c(), lambda c: lambda x: x * c.gain])
+def test_a_config_in_a_class_is_compared(tmp_path, held):
+    class Config:
+        gain, epochs = 1.0, 5
+
+    class Reading(nn.Module):
+        def forward(self, x):
+            return x * self.config.gain
+
+    (model := Reading()).config = held(Config)
+    nn.save(path := tmp_path / "model", model)
+    Config.epochs = 50
+    nn.load(path, model)
+    Config.gain = 2.0
+    with pytest.raises(ValueError, match="other values"):
+        nn.load(path, model)
+
+
+def test_resuming_brings_back_rates_and_the_options_that_the_model_reads(tmp_path):
+    def built(rate, epochs):
+        options = argparse.Namespace(gain=rate, epochs=epochs)
+        model = nn.Sequential(nn.Linear(1, 1), nn.Dropout(rate), lambda x: x * options.gain)
+        model.options = options
+        return options, model, nn.optim.SGD(model.parameters())
+
+    _, saved, optimizer = built(0.25, epochs=5)
+    nn.save(path := tmp_path / "run", saved, optimizer)
+    options, model, optimizer = built(0.5, epochs=50)
+    nn.load(path, model, optimizer)
+    assert (model[1].p, options.gain, options.epochs) == (0.25, 0.25, 50)
+    _, served, _ = built(0.5, epochs=50)
+    nn.load(path, served)
+    assert nn.predict(served, [[1.0]]) == nn.predict(saved, [[1.0]]) and served[1].p == 0.5

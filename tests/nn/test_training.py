@@ -1,6 +1,7 @@
 import _thread
 import copy
 import functools
+import types
 
 import numpy as np
 import pandas as pd
@@ -645,3 +646,18 @@ def test_the_best_epoch_brings_back_the_tensors_of_the_loss():
     options = {"metrics": {"late": lambda p, y: len(seen)}, "monitor": "late", "mode": "min"}
     nn.fit(network(1), X, VALUES, loss=loss, epochs=9, patience=2, callback=seen.append, **options)
     assert len(seen) == 3 and loss.steps == 4
+
+
+@pytest.mark.parametrize("as_dict", [False, True])
+def test_the_best_epoch_brings_back_what_a_lambda_layer_reads(as_dict):
+    config = types.SimpleNamespace(gain=1.0, epoch=0)
+    entries = vars(config)
+    layer = (lambda x: x * entries["gain"]) if as_dict else (lambda x: x * config.gain)
+
+    def spoil(history):
+        config.gain, config.epoch = config.gain * 30, config.epoch + 1
+
+    model, options = nn.Sequential(network(1), layer), {"validation": (X, VALUES), "patience": 2}
+    history = nn.fit(model, X, VALUES, loss=mse, epochs=9, callback=spoil, **options)
+    assert_allclose(mse(nn.predict(model, X), VALUES).item(), min(history.val_loss))
+    assert config.epoch == len(history.loss) < 9
