@@ -64,6 +64,15 @@ def marked_for_call(*callables: Callable[..., Any]) -> Callable[[], None]:
     return in_turn(marked(held + generators + filled), named.marked())
 
 
+def marked_configs(parts: list[Any]) -> Callable[[], None]:
+    """For the numbers that a model reads from its objects, or that a lambda in it names."""
+    modules = [part for part in parts if isinstance(part, Module)]
+    classes = [x for module in modules for x in vars(module).values() if isinstance(x, type)]
+    others = [x for x in parts if not isinstance(x, (Module, tuple, *_ARRAYS, *_CONTAINERS))]
+    names = Named(modules).keys if others or classes else ()
+    return Named(others + classes, names).marked_numbers()
+
+
 def _is_small_state(part: Any) -> bool:
     """A larger array or table is taken for data. A list is quick to copy, and may be a long log."""
     if isinstance(part, dict | set):

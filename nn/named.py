@@ -19,6 +19,7 @@ from .members import (
 )
 
 MOST_ITEMS = 1000  # a longer container is data, and its items are not followed
+LIBRARIES = sys.stdlib_module_names | {"numpy", "scipy", "pandas", "sklearn", "torch"}
 _STORES = ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR")
 _WRITING = frozenset(
     {"append", "appendleft", "extend", "insert", "add", "update", "setdefault", "fill", "assign"}
@@ -39,12 +40,13 @@ class Named:
     Going by names spares what the code cannot touch, such as a trainer's loader and its thread.
     """
 
-    def __init__(self, callables: Iterable[Any]) -> None:
+    def __init__(self, callables: Iterable[Any], names: Iterable[str] = ()) -> None:
+        """`names` are followed too, as if the code had them."""
         waiting = list(callables)
         self.parts: dict[int, Any] = {}
         self._packages = {_module_of(x).partition(".")[0] for x in waiting}  # even if installed
         self._owners: list[Any] = []  # the objects whose attributes are followed
-        self._named, self._assigned = {"__call__", "forward"}, set[str]()  # those attributes
+        self._named, self._assigned = {"__call__", "forward", *names}, set[str]()  # those
         self._variables: list[tuple[Any, set[str]]] = []  # the globals and cells that are assigned
         self.may_fill = False  # whether the code may write into a container, an array or a tensor
         self._texts: set[Any] = set()
@@ -88,15 +90,15 @@ class Named:
         """A function that gives each number that the code reads from a config its present value."""
         tables = [x for x in self.parts.values() if type(x) is dict]
         items = [(x, key, x[key]) for x in tables for key in self.keys & x.keys()]
-        fields = [(x, *pair) for x in self._owners for pair in _attributes(x, self._named).items()]
+        fields = [(x, name, _shown(x, name)) for x in self._owners for name in self._named]
+        fields = [field for field in fields if isinstance(field[2], numbers.Number)]
 
         def go_back() -> None:
             for table, key, value in items:
                 if isinstance(value, numbers.Number):
                     table[key] = value
             for owner, name, value in fields:
-                has_changed = _attributes(owner, {name}).get(name) is not value
-                if has_changed and isinstance(value, numbers.Number):
+                if _shown(owner, name) is not value:
                     base: Any = type if isinstance(owner, type) else object
                     base.__setattr__(owner, name, value)
 
@@ -143,7 +145,7 @@ class Named:
     def _is_users(self, value: Any) -> bool:
         name = _module_of(value)
         package = name.partition(".")[0]
-        if is_our_module(name) or package in sys.stdlib_module_names:
+        if is_our_module(name) or package in LIBRARIES:
             return False
         path = getattr(sys.modules.get(name), "__file__", None) or ""
         return package in self._packages or "-packages" not in path
@@ -167,3 +169,8 @@ def _attributes(owner: Any, names: set[str]) -> dict[str, Any]:
             with contextlib.suppress(AttributeError, ValueError):  # it is empty
                 found[name] = slot.__get__(owner)
     return found
+
+
+def _shown(owner: Any, name: str) -> Any:
+    """Its own attribute, or else its class's default."""
+    return _attributes(owner, {name}).get(name, vars(type(owner)).get(name))

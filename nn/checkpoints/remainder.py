@@ -14,7 +14,7 @@ import re
 import sys
 from collections import ChainMap, UserDict, deque
 from collections.abc import Iterable, Iterator
-from types import FunctionType, MappingProxyType, ModuleType
+from types import BuiltinMethodType, FunctionType, MappingProxyType, MethodWrapperType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -24,12 +24,13 @@ import autograd_lite as ag
 from ..draws import generators, is_generator
 from ..members import Composite, indirect_items, is_our_module, is_ours, is_record, variables, walk
 from ..module import Module, Parameter
-from ..named import Named
+from ..named import LIBRARIES, Named
 from ..state import as_array
 from . import values
 from .layout import attribute_owners
 
 _VALUES = (numbers.Number, np.generic, str, bytes, range, slice, datetime.date, datetime.timedelta)
+_LOOKUPS = ("get", "__getitem__", "__contains__", "index")  # as in `self.code = vocabulary.get`
 _SHOWN_BY_REPR = (*_VALUES, np.dtype, re.Pattern, array.array)
 
 
@@ -127,6 +128,7 @@ class Remainder:
             elif names is not None and (is_record(value) or type(value) is dict):
                 entries = values.entries_of(value)  # a config, whose other entries may differ
                 waiting += [entries[key] for key in entries if key in names] or entries.values()
+                waiting += entries if entries is value else ()  # the keys, as of a vocabulary
             elif wrapped := indirect_items(value):
                 waiting += [item for _, item in wrapped if callable(item)]
             elif isinstance(value, FunctionType):
@@ -141,8 +143,7 @@ class Remainder:
 
 def _is_users(kind: type) -> bool:
     package = str(kind.__module__).partition(".")[0]
-    libraries = ("numpy", "scipy", "pandas", "sklearn", *sys.stdlib_module_names)
-    return package not in libraries and not is_our_module(package)
+    return package not in LIBRARIES and not is_our_module(package)
 
 
 def _inside(value: Any) -> list[Any]:
@@ -157,6 +158,8 @@ def _inside(value: Any) -> list[Any]:
         return list(value)
     if wrapped := indirect_items(value):
         return [item for _, item in wrapped]
+    if isinstance(value, BuiltinMethodType | MethodWrapperType) and value.__name__ in _LOOKUPS:
+        return [value.__self__]
     if isinstance(value, np.ndarray):
         base = np.asarray(value)
         data = base.ravel().tolist() if base.dtype.hasobject else base.view()

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from types import FunctionType
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +9,7 @@ import numpy as np
 import autograd_lite as ag
 
 from ..draws import is_generator, marked_draws
-from ..marks import Changeable, in_turn, is_large
-from ..named import Named
+from ..marks import Changeable, in_turn, is_large, marked_configs
 from ..optim import Optimizer
 from ..state import Array
 from .tables import Chunk
@@ -56,9 +54,10 @@ class Rollback:
         """A function that brings back the present weights and attributes. What is frozen by then
         stays so."""
         changeable = Changeable(self._of_model)
-        functions = [part for part in self._of_model if isinstance(part, FunctionType)]
-        captured = Named(functions).marked_numbers()  # as in a layer `lambda x: x * config.gain`
-        tensors, restore = changeable.tensors, in_turn(changeable.marked(), captured)
+        tensors, restore = (
+            changeable.tensors,
+            in_turn(changeable.marked(), marked_configs(self._of_model)),
+        )
 
         def go_back() -> None:
             flags = [tensor.requires_grad for tensor in tensors]

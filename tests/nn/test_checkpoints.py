@@ -532,6 +532,9 @@ def test_two_attributes_that_start_as_one_list_come_back_apart(tmp_path):
     "make",
     [
         lambda s: lambda x: x / s,
+        lambda s: (lambda v: lambda x: v.get(x, v["?"]))({"?": 0, s: 1}),
+        lambda s: {s: 0}.get,
+        lambda s: [s].index,
         lambda s: lambda x, s=float(s): x / s,
         lambda s: (lambda d: lambda x: x / np.array(d))([1.0, float(s)]),
         lambda s: (lambda c: lambda x: x / c["s"])({"s": s, "epochs": np.random.random()}),

@@ -661,3 +661,22 @@ def test_the_best_epoch_brings_back_what_a_lambda_layer_reads(as_dict):
     history = nn.fit(model, X, VALUES, loss=mse, epochs=9, callback=spoil, **options)
     assert_allclose(mse(nn.predict(model, X), VALUES).item(), min(history.val_loss))
     assert config.epoch == len(history.loss) < 9
+
+
+@pytest.mark.parametrize("as_class", [False, True])
+def test_the_best_epoch_brings_back_a_config_of_any_class(as_class):
+    class Config:
+        gain = 1.0
+
+    class Scaled(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) * self.config.gain
+
+    config = (model := Scaled(4, 1)).config = Config if as_class else Config()
+
+    def spoil(history):
+        config.gain *= 30
+
+    options = {"validation": (X, VALUES), "patience": 2, "callback": spoil}
+    history = nn.fit(model, X, VALUES, loss=mse, epochs=9, **options)
+    assert_allclose(mse(nn.predict(model, X), VALUES).item(), min(history.val_loss), 1e-6)
