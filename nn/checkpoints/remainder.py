@@ -84,6 +84,9 @@ class Remainder:
                 yield str(value.name)
             elif isinstance(value, _SHOWN_BY_REPR):
                 yield repr(value.item() if isinstance(value, np.generic) else value)
+            elif isinstance(value, type):
+                yield value.__name__
+                waiting += self._in_its_class(value)
             elif value is None or not self._is_new(value):
                 continue
             elif isinstance(value, Module):
@@ -169,7 +172,7 @@ def _inside(value: Any) -> list[Any]:
         return [matrix.data, *(x.astype(np.int64) for x in (matrix.indices, matrix.indptr))]
     if library == "pandas" and hasattr(kind, "to_numpy"):
         return [np.array(value.to_numpy()), *map(list, getattr(value, "axes", ()))]
-    if isinstance(value, type | ModuleType) or is_ours(value):
+    if isinstance(value, ModuleType) or is_ours(value):
         return []
     if library not in sys.stdlib_module_names or library == "__main__":
         with contextlib.suppress(TypeError):  # an extension's class may keep its state to itself

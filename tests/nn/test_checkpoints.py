@@ -449,6 +449,8 @@ def _layers(*names):
     [
         (_layers("a", "b"), _layers("b", "a"), r"another order than the saved one: \['a', 'b'\]"),
         (ag.relu, ag.sigmoid, "is sigmoid, but was saved as relu"),
+        (nn.Tanh, nn.Sigmoid, "other values"),
+        (np.float64, np.float32, "other values"),
         (ag.relu, np.tanh, "is tanh, but was saved as relu"),
         (_swish, ag.relu, "saved as the function _swish"),
         (argparse.Namespace(scale=2.0), None, "Start it from a value"),
