@@ -19,7 +19,7 @@ from .members import is_ours, is_record, walk
 from .module import Module
 from .named import MOST_ITEMS, Named
 from .optim import Optimizer
-from .state import Array
+from .state import Array, is_pandas
 from .substitution import enclosing
 
 _ARRAYS = (ag.Tensor, np.ndarray)
@@ -70,7 +70,16 @@ def marked_configs(parts: list[Any]) -> Callable[[], None]:
     classes = [x for module in modules for x in vars(module).values() if isinstance(x, type)]
     others = [x for x in parts if not isinstance(x, (Module, tuple, *_ARRAYS, *_CONTAINERS))]
     names = Named(modules).keys if others or classes else ()
-    return Named(others + classes, names).marked_numbers()
+    tables = [x for x in others if is_pandas(x) and hasattr(x, "iloc") and x.size <= MOST_ITEMS]
+    refills = [partial(_refill_table, table, table.copy()) for table in tables]
+    return in_turn(Named(others + classes, names).marked_numbers(), *refills)
+
+
+def _refill_table(table: Any, old: Any) -> None:
+    """One that has other labels by now is a log."""
+    is_alike = all(now.equals(then) for now, then in zip(table.axes, old.axes, strict=True))
+    if is_alike and not table.equals(old):
+        table.iloc[:] = old
 
 
 def _is_small_state(part: Any) -> bool:

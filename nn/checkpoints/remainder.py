@@ -54,6 +54,7 @@ class Remainder:
                     self._take(f"{prefix}.{name}", self._parts(value))
             if isinstance(owner, Module):
                 self._take(f"{prefix}.forward", self._named_by(type(owner).forward))
+                self._take(f"{prefix}.__class__", map(repr, self._in_its_class(owner)))
 
     def _take(self, name: str, parts: Iterable[Any]) -> None:
         name, found, tensors, draws = name.removeprefix("."), [], 0, 0

@@ -600,3 +600,10 @@ def test_resuming_brings_back_rates_and_the_options_that_the_model_reads(tmp_pat
     _, served, _ = built(0.5, epochs=50)
     nn.load(path, served)
     assert nn.predict(served, [[1.0]]) == nn.predict(saved, [[1.0]]) and served[1].p == 0.5
+
+
+def test_a_number_in_the_models_class_is_compared(tmp_path, monkeypatch):
+    nn.save(path := tmp_path / "model", _Annealed({}))
+    monkeypatch.setattr(_Annealed, "scale", 2.5)
+    with pytest.raises(ValueError, match="__class__ had other values"):
+        nn.load(path, _Annealed({}))

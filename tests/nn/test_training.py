@@ -663,8 +663,9 @@ def test_the_best_epoch_brings_back_what_a_lambda_layer_reads(as_dict):
     assert config.epoch == len(history.loss) < 9
 
 
-@pytest.mark.parametrize("as_class", [False, True])
-def test_the_best_epoch_brings_back_a_config_of_any_class(as_class):
+@pytest.mark.filterwarnings("ignore::autograd_lite.JitWarning")
+@pytest.mark.parametrize("make", [lambda c: c, lambda c: c(), lambda c: pd.Series({"gain": 1.0})])
+def test_the_best_epoch_brings_back_a_config_of_any_class(make):
     class Config:
         gain = 1.0
 
@@ -672,7 +673,7 @@ def test_the_best_epoch_brings_back_a_config_of_any_class(as_class):
         def forward(self, x):
             return super().forward(x) * self.config.gain
 
-    config = (model := Scaled(4, 1)).config = Config if as_class else Config()
+    config = (model := Scaled(4, 1)).config = make(Config)
 
     def spoil(history):
         config.gain *= 30
