@@ -19,7 +19,7 @@ from .members import (
 )
 
 MOST_ITEMS = 1000  # a longer container is data, and its items are not followed
-LIBRARIES = sys.stdlib_module_names | {"numpy", "scipy", "pandas", "sklearn", "torch"}
+_LIBRARIES = sys.stdlib_module_names | {"numpy", "scipy", "pandas", "sklearn", "torch"}
 _STORES = ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR")
 _WRITING = frozenset(
     {"append", "appendleft", "extend", "insert", "add", "update", "setdefault", "fill", "assign"}
@@ -46,10 +46,11 @@ class Named:
         self.parts: dict[int, Any] = {}
         self._packages = {_module_of(x).partition(".")[0] for x in waiting}  # even if installed
         self._owners: list[Any] = []  # the objects whose attributes are followed
-        self._named, self._assigned = {"__call__", "forward", *names}, set[str]()  # those
+        self._named = {"__call__", "forward", *names}  # the attributes that the code reads
+        self._assigned: set[str] = set()  # and those that it assigns
         self._variables: list[tuple[Any, set[str]]] = []  # the globals and cells that are assigned
         self.may_fill = False  # whether the code may write into a container, an array or a tensor
-        self._texts: set[Any] = set()
+        self._texts: set[Any] = set()  # its constants, which may be the keys of a dict
         while waiting:
             for value in waiting:  # which grows
                 if id(value) not in self.parts:
@@ -77,12 +78,11 @@ class Named:
                 now = _attributes(owner, names)
                 for name in [x for x in now if old.get(x) is None and self._is_resource(now[x])]:
                     old[name] = now[name]
-                base: Any = type if isinstance(owner, type) else object  # past the user's methods
                 for name in now.keys() - old.keys():
-                    base.__delattr__(owner, name)
+                    _base_of(owner).__delattr__(owner, name)
                 for name, value in old.items():
                     if name not in now or now[name] is not value:
-                        base.__setattr__(owner, name, value)
+                        _base_of(owner).__setattr__(owner, name, value)
 
         return go_back
 
@@ -99,8 +99,7 @@ class Named:
                     table[key] = value
             for owner, name, value in fields:
                 if _shown(owner, name) is not value:
-                    base: Any = type if isinstance(owner, type) else object
-                    base.__setattr__(owner, name, value)
+                    _base_of(owner).__setattr__(owner, name, value)
 
         return go_back
 
@@ -145,10 +144,19 @@ class Named:
     def _is_users(self, value: Any) -> bool:
         name = _module_of(value)
         package = name.partition(".")[0]
-        if is_our_module(name) or package in LIBRARIES:
+        if is_library(name):
             return False
         path = getattr(sys.modules.get(name), "__file__", None) or ""
         return package in self._packages or "-packages" not in path
+
+
+def is_library(module: object) -> bool:
+    return is_our_module(module) or str(module).partition(".")[0] in _LIBRARIES
+
+
+def _base_of(owner: Any) -> Any:
+    """The class whose methods set an attribute of `owner`, and run no code of the user's."""
+    return type if isinstance(owner, type) else object
 
 
 def _module_of(value: Any) -> str:

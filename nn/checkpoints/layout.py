@@ -76,10 +76,9 @@ def attribute_owners(model: Module) -> dict[str, Any]:
     return found
 
 
-def orders_of(model: Module) -> dict[str, list[str]]:
-    """The keys of each such dict. A `forward` that loops over one depends on their order."""
-    owners = attribute_owners(model).items()
-    return {name: list(map(str, owner)) for name, owner in owners if isinstance(owner, dict)}
+def orders_of(owners: dict[str, Any]) -> dict[str, list[str]]:
+    """The keys of each dict among them. A `forward` that loops over one depends on their order."""
+    return {name: list(map(str, x)) for name, x in owners.items() if isinstance(x, dict)}
 
 
 def simple_attributes(owner: Any) -> dict[str, Any]:

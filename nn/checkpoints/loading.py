@@ -223,7 +223,7 @@ class _Plan:
             problems |= {f"{owner}.{key}".removeprefix("."): _UNFIT for key in unfit}
             if changes:
                 self._later(_update, model, owner, changes, refilled)
-        for name, now in orders_of(model).items():
+        for name, now in orders_of(owners).items():
             then = record.get("orders", {}).get(name, now)
             if [key for key in now if key in then] != [key for key in then if key in now]:
                 problems[name] = f"has its keys in another order than the saved one: {then}"
@@ -299,11 +299,11 @@ def _update(model: Module, name: str, changes: dict[str, Any], refilled: set[int
     frozen record.
     """
     old = attribute_owners(model)[name]
-    is_frozen = getattr(getattr(type(old), "__dataclass_params__", None), "frozen", False)
-    in_place = refilled is not None and not is_frozen
-    new = old if in_place or isinstance(old, Module) else copy.copy(old)
+    if getattr(getattr(type(old), "__dataclass_params__", None), "frozen", False):
+        refilled = None
+    new = old if refilled is not None or isinstance(old, Module) else copy.copy(old)
     entries = values.entries_of(new)
-    if in_place and refilled is not None:
+    if refilled is not None:
         changes = {key: values.refill(entries.get(key), x, refilled) for key, x in changes.items()}
     entries.update(changes)
     if new is not old:

@@ -22,9 +22,9 @@ import numpy as np
 import autograd_lite as ag
 
 from ..draws import generators, is_generator
-from ..members import Composite, indirect_items, is_our_module, is_ours, is_record, variables, walk
+from ..members import Composite, indirect_items, is_ours, is_record, variables, walk
 from ..module import Module, Parameter
-from ..named import LIBRARIES, Named
+from ..named import Named, is_library
 from ..state import as_array
 from . import values
 from .layout import attribute_owners
@@ -107,7 +107,7 @@ class Remainder:
     def _in_its_class(self, value: Any) -> list[Any]:
         """The numbers and texts that the model reads from a config such as `class CFG: ...`."""
         kinds = (value if isinstance(value, type) else type(value)).__mro__
-        tables = [vars(kind) for kind in kinds if _is_users(kind)]
+        tables = [vars(kind) for kind in kinds if not is_library(kind.__module__)]
         found = [table[key] for table in tables for key in sorted(self.keys & table.keys())]
         return [x for x in found if isinstance(x, _VALUES)]
 
@@ -143,11 +143,6 @@ class Remainder:
                 waiting += [x for x in items if names or isinstance(x, Composite | Parameter)]
             elif with_data and (names or not isinstance(value, int | str | set | deque)):
                 yield from self._parts(value)
-
-
-def _is_users(kind: type) -> bool:
-    package = str(kind.__module__).partition(".")[0]
-    return package not in LIBRARIES and not is_our_module(package)
 
 
 def _inside(value: Any) -> list[Any]:

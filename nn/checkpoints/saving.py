@@ -76,9 +76,9 @@ def save(
 
 def _saved(model: Module) -> tuple[State, Record]:
     modules, stored = dict(model.named_modules()), model._stored_values()
-    own = {name: simple_attributes(owner) for name, owner in attribute_owners(model).items()}
-    parameters = dict(model.named_parameters())
-    generators = (remainder := Remainder(model)).generators
+    owners, parameters = attribute_owners(model), dict(model.named_parameters())
+    own = {name: simple_attributes(owner) for name, owner in owners.items()}
+    remainder = Remainder(model)
     # What `forward` has left in a module is saved alike, whether or not it has a graph.
     left = {k: x for k, x in model._computed().items() if k.rpartition(".")[0] in modules}
     left = {name: tensor for name, tensor in left.items() if tensor.dtype.kind == "f"}
@@ -87,10 +87,12 @@ def _saved(model: Module) -> tuple[State, Record]:
         "arrays": [name for name, item in stored.items() if not isinstance(item, ag.Tensor)],
         "buffers": [*[name for name, _ in model.named_tensors() if name not in parameters], *left],
         "attributes": {name: found for name, found in own.items() if found},
-        "orders": orders_of(model),
+        "orders": orders_of(owners),
         "rates": architecture.training_settings(model),
         "unsaved": remainder.digests,
         "trained": [name for name, tensor in model.named_tensors() if tensor.requires_grad],
         "eval": [name for name, module in modules.items() if not module._training],
-        "generators": {k: values.encoded(draws.get_state(v)) for k, v in generators.items()},
+        "generators": {
+            k: values.encoded(draws.get_state(v)) for k, v in remainder.generators.items()
+        },
     }
