@@ -1,6 +1,7 @@
 """What makes a Tensor look like an ndarray: its operators, methods and attributes."""
 
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -24,6 +25,17 @@ def _attribute(name: str) -> Any:
 
 def _refuse_shape(self: Any, shape: Any) -> None:
     raise AttributeError(f"A Tensor's shape cannot be set. Write t = t.reshape({shape}).")
+
+
+def _pandas_priority(self: Any) -> int:
+    """So that `series * t` comes to us. pandas asks for `series *= t` too, but cannot give way."""
+    asker = sys._getframe(1).f_back
+    if asker and asker.f_code.co_name == "_inplace_method":
+        raise TypeError(
+            "A Series or a DataFrame cannot be updated by a Tensor, as in `table *= t`. "
+            "Write `result = table * t`, which is a Tensor."
+        )
+    return 5000
 
 
 def _method(function: Any) -> Callable[..., "Tensor"]:
@@ -123,7 +135,7 @@ class ArrayInterface(Dispatching):
 
     __slots__ = ("_array",)
     _array: np.ndarray[Any, Any]
-    __pandas_priority__ = 5000  # so that `series * tensor` comes to us
+    __pandas_priority__ = property(_pandas_priority)
     _labels: tuple[Any, ...] = ()  # see `labels.py`
 
     shape: tuple[int, ...] = _attribute("shape").setter(_refuse_shape)
@@ -160,7 +172,8 @@ class ArrayInterface(Dispatching):
 
     def transpose(self, *axes: Any) -> "Tensor":
         one_sequence = len(axes) == 1 and not isinstance(axes[0], int)
-        return IMPLEMENTATIONS[np.transpose](self, axes[0] if one_sequence else axes or None)  # type: ignore[no-any-return]
+        args = (self, axes[0] if one_sequence else axes or None)
+        return self.__array_function__(np.transpose, (), args, {})  # type: ignore[no-any-return]
 
     def flatten(self, order: str = "C") -> "Tensor":
         return self.ravel(order).copy()

@@ -41,7 +41,7 @@ def _differs(what: str) -> TypeError:
 
 
 def labels_of(operand: Any) -> Labels:
-    is_pandas = hasattr(operand, "__pandas_priority__") and not isinstance(operand, Tensor)
+    is_pandas = not isinstance(operand, Tensor) and hasattr(operand, "__pandas_priority__")
     return tuple(getattr(operand, "axes" if is_pandas else "_labels", ()))
 
 
@@ -72,7 +72,8 @@ def labelled_product(result: Any, a: Any, b: Any) -> Any:
 def with_labels(result: Any, labels: Labels) -> Any:
     if labels and type(result) is tuple:
         return tuple([with_labels(part, labels) for part in result])
-    if not labels or not isinstance(result, Tensor) or result.ndim not in (0, len(labels)):
+    shapes = (), tuple(map(len, labels))
+    if not labels or not isinstance(result, Tensor) or result.shape not in shapes:
         return result
     copy = Labelled(result)
     copy._labels, copy._is_scalar = labels, result._is_scalar
@@ -105,13 +106,13 @@ class Labelled(Tensor):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         result = getattr(ufunc, method)(*_unlabelled(args), **_unlabelled(kwargs))
-        if "out" in kwargs:
-            return result
         if method in ("reduce", "accumulate"):
             return self._along(kwargs.get("axis", 0), result)
-        if method != "__call__":
+        if method == "at":
             return result
-        return labelled_product(result, *args) if ufunc.signature else labelled(result, args)
+        if ufunc.signature:
+            return labelled_product(result, *args)
+        return labelled(result, args + kwargs.get("out", ()))
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         result = super().__array_function__(function, types, *_unlabelled((args, kwargs)))

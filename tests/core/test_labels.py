@@ -1,5 +1,8 @@
 """With a pandas operand, a Tensor gives what an ndarray gives, or says why it does not."""
 
+import copy
+import functools
+import itertools
 import operator
 
 import numpy as np
@@ -9,6 +12,8 @@ import scipy.special
 
 import autograd_lite as ag
 import nn
+from autograd_lite.core.dispatch import IMPLEMENTATIONS
+from autograd_lite.core.interface import ArrayInterface
 
 Y = pd.Series([1.0, 2.0, 4.0], index=[5, 0, 1])
 COUNTED = pd.Series([3.0, 1.0, 2.0])
@@ -58,6 +63,8 @@ DIFFERENT = {
     "writing": (lambda w: operator.setitem(y := Y * w, 0, 0.0) or y.sum(), "as a label"),
     "added to": (lambda w: operator.iadd(np.zeros_like(w), Y * w).std(), "ddof=1"),
     "transposed": (lambda w: (TABLE * w).T.var(axis=0).sum(), "ddof=1"),
+    "the method": (lambda w: (TABLE * w).transpose().var(axis=0).sum(), "ddof=1"),
+    "out": (lambda w: np.add(y := Y * w, Y[::-1], out=y).sum(), "labels"),
     "squeezed": (lambda w: np.squeeze(Y * w).std(), "ddof=1"),
     "reversed": (lambda w: np.sum(np.flip(Y * w) * Y), "labels"),
     "flattened": (lambda w: np.sum(np.cumsum(TABLE * w).sum()), "each column"),
@@ -162,3 +169,86 @@ def test_an_argument_with_the_same_labels_is_differentiated():
 
     np.testing.assert_allclose(ag.grad(loss)(Y), 3 * Y**2)
     np.testing.assert_allclose(ag.hessian(loss)(Y), np.diag(-6 * Y))
+
+
+@pytest.mark.parametrize("update", [operator.iadd, operator.imul, operator.ipow, operator.iand])
+@pytest.mark.parametrize("table", [Y, TABLE], ids=["Series", "DataFrame"])
+def test_an_update_of_a_table_says_what_to_write(table, update):
+    updated = table.copy()
+    with pytest.raises(TypeError, match=r"Write `result = table \* t`"):
+        update(updated, ag.tensor(W))
+    assert updated.equals(table)
+
+
+SHUFFLED = pd.Series([0.3, 0.9, 0.5], index=[2, 0, 1])
+SQUARE = pd.DataFrame(np.linspace(0.1, 0.6, 9).reshape(3, 3), index=[2, 0, 1], columns=[1, 2, 0])
+ARGUMENTS = [  # from a table `d` and the weights `w`, which are an ndarray or a Tensor
+    lambda d, w: (d * w,),
+    lambda d, w: (d * w > 0.3,),
+    lambda d, w: (d * w, 0),
+    lambda d, w: (d * w, 1),
+    lambda d, w: (d * w, float),
+    lambda d, w: (d * w, [1, 2, 0]),
+    lambda d, w: (d * w, d[::-1]),
+    lambda d, w: (2, d * w),
+    lambda d, w: (d, w),
+    lambda d, w: (w, d),
+    lambda d, w: (w > 1, d > 0.4),
+    lambda d, w: (d * w, 0.3, 0.6),
+    lambda d, w: (d * w, [1, 2, 0], 0),
+]
+# These keep labels only by accident: in a call that does nothing, or with a Series as indices.
+BY_ACCIDENT = {"diff", "rollaxis", "reduceat"}
+
+
+def member(name, x, *args):
+    found = getattr(x, name)
+    return found(*args) if callable(found) else found
+
+
+def calls():
+    """Each supported function, operator, method and attribute, with its name."""
+    scipy.special.expit(ag.tensor(0.0))  # which loads SciPy's ufuncs
+    yield from ((x.__name__, x) for x in [*IMPLEMENTATIONS, copy.copy, copy.deepcopy])
+    for name in sorted(vars(ArrayInterface).keys() & vars(np.ndarray).keys() - {"__doc__"}):
+        yield name, vars(operator).get(name, functools.partial(member, name))
+
+
+def labelled_results(function, arguments, table):
+    """Pairs of pandas' result and ours, where the first has labels and the second is no error."""
+    try:
+        theirs = function(*arguments(table.copy(), W.copy()))
+    except Exception:  # most arguments do not suit most functions
+        return []
+    theirs = theirs if isinstance(theirs, tuple) else (theirs,)
+    if not isinstance(theirs[0] if theirs else None, pd.Series | pd.DataFrame):
+        return []
+    try:
+        ours = function(*arguments(table.copy(), ag.tensor(W, requires_grad=True) * 1))
+    except (TypeError, ValueError, LookupError):
+        return []
+    if ours is NotImplemented:  # from pandas' own reflected operator
+        return []
+    return zip(theirs, ours if isinstance(ours, tuple) else (ours,), strict=True)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("table", [SHUFFLED, SQUARE], ids=["Series", "DataFrame"])
+def test_no_call_loses_labels_that_pandas_keeps(table):
+    wrong, compared = [], set()
+    for (name, function), (position, arguments) in itertools.product(calls(), enumerate(ARGUMENTS)):
+        if name in BY_ACCIDENT or (name == "clip" and position in (6, 9, 10)):  # a table as a bound
+            continue
+        for theirs, ours in labelled_results(function, arguments, table):
+            compared.add(name)
+            other = pd.Series(10.0 ** np.arange(theirs.shape[-1]), theirs.axes[-1])[::-1]
+            try:
+                found = ag.tensor(ours * other).numpy()
+            except TypeError as error:
+                assert "pandas would" in str(error)
+                continue
+            expected = (theirs * other).to_numpy()
+            if found.shape != expected.shape or not np.allclose(found, expected, equal_nan=True):
+                wrong.append((name, position))
+    assert wrong == []
+    assert len(compared) > 150
