@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .compiler.tracing.origins import name_of_call
 from .core import Tensor
 from .core.dispatch import CONVERSION, IMPLEMENTATIONS, INTO_AN_NDARRAY, NO_RULE, Hooks
 from .core.operands import LEAVE_OUT_MASKED
@@ -26,6 +27,13 @@ _MATH_NAMES = {"pow": "power", "fsum": "sum", "dist": "linalg.norm"} | {
     f"a{x}": f"arc{x}" for x in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
 }
 _MATH_IN_SCIPY = {"lgamma": "gammaln", "gamma": "gamma", "erf": "erf", "erfc": "erfc"}
+_PANDAS_IN_NUMPY = {
+    **dict.fromkeys(("dot", "__matmul__"), "`table.to_numpy() @ t`"),
+    "fillna": "np.where(table.isna(), t, table)",
+    "where": "np.where(condition, table, t)",
+    "mask": "np.where(condition, t, table)",
+    "clip": "np.clip(table.to_numpy(), low, high)",
+}
 
 _GIVE_A_RULE = "Give it a rule with ag.primitive, or pass t.detach() if no gradient is wanted."
 DO_WITHOUT = "Leave that argument out if you do not need it, or write a rule with ag.primitive."
@@ -169,11 +177,12 @@ def _call_made(is_conversion: bool) -> _Call | None:
     user, inner = _frames()
     foreign = [frame for frame in inner if _package(frame) in ("numpy", "scipy", *_ONLY_LOOK)]
     package = _package(foreign[0]) if foreign else None
-    if package == "pandas" and foreign[0].f_code.co_name in ("dot", "__matmul__"):
-        return _Call("A product with a DataFrame or Series", "Write `frame.to_numpy() @ t`.")
     if package in _ONLY_LOOK:
         instead = "Pass t.detach(). For a gradient, keep the Tensor in a variable of its own."
-        return _Call(f"{package}'s {foreign[0].f_code.co_qualname}", instead)
+        name = name_of_call(foreign)
+        if package == "pandas" and (same := _PANDAS_IN_NUMPY.get(name.rpartition(".")[2])):
+            instead = f"Write {same}."
+        return _Call(f"{package}'s {name}", instead)
     if package == "scipy":
         ours = any(x.f_globals["__name__"].startswith(f"{_ENGINE}.scipy") for x in inner)
         return _in_scipy(foreign[0], ours)

@@ -13,6 +13,7 @@ import scipy.optimize
 import scipy.signal
 import scipy.spatial
 import scipy.stats
+import sklearn.metrics
 from scipy import sparse, special
 
 import autograd_lite as ag
@@ -21,6 +22,7 @@ from autograd_lite.scipy import fft, integrate, linalg, optimize, stats
 
 X = np.array([0.5, 1.5])
 A = np.array([[2.0, 0.5], [0.5, 3.0]])
+GAPS = pd.Series([1.0, np.nan])
 SPARSE = sparse.csr_matrix(A)
 
 
@@ -113,15 +115,30 @@ CASES = {  # the call, part of the advice, what is refused, and what follows the
     ),
     "float()": ("as it is", lambda t: float(t[0]) * 2, lambda t: t[0] * 2),
     "ndarray.dot": ("array @ t", lambda t: A.T.dot(t), lambda t: A.T @ t),
-    "A product with a DataFrame": (
+    "pandas's DataFrame.__matmul__": (
         "to_numpy() @ t",
         lambda t: pd.DataFrame(A) @ t,
         lambda t: pd.DataFrame(A).to_numpy() @ t,
     ),
-    "A product with a DataFrame or Series": (
+    "pandas's Series.dot": (
         "to_numpy() @ t",
         pd.Series(X).dot,
         lambda t: pd.Series(X).to_numpy() @ t,
+    ),
+    "pandas's Series.where": (
+        "np.where(condition, table, t)",
+        lambda t: GAPS.where(GAPS > 0, t),
+        lambda t: np.where(GAPS > 0, GAPS, t),
+    ),
+    "pandas's Series.mask": (
+        "np.where(condition, t, table)",
+        lambda t: GAPS.mask(GAPS.isna(), t),
+        lambda t: np.where(GAPS.isna(), t, GAPS),
+    ),
+    "pandas's DataFrame.clip": (
+        "np.clip(table.to_numpy()",
+        lambda t: pd.DataFrame(A).clip(t, axis=1),
+        lambda t: np.clip(pd.DataFrame(A).to_numpy(), t + 0.1, None),
     ),
     "Storing": (FILL, lambda t: stored(t, np.zeros(2)), lambda t: stored(t, np.zeros(2, like=t))),
     "np.add with out=": (FILL, lambda t: added(t, X.copy()), lambda t: added(t, ag.tensor(X))),
@@ -206,7 +223,10 @@ def test_other_advice(call):
         ("scipy.special.spherical_jn", lambda t: special.spherical_jn(1, t)),
         ("scipy.fft.dct", fft.dct),
         ("np.unique has no derivative rule", np.unique),
-        ("pandas's Series.__init__", pd.Series),
+        ("pandas's Series", pd.Series),
+        ("pandas's Index", pd.Index),
+        ("pandas's Series.replace", lambda t: pd.Series(X).replace(0.5, t[1])),
+        ("sklearn's r2_score", lambda t: [sklearn.metrics.r2_score(X, t)]),  # which is decorated
     ],
 )
 def test_what_has_no_rule_takes_a_detached_tensor(call, function):

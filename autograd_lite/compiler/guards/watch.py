@@ -17,7 +17,14 @@ from ..tracing import transcriber
 from ..tracing.disguise import NamedInScope
 from ..tracing.floating import current_settings
 from ..tracing.loops.capturing import ChangeFinder, capture
-from ..tracing.origins import Origin, calling_line, origin_of, origin_of_frame, package_of
+from ..tracing.origins import (
+    Origin,
+    calling_line,
+    library_call,
+    origin_of,
+    origin_of_frame,
+    package_of,
+)
 from ..tracing.transcriber import Refusal
 from . import guards, purity
 from .guards import Guard, first_broken
@@ -195,7 +202,7 @@ class Watch(UndoLog, LoopObserver):
         elif event == "c_call":
             contact = purity.contact_in_c(detail)
             if contact and not purity.is_own_lock(frame.f_globals.get("__name__"), detail):
-                raise Refusal(f"{contact} ({calling_line()})")
+                raise _refusal(contact, frame)
             if type(variable := detail.__self__) is contextvars.ContextVar:
                 self._note_variable(variable)
         elif event == "call":
@@ -252,7 +259,7 @@ class Watch(UndoLog, LoopObserver):
         elif self._is_judged_whole(frame):
             self._skipped = frame
         elif contact := purity.contact_in_python(module, code.co_name):
-            raise Refusal(f"{contact} ({calling_line()})")
+            raise _refusal(contact, frame)
         else:
             noted = self._noted[id(code), id(scope)] = _Code(code, module, Access.BY_NAME, {})
             if treatment is not Treatment.C_CALLS:
@@ -302,6 +309,13 @@ class Watch(UndoLog, LoopObserver):
             self.has_warned = True
             return purity.is_floating_point(frame.f_locals[code.co_varnames[0]].message)
         return function in purity.HARMLESS or code.co_name == purity.IMPORT
+
+
+def _refusal(contact: str, frame: FrameType) -> Refusal:
+    """The user knows what their own line calls, and not what a library does for that."""
+    if name := library_call(frame):
+        contact = f"it calls `{name}`, which {contact.removeprefix('it ').split(', which ')[-1]}"
+    return Refusal(f"{contact} ({calling_line()})")
 
 
 def _probe() -> None:

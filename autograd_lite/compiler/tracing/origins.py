@@ -5,7 +5,7 @@ import functools
 import linecache
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import FrameType
 
@@ -94,6 +94,27 @@ def calling_line() -> str:
             text = linecache.getline(path, line).strip()
             places.append(f"{path}, line {line}: {text}".rstrip(": "))
     return "; by way of ".join(dict.fromkeys(places[-1:] + places[:1])) or "in a library"
+
+
+def name_of_call(frames: Sequence[FrameType]) -> str:
+    """What was called to start these `frames` of a library, the outermost of which is first."""
+    frame = next((x for x in frames if "<locals>" not in x.f_code.co_qualname), frames[0])
+    name, variables = frame.f_code.co_name, frame.f_locals
+    kind = type(variables["self"]) if "self" in variables else variables.get("cls")
+    if not isinstance(kind, type):
+        return name
+    return kind.__name__ if name in ("__init__", "__new__") else f"{kind.__name__}.{name}"
+
+
+def library_call(frame: FrameType) -> str | None:
+    """What the user's line has called, if `frame` is a library's and runs on behalf of that."""
+    frames: list[FrameType] = []
+    for outer, origin in _outwards(frame):
+        is_installed = origin is Origin.USER and "-packages" in outer.f_code.co_filename
+        if origin not in (Origin.NUMERICAL, Origin.STANDARD) and not is_installed:
+            return name_of_call(frames) if frames and origin in _OUTSIDERS else None
+        frames.insert(0, outer)
+    return None
 
 
 def user_stack_level() -> int:

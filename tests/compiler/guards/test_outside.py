@@ -31,6 +31,7 @@ import autograd_lite as ag
 from tests.compiler.twins import CALLS, assert_same, follows, replayed, uncompiled
 
 X = np.array([1.0, 2.0, 3.0])
+TABLE = pd.DataFrame({"a": X})
 log = logging.getLogger(__name__)
 
 
@@ -461,3 +462,19 @@ for function in (ag.grad(np.linalg.det), lambda x: np.std(x, 0, None, None, 1), 
     assert "1 compiled" in jitted.explain(), jitted.explain()
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (lambda x: x * next(TABLE.itertuples()).a, "calls `DataFrame.itertuples`, which may act"),
+        (lambda x: x * TABLE.describe().a.max(), "calls `DataFrame.describe`, which uses the warn"),
+        (lambda x: x * np.loadtxt(["2"]), "calls `loadtxt`, which may act"),
+        (lambda x: x * os.path.exists(__file__), "calls `exists`, which may act"),
+        (lambda x: x * os.getpid(), "calls `getpid`, which may act"),
+    ],
+)
+def test_a_warning_names_what_the_users_line_calls(function, reason):
+    jitted = ag.jit(function)
+    with pytest.warns(ag.JitWarning, match=f"because it {reason}"):
+        assert_same([jitted(X) for _ in range(CALLS)], [function(X)] * CALLS)
