@@ -9,7 +9,9 @@ import numpy as np
 
 from .. import random
 from ..core import Observer, Primitive, Tensor, astensor, observing, tree, wrap
+from ..core.conversions import TEXT
 from ..core.cotangents import cleared, unbroadcast
+from ..core.dispatch import CONVERSION, INTO_AN_NDARRAY
 from ..core.modes import Mode, current_mode, enable_grad, in_mode, notify
 from ..core.ownership import is_private, surrendering
 from ..core.tensor import array_of
@@ -20,6 +22,18 @@ from ..ops.indexing import scatter_set, subscript
 from .trace import as_output
 
 _MOST_AT_ONCE = 2**18  # elements of per-sample gradients that are only to be summed
+_SELECT = "Write np.where(condition, a, b), which has the same shape for all."
+_LOOK_UP = "Write ag.tensor(table)[t]."
+_INSTEAD = {  # by a part of how a value was read; the last fits all
+    **dict.fromkeys(("boolean index", "branch"), _SELECT),
+    **dict.fromkeys(("an index", "a key"), _LOOK_UP),
+    "int()": "Write t.astype(int).",
+    TEXT: "Return it, and print it outside.",
+    INTO_AN_NDARRAY: "Start from np.zeros(shape, like=t).",
+    "to an ndarray": "Write `import autograd_lite.numpy as np`.",
+    **dict.fromkeys((CONVERSION, "()"), "Keep it a Tensor, and use NumPy's functions on it."),
+    "": "Wrap that call in ag.primitive, which gets each sample as a plain array.",
+}
 
 
 class SamplesPart(BaseException):
@@ -77,10 +91,12 @@ class Batcher(Observer):
 
     def read(self, tensor: Tensor, how: str) -> None:
         if self.varies(tensor):
+            instead = next(advice for words, advice in _INSTEAD.items() if words in how)
+            if how.startswith(CONVERSION) and tensor.dtype.kind not in "fc":  # as in `array[t]`
+                instead = _SELECT if tensor.dtype == bool else _LOOK_UP
             raise TypeError(
-                f"{how} needs one value, but inside vmap this tensor has one for each sample. "
-                "Use np.where for a branch, ag.tensor(table)[index] for a lookup, and "
-                "ag.primitive for code that needs plain arrays."
+                f"{how.partition(', ')[0]} needs one value, but inside vmap this tensor has one "
+                f"for each sample. {instead}"
             )
 
     def assigning(self, tensor: Tensor) -> None:

@@ -128,3 +128,27 @@ def test_one_write_to_a_large_shared_array_is_noticed(write, dtype):
     table = np.zeros((2000, 600), dtype)
     with pytest.raises(RuntimeError, match="wrote to an ndarray"):
         ag.vmap(lambda x: write(table) or x)(np.ones(3))
+
+
+@pytest.mark.parametrize(
+    ("function", "cause", "instead"),
+    [
+        (lambda x: x[x > 0].sum(), "A boolean index", "np.where"),
+        (lambda x: X[0][x > 0].sum(), "Conversion to an ndarray", "np.where"),
+        (lambda x: x if x[0] > 0 else -x, "A branch on a tensor's value", "np.where"),
+        (lambda x: X[0][x.argsort()], "Conversion to an ndarray", "ag.tensor(table)[t]"),
+        (lambda x: [1, 2, 3][x.argmax()], "Use as an index", "ag.tensor(table)[t]"),
+        (lambda x: int(x[0]), "int()", "astype"),
+        (lambda x: x[0].item(), ".item()", "Keep it a Tensor"),
+        (lambda x: np.array([x[0], 1]), "Conversion to an ndarray", "import autograd_lite.numpy"),
+        (lambda x: np.add(x, 1, out=np.zeros(3)), "np.add with out=", "like=t"),
+        (print, "Text made from a tensor", "print it outside"),
+        (np.i0, "np.i0", "ag.primitive"),
+    ],
+)
+def test_a_read_of_what_varies_gets_its_own_advice(function, cause, instead):
+    with pytest.raises((TypeError, ValueError)) as caught:
+        ag.vmap(function)(X)
+    problem, _, advice = str(caught.value.__cause__ or caught.value).partition("each sample. ")
+    assert problem.startswith(f"{cause} needs one value") and instead in advice
+    assert ("np.where" in advice) == (instead == "np.where")
