@@ -76,7 +76,7 @@ def primitive(forward: Callable[..., Any], *rules: Rule | None) -> Callable[...,
                 )
         result = operation(*inputs, **params)
         if isinstance(result, tuple):
-            raise TypeError(f"{name} returned a tuple. For several results, use ag.Primitive.")
+            raise TypeError(f"{name} returned a tuple. Make one ag.primitive for each result.")
         return result
 
     return call

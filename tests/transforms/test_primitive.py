@@ -82,8 +82,8 @@ def test_a_rule_that_writes_to_its_cotangent_spoils_no_other_branch():
     assert_array_equal(slopes, [1, 2])
 
 
-def test_several_results_need_the_lower_level():
-    with pytest.raises(TypeError, match="several results"):
+def test_several_results_need_a_primitive_each():
+    with pytest.raises(TypeError, match="primitive for each result"):
         ag.primitive(lambda x: (x, x), lambda g, y, x: g)(ag.tensor(X))
 
     def joint(g, y, inputs, wanted):
@@ -279,3 +279,15 @@ def test_what_forward_keeps_in_a_container_serves_one_call(store, key):
     with pytest.raises(ValueError, match="has changed"):
         ag.grad(lambda x: sine(sine(x)))(1.3)
     assert ag.grad(sine)(1.3) == np.cos(1.3)
+
+
+def test_a_rule_that_does_not_compile_is_reported_under_the_jitted_function():
+    sine = ag.primitive(np.sin, lambda g, y, x: print(end="") or g * np.cos(x))
+
+    @ag.jit
+    def model(x):
+        return sine(x).sum()
+
+    with pytest.warns(ag.JitWarning, match=r"^The backward pass of \S+model runs .* it prints"):
+        for _ in range(12):
+            model(ag.tensor(X, requires_grad=True)).backward()

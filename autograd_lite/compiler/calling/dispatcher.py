@@ -172,7 +172,11 @@ class Dispatcher(Cache):
             self._give_up(f"{executable.replayed_because}, so it is replayed in NumPy", recording)
         self._policy.note_compile(shelf.demand, operations, effects.work())
         executable.on_flags = functools.partial(self._note_flags, executable.program, shelf)
-        return Launcher(recording, executable, self._jit, most)
+        return Launcher(recording, executable, self._jit_backward, most)
+
+    def _jit_backward(self, function: Any) -> Any:
+        function.__qualname__ = f"The backward pass of {self.name}"
+        return self._jit(function)
 
     def _note_flags(self, program: Program, shelf: Shelf, errors: int, has_written: bool) -> None:
         """A version that has written goes, since its state may no longer be finite."""
