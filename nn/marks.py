@@ -19,7 +19,7 @@ from .members import is_ours, is_record, walk
 from .module import Module
 from .named import MOST_ITEMS, Named
 from .optim import Optimizer
-from .state import Array, is_pandas
+from .state import Array
 from .substitution import enclosing
 
 _ARRAYS = (ag.Tensor, np.ndarray)
@@ -29,8 +29,12 @@ _CONTAINERS = (dict, list, set, deque, np.ndarray)
 def state_of(model: Callable[..., Any]) -> list[Any]:
     """All that a model holds, and the tensors, generators and small arrays of its helpers."""
     parts = [part for _, part in walk(enclosing(model))[1:]]
+    return parts + state_of_helpers(parts)
+
+
+def state_of_helpers(parts: list[Any]) -> list[Any]:
     inside = [x for part in filter(_is_helper, parts) for x in vars(part).values()]
-    return parts + [x for x in inside if _is_state(x) and not is_large(x)]
+    return [x for x in inside if _is_state(x) and not is_large(x)]
 
 
 def state_of_loss(loss: Callable[..., Any]) -> list[Any]:
@@ -59,27 +63,10 @@ def marked_for_call(*callables: Callable[..., Any]) -> Callable[[], None]:
     named = Named(filter(callable, held))
     generators = list(filter(is_generator, named.parts.values()))
     # Fits that run in threads often share a log, whose other entries would be lost.
-    fills = named.may_fill and threading.current_thread() is threading.main_thread()
+    fills = named.usage.may_fill and threading.current_thread() is threading.main_thread()
     filled = list(filter(_is_small_state, named.parts.values())) if fills else []
-    return in_turn(marked(held + generators + filled), named.marked())
-
-
-def marked_configs(parts: list[Any]) -> Callable[[], None]:
-    """For the numbers that a model reads from its objects, or that a lambda in it names."""
-    modules = [part for part in parts if isinstance(part, Module)]
-    classes = [x for module in modules for x in vars(module).values() if isinstance(x, type)]
-    others = [x for x in parts if not isinstance(x, (Module, tuple, *_ARRAYS, *_CONTAINERS))]
-    names = Named(modules).keys if others or classes else ()
-    tables = [x for x in others if is_pandas(x) and hasattr(x, "iloc") and x.size <= MOST_ITEMS]
-    refills = [partial(_refill_table, table, table.copy()) for table in tables]
-    return in_turn(Named(others + classes, names).marked_numbers(), *refills)
-
-
-def _refill_table(table: Any, old: Any) -> None:
-    """One that has other labels by now is a log."""
-    is_alike = all(now.equals(then) for now, then in zip(table.axes, old.axes, strict=True))
-    if is_alike and not table.equals(old):
-        table.iloc[:] = old
+    assigned = [partial(place.restore, place.values()) for place in named.assigned()]
+    return in_turn(marked(held + generators + filled), *assigned)
 
 
 def _is_small_state(part: Any) -> bool:
@@ -99,8 +86,8 @@ def in_turn(*steps: Callable[[], None]) -> Callable[[], None]:
     return go_back
 
 
-def is_large(part: object) -> TypeGuard[Array]:
-    return type(part) is np.ndarray and part.flags.writeable and part.nbytes > BLOCK_BYTES
+def is_large(part: object, most: int = BLOCK_BYTES) -> TypeGuard[Array]:
+    return type(part) is np.ndarray and part.flags.writeable and part.nbytes > most
 
 
 def _is_state(value: Any) -> bool:

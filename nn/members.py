@@ -37,10 +37,18 @@ def items(value: Any) -> Iterable[tuple[Any, Any]]:
     return enumerate(value) if isinstance(value, _SEQUENCES) else ()
 
 
+def named_items(value: Any) -> Iterable[tuple[Any, Any]]:
+    """As `items`, but a key that is a parameter or a layer goes by its position."""
+    if not isinstance(value, dict):
+        return items(value)
+    pairs = enumerate(value.items())
+    return [(i if isinstance(key, ag.Tensor | Composite) else key, x) for i, (key, x) in pairs]
+
+
 def member_named(value: Any, name: str) -> Any:
     """What a dotted name leads to, or None."""
     for part in str(name).split("."):
-        value = next((item for key, item in items(value) if str(key) == part), None)
+        value = next((item for key, item in named_items(value) if str(key) == part), None)
     return value
 
 
@@ -100,7 +108,7 @@ def _walk(
     found[id(value)] = name, value
     indirect = [] if direct is None else indirect_items(value)
     inside = inside or bool(indirect)
-    for key, item in indirect or items(value):
+    for key, item in indirect or named_items(value):
         if type(item) in _ATOMS or id(item) in found or (inside and id(item) in (direct or ())):
             continue
         inner = name if indirect and key is None else f"{name}.{key}" if name else str(key)

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 import autograd_lite as ag
 
 from . import habits, modes
-from .members import Composite, items, member_named, replace_members, walk
+from .members import Composite, member_named, named_items, replace_members, walk
 from .state import Array, Problems, Skipped, State, as_array, mismatches, refuse, values_of
 
 _Inputs = ParamSpec("_Inputs")
@@ -292,7 +292,7 @@ def _is_stored(item: Any) -> bool:
 
 
 def children(value: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, item in items(value):
+    for key, item in named_items(value):
         if isinstance(item, Module) or (callable(item) and str(key).isdigit()):
             yield f"{prefix}{key}", item
         else:

@@ -38,7 +38,7 @@ class Cache(dict[str, Any]):
 
 
 def is_pandas(values: Any) -> bool:
-    return hasattr(values, "to_numpy") and hasattr(values, "isna")
+    return hasattr(type(values), "to_numpy") and hasattr(type(values), "isna")
 
 
 def refuse_mask(values: Any, name: str) -> None:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import autograd_lite as ag
 
-from ..members import is_record, walk
+from ..members import is_record, named_items, walk
 from ..module import Module
 from ..optim import Optimizer
 from . import values
@@ -78,7 +78,8 @@ def attribute_owners(model: Module) -> dict[str, Any]:
 
 def orders_of(owners: dict[str, Any]) -> dict[str, list[str]]:
     """The keys of each dict among them. A `forward` that loops over one depends on their order."""
-    return {name: list(map(str, x)) for name, x in owners.items() if isinstance(x, dict)}
+    tables = {name: x for name, x in owners.items() if isinstance(x, dict)}
+    return {name: [str(key) for key, _ in named_items(x)] for name, x in tables.items()}
 
 
 def simple_attributes(owner: Any) -> dict[str, Any]:

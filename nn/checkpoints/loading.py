@@ -4,6 +4,7 @@ import contextlib
 import copy
 import functools
 import json
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Literal, overload
@@ -41,7 +42,7 @@ from .remainder import Remainder
 _UNFIT = "was saved as data of another kind. Start it from a value of the saved one's class"
 _NO_GENERATOR = "was a random generator in the saved one. Make it in __init__"
 _UNSAVED = (
-    "had other values in the saved one, and a checkpoint cannot hold them. Build it with the "
+    "had other values in the saved one{}, and a checkpoint cannot hold them. Build it with the "
     "same ones, or keep them in attributes of the module, as arrays and numbers"
 )
 
@@ -89,7 +90,7 @@ def load(
             plan.add_optimizer(name, each, contents["optimizers"], keys_of(models))
     if strict:
         refuse(plan.problems, str(path))
-    for step in plan.steps:
+    for step in plan.steps + plan.checks:
         step()
     if model is None:
         return models.get("", models)
@@ -149,6 +150,7 @@ class _Plan:
         self._arrays, self._strict = arrays, strict
         self.problems: Problems = {}
         self.steps: list[Callable[[], Any]] = []
+        self.checks: list[Callable[[], Any]] = []  # for after the steps
 
     def _later(self, function: Callable[..., Any], *args: Any) -> None:
         self.steps.append(functools.partial(function, *args))
@@ -199,7 +201,10 @@ class _Plan:
             self._later(remainder.tensors[key].assign, hidden[key])
         for key, digest in record["unsaved"].items():
             if remainder.digests.get(key) != digest:
-                problems[key] = _UNSAVED
+                names = ", ".join(list(dict.fromkeys(remainder.names.get(key, ())))[:8])
+                problems[key] = _UNSAVED.format(names and f" (it reads {names})")
+        if record.get("globals"):
+            self.checks.append(functools.partial(_warn_of_globals, model, record["globals"]))
         problems |= architecture.differences(model, record["layers"])
         problems |= self._add_attributes(model, record, resuming, remainder.keys)
         if resuming:
@@ -281,6 +286,18 @@ class _Plan:
             self._later(ag.random.set_state, generator[GENERATOR])
             for key, parameter in outside.items():
                 self._later(parameter.assign, saved[key])
+
+
+def _warn_of_globals(model: Module, saved: dict[str, str]) -> None:
+    """They belong to the program and not to the model, so they may have been changed on purpose."""
+    now = Remainder(model).globals
+    if changed := [name for name in now if saved.get(name, now[name]) != now[name]]:
+        warnings.warn(
+            f"The model's methods read {', '.join(changed[:8])} from outside it, which had other "
+            "values when it was saved. If predictions depend on them, set them as they were, or "
+            "keep them in attributes of the model, which are saved.",
+            stacklevel=3,
+        )
 
 
 def _refill_arrays(model: Module, state: State) -> None:

@@ -14,7 +14,7 @@ import re
 import sys
 from collections import ChainMap, UserDict, deque
 from collections.abc import Iterable, Iterator
-from types import BuiltinMethodType, FunctionType, MappingProxyType, MethodWrapperType, ModuleType
+from types import BuiltinMethodType, MappingProxyType, MethodWrapperType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -22,127 +22,129 @@ import numpy as np
 import autograd_lite as ag
 
 from ..draws import generators, is_generator
-from ..members import Composite, indirect_items, is_ours, is_record, variables, walk
+from ..members import indirect_items, is_ours, is_record, named_items
 from ..module import Module, Parameter
-from ..named import Named, is_library
-from ..state import as_array
+from ..reads import Reads
+from ..state import Array, as_array
 from . import values
 from .layout import attribute_owners
 
 _VALUES = (numbers.Number, np.generic, str, bytes, range, slice, datetime.date, datetime.timedelta)
 _LOOKUPS = ("get", "__getitem__", "__contains__", "index")  # as in `self.code = vocabulary.get`
+_LOGS = (int, str, list, dict, set, deque)
+_MOST_COMPARED = 2**20  # elements of a global array, which may be a whole data set
 _SHOWN_BY_REPR = (*_VALUES, np.dtype, re.Pattern, array.array)
 
 
 class Remainder:
-    """`tensors` by their keys in the file, and `digests` by the attribute that leads there."""
+    """`tensors` by their keys in the file, and `digests` by the attribute that leads there.
+
+    `globals` has a digest of each value that a method reads from a variable, by its name.
+    """
 
     def __init__(self, model: Module) -> None:
         owners, stored = attribute_owners(model), model._stored_values()
         self.tensors: dict[str, ag.Tensor] = {}
-        self.digests: dict[str, str] = {}
-        self.keys = Named(part for _, part in walk(model) if callable(part)).keys  # that it reads
         self.generators = generators(model)  # by name, or by position as the tensors
+        self.digests: dict[str, str] = {}
+        self.globals: dict[str, str] = {}
+        self.names: dict[str, list[str]] = {}  # that the code has for what is behind each digest
         # Holding each object keeps its id from being used again.
-        self._seen = {id(item): item for item in (*owners.values(), *stored.values())}
-        self._seen |= {id(generator): generator for generator in self.generators.values()}
+        self._seen = {id(x): x for xs in (owners, stored, self.generators) for x in xs.values()}
+        self._reads = Reads(model, set(self._seen))
+        self.keys = self._reads.named.read_attributes
         for prefix, owner in owners.items():
             saved = values.attributes_of(owner)
-            entries = owner._members() if isinstance(owner, Module) else values.entries_of(owner)
-            for name, value in entries.items():
+            for name, value in named_items(vars(owner) if is_record(owner) else owner):
                 if name not in saved:
-                    self._take(f"{prefix}.{name}", self._parts(value))
-            if isinstance(owner, Module):
-                self._take(f"{prefix}.forward", self._named_by(type(owner).forward))
-                self._take(f"{prefix}.__class__", map(repr, self._in_its_class(owner)))
+                    self._take(f"{prefix}.{name}", value)
+            self._take(f"{prefix}.__class__", type(owner))
 
-    def _take(self, name: str, parts: Iterable[Any]) -> None:
+    def _take(self, name: str, value: Any) -> None:
         name, found, tensors, draws = name.removeprefix("."), [], 0, 0
-        for part in parts:
+        names = self.names[name] = []
+        is_own_class = name.endswith("__class__")  # whose name may differ
+        for part in self._read_by(value, names) if is_own_class else self._parts(value, names):
             if isinstance(part, ag.Tensor):
                 self.tensors[f"hidden/{name}.{tensors}"], tensors = part, tensors + 1
             elif is_generator(part):
                 self.generators[f"hidden/{name}.{draws}"], draws = part, draws + 1
-            elif isinstance(part, np.ndarray):
-                data = np.ascontiguousarray(part).reshape(-1).view(np.uint8).data
-                found.append(f"{part.dtype} {part.shape} {hashlib.sha256(data).hexdigest()}")
             else:
                 found.append(part)
         if found:
-            self.digests[name] = hashlib.sha256(ascii(found).encode()).hexdigest()[:16]
+            self.digests[name] = _digest(found)
 
-    def _is_new(self, value: Any) -> bool:
-        new = id(value) not in self._seen
-        self._seen[id(value)] = value
-        return new
+    def _parts(self, root: Any, names: list[str]) -> Iterator[Any]:
+        """Tensors and generators to save, and arrays and text to sum up."""
+        for part in _flattened(root, self._seen):
+            if isinstance(part, str | np.ndarray | ag.Tensor) or is_generator(part):
+                yield part
+            elif callable(part) or self._reads.named.is_open(part):
+                yield from self._read_by(part, names)
 
-    def _parts(self, root: Any) -> Iterator[Any]:
-        """Tensors and generators to save, and arrays and text to sum up. No object's code runs."""
-        waiting = [root]
-        while waiting:
-            value = waiting.pop()
-            if isinstance(value, enum.Enum):
-                yield str(value.name)
-            elif isinstance(value, _SHOWN_BY_REPR):
-                yield repr(value.item() if isinstance(value, np.generic) else value)
-            elif isinstance(value, type):
-                yield value.__name__
-                waiting += self._in_its_class(value)
-            elif value is None or not self._is_new(value):
+    def _read_by(self, root: Any, names: list[str]) -> Iterator[Any]:
+        """The parts of what the code reads through a function, a class or an object.
+
+        A whole number, a text or a container that the code also changes may be a count or a log.
+        """
+        for name, value, is_changed, is_global in self._reads.follow(root):
+            if value is root or (is_changed and isinstance(value, _LOGS)):
                 continue
-            elif isinstance(value, Module):
-                held = value._stored_values().values()
+            if not is_global:
+                parts = list(self._parts(value, names))
+                names += [name] if parts and name else []
+                yield from parts
+            elif isinstance(value, Module | Parameter) or is_generator(value):
+                parts = list(_flattened(value, self._seen))
+                yield from (x for x in parts if isinstance(x, ag.Tensor) or is_generator(x))
+            elif not is_changed:
+                data = [x for x in _flattened(value, {}) if isinstance(x, str | np.ndarray)]
+                self.globals.setdefault(name, _digest(data, _MOST_COMPARED))
+
+
+def _digest(parts: Iterable[str | Array], most: int = sys.maxsize) -> str:
+    """Of a longer array, about `most` elements count."""
+    digest = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, str):
+            digest.update(ascii(part).encode())
+        else:
+            digest.update(f"{part.dtype} {part.shape}".encode())
+            data = part if part.size <= most else part.flat[:: part.size // most + 1]
+            digest.update(np.ascontiguousarray(data).reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()[:16]
+
+
+def _flattened(root: Any, seen: dict[int, Any]) -> Iterator[Any]:
+    """Its data as texts and arrays, and each other object in it that is not yet among `seen`.
+
+    No object's code runs.
+    """
+    waiting = [root]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, enum.Enum):
+            yield str(value.name)
+        elif isinstance(value, _SHOWN_BY_REPR):
+            yield repr(value.item() if isinstance(value, np.generic) else value)
+        elif isinstance(value, type):
+            yield from (value.__name__, value)
+        elif value is not None and id(value) not in seen:
+            seen[id(value)] = value
+            if isinstance(value, Module):
+                held = list(value._stored_values().values())
                 waiting += [x for x in held if not isinstance(x, ag.Tensor)]
-                yield from (x for x in held if isinstance(x, ag.Tensor) and self._is_new(x))
+                tensors = {id(x): x for x in held if isinstance(x, ag.Tensor) and id(x) not in seen}
+                seen |= tensors
+                yield from (*tensors.values(), value)
             elif isinstance(value, ag.Tensor):
                 if value.is_leaf:
                     yield value if isinstance(value, Parameter) else as_array(value)
             elif is_generator(value) or (type(value) is np.ndarray and not value.dtype.hasobject):
                 yield value
-            elif isinstance(value, FunctionType):
-                yield from self._named_by(value, with_data=True)
             else:
-                waiting += reversed(_inside(value) + self._in_its_class(value))
-
-    def _in_its_class(self, value: Any) -> list[Any]:
-        """The numbers and texts that the model reads from a config such as `class CFG: ...`."""
-        kinds = (value if isinstance(value, type) else type(value)).__mro__
-        tables = [vars(kind) for kind in kinds if not is_library(kind.__module__)]
-        found = [table[key] for table in tables for key in sorted(self.keys & table.keys())]
-        return [x for x in found if isinstance(x, _VALUES)]
-
-    def _named_by(self, function: Any, with_data: bool = False) -> Iterator[Any]:
-        """The parts of the layers that a function names, and perhaps of the data that it names.
-
-        Of code that writes, whole numbers, text and containers are left out: a count or a log may
-        differ.
-        """
-        waiting, scope, seen = [function], None, set()
-        named = Named([function]) if with_data else None
-        names = named.keys if named and not named.may_write else None
-        while waiting:
-            value = waiting.pop()
-            if id(value) in seen and not isinstance(value, _VALUES):  # two equal numbers may be one
-                continue
-            seen.add(id(value))
-            if isinstance(value, Composite | Parameter):
-                yield from self._parts(value)
-            elif is_record(value) and id(value) in self._seen:
-                continue  # it is an attribute too, and is saved as that
-            elif names is not None and (is_record(value) or type(value) is dict):
-                entries = values.entries_of(value)  # a config, whose other entries may differ
-                waiting += [entries[key] for key in entries if key in names] or entries.values()
-                waiting += entries if entries is value else ()  # the keys, as of a vocabulary
-            elif wrapped := indirect_items(value):
-                waiting += [item for _, item in wrapped if callable(item)]
-            elif isinstance(value, FunctionType):
-                if (scope := scope or value.__globals__) is value.__globals__:  # no library's
-                    waiting += [item for pairs in variables(value) for _, item in pairs]
-            elif isinstance(value, list | tuple | dict):
-                items = value.values() if isinstance(value, dict) else value
-                waiting += [x for x in items if names or isinstance(x, Composite | Parameter)]
-            elif with_data and (names or not isinstance(value, int | str | set | deque)):
-                yield from self._parts(value)
+                waiting += reversed(_inside(value))
+                yield from () if isinstance(value, np.ndarray) else [value]
 
 
 def _inside(value: Any) -> list[Any]:

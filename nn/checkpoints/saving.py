@@ -90,6 +90,7 @@ def _saved(model: Module) -> tuple[State, Record]:
         "orders": orders_of(owners),
         "rates": architecture.training_settings(model),
         "unsaved": remainder.digests,
+        "globals": remainder.globals,
         "trained": [name for name, tensor in model.named_tensors() if tensor.requires_grad],
         "eval": [name for name, module in modules.items() if not module._training],
         "generators": {

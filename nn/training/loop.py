@@ -140,7 +140,7 @@ def fit(
                 for name, score in scores.items():
                     history.metrics.setdefault(name, []).append(score)
             if stopping.note_epoch(history) and patience and restore_best:
-                restore = stepper.rollback.marked_model()
+                restore = stepper.rollback.marked_model(model)
             if bar is not None:
                 bar.set_postfix({name: v[-1] for name, v in history.series().items()}, False)
                 bar.update(epoch + 1 - bar.n)

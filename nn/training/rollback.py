@@ -9,9 +9,11 @@ import numpy as np
 import autograd_lite as ag
 
 from ..draws import is_generator, marked_draws
-from ..marks import Changeable, in_turn, is_large, marked_configs
+from ..marks import Changeable, in_turn, is_large
+from ..module import Module
 from ..optim import Optimizer
 from ..state import Array
+from .surroundings import Surroundings
 from .tables import Chunk
 
 
@@ -46,22 +48,23 @@ class Rollback:
         self._small = Changeable(part for part in parts if not is_large(part))
         self._large = {id(part): part for part in parts if is_large(part)}
         self._generators = list(filter(is_generator, parts))
+        self._surroundings: Surroundings | None = None
 
     def marked_draws(self) -> Callable[[], None]:
         return marked_draws(self._generators)
 
-    def marked_model(self) -> Callable[[], None]:
-        """A function that brings back the present weights and attributes. What is frozen by then
-        stays so."""
+    def marked_model(self, model: Module) -> Callable[[], None]:
+        """A function that brings back the present weights and attributes, and all else that the
+        model reads. What is frozen by then stays so."""
         changeable = Changeable(self._of_model)
-        tensors, restore = (
-            changeable.tensors,
-            in_turn(changeable.marked(), marked_configs(self._of_model)),
-        )
+        if self._surroundings is None or not self._surroundings.is_current():
+            self._surroundings = Surroundings(model, self._of_model)
+        tensors, steps = changeable.tensors, [changeable.marked(), self._surroundings.marked()]
 
         def go_back() -> None:
             flags = [tensor.requires_grad for tensor in tensors]
-            restore()
+            for step in steps:
+                step()
             for tensor, flag in zip(tensors, flags, strict=True):
                 tensor.requires_grad = flag
 

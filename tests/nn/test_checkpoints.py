@@ -607,3 +607,16 @@ def test_a_number_in_the_models_class_is_compared(tmp_path, monkeypatch):
     monkeypatch.setattr(_Annealed, "scale", 2.5)
     with pytest.raises(ValueError, match="__class__ had other values"):
         nn.load(path, _Annealed({}))
+
+
+def test_an_optimizers_dict_by_parameter_resumes(tmp_path):
+    class Averaging(nn.optim.SGD):
+        def __init__(self, model):
+            super().__init__(model)
+            self.slow = {parameter: parameter.numpy() for parameter in self.parameters}
+
+    saved, model = nn.MLP([2, 2, 2]), nn.MLP([2, 2, 2])
+    nn.save(path := tmp_path / "run", saved, Averaging(saved))
+    nn.load(path, model, optimizer := Averaging(model))
+    for parameter, old in zip(model.parameters(), saved.parameters(), strict=True):
+        assert_array_equal(optimizer.slow[parameter], old.numpy())

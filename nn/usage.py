@@ -1,0 +1,71 @@
+"""What a function does with each name, as its bytecode shows."""
+
+import dis
+import functools
+import itertools
+from dataclasses import dataclass, field
+from types import CodeType
+
+from .members import instructions
+
+_LOOKUPS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR")
+_ASSIGNMENTS = ("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF")
+_ITEM_WRITES = ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR")
+_GROWING = frozenset({"append", "appendleft", "extend", "insert", "add", "update", "setdefault"})
+_WRITING = _GROWING | {"fill", "assign", "pop", "popleft", "remove", "clear"}
+
+
+@dataclass
+class Usage:
+    attributes: set[str] = field(default_factory=set)  # that it looks up
+    texts: set[str] = field(default_factory=set)  # its constants, which may be the keys of a dict
+    # The attributes and variables whose values it uses. `a.n += 1` and `a.log.append(x)` use none.
+    read_attributes: set[str] = field(default_factory=set)
+    read_variables: set[str] = field(default_factory=set)  # globals, and a closure's
+    changed: set[str] = field(default_factory=set)  # the names that it assigns or writes into
+    assigned_attributes: set[str] = field(default_factory=set)
+    assigned_variables: set[str] = field(default_factory=set)
+    may_fill: bool = False  # whether it may write into a container, an array or a tensor
+    fills_argument: bool = False  # whether it adds to a container that it is given
+
+    def include(self, other: "Usage") -> None:
+        for name, value in vars(other).items():
+            vars(self)[name] |= value
+
+
+@functools.lru_cache(maxsize=1024)
+def usage_of(code: CodeType) -> Usage:
+    steps = instructions(code)
+    named = [step for step in steps if type(step.argval) is str]
+
+    fills = [step for step in steps if step.opname in _ITEM_WRITES or step.argval in _WRITING]
+    stores = [step for step in named if step.opname in _ASSIGNMENTS]
+    # In `a.b[i] = c` and `a.b.append(c)`, the loads of `a` and `b` start where the write does.
+    targets = set(map(_start, fills + stores))
+    used = [step for step in named if _start(step) not in targets]
+    listed = [x for step in steps if type(step.argval) in (tuple, frozenset) for x in step.argval]
+    texts = _names(named, "LOAD_CONST") | {text for text in listed if type(text) is str}
+    arguments = set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]) - {"self"}
+    free = set(code.co_freevars)
+    return Usage(
+        attributes=_names(named, *_LOOKUPS),
+        texts=texts,
+        read_attributes=_names(used, *_LOOKUPS),
+        read_variables=_names(used, "LOAD_GLOBAL") | (_names(used, "LOAD_DEREF") & free),
+        changed={step.argval for step in named if _start(step) in targets},
+        assigned_attributes=_names(named, "STORE_ATTR"),
+        assigned_variables=_names(named, "STORE_GLOBAL") | (_names(named, "STORE_DEREF") & free),
+        may_fill=bool(fills) or any(x.opname == "BINARY_OP" and "=" in x.argrepr for x in steps),
+        fills_argument=any(
+            first.argval in arguments and second.argval in _GROWING
+            for first, second in itertools.pairwise(steps)
+        ),
+    )
+
+
+def _names(steps: list[dis.Instruction], *kinds: str) -> set[str]:
+    return {step.argval for step in steps if step.opname in kinds}
+
+
+def _start(step: dis.Instruction) -> object:
+    return step.positions and (step.positions.lineno, step.positions.col_offset)

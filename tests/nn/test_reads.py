@@ -1,0 +1,332 @@
+"""Wherever a model's code finds a setting, the best epoch and a checkpoint take account of it."""
+
+import argparse
+import collections
+import dataclasses
+import functools
+import sys
+import types
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose
+from sklearn.preprocessing import StandardScaler
+
+import autograd_lite as ag
+import nn
+
+pytestmark = pytest.mark.filterwarnings("ignore::autograd_lite.JitWarning")
+
+X = np.linspace(-1, 1, 24)[:, None]
+GAIN, CALLS = 1.0, 0
+
+
+class Plain:
+    def __init__(self, **values):
+        vars(self).update(values)
+
+    def read(self):
+        return self.gain
+
+    @property
+    def shown(self):
+        return self.gain
+
+
+class Wrapping:
+    def __init__(self, entries):
+        self._entries = entries
+
+    def __getitem__(self, key):
+        return self._entries[key]
+
+
+class Options(dict):
+    __getattr__, __setattr__ = dict.get, dict.__setitem__
+
+
+class Listed(list):
+    pass
+
+
+@dataclasses.dataclass
+class Record:
+    gain: float = 1.0
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    gain: float = 1.0
+
+
+def by_attribute(make, read=lambda c: c.gain):
+    return make, read, lambda c, value: setattr(c, "gain", value)
+
+
+def by_key(make, key="gain"):
+    def write(c, value):
+        c[key] = value
+
+    return make, (lambda c: c["gain"]) if key == "gain" else (lambda c: c[key]), write
+
+
+def with_gain(owner):
+    owner.gain = 1.0
+    return owner
+
+
+def in_a_closure():
+    gain = 1.0
+
+    def read():
+        return gain
+
+    def write(value):
+        nonlocal gain
+        gain = value
+
+    return Plain(get=read, put=write)
+
+
+def in_a_global():
+    sys.modules[__name__].GAIN = 1.0
+    return lambda: GAIN
+
+
+def a_class():
+    return type("Config", (), {"gain": 1.0})
+
+
+# How to make a config, read its gain, and set that.
+CONFIGS = {
+    "an object": by_attribute(lambda: Plain(gain=1.0)),
+    "a method": by_attribute(lambda: Plain(gain=1.0), lambda c: c.read()),
+    "a property": by_attribute(lambda: Plain(gain=1.0), lambda c: c.shown),
+    "getattr": by_attribute(Plain, lambda c: getattr(c, "gain", 1.0)),
+    "a class": by_attribute(a_class),
+    "a base class": (
+        lambda: type("Derived", (a_class(),), {})(),
+        lambda c: c.gain,
+        lambda c, value: setattr(type(c).__base__, "gain", value),
+    ),
+    "a class's default": by_attribute(lambda: a_class()()),
+    "a dataclass": by_attribute(Record),
+    "astuple": by_attribute(Record, lambda c: dataclasses.astuple(c)[0]),
+    "slots": by_attribute(Slotted),
+    "a namespace": by_attribute(lambda: argparse.Namespace(gain=1.0)),
+    "a module": by_attribute(lambda: with_gain(types.ModuleType("settings"))),
+    "a function": by_attribute(lambda: with_gain(lambda: None)),
+    "a subclass of list": by_attribute(lambda: with_gain(Listed())),
+    "a dict with attributes": by_attribute(lambda: Options(gain=1.0)),
+    "a layer": by_attribute(lambda: with_gain(type("Own", (nn.Module,), {})())),
+    "a dict": by_key(lambda: {"gain": 1.0}),
+    "a dict by number": by_key(lambda: {3: 1.0}, 3),
+    "a key in a variable": (
+        lambda: Plain(table={"floor": 0.0, "gain": 1.0}, name="gain"),
+        lambda c: c.table["floor"] + c.table[c.name],
+        lambda c, value: c.table.update(gain=value),
+    ),
+    "dict.get": (lambda: {"other": 0}, lambda c: c.get("gain", 1.0), by_key(None)[2]),
+    "a list": by_key(lambda: [1.0], 0),
+    "a long list": by_key(lambda: [1.0] * 2000, 1500),
+    "a deque": by_key(lambda: collections.deque([1.0]), 0),
+    "an array": by_key(lambda: np.ones(2), 0),
+    "a tensor": by_key(lambda: ag.tensor(np.ones(2)), 0),
+    "a sparse matrix": by_key(lambda: scipy.sparse.csr_array(np.eye(2)), (0, 0)),
+    "a series": by_key(lambda: pd.Series({"gain": 1.0})),
+    "__getitem__": (
+        lambda: Wrapping({"gain": 1.0}),
+        lambda c: c["gain"],
+        lambda c, value: c._entries.update(gain=value),
+    ),
+    "nested": (
+        lambda: Plain(parts=({"inner": [Plain(gain=1.0)]},)),
+        lambda c: c.parts[0]["inner"][0].gain,
+        lambda c, value: setattr(c.parts[0]["inner"][0], "gain", value),
+    ),
+    "a text": (
+        lambda: Plain(gain="1"),
+        lambda c: float(c.gain),
+        lambda c, value: setattr(c, "gain", str(value)),
+    ),
+    "a new array": (
+        lambda: Plain(gain=np.ones(1)),
+        lambda c: c.gain,
+        lambda c, value: setattr(c, "gain", np.full(1, value)),
+    ),
+    "a set": (lambda: {1.0}, lambda c: max(c), lambda c, value: c.add(value)),
+    "a scaler": (
+        lambda: StandardScaler().fit([[1.0]]),
+        lambda c: c.inverse_transform([[0.0]]),
+        lambda c, value: c.fit([[value]]),
+    ),
+    "a closure": (in_a_closure, lambda c: c.get(), lambda c, value: c.put(value)),
+    "a global": (
+        in_a_global,
+        lambda c: c(),
+        lambda c, value: setattr(sys.modules[__name__], "GAIN", value),
+    ),
+}
+
+
+def in_an_attribute(config, read):
+    class Net(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) * read(self.config)
+
+    (model := Net(1, 1)).config = config
+    return model
+
+
+def in_the_class(config, read):
+    class Net(nn.Linear):
+        configs = (config,)
+
+        def forward(self, x):
+            return super().forward(x) * read(self.configs[0])
+
+    return Net(1, 1)
+
+
+def in_a_variable_of_a_method(config, read):
+    class Net(nn.Linear):
+        def forward(self, x):
+            return self.scaled(super().forward(x))
+
+        def scaled(self, x):
+            return x * read(config)
+
+    return Net(1, 1)
+
+
+def in_a_lambda(config, read):
+    return nn.Sequential(nn.Linear(1, 1), lambda x: x * read(config))
+
+
+def in_a_partial(config, read):
+    return nn.Sequential(nn.Linear(1, 1), functools.partial(lambda c, x: x * read(c), config))
+
+
+def in_a_hidden_layer(config, read):
+    hidden = in_an_attribute(config, read).freeze()
+    return nn.Sequential(nn.Linear(1, 1), lambda x: hidden(x))
+
+
+WAYS = [
+    in_an_attribute,
+    in_the_class,
+    in_a_variable_of_a_method,
+    in_a_lambda,
+    in_a_partial,
+    in_a_hidden_layer,
+]
+
+
+def fit_until_spoilt(model, spoil):
+    """The first epoch is the best. Returns what the model predicted then."""
+    seen = []
+
+    def callback(history):
+        seen.append(nn.predict(model, X))
+        spoil(1.0 + len(seen))
+
+    options = {"metrics": {"late": lambda p, y: len(seen)}, "monitor": "late", "mode": "min"}
+    nn.fit(model, X, X, loss=nn.losses.mse, epochs=9, patience=2, callback=callback, **options)
+    assert len(seen) == 3
+    return seen[0]
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("name", CONFIGS)
+def test_the_model_ends_as_it_was_in_the_best_epoch(name, way):
+    make, read, write = CONFIGS[name]
+    model = way(config := make(), read)
+    best = fit_until_spoilt(model, functools.partial(write, config))
+    assert_allclose(nn.predict(model, X), best, 1e-6)
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("name", CONFIGS)
+def test_a_load_brings_a_setting_back_or_says_that_it_differs(name, way, tmp_path):
+    make, read, write = CONFIGS[name]
+
+    def built(gain):
+        write(config := make(), gain)
+        return way(config, read)
+
+    nn.save(path := tmp_path / "model", saved := built(2.0))
+    expected = nn.predict(saved, X)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        nn.load(path, model := built(2.0))
+        assert_allclose(nn.predict(model, X), expected, 1e-6)
+        try:
+            nn.load(path, model := built(3.0))
+        except (ValueError, UserWarning) as complaint:
+            assert "had other values" in str(complaint)
+        else:
+            assert_allclose(nn.predict(model, X), expected, 1e-6)
+
+
+@pytest.mark.parametrize("way", [x for x in WAYS if x not in (in_an_attribute, in_a_partial)])
+def test_counts_logs_and_unread_settings_are_the_users(way, tmp_path):
+    def read(config):
+        global CALLS
+        CALLS += 1
+        config.log.append(0)
+        config.counts["calls"] += 1
+        return config.table["gain"]
+
+    config = Plain(log=[], counts={"calls": 0}, table={"gain": 1.0, "epoch": 0}, epoch=0)
+    model, before = way(config, read), CALLS
+
+    def note(epoch):
+        config.epoch = config.table["epoch"] = epoch
+        config.calls = len(config.log)
+
+    nn.save(path := tmp_path / "model", model)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        warnings.simplefilter("ignore", ag.JitWarning)
+        fit_until_spoilt(model, note)
+        nn.load(path, model)
+    assert config.epoch == config.table["epoch"] == 4
+    assert config.calls == len(config.log) == config.counts["calls"] == CALLS - before
+
+
+def test_a_list_that_has_grown_is_kept_and_named():
+    losses = [0.0]
+    model = nn.Sequential(nn.Linear(1, 1), lambda x: x * len(losses))
+    with pytest.warns(UserWarning, match="reads losses, whose length") as caught:
+        fit_until_spoilt(model, losses.append)
+    assert len(losses) == 4 and caught[-1].filename == __file__
+
+
+def test_a_complaint_names_the_variable(tmp_path):
+    def read(config):
+        return config.gain
+
+    nn.save(path := tmp_path / "model", in_a_lambda(Plain(gain=1.0), read))
+    with pytest.raises(ValueError, match=r"1 had other values .* \(it reads config.gain\)"):
+        nn.load(path, in_a_lambda(Plain(gain=2.0), read))
+    nn.save(path, saved := in_a_variable_of_a_method(Plain(gain=1.0), read))
+    with pytest.warns(UserWarning, match="read config.gain from outside"):
+        nn.load(path, model := in_a_variable_of_a_method(Plain(gain=2.0), read))
+    assert model.weight == saved.weight
+
+
+def test_a_run_that_draws_from_a_global_generator_resumes(tmp_path):
+    def start():
+        model = in_a_variable_of_a_method(np.random.default_rng(), lambda rng: rng.random())
+        return model, nn.optim.SGD(model.parameters(), 0.1)
+
+    def losses(model, optimizer):
+        return nn.fit(model, X, X, loss=nn.losses.mse, optimizer=optimizer, epochs=3).loss
+
+    nn.save(path := tmp_path / "run", *(first := start()))
+    expected = losses(*first)
+    nn.load(path, *(second := start()))
+    assert losses(*second) == expected
