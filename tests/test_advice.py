@@ -130,6 +130,11 @@ CASES = {  # the call, part of the advice, what is refused, and what follows the
         lambda t: GAPS.where(GAPS > 0, t),
         lambda t: np.where(GAPS > 0, GAPS, t),
     ),
+    "pandas's Series.fillna": (
+        "np.where(table.isna(), t, table)",
+        lambda t: GAPS.fillna(t[0]),
+        lambda t: np.where(GAPS.isna(), t[0], GAPS),
+    ),
     "pandas's Series.mask": (
         "np.where(condition, t, table)",
         lambda t: GAPS.mask(GAPS.isna(), t),

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..core.dispatch import IMPLEMENTATIONS, Hooks
-from . import shapes  # noqa: F401 (for the functions that are wrapped below)
+from . import elementwise, shapes  # noqa: F401 (for the functions that are wrapped below)
 
 
 def _load_rules(ufunc: np.ufunc) -> None:
@@ -40,4 +40,5 @@ def _convert_for(function: Any, *libraries: str) -> None:
 _convert_for(np.atleast_1d, "scipy.optimize.", "scipy.linalg.")
 _convert_for(np.atleast_2d, "scipy.optimize.", "scipy.linalg.")
 _convert_for(np.broadcast_arrays, "matplotlib.")
+_convert_for(np.where, "pandas.")
 Hooks.load_rules, Hooks.should_defer = _load_rules, _is_sparse_product

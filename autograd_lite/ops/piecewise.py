@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..core import Primitive, Selected, Tensor, as_operand, implements
-from ..core.labels import labels_of, with_labels
+from ..core.labels import labelled
 from .activations import horner
 from .arguments import (
     along,
@@ -49,15 +49,15 @@ _clip = fused(
 def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     if (min is not None or max is not None) and (a_min is not None or a_max is not None):
         raise ValueError("np.clip takes its bounds as a_min and a_max, or as min and max.")
-    labels = labels_of(a)
-    a, low, high = as_operand(a), a_min if min is None else min, a_max if max is None else max
+    table, a = a, as_operand(a)
+    low, high = a_min if min is None else min, a_max if max is None else max
     if low is None or high is None:
         integer = a.dtype.kind in "iu"
         least, most = (
             (np.iinfo(a.dtype).min, np.iinfo(a.dtype).max) if integer else (-math.inf, math.inf)
         )
         low, high = least if low is None else low, most if high is None else high
-    return with_labels(_clip(a, low, high), labels)
+    return labelled(_clip(a, low, high), (table, low, high))
 
 
 @covers(np.select)

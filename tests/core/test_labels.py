@@ -237,7 +237,7 @@ def labelled_results(function, arguments, table):
 def test_no_call_loses_labels_that_pandas_keeps(table):
     wrong, compared = [], set()
     for (name, function), (position, arguments) in itertools.product(calls(), enumerate(ARGUMENTS)):
-        if name in BY_ACCIDENT or (name == "clip" and position in (6, 9, 10)):  # a table as a bound
+        if name in BY_ACCIDENT:
             continue
         for theirs, ours in labelled_results(function, arguments, table):
             compared.add(name)
