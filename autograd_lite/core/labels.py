@@ -1,13 +1,15 @@
 """pandas aligns by label, and we by position. Labels are kept to raise where the two differ."""
 
+import inspect
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from types import FrameType
 from typing import Any
 
 import numpy as np
 
 from . import tree
-from .operands import as_operand
+from .operands import Array, as_operand
 from .tensor import Tensor, array_of
 
 Labels = tuple[Any, ...]  # pandas' Index of each axis
@@ -22,6 +24,7 @@ _KEEPING = frozenset(
     | {np.squeeze, np.argsort, np.isposinf, np.isneginf}
 )
 _OF_A_ROW = frozenset({np.linalg.norm, np.median, np.nansum, np.nanmean, np.average, np.dot})
+_INSIDE = ("autograd_lite", "numpy", "pandas")
 _BY_COLUMN = "reduce each column. Say axis=0, or axis=None for all elements"
 _IN_NUMPY = {
     "dropna": "t[~np.isnan(t)], or drop those rows before the arithmetic",
@@ -84,6 +87,31 @@ def _unlabelled(values: Any) -> Any:
     return tree.map_leaves(lambda x: as_operand(x) if type(x) is Labelled else x, values)
 
 
+def _require_same_rows(rows: Any) -> None:
+    """When pandas takes a Tensor's values, as in `table["z"] = t`, it places them by position."""
+    frame: FrameType | None = sys._getframe()
+    call = None  # the one that the user made
+    while frame and (package := str(frame.f_globals.get("__name__")).split(".")[0]) in _INSIDE:
+        call, frame = frame if package == "pandas" else call, frame.f_back
+    if call is not None and not all(map(rows.equals, _rows_in(call, len(rows)))):
+        raise _differs("place its rows by their labels. Write pd.Series(t.numpy(), index)")
+
+
+def _rows_in(call: FrameType, count: int) -> list[Any]:
+    """The indexes of the rows among the arguments of one of pandas' functions."""
+    pandas, (names, more, keywords, values) = sys.modules["pandas"], inspect.getargvalues(call)
+    if type(values.get("self")).__name__ == "_LocIndexer":
+        key = values["key"][0] if type(values["key"]) is tuple else values["key"]
+        table = values["self"].obj
+        return [(table if isinstance(key, Tensor) else table.loc[key]).index]
+    is_new = call.f_code.co_name == "__init__"  # and so it has no rows yet
+    given = [values.get(x) for x in (*names[is_new:], more, keywords) if x and x != "columns"]
+    tables = pandas.Series | pandas.DataFrame
+    arguments = [x.index if isinstance(x, tables) else x for x in tree.flatten(given)[0]]
+    found = [x for x in arguments if isinstance(x, pandas.Index)]
+    return found or ([pandas.RangeIndex(count)] if is_new else [])
+
+
 class Labelled(Tensor):
     """What would be a Series or a DataFrame, had its operands been ndarrays.
 
@@ -103,6 +131,11 @@ class Labelled(Tensor):
             "Arithmetic between a Tensor and a Series or a DataFrame gives a Tensor, which has "
             f"no attribute {name!r}. Write {instead}."
         )
+
+    def _read(self, how: str) -> Array:
+        if self.ndim:
+            _require_same_rows(self._labels[0])
+        return super()._read(how)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         result = getattr(ufunc, method)(*_unlabelled(args), **_unlabelled(kwargs))
@@ -204,6 +237,7 @@ class Labelled(Tensor):
     def __iter__(self) -> Iterator[Tensor]:
         if self.ndim == 2:
             raise _differs("go through the names of the columns. For the rows, loop over t[...]")
+        _require_same_rows(self._labels[0])
         return Tensor.__iter__(self[()])
 
     def __contains__(self, value: Any) -> bool:

@@ -252,3 +252,33 @@ def test_no_call_loses_labels_that_pandas_keeps(table):
                 wrong.append((name, position))
     assert wrong == []
     assert len(compared) > 150
+
+
+def _assigned(table, z):
+    table.loc[:, "z"] = z
+    return table.z
+
+
+HANDED_BACK = {
+    "a column": lambda rows, z: rows.to_frame("a").assign(z=z).z,
+    "loc": lambda rows, z: _assigned(rows.to_frame("z"), z),
+    "a series": lambda rows, z: pd.Series(z, rows.index),
+    "a table": lambda rows, z: pd.DataFrame({"a": rows, "z": z}).z,
+    "a condition": lambda rows, z: rows.where(z > 1, 0),
+    "a product": lambda rows, z: rows.dot(z),
+}
+
+
+@pytest.mark.parametrize("name", HANDED_BACK)
+def test_pandas_takes_a_result_back_only_beside_the_same_rows(name):
+    call, z = HANDED_BACK[name], Y * ag.tensor(W)
+    assert np.all(call(Y, z) == call(Y, Y * W))
+    with pytest.raises((TypeError, ValueError)) as caught:  # pandas wraps the one from `.loc`
+        call(Y.sort_index(), z)
+    assert "by their labels" in str(caught.value.__cause__ or caught.value)
+
+
+def test_a_new_series_does_not_lose_its_labels():
+    assert pd.Series(COUNTED * ag.tensor(W)).equals(COUNTED * W)
+    with pytest.raises(TypeError, match="by their labels"):
+        pd.Series(Y * ag.tensor(W))
