@@ -8,6 +8,7 @@ of a primitive's results the share is for.
 
 import operator
 from collections.abc import Callable, Iterable, Sequence
+from contextvars import Context, copy_context
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Protocol
@@ -19,6 +20,10 @@ from .dispatch import IMPLEMENTATIONS
 from .graph import Node
 from .modes import current_mode, notify
 from .operands import holds
+
+# NumPy ignores errors in this context, and running in a copy of it costs a fifth of `np.errstate`.
+# It is only for plain arrays, since it lacks the thread's mode, which Tensors read.
+QUIET = Context().run(np.errstate(all="ignore")(copy_context))
 
 
 @dataclass(slots=True)
@@ -127,6 +132,9 @@ class Totals:
             return _summed(total, node.wants_mask)
         if total is not None or type(node.result) is not tuple:
             return total
+        return self._pop_several(node)
+
+    def _pop_several(self, node: Node) -> tuple[Any, ...] | None:
         totals = [self._totals.pop((node, i), None) for i in range(len(node.result))]
         if all(total is None for total in totals):
             return None
@@ -138,13 +146,12 @@ class Totals:
             self._totals[key] = new
         elif type(old) is list:
             old += new if type(new) is list else [new]
-        elif type(old) is not Selected and type(new) is not Selected and type(new) is not list:
+        elif type(new) is list:
+            self._totals[key] = [old, *new]
+        elif type(old) is not Selected and type(new) is not Selected:
             self._totals[key] = old + new  # two bare arrays
-        elif type(old) is type(new) and old.mask is new.mask and old.reach is new.reach:
-            both = old.cotangent + new.cotangent  # under one mask
-            self._totals[key] = Selected(both, new.mask, old.zeroed and new.zeroed, new.reach)
         else:
-            self._totals[key] = [old, *new] if type(new) is list else [old, new]
+            self._totals[key] = _merged(old, new) or [old, new]
 
     def _conformed(self, share: Any, value: Any, node: Node) -> Any:
         array = unbroadcast(cleared(share), value.shape)
@@ -159,14 +166,28 @@ _cotangent_of, _mask_of, _place_of = map(operator.attrgetter, ("cotangent", "mas
 _DEFERRED = frozenset({Part, Remainder, OneOfSeveral})
 
 
+def _merged(a: Any, b: Any) -> Selected | None:
+    """The sum of two shares if they have one mask, so that it need be cleared only once."""
+    if not (type(a) is type(b) is Selected and a.mask is b.mask and a.reach is b.reach):
+        return None
+    if a.zeroed and b.zeroed:  # as all are on Tensors
+        return Selected(a.cotangent + b.cotangent, a.mask, True, a.reach)
+    both = QUIET.copy().run(operator.add, a.cotangent, b.cotangent)  # the rest may be inf - inf
+    return Selected(both, a.mask, False, a.reach)
+
+
 def _summed(shares: list[Any], with_mask: bool) -> Any:
     """Empty `shares` into their sum. An element is selected if it is in any of them."""
-    terms, masks, parts, rewritten, all_reach = [], [], [], False, True
+    terms: list[Any] = []
+    masks, parts, rewritten, all_reach = [], [], False, True
     while shares:
         share = shares.pop()
         if type(share) is Part:
             parts.append(share)
         elif type(share) is Selected:
+            while shares and not terms and (both := _merged(share, shares[-1])):
+                share = both  # only the first terms, or the order of the additions would change
+                shares.pop()
             terms.append(cleared(share))
             masks.append(share.mask)
             all_reach = all_reach and share.reach is not None

@@ -7,21 +7,18 @@ shares, with masks of their own.
 
 import operator
 from collections.abc import Callable
-from contextvars import Context, copy_context
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
 
-from .cotangents import Part, Selected, cleared, is_needless
+from .cotangents import QUIET, Part, Selected, cleared, is_needless
 
 Rules = Callable[..., list[Any]]
 Masks = Callable[..., list[Any]]
 
 quietly = np.errstate(all="ignore")  # what was not selected may well overflow
-# NumPy keeps its errstate in a context. Running in a copy of this one costs a fifth of `quietly`.
-_QUIET = Context().run(quietly(copy_context))
 
 
 def by_the_rules(rules: Rules, g: Any, *details: Any) -> list[Any]:
@@ -32,8 +29,8 @@ def by_the_rules(rules: Rules, g: Any, *details: Any) -> list[Any]:
 def elementwise(rules: Rules, g: Any, y: Any, inputs: Any, wanted: Any, params: Any) -> list[Any]:
     if type(g) is tuple:
         return all_or_nothing(rules, g, y, inputs, wanted, params)
-    if type(y) is ndarray:  # `_QUIET` lacks this thread's mode, which only Tensors read
-        shares = _QUIET.copy().run(rules, g.cotangent, y, inputs, wanted, params, False)
+    if type(y) is ndarray:
+        shares = QUIET.copy().run(rules, g.cotangent, y, inputs, wanted, params, False)
     else:
         shares = quietly(rules)(g.cotangent, y, inputs, wanted, params, False)
     masked = []

@@ -186,3 +186,13 @@ def test_unselected_elements_stay_out_of_sums_moves_and_casts(through_tensors):
     (loss + x.sum()).backward(create_graph=through_tensors)
     expected = [[1, 2 + 1 / 8 + 1 / 16 + np.exp(2) / 4], [3.5, 1]]
     np.testing.assert_allclose(x.grad.numpy(), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("x", [np.array([0.0, 4.0]), np.float64(0.0)])
+@pytest.mark.parametrize("slope", [0, 3], ids=["under one mask", "beside another"])
+def test_unselected_infinite_shares_add_up_with_no_warning(x, slope):
+    def loss(x):
+        roots = np.where(x > 0, 5 * np.sqrt(x) - np.sqrt(x), 0)
+        return np.sum(roots + slope * np.clip(x, -9, 9) if slope else roots)
+
+    assert_array_equal(ag.grad(loss)(x), (x > 0) + slope)
