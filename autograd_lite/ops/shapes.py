@@ -9,7 +9,16 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from ..core import Primitive, as_operand, implements
 from ..core.operands import blank
 from ..core.views import in_order, viewing
-from .arguments import along, as_array, as_axes, as_shape, covers, mutable, require_option
+from .arguments import (
+    along,
+    as_array,
+    as_axes,
+    as_shape,
+    covers,
+    in_c_order,
+    mutable,
+    require_option,
+)
 from .families import ELEMENTWISE, aligned, batch_along_axes, rearranging
 from .indices import fill
 
@@ -91,7 +100,7 @@ def _reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) 
         layout.flags.c_contiguous or np.may_share_memory(layout, layout.reshape(shape, copy=copy))
     ):
         return viewing(a, reshape, shape=shape)
-    return reshape(a.copy(), shape=shape)
+    return in_c_order(reshape(a.copy() if copy else a, shape=shape))
 
 
 @covers(np.ravel)
@@ -127,13 +136,13 @@ for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
 
 @covers(np.transpose)
 def _transpose(a: Any, axes: Any = None) -> Any:
-    order = range(a.ndim)[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
+    order = as_axes(None, a.ndim)[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
     if len(order) != a.ndim:
         raise ValueError(
             f"transpose needs all {a.ndim} axes in their new order, not {axes}. To exchange two, "
             "use swapaxes."
         )
-    return viewing(a, transpose, axes=tuple(order))
+    return viewing(a, transpose, axes=order)
 
 
 @covers(np.matrix_transpose)
