@@ -24,13 +24,12 @@ def backpropagate(
     """
     order = graph.order_for(targets)
     on_the_way = set(order) if len(order) < len(graph.nodes) else None
+    targets = {node for node in order if node.holder} if targets is None else targets
     totals, found = Totals(seeds, on_tensors=as_tensors is not None), {}
-    while order:
-        node = order.pop()  # every use of this value came later, so its total is complete
-        cotangent = totals.pop(node)
+    for node in reversed(order):
+        cotangent = totals.pop(node)  # every use of this value came later, so its total is complete
         if cotangent is not None:
-            is_target = (node.holder is not None) if targets is None else (node in targets)
-            if is_target:
+            if node in targets:
                 found[node] = cotangent
             # An input is wanted if its parent leads to a target, as all usually do.
             wanted = [x in on_the_way for x in node.parents] if on_the_way else node.parents

@@ -6,7 +6,7 @@ from operator import attrgetter
 from typing import Any
 
 _clock = itertools.count(step=2)  # odd times are for the nodes that pick a result (`several.py`)
-_time, _wants_mask = attrgetter("time"), attrgetter("wants_mask")
+_time = attrgetter("time")
 
 
 class FreedGraphError(RuntimeError):
@@ -55,9 +55,11 @@ class Node:
         self.time = next(_clock)
         # A mask keeps 0 * inf out of a cotangent (`cotangents.py`). A rule that only rearranges
         # elements multiplies nothing, so its node wants one only to pass it on to a parent.
-        self.wants_mask: bool = primitive is not None and (
-            not primitive.rearranges or any(map(_wants_mask, filter(None, parents)))
-        )
+        self.wants_mask: bool = primitive is not None and not primitive.rearranges
+        if not self.wants_mask:
+            for parent in parents:
+                if parent is not None and parent.wants_mask:
+                    self.wants_mask = True
 
     def free(self) -> None:
         """Backward must not reach a freed operation. A freed leaf is a constant from now on."""

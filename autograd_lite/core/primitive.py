@@ -120,11 +120,10 @@ class Primitive:
             return self.family.masks(self.pull_back, g, result, inputs, wanted, params)
         if self.joint is not None:
             return list(self.joint(g, result, inputs, list(map(bool, wanted)), **params))
-        shares, arguments, position = [None] * len(inputs), (g, result, *inputs), 0
-        for rule in self.rules:
-            if rule and position < len(wanted) and wanted[position]:  # a call may omit inputs
-                shares[position] = rule(*arguments, **params) if params else rule(*arguments)
-            position += 1  # noqa: SIM113 (enumerate shows in the benchmark)
+        shares, arguments, rules = [], (g, result, *inputs), iter(self.rules)
+        for is_wanted in wanted:
+            rule = next(rules, None)
+            shares.append(rule(*arguments, **params) if rule and is_wanted else None)
         return shares
 
     def _call_converted(self, args: Sequence[Any], params: dict[str, Any]) -> Any:

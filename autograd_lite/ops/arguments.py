@@ -16,6 +16,7 @@ from ..core.dispatch import COVERED, Function, UnsupportedOptionError, is_option
 Values = TypeVar("Values", Tensor, NDArray[Any], float)  # a Tensor gives a Tensor
 Axis = int | tuple[int, ...] | None
 _AXES = tuple(range(64))  # as many as NumPy allows
+_WHOLE_AXIS = (slice(None),)
 
 
 def covers(*numpy_functions: Any) -> Callable[[Function], Function]:
@@ -103,7 +104,7 @@ def storable(values: Any, dtype: np.dtype[Any]) -> Any:
 
 def along(axis: int, index: Any) -> tuple[Any, ...]:
     """The index that applies `index` to one axis."""
-    return (slice(None),) * axis + (index,)
+    return _WHOLE_AXIS * axis + (index,)
 
 
 def owned(result: Any) -> Any:

@@ -103,13 +103,13 @@ def _scatter_add(*inputs: Any, templates: tuple[Template, ...], shape: tuple[int
     """Zeros, plus `inputs[i]` at `templates[i]`. The index arrays follow the values."""
     total = np.zeros(shape, np.asarray(inputs[0]).dtype)
     arrays = iter(inputs[len(templates) :])
-    for values, template in zip(inputs, templates, strict=False):
+    for position, template in enumerate(templates):
         if ARRAY in template:
-            add_at(total, fill(template, arrays), values)
+            add_at(total, fill(template, arrays), inputs[position])
         elif len(templates) == 1:
-            total[template] = values
+            total[template] = inputs[position]
         else:
-            total[template] += values
+            total[template] += inputs[position]
     return total
 
 
@@ -219,7 +219,6 @@ def _scatter_add_batch(primitive: Any, args: Any, size: int, templates: Any, sha
     )
 
 
-_INTEGERS = frozenset({int})
 _READING = rearranging(_gather_batch)
 subscript = Primitive("subscript", _subscript, _gather_rule, family=_READING, reads_values=False)
 gather = Primitive(
@@ -256,8 +255,8 @@ def getitem(x: Any, index: Any) -> Any:
         return mutable(result) if ... in template else result
     if arrays:  # the view must not follow an index that is later updated in place
         return viewing(x, part_of, template=template, arrays=[array.copy() for array in arrays])
-    kinds = set(map(type, template))
-    if bool in kinds or (len(template) == x.ndim and kinds <= _INTEGERS):  # a copy, or a scalar
+    kinds = list(map(type, template))
+    if bool in kinds or kinds == [int] * x.ndim:  # a copy, or a scalar
         return subscript(x, template=template)
     return viewing(x, part_of, template=template)
 

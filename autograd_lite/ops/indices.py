@@ -21,11 +21,8 @@ _BASIC = _BOUNDS | {bool, slice, type(...)}
 
 
 def fill(template: Template, arrays: Iterable[Any]) -> tuple[Any, ...]:
-    remaining, index = iter(arrays), list(template)
-    for position, entry in enumerate(template):
-        if entry is ARRAY:
-            index[position] = next(remaining)
-    return tuple(index)
+    remaining = iter(arrays)
+    return tuple([next(remaining) if entry is ARRAY else entry for entry in template])
 
 
 def split_index(index: Any, shape: tuple[int, ...]) -> tuple[Template, list[Any]]:
@@ -33,16 +30,17 @@ def split_index(index: Any, shape: tuple[int, ...]) -> tuple[Template, list[Any]
     if is_observed():
         index = _with_computed_start(index, shape)
     entries = list(map(as_entry, index)) if isinstance(index, tuple) else [as_entry(index)]
-    if _BASIC.issuperset(map(type, entries)):
-        return tuple(entries), []
-    for entry in entries:
-        if type(entry) not in _BASIC and entry.dtype.kind == "b":
-            entries = list(_without_masks(entries, shape))
-            break
-    template, arrays = list(entries), []
+    template: list[Any] = []
+    arrays: list[Any] = []
     for position, entry in enumerate(entries):
-        if type(entry) not in _BASIC:
-            template[position] = ARRAY
+        if type(entry) in _BASIC:
+            template.append(entry)
+        elif entry.dtype.kind == "b":
+            _check_mask(entries, position, shape)
+            template += [ARRAY] * entry.ndim or [bool(entry)]
+            arrays += _positions(entry) if entry.ndim else ()
+        else:
+            template.append(ARRAY)
             arrays.append(entry)
     return tuple(template), arrays
 
@@ -69,8 +67,8 @@ def unravelled(positions: Any, shape: tuple[int, ...]) -> tuple[Any, ...]:
 
 def as_entry(entry: Any) -> Any:
     if type(entry) is slice:
-        bounds = (entry.start, entry.stop, entry.step)
-        if _BOUNDS.issuperset(map(type, bounds)):
+        start, stop, step = bounds = entry.start, entry.stop, entry.step
+        if type(start) in _BOUNDS and type(stop) in _BOUNDS and type(step) in _BOUNDS:
             return entry
         return slice(*[None if bound is None else operator.index(bound) for bound in bounds])
     if type(entry) in _BASIC or (type(entry) is np.ndarray and entry.dtype.kind in "ib"):
@@ -85,23 +83,24 @@ def as_entry(entry: Any) -> Any:
     return array
 
 
-def _without_masks(entries: list[Any], shape: tuple[int, ...]) -> Iterator[Any]:
-    widths = []  # how many axes each entry uses up
-    for entry in entries:
-        is_mask = type(entry) not in _BASIC and entry.dtype.kind == "b"
-        uses_none = entry is None or entry is ... or type(entry) is bool
-        widths.append(entry.ndim if is_mask else int(not uses_none))
-    axis = 0
-    for entry, width in zip(entries, widths, strict=True):
-        if type(entry) in _BASIC or entry.dtype.kind != "b":
-            yield entry
-        elif entry.shape != shape[axis : axis + width]:
-            raise IndexError(
-                f"A mask of shape {entry.shape} does not match shape {shape} from axis {axis}."
-            )
-        else:
-            yield from _positions(entry) if width else [bool(entry)]
-        axis += len(shape) - sum(widths) if entry is ... else width
+def _check_mask(entries: list[Any], position: int, shape: tuple[int, ...]) -> None:
+    mask, axis = entries[position], 0
+    for entry in entries[:position]:
+        if entry is ...:
+            axis = len(shape) - sum(map(_width, entries[position:]))
+            break
+        axis += _width(entry)
+    if mask.shape != shape[axis : axis + mask.ndim]:
+        raise IndexError(
+            f"A mask of shape {mask.shape} does not match shape {shape} from axis {axis}."
+        )
+
+
+def _width(entry: Any) -> int:
+    """How many axes an entry uses up, not counting those of `...`."""
+    if entry is ARRAY or type(entry) in _BASIC:
+        return int(entry is ARRAY or type(entry) in (int, slice))
+    return int(entry.ndim if entry.dtype.kind == "b" else 1)
 
 
 def _with_computed_start(index: Any, shape: tuple[int, ...]) -> Any:
@@ -140,7 +139,7 @@ def is_moving(entry: Any) -> bool:
 
 def _widths(template: Template, ndim: int) -> list[int]:
     """How many axes each entry uses up."""
-    widths = [int(entry is ARRAY or type(entry) in (int, slice)) for entry in template]
+    widths = list(map(_width, template))
     return [ndim - sum(widths) if x is ... else n for x, n in zip(template, widths, strict=True)]
 
 

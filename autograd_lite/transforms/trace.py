@@ -1,7 +1,6 @@
 """What all the derivatives share: run a function once, and pull cotangents back through it."""
 
 from collections.abc import Callable, Sequence
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -29,7 +28,6 @@ from ..ops.shapes import reshape
 
 NUMBERS = (Tensor, np.ndarray, np.generic, float, int, complex)
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
-_node_of = attrgetter("_node")
 
 
 def is_plain(value: Any) -> bool:
@@ -54,7 +52,7 @@ class Trace:
         self.plain = all(map(is_plain, leaves))
         self.start = Node().time
         self.inputs = list(map(_variable, leaves))
-        self.targets: list[Any] = list(map(_node_of, self.inputs))
+        self.targets: dict[Any, Tensor] = {x._node: x for x in self.inputs}
         self.aux = None
         grad_enabled = current_mode().grad_enabled
         try:
@@ -95,15 +93,14 @@ class Trace:
         found = backpropagate(
             self._graph if last else Graph([node for node, _ in seeds], self.start),
             seeds,
-            set(self.targets),
+            self.targets,
             retain_graph=self.nested or not last,
             as_tensors=(saved_tensors if self.nested else saved_constants) if on_tensors else None,
         )
-        shares = list(map(found.get, self.targets))
-        if len(found) < len(shares):
-            pairs = zip(shares, self.inputs, strict=True)
-            shares = [np.zeros(x.shape, x.dtype) if share is None else share for share, x in pairs]
-        return list(map(conjugated, map(cleared, shares)))
+        return [
+            conjugated(cleared(found[node])) if node in found else np.zeros(x.shape, x.dtype)
+            for node, x in self.targets.items()
+        ]
 
     def refuse_cut_result(self) -> None:
         """`return (r.T @ r).item()` is common in NumPy code, and its gradient is not 0."""
