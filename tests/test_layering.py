@@ -16,6 +16,7 @@ LAYERS = [
     ["ops"],
     ["random"],
     ["transforms"],
+    ["compiler.policy"],
     ["compiler.program"],
     ["compiler.native"],
     ["compiler.tracing"],

@@ -2,8 +2,8 @@
 
 from .calling.jitted import Jitted, jit
 from .calling.outcomes import JitError, JitWarning
-from .calling.policy import worth_compiling
 from .native.threads import get_num_threads, set_num_threads
+from .policy import worth_compiling
 
 __all__ = [
     "JitError",

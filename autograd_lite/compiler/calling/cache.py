@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
-from .policy import Demand, Policy
+from ..policy import Demand, Policy
 from .varying import VaryingValues
 from .version import Version
 

@@ -8,6 +8,7 @@ from typing import Any
 from ...core import current_mode
 from ..guards.kinds import is_held_weakly
 from ..guards.profiling import collector_paused
+from ..policy import MOST_ARGUMENTS, Demand, Policy
 from ..program.operations import Program
 from ..tracing.origins import user_stack_level
 from . import abandoned
@@ -16,7 +17,6 @@ from .cache import Cache, Shelf
 from .executable import Executable
 from .launcher import Launcher
 from .outcomes import FAILED, MISS, JitError, JitWarning
-from .policy import MOST_ARGUMENTS, Demand, Policy
 from .recording import REPEATED_WARNING, Recording
 from .version import Version
 

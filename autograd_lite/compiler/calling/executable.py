@@ -11,6 +11,7 @@ import numpy as np
 
 from ...core import Primitive
 from ..native.support import why_not_native
+from ..policy import SHORTEST_STRETCH
 from ..program.errors import IN_ERRSTATE, IN_WARNINGS
 from ..program.nested import Nested, Run, nested_in
 from ..program.operations import Program, Value, pick, several
@@ -21,7 +22,6 @@ from ..program.vocabulary import VIEWS
 from ..tracing import floating
 from ..tracing.effects import Effects
 from ..tracing.origins import user_stack_level
-from .policy import SHORTEST_STRETCH
 
 if TYPE_CHECKING:
     from ..native.function import NativeFunction

@@ -2,8 +2,8 @@
 
 import sys
 
+from ..policy import MOST_DISTINCT
 from ..program.operations import Program
-from ..program.outline import MOST_DISTINCT
 
 # The door into native code knows how a 64-bit CPython with its interpreter lock lays objects out.
 IS_SUPPORTED = sys.implementation.name == "cpython" and object.__basicsize__ == 16

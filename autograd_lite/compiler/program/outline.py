@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from ...core import Primitive
 from ...ops.indexing import scatter_set, subscript
 from ...ops.shapes import reshape
+from ..policy import MOST_DISTINCT
 from .nested import Block, Call, Calls, programs_in, with_results
 from .operations import Program, Shape, Value, frozen, pick
 from .presimplify import presimplify
@@ -22,7 +23,6 @@ from .regions import Region, read_region, region_at, write_region
 from .simplify import simplify
 from .vocabulary import WRITES, is_elementwise, is_understood, operand_dtypes, scatter_onto
 
-MOST_DISTINCT = 10_000  # operations, which take some seconds to compile
 _SHORT = 2000  # operations, which compile as they are in about a second
 # Ten eager passes over so many elements take as long as compiling one more operation.
 _ELEMENTS_PER_OPERATION = 40_000

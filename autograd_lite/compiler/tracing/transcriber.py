@@ -11,6 +11,7 @@ from ... import ops
 from ...core import Node, Observer, Primitive, Snapshot, Tensor, no_grad, observing, wrap
 from ...core.operands import is_blank
 from ...ops.shapes import broadcast, transpose
+from ..policy import MOST_OPERATIONS as MOST_OPERATIONS
 from ..program.errors import IN_ERRSTATE
 from ..program.operations import Program, Value, constant, frozen, pick, several
 from .floating import current_settings
@@ -19,7 +20,6 @@ from .origins import calling_line, is_users_doing
 from .risks import Errors, Risks, required
 from .stand_in import StandIn, make_plain
 
-MOST_OPERATIONS = 2_000_000
 _EQUAL = Primitive("equal", np.equal)
 
 

@@ -495,7 +495,7 @@ def test_second_derivatives_through_inner_loops_that_take_no_step():
 
 
 def test_errors_inside_a_compiled_loop_are_those_of_eager_code(monkeypatch):
-    monkeypatch.setattr(operation, "_LONGEST_REPLAYED", 0)
+    monkeypatch.setattr(operation, "LONGEST_REPLAYED", 0)
     calls = ag.tensor(np.zeros(1))
 
     @ag.jit

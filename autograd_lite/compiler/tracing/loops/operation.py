@@ -7,6 +7,7 @@ import numpy as np
 
 from ....core import Family, Primitive, masks
 from ...native.support import why_not_native
+from ...policy import LONGEST_REPLAYED
 from ...program.nested import Loop, nested_in, with_results
 from ...program.operations import Program, Value
 from ...program.replay import Replay
@@ -15,8 +16,6 @@ from ..origins import unwatched
 from ..risks import FLAGGED
 from .backward import pull_back
 from .batched import batch
-
-_LONGEST_REPLAYED = 200  # steps; compiling an operation takes as long as running it so many times
 
 
 def _forward(*arrays: Any, nested: Loop, common: int) -> tuple[Any, ...]:
@@ -30,7 +29,7 @@ def _forward(*arrays: Any, nested: Loop, common: int) -> tuple[Any, ...]:
     operations = with_results(nested, inputs, nested.results)
     with unwatched():
         program = simplify(Program(inputs, operations, operations[1:]))
-        if _steps(nested) > _LONGEST_REPLAYED and not why_not_native(program):
+        if _steps(nested) > LONGEST_REPLAYED and not why_not_native(program):
             from ...native import function  # late, because LLVM is slow to import
 
             if function.is_all_native(program):

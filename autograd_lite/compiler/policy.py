@@ -20,7 +20,10 @@ _PROMPT_TRIES = 3  # recordings in a row that may be wasted, before each next on
 _FAILURES = 4  # in a row, after which a version whose reads have changed is dropped
 
 MOST_ARGUMENTS = 10_000  # values; a call with more is never recorded
+MOST_OPERATIONS = 2_000_000  # a recording gives up beyond them
+MOST_DISTINCT = 10_000  # operations in native code, which take some seconds to compile
 SHORTEST_STRETCH = 3  # operations between two that need NumPy; fewer do not repay a native call
+LONGEST_REPLAYED = 200  # steps of a loop that is being recorded; more repay compiling it by itself
 
 # Uncompiled calls in a row that `jit` does not even look at, since a look costs microseconds.
 _LONGEST_REST = 64  # after a refusal
