@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, Literal, ParamSpec, TypeVar, cast, overload
 
 import numpy as np
 
@@ -70,6 +70,15 @@ def _aux(trace: Trace) -> Any:
     return tree.unflatten(structure, trace.deliver(leaves))
 
 
+# A gradient is `Any`: that of an ndarray is a Tensor if the function also uses parameters.
+@overload
+def grad(
+    function: Callable[Arguments, object], argnums: Argnums = 0, *, has_aux: Literal[True]
+) -> Callable[Arguments, tuple[Any, Any]]: ...
+@overload
+def grad(
+    function: Callable[Arguments, object], argnums: Argnums = 0, has_aux: bool = False
+) -> Callable[Arguments, Any]: ...
 def grad(
     function: Callable[Arguments, object], argnums: Argnums = 0, has_aux: bool = False
 ) -> Callable[Arguments, Any]:
