@@ -15,6 +15,7 @@ import autograd_lite as ag
 
 from .data import BLOCK_BYTES
 from .draws import is_generator, marked_draws
+from .layers.networks import _Listed
 from .members import is_ours, is_record, walk
 from .module import Module
 from .named import MOST_ITEMS, Named
@@ -28,8 +29,9 @@ _CONTAINERS = (dict, list, set, deque, np.ndarray)
 
 def state_of(model: Callable[..., Any]) -> list[Any]:
     """All that a model holds, and the tensors, generators and small arrays of its helpers."""
-    parts = [part for _, part in walk(enclosing(model))[1:]]
-    return parts + state_of_helpers(parts)
+    owner, *parts = [part for _, part in walk(enclosing(model))]
+    lists = [part.layers for part in [owner, *parts] if isinstance(part, _Listed)]
+    return parts + lists + state_of_helpers(parts)
 
 
 def state_of_helpers(parts: list[Any]) -> list[Any]:
@@ -65,8 +67,7 @@ def marked_for_call(*callables: Callable[..., Any]) -> Callable[[], None]:
     # Fits that run in threads often share a log, whose other entries would be lost.
     fills = named.usage.may_fill and threading.current_thread() is threading.main_thread()
     filled = list(filter(_is_small_state, named.parts.values())) if fills else []
-    assigned = [partial(place.restore, place.values()) for place in named.assigned()]
-    return in_turn(marked(held + generators + filled), *assigned)
+    return in_turn(marked(held + generators + filled), named.marked())
 
 
 def _is_small_state(part: Any) -> bool:

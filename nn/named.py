@@ -1,19 +1,30 @@
 """What the user's code can reach, found by following the names in that code."""
 
+import functools
+import gc
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-from .members import indirect_items, is_our_module, is_record, items, variables
-from .places import Place, attributes, variable
+import numpy as np
+
+from .members import indirect_items, is_our_module, is_ours, is_record, items, variables
+from .places import ABSENT, attributes, variable
 from .usage import Usage, usage_of
 
 MOST_ITEMS = 1000  # a longer container is data, and its items are not followed
 _LIBRARIES = sys.stdlib_module_names | {"numpy", "scipy", "pandas", "sklearn", "torch"}
+_DATA = ("builtins", "collections", "functools", "numpy", "scipy", "pandas", "sklearn")
 _REFLECTING = frozenset({"getattr", "hasattr", "vars", "__dict__", "attrgetter"})
-_IMPLIED = ("forward", "__call__", "__getitem__", "__getattr__", "__iter__", "__len__")
+_OPERATORS = ("add", "sub", "mul", "truediv", "matmul", "pow")
+_PROTOCOLS = ("call", "getitem", "getattr", "iter", "len", "contains", "array", "float")
+_IMPLIED = [  # the methods that run without being named
+    "forward",
+    *(f"__{name}__" for name in _PROTOCOLS),
+    *(f"__{side}{name}__" for name in _OPERATORS for side in ("", "r")),
+]
 
 
 class Named:
@@ -55,24 +66,48 @@ class Named:
         by_text = not _REFLECTING.isdisjoint(used | self.usage.read_variables)
         return used | self.read_keys if by_text else used
 
-    def assigned(self) -> Iterator[Place]:
-        """The variables and attributes to which the code may give another value."""
-        for owner in self._owners:
-            yield attributes(owner, self.usage.assigned_attributes)
-            if isinstance(owner, FunctionType):
-                yield from (variable(owner, x) for x in usage_of(owner.__code__).assigned_variables)
+    def count_methods_of(self, classes: Iterable[type]) -> None:
+        """Also what their other methods look up counts as read, as in a `model.sample()`."""
+        for kind in {base for each in classes for base in each.__mro__ if self.is_open(base)}:
+            methods = [x for name, x in vars(kind).items() if name != "__init__"]
+            for method in [x for each in methods for x in (each, *wrapped_by(each))]:
+                if isinstance(method, FunctionType):
+                    self.usage.read_attributes |= usage_of(method.__code__).read_attributes
+
+    def marked(self) -> Callable[[], None]:
+        """A function that gives each name that the code assigns its present value again."""
+        places = [attributes(owner, self.usage.assigned_attributes) for owner in self._owners]
+        for function in (x for x in self._owners if isinstance(x, FunctionType)):
+            places += [
+                variable(function, x) for x in usage_of(function.__code__).assigned_variables
+            ]
+        before = [place.values() for place in places]
+
+        def go_back() -> None:
+            for place, old in zip(places, before, strict=True):
+                for key in place.changes(old):
+                    if old.get(key) is not None or not self.is_resource(place.values().get(key)):
+                        place.put(key, old.get(key, ABSENT))
+
+        return go_back
+
+    def is_resource(self, value: Any) -> bool:
+        """A library's object, such as a file. One that the code makes on first use is kept."""
+        is_data = _module_of(value).partition(".")[0] in _DATA
+        return not (is_data or is_ours(value) or self.is_open(value))
 
     def _inside(self, value: Any) -> Iterator[Any]:
         if type(value) is str:
             self._words.add(value)
         if isinstance(value, dict | list | tuple | deque) and len(value) <= MOST_ITEMS:
             yield from (item for _, item in items(value) if not isinstance(item, float | int))
-        yield from wrapped_by(value)
+        yield from wrapped_by(value) + cached_by(value)
         if self.is_open(value):
             self._owners.append(value)
             if isinstance(value, FunctionType):
                 self.usage.include(usage_of(value.__code__))
                 yield from (item for pairs in variables(value) for _, item in pairs)
+                yield from implied_by(value).values()
             else:
                 yield from classes_of(value)
 
@@ -92,6 +127,32 @@ def wrapped_by(value: Any) -> list[Any]:
     if isinstance(value, MethodType | classmethod | staticmethod):
         found.append(value.__func__)
     return [value.fget, value.fset] if isinstance(value, property) else found
+
+
+def cached_by(value: Any) -> list[Any]:
+    """The configs that a function under `functools.cache` has returned, which it does not list."""
+    if not isinstance(value, functools._lru_cache_wrapper):
+        return []
+    held = [x for x in gc.get_referents(value) if x is not vars(value)]
+    results = [x for part in held for x in (part.values() if type(part) is dict else [part])]
+    others = [x for x in results[:MOST_ITEMS] if not callable(x)]
+    return [x for x in others if type(x) is dict or is_record(x) or not is_library(_module_of(x))]
+
+
+def implied_by(function: FunctionType) -> dict[str, Any]:
+    """The modules that it imports, and the global generators from which it draws."""
+    usage, scope = usage_of(function.__code__), function.__globals__
+    names = [
+        x for name in sorted(usage.imports) for x in (name, f"{scope.get('__package__')}.{name}")
+    ]
+    found: dict[str, Any] = {name: sys.modules[name] for name in names if name in sys.modules}
+    modules = [*found.values(), *map(scope.get, sorted(usage.read_variables))]
+    drawing = [
+        x for x in modules if type(x) is ModuleType and x.__name__ in ("random", "numpy.random")
+    ]
+    for module in drawing + ([np.random] if usage.draws_globally else []):
+        found[f"{module.__name__}'s generator"] = module.random.__self__
+    return found
 
 
 def classes_of(value: Any) -> Iterable[type]:

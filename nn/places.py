@@ -1,14 +1,12 @@
 """Where Python keeps a value: a global, a closure, an attribute, or an item of a container."""
 
 import contextlib
-import sys
 from collections import deque
 from collections.abc import Collection
 from types import CellType, FunctionType, MemberDescriptorType
 from typing import Any, NamedTuple
 
-_ABSENT = object()
-_DATA = ("builtins", "collections", "types", "functools", "argparse", "fractions", "__main__")
+ABSENT = object()  # the value of a name that is not set
 
 
 class Place(NamedTuple):
@@ -16,6 +14,7 @@ class Place(NamedTuple):
 
     home: Any
     keys: Collection[Any] | None = None  # None stands for all that a container has
+    variable: str = ""  # its name in the code, if it is a global or a closure's
 
     def values(self) -> dict[Any, Any]:
         """Those that it has itself, and not through its class. No user's code runs."""
@@ -36,24 +35,20 @@ class Place(NamedTuple):
     def changes(self, old: dict[Any, Any]) -> list[Any]:
         """The keys that have other values than the `old` ones."""
         now = self.values()
-        return [key for key in old | now if old.get(key, _ABSENT) is not now.get(key, _ABSENT)]
+        return [key for key in old | now if old.get(key, ABSENT) is not now.get(key, ABSENT)]
 
-    def restore(self, old: dict[Any, Any]) -> None:
-        """A file or the like stays: the code may open it only once, or close the one before."""
-        now = self.values()
-        for key in self.changes(old):
-            if not (_is_resource(now.get(key)) or _is_resource(old.get(key))):
-                self._set(key, old)
-
-    def _set(self, key: Any, values: dict[Any, Any]) -> None:
+    def put(self, key: Any, value: Any) -> None:
         home: Any = self.home
         base: Any = type if isinstance(home, type) else object  # which runs no code of the user's
-        if isinstance(home, dict | list | deque):
-            home.__setitem__(key, values[key]) if key in values else home.__delitem__(key)
-        elif key in values:
-            base.__setattr__(home, key, values[key])
-        else:
-            base.__delattr__(home, key)
+        if not isinstance(home, dict | list | deque):
+            if value is not ABSENT:
+                base.__setattr__(home, key, value)
+            elif key in self.values():
+                base.__delattr__(home, key)
+        elif value is not ABSENT:
+            home[key] = value
+        elif key in home:
+            del home[key]
 
 
 def attributes(owner: Any, names: Collection[str]) -> Place:
@@ -64,10 +59,5 @@ def attributes(owner: Any, names: Collection[str]) -> Place:
 def variable(function: FunctionType, name: str) -> Place:
     """Of its closure, or else a global."""
     if name not in (free := function.__code__.co_freevars):
-        return Place(function.__globals__, [name])
-    return Place((function.__closure__ or ())[free.index(name)], ["cell_contents"])
-
-
-def _is_resource(value: Any) -> bool:
-    package = str(type(value).__module__).partition(".")[0]
-    return package in sys.stdlib_module_names and package not in _DATA
+        return Place(function.__globals__, [name], name)
+    return Place((function.__closure__ or ())[free.index(name)], ["cell_contents"], name)

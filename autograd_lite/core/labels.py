@@ -24,6 +24,11 @@ _KEEPING = frozenset(
     | {np.squeeze, np.argsort, np.isposinf, np.isneginf}
 )
 _OF_A_ROW = frozenset({np.linalg.norm, np.median, np.nansum, np.nanmean, np.average, np.dot})
+_ALIGNING = (  # pandas' methods that match an argument by its labels
+    {"init", "setitem", "getitem", "assign", "insert", "update", "where", "mask", "fillna", "clip"}
+    | {"dot", "matmul", "add", "sub", "mul", "div", "truediv", "pow", "mod", "floordiv"}
+    | {"eq", "ne", "lt", "le", "gt", "ge", "radd", "rsub", "rmul", "rdiv", "rtruediv", "rpow"}
+)
 _INSIDE = ("autograd_lite", "numpy", "pandas")
 _BY_COLUMN = "reduce each column. Say axis=0, or axis=None for all elements"
 _IN_NUMPY = {
@@ -93,23 +98,29 @@ def _require_same_rows(rows: Any) -> None:
     call = None  # the one that the user made
     while frame and (package := str(frame.f_globals.get("__name__")).split(".")[0]) in _INSIDE:
         call, frame = frame if package == "pandas" else call, frame.f_back
-    if call is not None and not all(map(rows.equals, _rows_in(call, len(rows)))):
+    aligns = call is not None and call.f_code.co_name.strip("_") in _ALIGNING
+    if call and aligns and not all(any(map(rows.equals, x)) for x in _axes_in(call, len(rows))):
         raise _differs("place its rows by their labels. Write pd.Series(t.numpy(), index)")
 
 
-def _rows_in(call: FrameType, count: int) -> list[Any]:
-    """The indexes of the rows among the arguments of one of pandas' functions."""
+def _axes_in(call: FrameType, count: int) -> list[Sequence[Any]]:
+    """For each labelled argument of one of pandas' functions, the axes that it may align with."""
     pandas, (names, more, keywords, values) = sys.modules["pandas"], inspect.getargvalues(call)
-    if type(values.get("self")).__name__ == "_LocIndexer":
+    if (kind := type(values.get("self")).__name__) == "_LocIndexer":
         key = values["key"][0] if type(values["key"]) is tuple else values["key"]
         table = values["self"].obj
-        return [(table if isinstance(key, Tensor) else table.loc[key]).index]
+        is_whole = isinstance(key, Tensor) or np.isscalar(key)  # a mask, or a row by its columns
+        return [(table if is_whole else table.loc[key]).axes]
+    if kind == "_iLocIndexer":
+        return []
     is_new = call.f_code.co_name == "__init__"  # and so it has no rows yet
     given = [values.get(x) for x in (*names[is_new:], more, keywords) if x and x != "columns"]
-    tables = pandas.Series | pandas.DataFrame
-    arguments = [x.index if isinstance(x, tables) else x for x in tree.flatten(given)[0]]
-    found = [x for x in arguments if isinstance(x, pandas.Index)]
-    return found or ([pandas.RangeIndex(count)] if is_new else [])
+    found = [
+        [x] if isinstance(x, pandas.Index) else labels_of(x)
+        for x in tree.flatten(given)[0]
+        if not isinstance(x, Tensor)
+    ]
+    return [x for x in found if x and len(x[0])] or [[pandas.RangeIndex(count)]]
 
 
 class Labelled(Tensor):

@@ -121,6 +121,7 @@ def differences(model: Module, saved: dict[str, str | None]) -> Problems:
         absent = "identity" if name.rpartition(".")[2].isdigit() else None
         now, then = present.get(name, absent), saved.get(name, absent)
         if now and then and now != then:
+            now, then = present.get(name, "missing"), saved.get(name, "no layer")
             problems[name or "the model"] = f"is {now}, but was saved as {then}"
     return problems
 

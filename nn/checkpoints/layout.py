@@ -9,6 +9,7 @@ import autograd_lite as ag
 from ..members import is_record, named_items, walk
 from ..module import Module
 from ..optim import Optimizer
+from ..optim.base import zeroes_by_itself
 from . import values
 
 PathLike = str | os.PathLike[str]
@@ -64,6 +65,12 @@ def outside_of(optimizer: Optimizer, keys: dict[int, str]) -> dict[str, ag.Tenso
     """The optimizer's parameters that belong to no model, such as a loss's own."""
     numbered = enumerate(optimizer.parameters)
     return {f"parameters.{number}": p for number, p in numbered if id(p) not in keys}
+
+
+def accumulating(optimizer: Optimizer) -> dict[str, ag.Tensor]:
+    """The parameters whose gradients outlast a step, by the keys of those gradients."""
+    parameters = optimizer.parameters if zeroes_by_itself(optimizer) else []
+    return {f"gradients.{number}": parameter for number, parameter in enumerate(parameters)}
 
 
 def attribute_owners(model: Module) -> dict[str, Any]:

@@ -27,6 +27,7 @@ from .layout import (
     Optimizers,
     PathLike,
     Record,
+    accumulating,
     attribute_owners,
     by_name,
     keys_of,
@@ -43,7 +44,7 @@ _UNFIT = "was saved as data of another kind. Start it from a value of the saved 
 _NO_GENERATOR = "was a random generator in the saved one. Make it in __init__"
 _UNSAVED = (
     "had other values in the saved one{}, and a checkpoint cannot hold them. Build it with the "
-    "same ones, or keep them in attributes of the module, as arrays and numbers"
+    "same ones, or keep them in the module's attributes, as arrays, numbers, dicts or dataclasses"
 )
 
 
@@ -203,6 +204,9 @@ class _Plan:
             if remainder.digests.get(key) != digest:
                 names = ", ".join(list(dict.fromkeys(remainder.names.get(key, ())))[:8])
                 problems[key] = _UNSAVED.format(names and f" (it reads {names})")
+        problems |= dict.fromkeys(
+            _differing(record.get("shared", {}), remainder.shared), _UNSAVED.format("")
+        )
         if record.get("globals"):
             self.checks.append(functools.partial(_warn_of_globals, model, record["globals"]))
         problems |= architecture.differences(model, record["layers"])
@@ -266,9 +270,12 @@ class _Plan:
         state = self._under(prefix)
         saved = {key: state.pop(key) for key in list(state) if key.startswith("parameters.")}
         extras = {k.removeprefix(EXTRAS): state.pop(k) for k in list(state) if k.startswith(EXTRAS)}
+        gradients = {key: state.pop(key) for key in accumulating(optimizer) if key in state}
         outside = {k: v for k, v in outside_of(optimizer, keys).items() if k in saved}
         saved = {key: saved[key] for key in outside}
         problems = prefixed(prefix, optimizer.mismatches(state) | mismatches(outside, saved))
+        pending = {key: p for key, p in accumulating(optimizer).items() if key in gradients}
+        problems |= prefixed(prefix, mismatches(pending, gradients))
         generator = {GENERATOR: self._arrays[GENERATOR]}
         problems |= mismatches({GENERATOR: ag.tensor(ag.random.get_state())}, generator)
         # Parameters of one shape in another order would fit, and get each other's state.
@@ -286,12 +293,18 @@ class _Plan:
             self._later(ag.random.set_state, generator[GENERATOR])
             for key, parameter in outside.items():
                 self._later(parameter.assign, saved[key])
+            for key, p in accumulating(optimizer).items():
+                gradient = ag.tensor(gradients[key], dtype=p.dtype) if key in gradients else None
+                self._later(setattr, p, "grad", gradient)
+
+
+def _differing(saved: dict[str, str], now: dict[str, str]) -> list[str]:
+    return [name for name in now if saved.get(name, now[name]) != now[name]]
 
 
 def _warn_of_globals(model: Module, saved: dict[str, str]) -> None:
     """They belong to the program and not to the model, so they may have been changed on purpose."""
-    now = Remainder(model).globals
-    if changed := [name for name in now if saved.get(name, now[name]) != now[name]]:
+    if changed := _differing(saved, Remainder(model).globals):
         warnings.warn(
             f"The model's methods read {', '.join(changed[:8])} from outside it, which had other "
             "values when it was saved. If predictions depend on them, set them as they were, or "

@@ -9,12 +9,13 @@ import contextlib
 import datetime
 import enum
 import hashlib
+import itertools
 import numbers
 import re
 import sys
 from collections import ChainMap, UserDict, deque
-from collections.abc import Iterable, Iterator
-from types import BuiltinMethodType, MappingProxyType, MethodWrapperType, ModuleType
+from collections.abc import Callable, Iterable, Iterator
+from types import BuiltinMethodType, FunctionType, MappingProxyType, MethodWrapperType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ import autograd_lite as ag
 from ..draws import generators, is_generator
 from ..members import indirect_items, is_ours, is_record, named_items
 from ..module import Module, Parameter
+from ..named import MOST_ITEMS, is_library
 from ..reads import Reads
 from ..state import Array, as_array
 from . import values
@@ -31,15 +33,17 @@ from .layout import attribute_owners
 
 _VALUES = (numbers.Number, np.generic, str, bytes, range, slice, datetime.date, datetime.timedelta)
 _LOOKUPS = ("get", "__getitem__", "__contains__", "index")  # as in `self.code = vocabulary.get`
-_LOGS = (int, str, list, dict, set, deque)
-_MOST_COMPARED = 2**20  # elements of a global array, which may be a whole data set
+_DATA = (str, np.ndarray)  # the parts of which a digest is made
+_MOST_COMPARED = 2**20  # numbers of a global
+_INERT = ("__init__", "__repr__", "__str__", "__dict__", "__weakref__")
 _SHOWN_BY_REPR = (*_VALUES, np.dtype, re.Pattern, array.array)
 
 
 class Remainder:
     """`tensors` by their keys in the file, and `digests` by the attribute that leads there.
 
-    `globals` has a digest of each value that a method reads from a variable, by its name.
+    Other values may be absent on one side, and so each has a digest under its own name: those in
+    classes and caches in `shared`, and those that a method reads from a variable in `globals`.
     """
 
     def __init__(self, model: Module) -> None:
@@ -47,24 +51,24 @@ class Remainder:
         self.tensors: dict[str, ag.Tensor] = {}
         self.generators = generators(model)  # by name, or by position as the tensors
         self.digests: dict[str, str] = {}
+        self.shared: dict[str, str] = {}
         self.globals: dict[str, str] = {}
         self.names: dict[str, list[str]] = {}  # that the code has for what is behind each digest
         # Holding each object keeps its id from being used again.
         self._seen = {id(x): x for xs in (owners, stored, self.generators) for x in xs.values()}
         self._reads = Reads(model, set(self._seen))
+        self._reads.named.count_methods_of({type(x) for x in owners.values()})
         self.keys = self._reads.named.read_attributes
         for prefix, owner in owners.items():
             saved = values.attributes_of(owner)
             for name, value in named_items(vars(owner) if is_record(owner) else owner):
                 if name not in saved:
-                    self._take(f"{prefix}.{name}", value)
-            self._take(f"{prefix}.__class__", type(owner))
+                    self._take(f"{prefix}.{name}", value, self._parts)
+            self._take(f"{prefix}.forward", type(owner), self._read_by)
 
-    def _take(self, name: str, value: Any) -> None:
+    def _take(self, name: str, value: Any, parts_of: Callable[[Any, str], Iterator[Any]]) -> None:
         name, found, tensors, draws = name.removeprefix("."), [], 0, 0
-        names = self.names[name] = []
-        is_own_class = name.endswith("__class__")  # whose name may differ
-        for part in self._read_by(value, names) if is_own_class else self._parts(value, names):
+        for part in parts_of(value, name):
             if isinstance(part, ag.Tensor):
                 self.tensors[f"hidden/{name}.{tensors}"], tensors = part, tensors + 1
             elif is_generator(part):
@@ -74,45 +78,64 @@ class Remainder:
         if found:
             self.digests[name] = _digest(found)
 
-    def _parts(self, root: Any, names: list[str]) -> Iterator[Any]:
+    def _parts(self, root: Any, attribute: str) -> Iterator[Any]:
         """Tensors and generators to save, and arrays and text to sum up."""
         for part in _flattened(root, self._seen):
-            if isinstance(part, str | np.ndarray | ag.Tensor) or is_generator(part):
+            if isinstance(part, _DATA) or _is_saved(part):
                 yield part
             elif callable(part) or self._reads.named.is_open(part):
-                yield from self._read_by(part, names)
+                yield from self._read_by(part, attribute)
 
-    def _read_by(self, root: Any, names: list[str]) -> Iterator[Any]:
-        """The parts of what the code reads through a function, a class or an object.
-
-        A whole number, a text or a container that the code also changes may be a count or a log.
-        """
-        for name, value, is_changed, is_global in self._reads.follow(root):
-            if value is root or (is_changed and isinstance(value, _LOGS)):
+    def _read_by(self, root: Any, attribute: str) -> Iterator[Any]:
+        """The parts of what the code reads through a function, a class or an object."""
+        for read in self._reads.follow(root):
+            name, value = read.name, read.value
+            if value is root or read.is_tally:
                 continue
-            if not is_global:
-                parts = list(self._parts(value, names))
-                names += [name] if parts and name else []
+            if isinstance(value, Module | Parameter) or is_generator(value):
+                for part in _flattened(value, self._seen):
+                    if _is_saved(part) or (isinstance(part, _DATA) and not read.is_global):
+                        yield part
+            elif read.is_global:
+                if not read.is_changed and (digest := _sampled(value)):
+                    _add(self.globals, name, digest)
+            elif read.is_shared or read.is_changed:
+                if data := [x for x in _flattened(value, {}) if isinstance(x, _DATA)]:
+                    path = f"{attribute.removesuffix('forward').removesuffix('.')}.{name}"
+                    _add(self.shared, path.removeprefix("."), _digest(data))
+            elif parts := list(self._parts(value, attribute)):
+                if isinstance(root, FunctionType):  # an object is compared whole
+                    self.names.setdefault(attribute, []).append(name.removesuffix(".length"))
                 yield from parts
-            elif isinstance(value, Module | Parameter) or is_generator(value):
-                parts = list(_flattened(value, self._seen))
-                yield from (x for x in parts if isinstance(x, ag.Tensor) or is_generator(x))
-            elif not is_changed:
-                data = [x for x in _flattened(value, {}) if isinstance(x, str | np.ndarray)]
-                self.globals.setdefault(name, _digest(data, _MOST_COMPARED))
 
 
-def _digest(parts: Iterable[str | Array], most: int = sys.maxsize) -> str:
-    """Of a longer array, about `most` elements count."""
-    digest = hashlib.sha256()
+def _add(digests: dict[str, str], name: str, digest: str) -> None:
+    """Two functions may each have a variable of this name."""
+    while digests.setdefault(name, digest) != digest:
+        name += "'"
+
+
+def _is_saved(part: Any) -> bool:
+    return isinstance(part, ag.Tensor) or is_generator(part)
+
+
+def _digest(parts: Iterable[str | Array]) -> str:
+    found = []
     for part in parts:
-        if isinstance(part, str):
-            digest.update(ascii(part).encode())
-        else:
-            digest.update(f"{part.dtype} {part.shape}".encode())
-            data = part if part.size <= most else part.flat[:: part.size // most + 1]
-            digest.update(np.ascontiguousarray(data).reshape(-1).view(np.uint8).data)
-    return digest.hexdigest()[:16]
+        if not isinstance(part, str):
+            data = np.ascontiguousarray(part).reshape(-1).view(np.uint8).data
+            part = f"{part.dtype} {part.shape} {hashlib.sha256(data).hexdigest()}"
+        found.append(part)
+    return hashlib.sha256(ascii(found).encode()).hexdigest()[:16]
+
+
+def _sampled(value: Any) -> str | None:
+    """A digest of the start of a container, and of a sample of an array: it may be a data set."""
+    data = (x for x in _flattened(value, {}) if isinstance(x, _DATA))
+    parts = list(itertools.islice(data, 10 * MOST_ITEMS))
+    most = _MOST_COMPARED // (len(parts) or 1)
+    samples = [x if isinstance(x, str) else x.flat[:: x.size // most + 1] for x in parts]
+    return _digest(samples) if parts else None
 
 
 def _flattened(root: Any, seen: dict[int, Any]) -> Iterator[Any]:
@@ -123,6 +146,8 @@ def _flattened(root: Any, seen: dict[int, Any]) -> Iterator[Any]:
     waiting = [root]
     while waiting:
         value = waiting.pop()
+        if not hasattr(value, "__class__"):  # as in NumPy's NpzFile, where `isinstance` would fail
+            continue
         if isinstance(value, enum.Enum):
             yield str(value.name)
         elif isinstance(value, _SHOWN_BY_REPR):
@@ -143,11 +168,19 @@ def _flattened(root: Any, seen: dict[int, Any]) -> Iterator[Any]:
             elif is_generator(value) or (type(value) is np.ndarray and not value.dtype.hasobject):
                 yield value
             else:
-                waiting += reversed(_inside(value))
+                waiting += reversed(_held_by(value))
                 yield from () if isinstance(value, np.ndarray) else [value]
 
 
-def _inside(value: Any) -> list[Any]:
+def _is_config(value: Any) -> bool:
+    """An object of the user's that has attributes, and no methods to use them."""
+    kinds = type(value).__mro__[:-1]
+    members = [x for kind in kinds for name, x in vars(kind).items() if name not in _INERT]
+    is_plain = hasattr(value, "__dict__") and not any(is_library(x.__module__) for x in kinds)
+    return is_plain and not any(hasattr(x, "__get__") for x in members)
+
+
+def _held_by(value: Any) -> list[Any]:
     """What an object holds. Nothing, for such as a logger, a lock, a file or an optimizer."""
     kind = type(value)
     library = str(kind.__module__).partition(".")[0]
@@ -172,6 +205,8 @@ def _inside(value: Any) -> list[Any]:
         return [np.array(value.to_numpy()), *map(list, getattr(value, "axes", ()))]
     if isinstance(value, ModuleType) or is_ours(value):
         return []
+    if _is_config(value):  # whose simple values count only if they are read, unlike `epochs`
+        return [x for x in vars(value).values() if not isinstance(x, _VALUES)]
     if library not in sys.stdlib_module_names or library == "__main__":
         with contextlib.suppress(TypeError):  # an extension's class may keep its state to itself
             return [object.__getstate__(value)]

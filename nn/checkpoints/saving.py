@@ -19,6 +19,7 @@ from .layout import (
     Optimizers,
     PathLike,
     Record,
+    accumulating,
     attribute_owners,
     by_name,
     keys_of,
@@ -64,6 +65,7 @@ def save(
     for name, each in optimizers.items():
         extras, record = _saved(each._extras())
         state = each.state_dict() | values_of(outside_of(each, keys)) | prefixed(EXTRAS, extras)
+        state |= values_of({k: p.grad for k, p in accumulating(each).items() if p.grad is not None})
         arrays |= prefixed(optimizer_prefix(name), state)
         arrays[GENERATOR] = ag.random.get_state()
         contents["optimizers"][name] = {
@@ -90,6 +92,7 @@ def _saved(model: Module) -> tuple[State, Record]:
         "orders": orders_of(owners),
         "rates": architecture.training_settings(model),
         "unsaved": remainder.digests,
+        "shared": remainder.shared,
         "globals": remainder.globals,
         "trained": [name for name, tensor in model.named_tensors() if tensor.requires_grad],
         "eval": [name for name, module in modules.items() if not module._training],

@@ -3,7 +3,9 @@
 import contextlib
 import copy
 import enum
+import functools
 import os
+import re
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Collection
 from typing import Any
@@ -17,6 +19,7 @@ from ..state import Array
 Examples = dict[str, Any]
 """A file can only name a class. An instance that the program holds supplies it, by that name."""
 
+_PATH = re.compile(r"[/\\]|\.[A-Za-z]\w*$")  # text with a folder or a suffix
 _BUILDERS: dict[str, Callable[[Any], Any]] = {
     "tuple": tuple,
     "dict": dict,
@@ -166,12 +169,15 @@ def changes_to(owner: Any, saved: dict[str, Any]) -> tuple[dict[str, Any], list[
 
 def is_free(owner: Any, name: str) -> bool:
     """Whether an attribute holds nothing yet, and would hide no method or property."""
-    hidden = hasattr(getattr(type(owner), name, None), "__get__")
+    shown = getattr(type(owner), name, None)
+    hidden = hasattr(shown, "__get__") and not isinstance(shown, functools.cached_property)
     return entries_of(owner).get(name) is None and not hidden
 
 
 def refill(old: Any, new: Any, refilled: set[int]) -> Any:
     """`new`, in the dicts and lists of `old` where those fit and do not serve another value."""
+    if type(old) is str and type(new) is str and _PATH.search(old) and _PATH.search(new):
+        return old  # or this run would write over the results of the saved one
     if type(old) is not type(new) or type(old) not in (dict, list):
         return new
     if id(old) in refilled:

@@ -228,6 +228,11 @@ class Optimizer(Settings):
         return f"{type(self).__name__}({settings})"
 
 
+def zeroes_by_itself(optimizer: Optimizer) -> bool:
+    """Whether it has a `zero_grad` of its own, as one that accumulates gradients has."""
+    return type(optimizer).zero_grad is not Optimizer.zero_grad
+
+
 def _as_tensors(state: Mapping[str, Any]) -> dict[str, ag.Tensor]:
     with ag.no_grad():
         return {name: ag.tensor(value).detach() for name, value in state.items()}

@@ -1,5 +1,6 @@
 """The loss and the metrics on a whole data set."""
 
+import hashlib
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -10,9 +11,11 @@ import autograd_lite as ag
 
 from ..marks import marked_for_call
 from ..modes import EVAL, in_modes
+from ..module import Module
 from ..objective import Loss
 from ..prediction import Predictor, rows_at_once
 from ..samples import arrays_in, joined, map_arrays
+from ..switching import switched
 from .feed import Feed
 from .tables import Table, is_excused
 
@@ -53,6 +56,22 @@ def unseen_loss(predictor: Predictor, feed: Feed) -> float:
         return evaluate(predictor, feed, {})[0]
     finally:
         go_back()
+
+
+def digest_of_predictions(model: Module, feed: Feed) -> object:
+    """Equal for two states of a model only if it predicts the same on the feed's data."""
+    digest, go_back = hashlib.sha256(), marked_for_call(model)
+    try:
+        with switched(model, False), np.errstate(all="ignore"):
+            predictor = Predictor(model)
+            for table in feed.tables() if feed.at_hand() else [feed.latest]:
+                for array in arrays_in(predictor.as_if_whole(table.x, range(table.length))):
+                    digest.update(array.tobytes())
+    except Exception as error:  # from a mixture of old and new settings
+        return repr(error)
+    finally:
+        go_back()
+    return digest.digest()
 
 
 def metrics_of(predictor: Predictor, feed: Feed, metrics: Mapping[str, Loss]) -> dict[str, float]:

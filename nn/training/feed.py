@@ -111,7 +111,7 @@ class Feed:
 
     def _checked(self, parts: Any, prefix: str) -> Table:
         """The first DataFrame to train on sets the columns, for all later data."""
-        table = Table(parts, self._model, self._floats, prefix)
+        table = self.latest = Table(parts, self._model, self._floats, prefix)
         for name, samples in zip(self._columns, (table.x, table.y), strict=True):
             samples.require_columns(self._columns[name])
             if not self._prefix:

@@ -1,6 +1,7 @@
 """`fit`: the training loop."""
 
 import contextlib
+import functools
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping
@@ -18,7 +19,7 @@ from ..optim import LBFGS, Adam, Optimizer
 from ..schedules import Schedule
 from ..switching import switched
 from .broadcasting import try_metrics
-from .evaluation import evaluate, metrics_of, unseen_loss
+from .evaluation import digest_of_predictions, evaluate, metrics_of, unseen_loss
 from .feed import Feed
 from .findings import require_held, tried
 from .history import History
@@ -112,6 +113,7 @@ def fit(
         stack.enter_context(switched(model, True, held_still(model, optimizer)))
         has_users_code = not is_all_ours(model)
         stepper = Stepper(model, loss, optimizer, schedule, clip_norm)
+        predictions = functools.partial(digest_of_predictions, model, feeds[-1])
         bar = stack.enter_context(_progress_bar(progress, epochs))
         for epoch in range(epochs):
             if epoch and callback is not None and not is_ours(callback):
@@ -140,12 +142,12 @@ def fit(
                 for name, score in scores.items():
                     history.metrics.setdefault(name, []).append(score)
             if stopping.note_epoch(history) and patience and restore_best:
-                restore = stepper.rollback.marked_model(model)
+                restore = stepper.rollback.marked_model(model, predictions)
             if bar is not None:
                 bar.set_postfix({name: v[-1] for name, v in history.series().items()}, False)
                 bar.update(epoch + 1 - bar.n)
             answer = None if callback is None else callback(history)
-            asked = "callback" if answer is True or answer is np.True_ else None
+            asked = "callback" if _is_true(answer) else None
             history.stopped = stopping.reason(history) or asked or history.stopped
             if history.stopped:
                 break
@@ -153,6 +155,14 @@ def fit(
             restore()
     history.stopped = history.stopped or "epochs"
     return history
+
+
+def _is_true(answer: Any) -> bool:
+    """As `loss < 0.1` may be. A callback that happens to return a count or a list goes on."""
+    is_array = isinstance(answer, np.bool_ | np.ndarray | ag.Tensor)
+    return answer is True or (
+        is_array and answer.dtype == bool and answer.size == 1 and bool(answer)
+    )
 
 
 def _optimizer_for(named: list[tuple[str, ag.Tensor]], optimizer: Optimizer | None) -> Optimizer:

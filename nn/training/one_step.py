@@ -12,6 +12,7 @@ from ..members import instructions_of, is_our_module
 from ..module import Module
 from ..objective import Loss, batch_loss
 from ..optim import LBFGS, Optimizer, clip_grad_norm
+from ..optim.base import zeroes_by_itself
 from ..samples import map_arrays
 from ..substitution import Runner
 from .tables import is_excused
@@ -39,11 +40,6 @@ def _require_finite(loss: Any) -> None:
         ag.check(np.isfinite(loss), "the loss became {}", loss)
     except ValueError as error:
         raise DivergenceError(*error.args) from None
-
-
-def zeroes_by_itself(optimizer: Optimizer) -> bool:
-    """Whether it has a `zero_grad` of its own, as one that accumulates gradients has."""
-    return type(optimizer).zero_grad is not Optimizer.zero_grad
 
 
 def step_functions(

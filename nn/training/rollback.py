@@ -53,13 +53,16 @@ class Rollback:
     def marked_draws(self) -> Callable[[], None]:
         return marked_draws(self._generators)
 
-    def marked_model(self, model: Module) -> Callable[[], None]:
-        """A function that brings back the present weights and attributes, and all else that the
-        model reads. What is frozen by then stays so."""
+    def marked_model(self, model: Module, predict: Callable[[], object]) -> Callable[[], None]:
+        """A function that brings back the present weights and attributes, and whatever else
+        `predict` depends on. What is frozen by then stays so."""
         changeable = Changeable(self._of_model)
         if self._surroundings is None or not self._surroundings.is_current():
             self._surroundings = Surroundings(model, self._of_model)
-        tensors, steps = changeable.tensors, [changeable.marked(), self._surroundings.marked()]
+        tensors, steps = (
+            changeable.tensors,
+            [changeable.marked(), self._surroundings.marked(predict)],
+        )
 
         def go_back() -> None:
             flags = [tensor.requires_grad for tensor in tensors]

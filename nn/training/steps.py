@@ -14,14 +14,14 @@ from ..modes import Modes, in_modes
 from ..module import Module
 from ..objective import Loss
 from ..optim import LBFGS, Optimizer
-from ..optim.base import UPDATE_WORK
+from ..optim.base import UPDATE_WORK, zeroes_by_itself
 from ..prediction import Predictor, compiled_forward
 from ..schedules import Schedule
 from ..state import Array
 from ..substitution import runner_for
 from ..switching import switched
 from .feed import Feed
-from .one_step import DivergenceError, step_functions, zeroes_by_itself
+from .one_step import DivergenceError, step_functions
 from .rollback import Mark, Rollback
 from .tables import Chunk
 from .trial import refuse_computed

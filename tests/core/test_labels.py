@@ -282,3 +282,17 @@ def test_a_new_series_does_not_lose_its_labels():
     assert pd.Series(COUNTED * ag.tensor(W)).equals(COUNTED * W)
     with pytest.raises(TypeError, match="by their labels"):
         pd.Series(Y * ag.tensor(W))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda w: TABLE.dot(TABLE.mean() * w),
+        lambda w: TABLE.sub(TABLE.mean() * w),
+        lambda w: TABLE.apply(lambda row: row * w, axis=1, result_type="expand"),
+        lambda w: COUNTED.isin(Y * w),
+        lambda w: COUNTED.iloc[np.argsort(Y * w)],
+    ],
+)
+def test_pandas_takes_a_result_by_columns_and_where_it_aligns_nothing(call):
+    assert np.array_equal(call(ag.tensor(W)), call(W))

@@ -3,6 +3,7 @@ import collections
 import dataclasses
 import enum
 import errno
+import functools
 import logging
 import os
 import pickle
@@ -605,7 +606,7 @@ def test_resuming_brings_back_rates_and_the_options_that_the_model_reads(tmp_pat
 def test_a_number_in_the_models_class_is_compared(tmp_path, monkeypatch):
     nn.save(path := tmp_path / "model", _Annealed({}))
     monkeypatch.setattr(_Annealed, "scale", 2.5)
-    with pytest.raises(ValueError, match="__class__ had other values"):
+    with pytest.raises(ValueError, match="scale had other values"):
         nn.load(path, _Annealed({}))
 
 
@@ -620,3 +621,42 @@ def test_an_optimizers_dict_by_parameter_resumes(tmp_path):
     nn.load(path, model, optimizer := Averaging(model))
     for parameter, old in zip(model.parameters(), saved.parameters(), strict=True):
         assert_array_equal(optimizer.slow[parameter], old.numpy())
+
+
+@pytest.mark.filterwarnings("ignore::autograd_lite.JitWarning")
+def test_an_optimizer_resumes_while_it_accumulates(tmp_path, assert_same_state):
+    class Accumulating(nn.optim.SGD):
+        calls = 0
+
+        def zero_grad(self):
+            if self.calls % 3 == 0:
+                super().zero_grad()
+
+        def step(self):
+            self.calls += 1
+            if self.calls % 3 == 0:
+                super().step()
+
+    def train(model, optimizer):
+        nn.fit(model, X, X, loss=nn.losses.mse, optimizer=optimizer, batch_size=None, epochs=4)
+
+    train(model := nn.Linear(3, 3), optimizer := Accumulating(model))
+    nn.save(path := tmp_path / "run", model, optimizer)
+    train(model, optimizer)
+    nn.load(path, other := nn.Linear(3, 3), optimizer := Accumulating(other))
+    train(other, optimizer)
+    assert_same_state(other, model)
+
+
+def test_a_resumed_run_keeps_its_own_paths_and_takes_a_cached_property(tmp_path):
+    class Net(nn.Linear):
+        @functools.cached_property
+        def mask(self):
+            return np.random.random(3)
+
+    saved, model = Net(1, 1), Net(1, 1)
+    saved.config, model.config = {"out": "a.st", "phase": "late"}, {"out": "b.st", "phase": "early"}
+    mask = saved.mask
+    nn.save(path := tmp_path / "run", saved, nn.optim.SGD(saved))
+    nn.load(path, model, nn.optim.SGD(model))
+    assert model.config == {"out": "b.st", "phase": "late"} and (model.mask == mask).all()

@@ -198,3 +198,10 @@ def test_a_file_is_opened_once_and_a_subclass_is_not_built_again(tmp_path):
     nn.fit(nn.Linear(1, 1), X, X, loss=loss)
     file.close()
     assert log == {"rows": [32, 8]}
+
+
+def test_a_model_draws_from_numpys_generator_only_in_its_steps():
+    model = nn.Sequential(nn.Linear(1, 1), lambda x: x * np.random.rand())
+    np.random.seed(0)
+    nn.fit(model, X, X, loss=nn.losses.mse, batch_size=10)
+    assert np.random.rand() == np.random.RandomState(0).rand(5)[-1]

@@ -4,6 +4,7 @@ import argparse
 import collections
 import dataclasses
 import functools
+import random
 import sys
 import types
 import warnings
@@ -12,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+import scipy.stats
 from numpy.testing import assert_allclose
 from sklearn.preprocessing import StandardScaler
 
@@ -31,6 +33,9 @@ class Plain:
     def read(self):
         return self.gain
 
+    def __matmul__(self, x):
+        return self.gain * x
+
     @property
     def shown(self):
         return self.gain
@@ -46,6 +51,10 @@ class Wrapping:
 
 class Options(dict):
     __getattr__, __setattr__ = dict.get, dict.__setitem__
+
+
+class Inheriting(collections.UserDict):
+    pass
 
 
 class Listed(list):
@@ -94,6 +103,12 @@ def in_a_closure():
 def in_a_global():
     sys.modules[__name__].GAIN = 1.0
     return lambda: GAIN
+
+
+def imported_gain(_):
+    from imported import gain
+
+    return gain
 
 
 def a_class():
@@ -157,12 +172,25 @@ CONFIGS = {
         lambda c: c.gain,
         lambda c, value: setattr(c, "gain", np.full(1, value)),
     ),
-    "a set": (lambda: {1.0}, lambda c: max(c), lambda c, value: c.add(value)),
+    "a set": (lambda: {1.0}, lambda c: max(c), lambda c, value: c.clear() or c.add(value)),
     "a scaler": (
         lambda: StandardScaler().fit([[1.0]]),
         lambda c: c.inverse_transform([[0.0]]),
         lambda c, value: c.fit([[value]]),
     ),
+    "a cached getter": (
+        lambda: functools.cache(lambda: Plain(gain=1.0)),
+        lambda c: c().gain,
+        lambda c, value: setattr(c(), "gain", value),
+    ),
+    "an import": (
+        lambda: with_gain(sys.modules.setdefault("imported", types.ModuleType("imported"))),
+        imported_gain,
+        lambda c, value: setattr(c, "gain", value),
+    ),
+    "an operator": by_attribute(lambda: Plain(gain=1.0), lambda c: c @ 1.0),
+    "a library's base class": by_key(lambda: Inheriting(gain=1.0)),
+    "a dictionary of keys": by_key(lambda: scipy.sparse.dok_array(np.eye(2)), (0, 0)),
     "a closure": (in_a_closure, lambda c: c.get(), lambda c, value: c.put(value)),
     "a global": (
         in_a_global,
@@ -300,7 +328,7 @@ def test_counts_logs_and_unread_settings_are_the_users(way, tmp_path):
 def test_a_list_that_has_grown_is_kept_and_named():
     losses = [0.0]
     model = nn.Sequential(nn.Linear(1, 1), lambda x: x * len(losses))
-    with pytest.warns(UserWarning, match="reads losses, whose length") as caught:
+    with pytest.warns(UserWarning, match="leaves losses as it is now") as caught:
         fit_until_spoilt(model, losses.append)
     assert len(losses) == 4 and caught[-1].filename == __file__
 
@@ -318,9 +346,70 @@ def test_a_complaint_names_the_variable(tmp_path):
     assert model.weight == saved.weight
 
 
-def test_a_run_that_draws_from_a_global_generator_resumes(tmp_path):
+def test_what_no_prediction_depends_on_is_left(tmp_path):
+    np.save(tmp_path / "file.npy", np.zeros(3))
+    on_disk, critic = np.asarray(np.load(tmp_path / "file.npy", mmap_mode="r+")), nn.Linear(1, 1)
+    table, run = pd.DataFrame({"gain": [1.0], "epoch": [0.0]}), {"val/loss": 0}
+    notes = Plain(mean=np.zeros(1), note=0)
+
+    def layer(x):
+        assert run.get("train", 1) and len(on_disk) and critic and notes.note >= 0
+        return x * table["gain"].iloc[0] + 0 * notes.mean
+
+    def note(epoch):
+        table.loc[0] = on_disk[0] = notes.mean[0] = notes.note = epoch
+        run["val/loss"] = run["train"] = epoch
+        critic.bias.assign([epoch])
+
+    best = fit_until_spoilt(model := nn.Sequential(nn.Linear(1, 1), layer), note)
+    assert_allclose(nn.predict(model, X), best)
+    assert table.gain[0] == 1 and run == {"val/loss": 4, "train": 4}
+    assert table.epoch[0] == on_disk[0] == notes.mean[0] == notes.note == critic.bias.item() == 4
+
+
+@pytest.mark.parametrize("change", [lambda m: m.append(np.tanh), lambda m: m.__setitem__(1, abs)])
+@pytest.mark.parametrize("wrap", [lambda m: m, nn.Sequential])
+def test_the_best_epoch_brings_back_the_layers_of_a_chain(change, wrap):
+    model = wrap(inner := nn.MLP([1, 4, 1]))
+    best = fit_until_spoilt(model, lambda _: change(inner))
+    assert_allclose(nn.predict(model, X), best)
+
+
+def test_a_cache_and_an_archive_are_no_obstacle(tmp_path):
+    np.savez(tmp_path / "statistics.npz", mean=np.ones(1))
+
+    def built(archive):
+        class Net(nn.Linear):
+            masks, table = {}, None
+
+            def forward(self, x):
+                if Net.table is None:
+                    Net.table = np.ones(1)
+                masks = self.masks
+                masks.setdefault(len(x), np.ones((len(x), 1)))
+                return super().forward(x - archive["mean"]) * masks[len(x)] * Net.table
+
+        return Net(1, 1)
+
+    with np.load(tmp_path / "statistics.npz") as archive:
+        (saved := built(archive))(X)
+        nn.save(path := tmp_path / "model", saved)
+        nn.load(path, model := built(archive))
+    assert model.weight == saved.weight
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda rng: rng.random(),
+        lambda _: np.random.rand(),
+        lambda _: random.random(),
+        lambda _: scipy.stats.norm.rvs(),
+    ],
+)
+def test_a_run_that_draws_from_a_global_generator_resumes(tmp_path, draw):
     def start():
-        model = in_a_variable_of_a_method(np.random.default_rng(), lambda rng: rng.random())
+        model = in_a_variable_of_a_method(np.random.default_rng(), draw)
         return model, nn.optim.SGD(model.parameters(), 0.1)
 
     def losses(model, optimizer):
@@ -330,3 +419,26 @@ def test_a_run_that_draws_from_a_global_generator_resumes(tmp_path):
     expected = losses(*first)
     nn.load(path, *(second := start()))
     assert losses(*second) == expected
+
+
+@pytest.mark.parametrize("other", [(2, 1, 5), (1, 2, 5)])
+def test_of_a_plain_config_only_what_a_method_reads_is_compared(tmp_path, other):
+    class Config:
+        def __init__(self, gain, heat, epochs):
+            self.gain, self.heat, self.epochs = gain, heat, epochs
+
+    class Net(nn.Linear):
+        def __init__(self, *settings):
+            super().__init__(1, 1)
+            self.config = Config(*settings)
+
+        def forward(self, x):
+            return super().forward(x) * self.config.gain
+
+        def sample(self, x):
+            return self(x) / self.config.heat
+
+    nn.save(path := tmp_path / "model", Net(1, 1, 5))
+    nn.load(path, Net(1, 1, 50))
+    with pytest.raises(ValueError, match="config had other values"):
+        nn.load(path, Net(*other))

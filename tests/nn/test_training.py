@@ -681,3 +681,11 @@ def test_the_best_epoch_brings_back_a_config_of_any_class(make):
     options = {"validation": (X, VALUES), "patience": 2, "callback": spoil}
     history = nn.fit(model, X, VALUES, loss=mse, epochs=9, **options)
     assert_allclose(mse(nn.predict(model, X), VALUES).item(), min(history.val_loss), 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("answer", "epochs"), [(ag.tensor(1.0) > 0, 1), (np.array([True]), 1), (ag.tensor(1.0), 3)]
+)
+def test_a_callback_may_stop_with_a_comparison_of_tensors(answer, epochs):
+    history = nn.fit(network(1), X, VALUES, loss=mse, epochs=3, callback=lambda _: answer)
+    assert history.epochs == epochs
