@@ -13,7 +13,7 @@ import numpy as np
 
 from ...core import Primitive, Tensor, observing
 from ...transforms.stepping import LoopObserver, Stepped, Stepper, UndoLog
-from ..tracing import transcriber
+from .. import policy
 from ..tracing.disguise import NamedInScope
 from ..tracing.floating import current_settings
 from ..tracing.loops.capturing import ChangeFinder, capture
@@ -25,7 +25,7 @@ from ..tracing.origins import (
     origin_of_frame,
     package_of,
 )
-from ..tracing.transcriber import Refusal
+from ..tracing.transcriber import Refusal, too_many_operations
 from . import guards, purity
 from .guards import Guard, first_broken
 from .kinds import MISSING
@@ -139,8 +139,8 @@ class Watch(UndoLog, LoopObserver):
         self._operations += 1
         if self._operations == _LONG and not self._has_loops:
             self.follows_backward = False  # which is far quicker, and differs only in rounding
-        if self._operations == transcriber.MOST_OPERATIONS:
-            self._stop(transcriber.too_many_operations())
+        if self._operations == policy.MOST_OPERATIONS:
+            self._stop(too_many_operations())
 
     def loop(self, stepper: Stepper) -> Stepped:
         if self.obstacle:  # nobody is watching the body any more

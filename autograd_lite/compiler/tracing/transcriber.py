@@ -11,7 +11,7 @@ from ... import ops
 from ...core import Node, Observer, Primitive, Snapshot, Tensor, no_grad, observing, wrap
 from ...core.operands import is_blank
 from ...ops.shapes import broadcast, transpose
-from ..policy import MOST_OPERATIONS as MOST_OPERATIONS
+from .. import policy
 from ..program.errors import IN_ERRSTATE
 from ..program.operations import Program, Value, constant, frozen, pick, several
 from .floating import current_settings
@@ -52,7 +52,7 @@ class Refusal(BaseException):
 
 
 def too_many_operations() -> str:
-    return f"it has over {MOST_OPERATIONS:,} operations; write the loop with ag.scan"
+    return f"it has over {policy.MOST_OPERATIONS:,} operations; write the loop with ag.scan"
 
 
 def _replace_result(result: Tensor, narrower: Tensor) -> None:
@@ -193,7 +193,7 @@ class Transcriber(Observer):
                 made[0].expansion = self._expansion(made[0], args)
             self._name(result._array, made[0])
         self.operations += made
-        if len(self.operations) > MOST_OPERATIONS:
+        if len(self.operations) > policy.MOST_OPERATIONS:
             self.refuse(too_many_operations())
         value = made[0]
         if not self._varying.isdisjoint(operands):

@@ -77,7 +77,7 @@ def test_too_many_operations_are_refused_with_a_pointer_to_scan(monkeypatch):
             x = x * 1.001
         return x
 
-    monkeypatch.setattr("autograd_lite.compiler.tracing.transcriber.MOST_OPERATIONS", 200)
+    monkeypatch.setattr("autograd_lite.compiler.policy.MOST_OPERATIONS", 200)
     for x in (np.ones(2), ag.tensor([1.0])):
         with pytest.raises(ag.JitError, match=r"over 200 operations.*ag\.scan"):
             ag.jit(chain, strict=True)(x)
