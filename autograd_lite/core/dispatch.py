@@ -23,12 +23,16 @@ NO_RULE, INTO_AN_NDARRAY, CONVERSION = "has no derivative rule", "into an ndarra
 
 
 class UnsupportedError(TypeError):
-    """A call would lose a gradient, because there is no rule for it.
+    """A call that works on ndarrays would lose a gradient on Tensors, or give another result.
 
     >>> ag.grad(np.i0)(1.0)  # doctest: +IGNORE_EXCEPTION_DETAIL
     Traceback (most recent call last):
     UnsupportedError: np.i0 has no derivative rule
     """
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        Hooks.refusing(message)
 
 
 class UnsupportedOptionError(ValueError):
@@ -42,6 +46,7 @@ class Hooks:
     """What the core asks of the layers above it, which fill these in."""
 
     explain: Callable[[str, str, tuple[int, ...]], str]  # words an UnsupportedError (`advice.py`)
+    refusing: Callable[[str], None]  # is told of each one (`transforms/catching.py`)
     before_branch: Callable[[FrameType | None], None]  # raises if that code must not branch
     load_rules: Callable[[np.ufunc], None]  # of a ufunc from another library, if there are any
     should_defer: Callable[[], bool]  # whether a conversion is a left operand's, as in `A @ t`

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from .dispatch import IMPLEMENTATIONS, Dispatching
+from .dispatch import IMPLEMENTATIONS, Dispatching, UnsupportedError
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -31,7 +31,7 @@ def _pandas_priority(self: Any) -> int:
     """So that `series * t` comes to us. pandas asks for `series *= t` too, but cannot give way."""
     asker = sys._getframe(1).f_back
     if asker and asker.f_code.co_name == "_inplace_method":
-        raise TypeError(
+        raise UnsupportedError(
             "A Series or a DataFrame cannot be updated by a Tensor, as in `table *= t`. "
             "Write `result = table * t`, which is a Tensor."
         )
@@ -123,7 +123,7 @@ class At:
             copy.dtype.kind not in "fc"
             and (getattr(values, "dtype", None) or np.array(values).dtype).kind in "fc"
         ):
-            raise TypeError(
+            raise UnsupportedError(
                 f"Floats do not fit a tensor of {copy.dtype}. Make the tensor with dtype=float."
             )
         write(copy, self._index, values)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from . import tree
+from .dispatch import UnsupportedError
 from .operands import Array, as_operand
 from .tensor import Tensor, array_of
 
@@ -41,8 +42,8 @@ _IN_NUMPY = {
 }
 
 
-def _differs(what: str) -> TypeError:
-    return TypeError(
+def _differs(what: str) -> UnsupportedError:
+    return UnsupportedError(
         f"This Tensor comes from a Series or a DataFrame, and pandas would {what}; "
         "or convert that operand with .to_numpy()."
     )
@@ -115,6 +116,8 @@ def _axes_in(call: FrameType, count: int) -> list[Sequence[Any]]:
         return []
     is_new = call.f_code.co_name == "__init__"  # and so it has no rows yet
     given = [values.get(x) for x in (*names[is_new:], more, keywords) if x and x != "columns"]
+    if is_new and values.get("index") is not None:
+        given.append(pandas.Index(values["index"]))
     found = [
         [x] if isinstance(x, pandas.Index) else labels_of(x)
         for x in tree.flatten(given)[0]
@@ -152,11 +155,14 @@ class Labelled(Tensor):
         result = getattr(ufunc, method)(*_unlabelled(args), **_unlabelled(kwargs))
         if method in ("reduce", "accumulate"):
             return self._along(kwargs.get("axis", 0), result)
-        if method == "at":
+        if method == "at" or (method == "outer" and all(map(np.ndim, args))):
             return result
         if ufunc.signature:
             return labelled_product(result, *args)
-        return labelled(result, args + kwargs.get("out", ()))
+        if "out" not in kwargs:
+            return labelled(result, args)
+        _match(*map(labels_of, args + kwargs["out"]))
+        return kwargs["out"][0] if ufunc.nout == 1 else result
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         result = super().__array_function__(function, types, *_unlabelled((args, kwargs)))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from . import tree
-from .dispatch import IMPLEMENTATIONS
+from .dispatch import IMPLEMENTATIONS, UnsupportedError
 from .interface import ArrayInterface
 
 Array = np.ndarray[Any, Any]
@@ -32,13 +32,13 @@ def as_operand(data: Any) -> Any:
         return IMPLEMENTATIONS[np.stack]([as_operand(item) for item in data])
     if kind := next(filter(_has_own_arithmetic, kinds), None):
         if kind.__module__.startswith("numpy.ma"):
-            raise TypeError(f"A masked array would lose its mask. {LEAVE_OUT_MASKED}")
-        raise TypeError(
+            raise UnsupportedError(f"A masked array would lose its mask. {LEAVE_OUT_MASKED}")
+        raise UnsupportedError(
             f"A {kind.__name__} has arithmetic of its own, which a Tensor would not follow. "
             "Convert it with np.asarray."
         )
     if is_sparse(data):
-        raise TypeError(
+        raise UnsupportedError(
             "A sparse matrix and a Tensor meet only in `A @ t` and `t @ A`. Write that for a "
             "matrix product, or A.toarray() for anything else."
         )

@@ -1,9 +1,12 @@
 """Nested lists, tuples, dicts and dataclasses, as a list of leaves and a hashable structure."""
 
 import dataclasses
+import functools
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
+
+from numpy import ndarray
 
 Structure = tuple[type, tuple[Any, ...] | None, tuple[Any, ...]] | None
 """None for a leaf; else the container's type, its keys or field names if any, and its children."""
@@ -42,14 +45,45 @@ def fields_of(record: Any) -> dict[str, Any]:
     return {name: getattr(record, name) for name in names} | getattr(record, "__dict__", {})
 
 
-def _collect(tree: Any, leaves: list[Any], is_leaf: Callable[[Any], bool] | None) -> Structure:
+def flatten_inputs(tree: Any) -> tuple[list[Any], Structure]:
+    """As `flatten`, for leaves that are to vary, each by itself."""
+    if type(tree) is ndarray:
+        return [tree], None
+    leaves: list[Any] = []
+    return leaves, _collect(tree, leaves, None, _independent_fields)
+
+
+def _independent_fields(record: Any) -> dict[str, Any]:
+    """A value that was computed from the fields would not follow them."""
+    kind, items = type(record), fields_of(record)
+    fields = dataclasses.fields(record)
+    given = {x.name for x in fields if x.init or not hasattr(kind, "__post_init__")}
+    for name in [name for name in items if name not in given]:
+        if isinstance(getattr(kind, name, None), functools.cached_property):
+            del items[name]  # it is computed again
+        elif items[name] is not None:
+            raise TypeError(
+                f"{kind.__name__}.{name} is not an argument of the dataclass, and would not follow "
+                "the fields when they vary. Make it a @property, or build the dataclass inside "
+                "the function."
+            )
+    return items
+
+
+def _collect(
+    tree: Any,
+    leaves: list[Any],
+    is_leaf: Callable[[Any], bool] | None,
+    fields: Callable[[Any], dict[str, Any]] = fields_of,
+) -> Structure:
     kind = type(tree)
     if kind is list or kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_fields")):
         if not (is_leaf and is_leaf(tree)):
-            return kind, None, tuple([_collect(child, leaves, is_leaf) for child in tree])
+            return kind, None, tuple([_collect(child, leaves, is_leaf, fields) for child in tree])
     elif (kind in _DICTS or is_record(kind)) and not (is_leaf and is_leaf(tree)):
-        items = tree if isinstance(tree, dict) else fields_of(tree)
-        return kind, tuple(items), tuple([_collect(x, leaves, is_leaf) for x in items.values()])
+        items = tree if isinstance(tree, dict) else fields(tree)
+        children = [_collect(child, leaves, is_leaf, fields) for child in items.values()]
+        return kind, tuple(items), tuple(children)
     leaves.append(tree)
     return None
 

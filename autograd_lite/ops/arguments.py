@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import NDArray
 
 from ..core import Tensor, as_operand, implements
-from ..core.dispatch import COVERED, Function, UnsupportedOptionError, is_option
+from ..core.dispatch import COVERED, Function, UnsupportedError, UnsupportedOptionError, is_option
 
 Values = TypeVar("Values", Tensor, NDArray[Any], float)  # a Tensor gives a Tensor
 Axis = int | tuple[int, ...] | None
@@ -98,7 +98,7 @@ def storable(values: Any, dtype: np.dtype[Any]) -> Any:
         np.asarray(values, dtype) if type(values) in (int, float, complex) else as_operand(values)
     )
     if dtype.kind not in "fc" and isinstance(values, Tensor) and values._is_being_differentiated():
-        raise TypeError(f"An array of {dtype} would drop a gradient. Make it with dtype=float.")
+        raise UnsupportedError(f"An array of {dtype} would drop a gradient. Give it dtype=float.")
     return as_dtype(values, dtype)
 
 

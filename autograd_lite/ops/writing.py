@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..core import Tensor, as_operand, enable_grad, implements, is_grad_enabled, to_plain
+from ..core.dispatch import UnsupportedError
 from ..core.ownership import surrendering
 from ..core.views import aliases_of, base_of, expire_views
 from .arguments import covers, storable
@@ -56,7 +57,9 @@ def _refuse_shuffle(caller: FrameType) -> None:
     """NumPy's shuffle swaps the rows of anything but an ndarray as views, which loses half."""
     code = caller.f_code
     if "shuffle" in code.co_names and "STORE" not in opcode.opname[code.co_code[caller.f_lasti]]:
-        raise TypeError("NumPy cannot shuffle a Tensor's rows. Write t[rng.permutation(len(t))].")
+        raise UnsupportedError(
+            "NumPy cannot shuffle a Tensor's rows. Write t[rng.permutation(len(t))]."
+        )
 
 
 def _set_one_part(x: Any, index: Any, values: Any) -> None:

@@ -11,7 +11,7 @@ from .. import random
 from ..core import Observer, Primitive, Tensor, astensor, observing, tree, wrap
 from ..core.conversions import TEXT
 from ..core.cotangents import cleared, unbroadcast
-from ..core.dispatch import CONVERSION, INTO_AN_NDARRAY
+from ..core.dispatch import CONVERSION, INTO_AN_NDARRAY, UnsupportedError
 from ..core.modes import Mode, current_mode, enable_grad, in_mode, notify
 from ..core.ownership import is_private, surrendering
 from ..core.tensor import array_of
@@ -19,6 +19,7 @@ from ..core.views import base_of, drop_values
 from ..ops.arguments import as_boundary, owned
 from ..ops.families import COMPOSED, Batch
 from ..ops.indexing import scatter_set, subscript
+from .catching import note_refusal, recovers, without_catching
 from .trace import as_output
 
 _MOST_AT_ONCE = 2**18  # elements of per-sample gradients that are only to be summed
@@ -50,6 +51,7 @@ class Batcher(Observer):
         self.twins: dict[int, tuple[Any, Tensor]] = {}
         self.made_here: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
         self.of_tensors: set[int] = set()  # the ids of the samples of the caller's own Tensors
+        self.has_failed = False  # whether an operation has raised, maybe for some samples only
         self._grad_enabled = current_mode().grad_enabled
 
     def pair(self, sample: Tensor, twin: Tensor) -> None:
@@ -77,12 +79,19 @@ class Batcher(Observer):
         spare = _overwritable_twin(args[0], batch[0], result) if primitive is scatter_set else None
         with enable_grad(any(sample.requires_grad for sample in results)), surrendering(spare):
             rule = primitive.family.batch
-            twins = rule and rule(primitive, batch, self.size, **params)
-            if twins is None:
-                twins = _batch_without_rule(primitive, batch, params, self.size, result)
+            try:
+                twins = rule and rule(primitive, batch, self.size, **params)
+                if twins is None:
+                    twins = _batch_without_rule(primitive, batch, params, self.size, result)
+            except Exception:
+                self.has_failed = True
+                raise
             for sample, twin in zip(results, tree.flatten(twins)[0], strict=True):
                 self.pair(sample, astensor(twin))
                 notify("sampled", sample)
+
+    def failed(self, primitive: Primitive, args: Sequence[Any]) -> None:
+        self.has_failed |= any(map(self.varies, args))
 
     def created(self, tensor: Tensor) -> None:
         self.made_here[id(tensor)] = tensor
@@ -94,7 +103,7 @@ class Batcher(Observer):
             instead = next(advice for words, advice in _INSTEAD.items() if words in how)
             if how.startswith(CONVERSION) and tensor.dtype.kind not in "fc":  # as in `array[t]`
                 instead = _SELECT if tensor.dtype == bool else _LOOK_UP
-            raise TypeError(
+            raise UnsupportedError(
                 f"{how.partition(', ')[0]} needs one value, but inside vmap this tensor has one "
                 f"for each sample. {instead}"
             )
@@ -138,10 +147,12 @@ def _overwritable_twin(sample: Any, batch: Any, result: Tensor) -> Any:
 
 
 def _refuse_update(what: str) -> None:
-    raise RuntimeError(
+    message = (
         f"Inside vmap, {what} cannot be updated once for each sample. Return the new value "
         "instead, use ag.grad for backward(), and put a model with running statistics in eval mode."
     )
+    note_refusal(message)
+    raise RuntimeError(message)
 
 
 def run_batched(
@@ -172,10 +183,11 @@ def run_batched(
 
     try:
         with observing(batcher):
-            results, structure = tree.flatten(function(*samples))
+            results, structure = tree.flatten(without_catching(function, *samples))
             for result in results:
                 array_of(result)  # a view that is out of date derives itself while we watch
-        return tree.unflatten(structure, map(stacked, results))
+        if size < 2 or not batcher.has_failed:  # else all have taken one sample's `except`
+            return tree.unflatten(structure, map(stacked, results))
     except SamplesPart as parting:
         if size == 1 or batcher not in parting.args[0]:
             raise
@@ -220,6 +232,7 @@ def _batch_without_rule(
     def as_batches(inputs: Sequence[Any]) -> list[Any]:
         return [Batch(x) if varies else x for x, varies in zip(inputs, varying, strict=True)]
 
+    @recovers
     def forward(*inputs: Any) -> Any:
         if any(isinstance(x, Tensor) for x in inputs):  # jit or an outer vmap is looking inside
             if not primitive.composite:

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..core import Primitive, Tensor, UnsupportedError, as_operand, is_grad_enabled
 from ..core.ownership import lend, take
+from .catching import recovers
 from .repeatable import Repeatable
 
 Rule = Callable[..., Any]
@@ -108,6 +109,7 @@ def _as_primitive(name: str, position: int, rule: Rule) -> Primitive:
     return Repeatable(f"{name}_rule_{position}", _isolated(run), refuse, rule)
 
 
+@recovers
 def _on_tensors(
     rule: Rule, as_primitive: Primitive, operands: list[Any], params: dict[str, Any]
 ) -> Any:

@@ -22,7 +22,7 @@ def flatten(parameters: Tree) -> tuple[NDArray[Any], Callable[[ArrayLike], Tree]
     >>> unflatten(10 * vector)
     {'w': array([10., 20.]), 'b': np.float64(30.0)}
     """
-    given, structure = tree.flatten(parameters)
+    given, structure = tree.flatten_inputs(parameters)
     leaves = []
     for leaf, path in zip(given, tree.paths(structure), strict=True):
         try:

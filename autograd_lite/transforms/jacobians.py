@@ -10,6 +10,7 @@ from ..core import Selected, Tensor, UnsupportedError, tree
 from ..ops.complex_numbers import from_parts, is_complex
 from ..ops.families import Batch
 from .batching import run_batched
+from .catching import recovers
 from .gradients import Argnums, Arguments, trace_call, transposed
 from .trace import Trace
 
@@ -66,6 +67,7 @@ def _reverse(trace: Trace) -> list[Any]:
     ]
 
 
+@recovers
 def _try_forward_mode(trace: Trace) -> list[Any] | None:
     """The blocks by forward mode, unless that costs more or an opaque rule prevents it."""
     # Forward mode takes two passes, and would move a complex input only along the real axis.

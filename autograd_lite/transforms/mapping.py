@@ -24,8 +24,8 @@ def vmap(
 
     `in_axes` is an axis, or a tuple with an entry for each positional argument, nested as deep
     as you need. None shares an argument between the samples, as keyword arguments are shared.
-    The function runs once, on batched operations, unless a `while_loop` has to split the batch.
-    `ag.random` draws afresh for each sample.
+    The function runs once, on batched operations, unless a `while_loop` or an error that it catches
+    has to split the batch. `ag.random` draws afresh for each sample.
 
     >>> ag.vmap(np.dot, in_axes=(0, None))(np.eye(2), np.array([3.0, 4.0]))
     array([3., 4.])

@@ -25,6 +25,7 @@ from ..core.ownership import take
 from ..core.tensor import array_of, saved_constants, saved_tensors
 from ..ops.arguments import as_boundary, owned
 from ..ops.shapes import reshape
+from .catching import without_catching
 
 NUMBERS = (Tensor, np.ndarray, np.generic, float, int, complex)
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
@@ -48,7 +49,7 @@ class Trace:
     def __init__(
         self, function: Callable[[Any], Any], argument: Any, has_aux: bool = False
     ) -> None:
-        leaves, self.input_structure = tree.flatten(argument)
+        leaves, self.input_structure = tree.flatten_inputs(argument)
         self.plain = all(map(is_plain, leaves))
         self.start = Node().time
         self.inputs = list(map(_variable, leaves))
@@ -57,7 +58,7 @@ class Trace:
         grad_enabled = current_mode().grad_enabled
         try:
             run = function if grad_enabled else enable_grad()(function)
-            result = run(tree.unflatten(self.input_structure, self.inputs))
+            result = without_catching(run, tree.unflatten(self.input_structure, self.inputs))
         except (ValueError, SystemError) as error:  # NumPy and SciPy wrap our error in theirs
             if isinstance(error.__cause__, UnsupportedError):
                 raise UnsupportedError(*error.__cause__.args) from error

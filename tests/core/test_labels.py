@@ -296,3 +296,22 @@ def test_a_new_series_does_not_lose_its_labels():
 )
 def test_pandas_takes_a_result_by_columns_and_where_it_aligns_nothing(call):
     assert np.array_equal(call(ag.tensor(W)), call(W))
+
+
+def test_an_index_may_be_given_as_a_list_or_an_array():
+    for index in (list(Y.index), Y.index.to_numpy()):
+        assert pd.DataFrame({"z": Y * ag.tensor(W)}, index).z.equals(Y * W)
+        with pytest.raises(TypeError, match="by their labels"):
+            pd.DataFrame({"z": Y * ag.tensor(W)}, index[::-1])
+
+
+def test_all_pairs_need_no_common_labels():
+    w = ag.tensor(2.0)
+    pairs = np.subtract.outer(w * Y.iloc[:1], w * Y.iloc[1:])
+    assert np.array_equal(pairs, 2 * np.subtract.outer(Y.to_numpy()[:1], Y.to_numpy()[1:]))
+
+
+def test_out_is_returned_itself():
+    out = ag.tensor(np.zeros(len(Y)))
+    assert np.add(Y * ag.tensor(W), 1, out=out) is out
+    assert np.array_equal(out, Y * W + 1)

@@ -1,3 +1,6 @@
+import dataclasses
+import functools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -28,3 +31,44 @@ def test_misuse_is_named():
         ag.flatten({"activation": "relu"})
     with pytest.raises(ValueError, match=r"\(7,\), not \(6,\)"):
         ag.flatten(TREE)[1](np.zeros(6))
+
+
+@dataclasses.dataclass
+class Assigned:
+    clearance: float
+    volume: float
+
+    def __post_init__(self):
+        self.rate = self.clearance / self.volume
+
+
+@dataclasses.dataclass
+class Declared(Assigned):
+    rate: float = dataclasses.field(init=False)
+
+
+@dataclasses.dataclass
+class Cached:
+    clearance: float
+    volume: float
+
+    @functools.cached_property
+    def rate(self):
+        return self.clearance / self.volume
+
+
+@pytest.mark.parametrize("kind", [Assigned, Declared])
+def test_a_value_computed_from_the_fields_is_no_parameter(kind):
+    for call in (ag.flatten, ag.grad(lambda x: x["drug"].rate), lambda x: ag.vjp(np.size, x)):
+        with pytest.raises(TypeError, match=rf"{kind.__name__}\.rate.*property"):
+            call({"drug": kind(3.0, 2.0)})
+    assert ag.grad(lambda x, drug: x * drug.rate)(1.0, kind(3.0, 2.0)) == 1.5
+    assert_array_equal(ag.grad(lambda x: kind(*x).rate)(np.array([3.0, 2.0])), [0.5, -0.75])
+
+
+def test_a_cached_property_follows_the_fields():
+    drug = Cached(3.0, 2.0)
+    assert drug.rate == 1.5
+    assert ag.grad(lambda x: x.rate)(drug) == Cached(0.5, -0.75)
+    vector, unflatten = ag.flatten(drug)
+    assert unflatten(vector + 1).rate == 4 / 3
