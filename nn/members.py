@@ -150,6 +150,7 @@ def _rebuilt(value: Any, known: Replacements) -> Any:
         result: Any = list(value) if isinstance(value, tuple) else copy.copy(value)
         for key, item in changed.items():
             result[key] = item
+        mirror_items(result, value, changed)
         return getattr(value, "_make", type(value))(result) if isinstance(value, tuple) else result
     if isinstance(value, MethodType):
         owner = replaced(value.__self__, known)
@@ -169,6 +170,14 @@ def _rebuilt(value: Any, known: Replacements) -> Any:
         value = copy.copy(value)
         vars(value).update(changed)
     return value
+
+
+def mirror_items(new: Any, old: Any, changed: Mapping[Any, Any]) -> None:
+    """A dict of the user's class may show its items as attributes, and so must its changed copy."""
+    if isinstance(old, dict) and hasattr(old, "__dict__"):
+        if vars(old) is old:
+            object.__setattr__(new, "__dict__", new)
+        vars(new).update({key: item for key, item in changed.items() if key in vars(old)})
 
 
 def _uncompiled(function: Any) -> Any:

@@ -3,9 +3,9 @@
 import functools
 import gc
 import sys
-from collections import deque
+from collections import ChainMap, UserDict, deque
 from collections.abc import Callable, Iterable, Iterator
-from types import FunctionType, MethodType, ModuleType
+from types import FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,7 @@ class Named:
         self._words: set[str] = set()  # the texts in the variables and attributes that it reads
         self._packages = {_module_of(x).partition(".")[0] for x in callables}  # even if installed
         self._owners: list[Any] = []  # the objects whose attributes are followed
+        self._usages: dict[type, Usage] = {}
         self.add(callables)
 
     def add(self, roots: Iterable[Any]) -> None:
@@ -66,13 +67,16 @@ class Named:
         by_text = not _REFLECTING.isdisjoint(used | self.usage.read_variables)
         return used | self.read_keys if by_text else used
 
-    def count_methods_of(self, classes: Iterable[type]) -> None:
-        """Also what their other methods look up counts as read, as in a `model.sample()`."""
-        for kind in {base for each in classes for base in each.__mro__ if self.is_open(base)}:
-            methods = [x for name, x in vars(kind).items() if name != "__init__"]
-            for method in [x for each in methods for x in (each, *wrapped_by(each))]:
-                if isinstance(method, FunctionType):
-                    self.usage.read_attributes |= usage_of(method.__code__).read_attributes
+    def usage_of(self, kind: type) -> Usage:
+        """Of all the user's methods of a class but `__init__`, whether or not they are named."""
+        if kind not in self._usages:
+            self._usages[kind] = usage = Usage()
+            for base in filter(self.is_open, kind.__mro__):
+                methods = [x for name, x in vars(base).items() if name != "__init__"]
+                for method in [x for each in methods for x in (each, *wrapped_by(each))]:
+                    if isinstance(method, FunctionType):
+                        usage.include(usage_of(method.__code__))
+        return self._usages[kind]
 
     def marked(self) -> Callable[[], None]:
         """A function that gives each name that the code assigns its present value again."""
@@ -122,11 +126,24 @@ class Named:
 
 
 def wrapped_by(value: Any) -> list[Any]:
-    """What a method, a property or another wrapper calls."""
+    """What a method, a property or another wrapper calls, or the dicts behind a mapping."""
     found = [] if is_record(value) else [item for _, item in indirect_items(value)]
+    found += tables_behind(value)
     if isinstance(value, MethodType | classmethod | staticmethod):
         found.append(value.__func__)
     return [value.fget, value.fset] if isinstance(value, property) else found
+
+
+def tables_behind(value: Any) -> list[Any]:
+    """Where a mapping of the standard library's that is no dict keeps its entries."""
+    if isinstance(value, UserDict | ChainMap):
+        return [value.data] if isinstance(value, UserDict) else value.maps
+    if isinstance(value, MappingProxyType):
+        return gc.get_referents(value)
+    if (ini := sys.modules.get("configparser")) and isinstance(value, ini.SectionProxy):
+        return [value.parser.defaults(), value.parser._sections.get(value.name)]
+    is_parser = ini and isinstance(value, ini.RawConfigParser)
+    return [value.defaults(), value._sections] if is_parser else []
 
 
 def cached_by(value: Any) -> list[Any]:

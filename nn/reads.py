@@ -5,6 +5,7 @@ It goes by names, so it also has what the code only might read.
 """
 
 import enum
+import functools
 from collections import deque
 from collections.abc import Container, Iterator
 from types import FunctionType, ModuleType
@@ -65,25 +66,23 @@ class Reads:
                 self._seen[key] = value
                 waiting += reversed(inside)
 
-    def entries(self, read: Read, place: Place, values: dict[Any, Any]) -> list[Read]:
-        """A Read for each of these values of a place."""
-        usage, owner = self.named.usage, read.value
-        changed = usage.changed
-        if not (is_record(owner) or isinstance(owner, (type, *_CONTAINERS))):
-            changed = changed | usage.assigned_attributes  # it may be the `self` of a method
+    def _noted(self, read: Read, place: Place) -> list[Read]:
+        """A Read for each value of a place."""
+        self.places.append((read, place))
+        usage, values = self.named.usage, place.values()
+        own = usage.assigned_attributes & self.named.usage_of(type(read.value)).assigned_attributes
+        changed = usage.changed | own
         if place.variable:
             return [Read(place.variable, x, place.variable in changed) for x in values.values()]
         return [read.at(key, item, key in changed) for key, item in values.items()]
-
-    def _noted(self, read: Read, place: Place) -> list[Read]:
-        self.places.append((read, place))
-        return self.entries(read, place, place.values())
 
     def _read_in(self, read: Read) -> list[Read] | None:
         value = read.value
         if isinstance(value, _CONTAINERS) and _count(value) > MOST_ITEMS:
             self.places += [(read, Place(value))] if len(value) <= 10 * MOST_ITEMS else []
             return None
+        if isinstance(value, functools.partial):
+            self.places.append((read, Place(value.keywords)))
         found = [read._replace(value=item) for item in wrapped_by(value)]
         found += [read._replace(value=item, is_shared=True) for item in cached_by(value)]
         if isinstance(value, _CONTAINERS):
@@ -117,13 +116,14 @@ class Reads:
     def _items(self, read: Read) -> list[Read]:
         """Of a config, the entries that the code names. Of any other container, all."""
         container, usage = read.value, self.named.usage
-        if usage.fills_argument and not isinstance(container, tuple):
+        dotted = set() if type(container) is dict else usage.read_attributes  # as in `config.rate`
+        is_config = isinstance(container, dict) and _is_config(container, usage.texts | dotted)
+        if usage.fills_argument and not (is_config or isinstance(container, tuple)):
             read = read._replace(is_changed=True)
         found = self._noted(read, Place(container))
         if not isinstance(container, dict):
             return [read.at("length", len(container)), *found]
-        dotted = set() if type(container) is dict else usage.read_attributes  # as in `config.rate`
-        if _is_config(container, usage.texts | dotted):
+        if is_config:
             keys = self.named.read_keys | dotted
             return sorted(x for key, x in zip(container.keys(), found, strict=True) if key in keys)
         return [read.at(f"{key}.key", key) for key in container.keys()] + found  # noqa: SIM118

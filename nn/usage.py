@@ -2,6 +2,7 @@
 
 import dis
 import functools
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from types import CodeType
@@ -46,7 +47,10 @@ def usage_of(code: CodeType) -> Usage:
         chains.setdefault(_start(step), []).append(step.argval)
     fills = [step for step in steps if step.opname in _ITEM_WRITES or step.argval in _WRITING]
     stores = [step for step in named if step.opname in _ASSIGNMENTS]
-    targets = set(map(_start, fills + stores))
+    # `cell.update(h)` is a method of the user's if its result is used.
+    dropped = {_start(a) for a, b in itertools.pairwise(steps) if b.opname == "POP_TOP"}
+    sure = [x for x in fills if x.argval not in ("update", "add") or _start(x) in dropped]
+    targets = set(map(_start, sure + stores))
     own = {_start(step) for step in stores if set(chains[_start(step)]) == {"self", step.argval}}
     ours = [step for step in named if chains[_start(step)][0] not in _LIBRARIES]
     used = [step for step in ours if _start(step) not in targets]

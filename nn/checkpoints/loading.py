@@ -14,7 +14,7 @@ import numpy as np
 import autograd_lite as ag
 
 from .. import draws
-from ..members import replace_members
+from ..members import mirror_items, replace_members
 from ..module import Module
 from ..optim import Optimizer
 from ..state import MISSING, Problems, Skipped, State, mismatches, refuse
@@ -38,13 +38,14 @@ from .layout import (
     prefixed,
     simple_attributes,
 )
-from .remainder import Remainder
+from .remainder import Remainder, noted
 
 _UNFIT = "was saved as data of another kind. Start it from a value of the saved one's class"
 _NO_GENERATOR = "was a random generator in the saved one. Make it in __init__"
 _UNSAVED = (
     "had other values in the saved one{}, and a checkpoint cannot hold them. Build it with the "
-    "same ones, or keep them in the module's attributes, as arrays, numbers, dicts or dataclasses"
+    "same ones, or keep them in the module's attributes, as arrays, numbers, dicts or dataclasses "
+    "with no slots"
 )
 
 
@@ -207,8 +208,9 @@ class _Plan:
         problems |= dict.fromkeys(
             _differing(record.get("shared", {}), remainder.shared), _UNSAVED.format("")
         )
-        if record.get("globals"):
-            self.checks.append(functools.partial(_warn_of_globals, model, record["globals"]))
+        if watched := {k: x for k, x in record.get("noted", {}).items() if k not in problems}:
+            others = list(map(str, record["other_reads"]))
+            self.checks.append(functools.partial(_warn_of_changes, model, watched, others))
         problems |= architecture.differences(model, record["layers"])
         problems |= self._add_attributes(model, record, resuming, remainder.keys)
         if resuming:
@@ -302,13 +304,13 @@ def _differing(saved: dict[str, str], now: dict[str, str]) -> list[str]:
     return [name for name in now if saved.get(name, now[name]) != now[name]]
 
 
-def _warn_of_globals(model: Module, saved: dict[str, str]) -> None:
-    """They belong to the program and not to the model, so they may have been changed on purpose."""
-    if changed := _differing(saved, Remainder(model).globals):
+def _warn_of_changes(model: Module, saved: dict[str, str], others: list[str]) -> None:
+    """A global, or a rate that only `make_optimizer` reads, may have been changed on purpose."""
+    if changed := _differing(saved, noted(model, others)):
         warnings.warn(
-            f"The model's methods read {', '.join(changed[:8])} from outside it, which had other "
-            "values when it was saved. If predictions depend on them, set them as they were, or "
-            "keep them in attributes of the model, which are saved.",
+            f"The model's methods read {', '.join(changed[:8])}, which had other values when it "
+            "was saved. If predictions depend on them, set them as they were, or keep them as "
+            "numbers or arrays in attributes of the model, which are saved.",
             stacklevel=3,
         )
 
@@ -336,6 +338,7 @@ def _update(model: Module, name: str, changes: dict[str, Any], refilled: set[int
     if refilled is not None:
         changes = {key: values.refill(entries.get(key), x, refilled) for key, x in changes.items()}
     entries.update(changes)
+    mirror_items(new, old, changes)
     if new is not old:
         replace_members(model.modules(), {id(old): new})
 

@@ -14,7 +14,7 @@ import numbers
 import re
 import sys
 from collections import ChainMap, UserDict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from types import BuiltinMethodType, FunctionType, MappingProxyType, MethodWrapperType, ModuleType
 from typing import Any
 
@@ -25,7 +25,7 @@ import autograd_lite as ag
 from ..draws import generators, is_generator
 from ..members import indirect_items, is_ours, is_record, named_items
 from ..module import Module, Parameter
-from ..named import MOST_ITEMS, is_library
+from ..named import MOST_ITEMS, is_library, tables_behind
 from ..reads import Reads
 from ..state import Array, as_array
 from . import values
@@ -44,9 +44,11 @@ class Remainder:
 
     Other values may be absent on one side, and so each has a digest under its own name: those in
     classes and caches in `shared`, and those that a method reads from a variable in `globals`.
+    `others` has the attributes that only other methods read, such as a `model.sample()`.
     """
 
-    def __init__(self, model: Module) -> None:
+    def __init__(self, model: Module, more: Iterable[str] = ()) -> None:
+        """`more` has attributes that count as read, beside those that `forward` leads to."""
         owners, stored = attribute_owners(model), model._stored_values()
         self.tensors: dict[str, ag.Tensor] = {}
         self.generators = generators(model)  # by name, or by position as the tensors
@@ -57,14 +59,19 @@ class Remainder:
         # Holding each object keeps its id from being used again.
         self._seen = {id(x): x for xs in (owners, stored, self.generators) for x in xs.values()}
         self._reads = Reads(model, set(self._seen))
-        self._reads.named.count_methods_of({type(x) for x in owners.values()})
-        self.keys = self._reads.named.read_attributes
+        named = self._reads.named
+        named.usage.read_attributes.update(more)
+        self.others = {x for y in owners.values() for x in named.usage_of(type(y)).read_attributes}
+        self.keys = named.read_attributes | self.others
         for prefix, owner in owners.items():
             saved = values.attributes_of(owner)
-            for name, value in named_items(vars(owner) if is_record(owner) else owner):
+            entries = dict(named_items(vars(owner) if is_record(owner) else owner))
+            beside = getattr(owner, "__dict__", {}) if isinstance(owner, dict) else {}
+            for name, value in (beside | entries).items():
                 if name not in saved:
                     self._take(f"{prefix}.{name}", value, self._parts)
             self._take(f"{prefix}.forward", type(owner), self._read_by)
+        self.others -= named.read_attributes
 
     def _take(self, name: str, value: Any, parts_of: Callable[[Any, str], Iterator[Any]]) -> None:
         name, found, tensors, draws = name.removeprefix("."), [], 0, 0
@@ -83,7 +90,7 @@ class Remainder:
         for part in _flattened(root, self._seen):
             if isinstance(part, _DATA) or _is_saved(part):
                 yield part
-            elif callable(part) or self._reads.named.is_open(part):
+            elif callable(part) or self._reads.named.is_open(part) or tables_behind(part):
                 yield from self._read_by(part, attribute)
 
     def _read_by(self, root: Any, attribute: str) -> Iterator[Any]:
@@ -107,6 +114,12 @@ class Remainder:
                 if isinstance(root, FunctionType):  # an object is compared whole
                     self.names.setdefault(attribute, []).append(name.removesuffix(".length"))
                 yield from parts
+
+
+def noted(model: Module, others: Collection[str], own: Remainder | None = None) -> dict[str, str]:
+    """Digests of what may differ on purpose: globals, and what only the `others` lead to."""
+    found = own if own and not others else Remainder(model, others)
+    return (found.digests | found.shared if others else {}) | found.globals
 
 
 def _add(digests: dict[str, str], name: str, digest: str) -> None:

@@ -30,7 +30,7 @@ from .layout import (
     prefixed,
     simple_attributes,
 )
-from .remainder import Remainder
+from .remainder import Remainder, noted
 
 
 def save(
@@ -93,7 +93,8 @@ def _saved(model: Module) -> tuple[State, Record]:
         "rates": architecture.training_settings(model),
         "unsaved": remainder.digests,
         "shared": remainder.shared,
-        "globals": remainder.globals,
+        "other_reads": sorted(remainder.others),
+        "noted": noted(model, remainder.others, remainder),
         "trained": [name for name, tensor in model.named_tensors() if tensor.requires_grad],
         "eval": [name for name, module in modules.items() if not module._training],
         "generators": {

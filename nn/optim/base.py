@@ -134,6 +134,12 @@ class Optimizer(Settings):
                     "update must return the parameter's new value, and keep to the names that "
                     f"initial_state gave: {list(state)}."
                 )
+            for name, tensor in state.items():
+                if tensor.dtype.kind in "iub" and np.result_type(new_state[name]).kind == "f":
+                    raise TypeError(
+                        f"update made state[{name!r}] a float, but initial_state gave "
+                        f"{tensor.dtype}. Start it from a float, such as 0.0."
+                    )
             for tensor, new in [(parameter, value), *((state[k], new_state[k]) for k in state)]:
                 if new is not tensor:
                     yield tensor, ag.tensor(new)  # a copy, for `state["last"] = parameter`

@@ -64,7 +64,7 @@ def digest_of_predictions(model: Module, feed: Feed) -> object:
     try:
         with switched(model, False), np.errstate(all="ignore"):
             predictor = Predictor(model)
-            for table in feed.tables() if feed.at_hand() else [feed.latest]:
+            for table in feed.tables() if feed.at_hand() else feed.kept or ():
                 for array in arrays_in(predictor.as_if_whole(table.x, range(table.length))):
                     digest.update(array.tobytes())
     except Exception as error:  # from a mixture of old and new settings

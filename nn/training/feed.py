@@ -18,6 +18,7 @@ from .tables import Chunk, Table
 from .trial import try_missing
 
 _INCREMENT = 0x9E3779B97F4A7C15F39CC0605CEDC835  # any odd number gives PCG its full period
+_KEPT_BYTES, _BYTES_PER_TABLE = 16 * 2**20, 2**12
 
 
 def _is_batch(item: Any) -> bool:
@@ -50,6 +51,7 @@ class Feed:
         floats = floats_for(model)
         self._floats = floats, floats._replace(narrows=floats.narrows and is_our_loss(loss))
         self._begun: Iterator[Table] | None = None
+        self.kept: list[Table] | None = None  # if asked for: batches of the latest pass
         self._masked_columns: set[tuple[int, int]] = set()
         # BatchNorm cannot train on a last batch of one row.
         self._pair_last = any(isinstance(module, BatchNorm) for module in model.modules())
@@ -94,7 +96,7 @@ class Feed:
 
     def _batches(self) -> Iterator[Table]:
         """Each batch of an iterable, or of one that a function returns."""
-        number, prefix = -1, self._prefix
+        number, prefix, room = -1, self._prefix, _KEPT_BYTES
         for number, batch in enumerate(self._data() if callable(self._data) else self._data):
             if not _is_batch(batch):
                 raise TypeError(
@@ -102,7 +104,11 @@ class Feed:
                     f"batch {number} is a {type(batch).__name__} of another form. For arrays, pass "
                     "y too."
                 )
-            yield self._checked(batch, f"{prefix}batch {number}: ")
+            table = self._checked(batch, f"{prefix}batch {number}: ")
+            if self.kept is not None and room > 0:
+                self.kept[number:] = [table]
+                room -= table.length * sum(x.row_bytes for x in table.sources) + _BYTES_PER_TABLE
+            yield table
         if number < 0:
             raise ValueError(
                 f"The {prefix}data gave no batches. An iterator runs out after one pass: give a "
@@ -111,7 +117,7 @@ class Feed:
 
     def _checked(self, parts: Any, prefix: str) -> Table:
         """The first DataFrame to train on sets the columns, for all later data."""
-        table = self.latest = Table(parts, self._model, self._floats, prefix)
+        table = Table(parts, self._model, self._floats, prefix)
         for name, samples in zip(self._columns, (table.x, table.y), strict=True):
             samples.require_columns(self._columns[name])
             if not self._prefix:

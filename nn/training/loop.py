@@ -113,6 +113,7 @@ def fit(
         stack.enter_context(switched(model, True, held_still(model, optimizer)))
         has_users_code = not is_all_ours(model)
         stepper = Stepper(model, loss, optimizer, schedule, clip_norm)
+        feeds[-1].kept = [] if patience and restore_best else None
         predictions = functools.partial(digest_of_predictions, model, feeds[-1])
         bar = stack.enter_context(_progress_bar(progress, epochs))
         for epoch in range(epochs):

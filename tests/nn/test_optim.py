@@ -394,3 +394,18 @@ def test_lbfgs_refuses_an_update_that_it_would_pass_over():
 
     with pytest.raises(TypeError, match="Override step"):
         Clipped([nn.Parameter([1.0])])
+
+
+def test_state_that_starts_as_an_integer_is_named():
+    class Summing(nn.optim.Optimizer):
+        def initial_state(self, parameter):
+            return {"total": 0}
+
+        def update(self, parameter, gradient, state):
+            state["total"] = state["total"] + gradient
+            return parameter - self.lr * gradient
+
+    (w := nn.Parameter(1.0)).grad = 1.0
+    with pytest.raises(TypeError, match=r"state\['total'\].*0\.0"):
+        Summing([w], lr=0.5).step()
+    assert w == 1

@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import configparser
 import dataclasses
 import functools
 import random
@@ -33,6 +34,9 @@ class Plain:
     def read(self):
         return self.gain
 
+    def update(self, x):
+        return self.gain * x
+
     def __matmul__(self, x):
         return self.gain * x
 
@@ -51,6 +55,24 @@ class Wrapping:
 
 class Options(dict):
     __getattr__, __setattr__ = dict.get, dict.__setitem__
+
+
+class Aliased(dict):
+    def __init__(self, **entries):
+        super().__init__(entries)
+        self.__dict__ = self
+
+
+class Mirrored(dict):
+    def __init__(self, **entries):
+        super().__init__(entries)
+        vars(self).update(entries)
+
+    def __setitem__(self, key, value):
+        super().__setitem__(key, value)
+        vars(self)[key] = value
+
+    __setattr__ = __setitem__
 
 
 class Inheriting(collections.UserDict):
@@ -111,6 +133,16 @@ def imported_gain(_):
     return gain
 
 
+def a_parser():
+    (parser := configparser.ConfigParser()).read_string("[model]\ngain = 1")
+    return parser
+
+
+def collected_gain(config):
+    (lambda found, x: found.append(x))(found := [], config["gain"])
+    return found[0]
+
+
 def a_class():
     return type("Config", (), {"gain": 1.0})
 
@@ -136,6 +168,32 @@ CONFIGS = {
     "a function": by_attribute(lambda: with_gain(lambda: None)),
     "a subclass of list": by_attribute(lambda: with_gain(Listed())),
     "a dict with attributes": by_attribute(lambda: Options(gain=1.0)),
+    "a dict that is its attributes": by_attribute(lambda: Aliased(gain=1.0)),
+    "a dict that mirrors them": by_attribute(lambda: Mirrored(gain=1.0)),
+    "a subclass of dict": by_attribute(lambda: with_gain(type("Own", (dict,), {})())),
+    "a method called update": by_attribute(lambda: Plain(gain=1.0), lambda c: c.update(1)),
+    "an integer beside a collector": (
+        lambda: {"gain": 1},
+        collected_gain,
+        lambda c, value: c.update(gain=int(value)),
+    ),
+    "a UserDict": by_key(lambda: collections.UserDict(gain=1.0)),
+    "a ChainMap": by_key(lambda: collections.ChainMap({}, {"gain": 1.0})),
+    "a parser": (
+        a_parser,
+        lambda c: c.getfloat("model", "gain"),
+        lambda c, value: c.set("model", "gain", str(value)),
+    ),
+    "a parser's section": (
+        lambda: a_parser()["model"],
+        lambda c: float(c["gain"]),
+        lambda c, value: c.update(gain=str(value)),
+    ),
+    "a partial's keyword": (
+        lambda: functools.partial(lambda gain: gain, gain=1.0),
+        lambda c: c(),
+        lambda c, value: c.keywords.update(gain=value),
+    ),
     "a layer": by_attribute(lambda: with_gain(type("Own", (nn.Module,), {})())),
     "a dict": by_key(lambda: {"gain": 1.0}),
     "a dict by number": by_key(lambda: {3: 1.0}, 3),
@@ -253,7 +311,7 @@ WAYS = [
 ]
 
 
-def fit_until_spoilt(model, spoil):
+def fit_until_spoilt(model, spoil, **options):
     """The first epoch is the best. Returns what the model predicted then."""
     seen = []
 
@@ -261,7 +319,7 @@ def fit_until_spoilt(model, spoil):
         seen.append(nn.predict(model, X))
         spoil(1.0 + len(seen))
 
-    options = {"metrics": {"late": lambda p, y: len(seen)}, "monitor": "late", "mode": "min"}
+    options |= {"metrics": {"late": lambda p, y: len(seen)}, "monitor": "late", "mode": "min"}
     nn.fit(model, X, X, loss=nn.losses.mse, epochs=9, patience=2, callback=callback, **options)
     assert len(seen) == 3
     return seen[0]
@@ -341,7 +399,7 @@ def test_a_complaint_names_the_variable(tmp_path):
     with pytest.raises(ValueError, match=r"1 had other values .* \(it reads config.gain\)"):
         nn.load(path, in_a_lambda(Plain(gain=2.0), read))
     nn.save(path, saved := in_a_variable_of_a_method(Plain(gain=1.0), read))
-    with pytest.warns(UserWarning, match="read config.gain from outside"):
+    with pytest.warns(UserWarning, match="read config.gain, which"):
         nn.load(path, model := in_a_variable_of_a_method(Plain(gain=2.0), read))
     assert model.weight == saved.weight
 
@@ -421,8 +479,7 @@ def test_a_run_that_draws_from_a_global_generator_resumes(tmp_path, draw):
     assert losses(*second) == expected
 
 
-@pytest.mark.parametrize("other", [(2, 1, 5), (1, 2, 5)])
-def test_of_a_plain_config_only_what_a_method_reads_is_compared(tmp_path, other):
+def test_of_a_plain_config_only_what_a_method_reads_is_compared(tmp_path):
     class Config:
         def __init__(self, gain, heat, epochs):
             self.gain, self.heat, self.epochs = gain, heat, epochs
@@ -441,4 +498,94 @@ def test_of_a_plain_config_only_what_a_method_reads_is_compared(tmp_path, other)
     nn.save(path := tmp_path / "model", Net(1, 1, 5))
     nn.load(path, Net(1, 1, 50))
     with pytest.raises(ValueError, match="config had other values"):
-        nn.load(path, Net(*other))
+        nn.load(path, Net(2, 1, 5))
+    with pytest.warns(UserWarning, match="read config, which had other values"):
+        nn.load(path, Net(1, 2, 5))
+    Net.train_for = lambda self: self.config.epochs  # a later version of the program
+    del Net.sample
+    nn.load(path, Net(1, 1, 5))
+
+
+def test_a_rate_that_only_another_method_reads_may_differ(tmp_path):
+    class Net(nn.Linear):
+        lr = 0.1
+
+        def make_optimizer(self):
+            return nn.optim.SGD(self.parameters(), self.lr)
+
+    nn.save(path := tmp_path / "model", saved := Net(1, 1))
+    Net.lr = 0.01
+    with pytest.warns(UserWarning, match="read lr, which"):
+        nn.load(path, model := Net(1, 1))
+    assert model.weight == saved.weight
+
+
+def test_a_count_on_which_predictions_depend_goes_back():
+    class Warmup:
+        steps = 0
+
+        def step(self):
+            self.steps += 1
+
+    class Net(nn.Linear):
+        def forward(self, x):
+            if self.training:
+                self.warmup.step()
+            return super().forward(x) * self.warmup.steps
+
+    (model := Net(1, 1)).warmup = Warmup()
+    best = fit_until_spoilt(model, lambda _: None)
+    assert_allclose(nn.predict(model, X), best)
+
+
+def test_no_container_or_network_ends_as_a_mixture_of_epochs():
+    order, gains, now, pair = [1, 2, 3], np.ones(6), Plain(epoch=0), nn.MLP([1, 1, 1]).freeze()
+    before = pair.state_dict()
+
+    def layer(x):
+        return pair[0](x) * order[0] * gains[now.epoch]
+
+    def change(epoch):
+        order[:] = order[1:] + order[:1] if epoch < 4 else order
+        gains[int(epoch)], now.epoch = epoch, int(epoch)
+        for parameter in pair.parameters():
+            parameter.assign(parameter + 1)
+
+    best = fit_until_spoilt(model := nn.Sequential(nn.Linear(1, 1), layer), change)
+    assert_allclose(nn.predict(model, X), best)
+    assert order == [1, 2, 3] and list(gains) == [1, 1, 2, 3, 4, 1]
+    assert all(np.array_equal(x, before[name]) for name, x in pair.state_dict().items())
+
+
+def test_a_vocabulary_that_has_grown_keeps_every_word():
+    vocabulary, text, new = {"the": 1}, ["the", "cat"], iter(["cat", "sat", "down"])
+    model = nn.Sequential(nn.Linear(1, 1), lambda x: x * sum(vocabulary.get(w, 0) for w in text))
+    with pytest.warns(UserWarning, match="leaves vocabulary as it is now"):
+        fit_until_spoilt(model, lambda number: vocabulary.setdefault(next(new), number))
+    assert list(vocabulary) == ["the", "cat", "sat", "down"]
+
+
+def test_a_setting_goes_back_if_any_validation_batch_depends_on_it():
+    config, passes = Plain(gain=1.0), []
+    model = nn.Sequential(lambda x: x * np.where(x < 0, config.gain, 1), nn.Linear(1, 1))
+
+    def batches():
+        passes.append(0)
+        return ((x, x) for x in np.split(X, 4))
+
+    fit_until_spoilt(model, functools.partial(setattr, config, "gain"), validation=batches)
+    assert config.gain == 1 and len(passes) == 3
+
+
+@pytest.mark.parametrize("kind", [Aliased, Mirrored])
+def test_a_dict_that_shows_items_as_attributes_still_does_so(kind, tmp_path):
+    def built(gain):
+        return in_an_attribute(kind(gain=gain, layer=nn.Linear(1, 1)), lambda c: c.layer(X[:1]))
+
+    nn.save(path := tmp_path / "model", built(2.0))
+    nn.load(path, model := built(3.0))
+    assert model.config.gain == model.config["gain"] == 2
+    model.config["gain"] = 4
+    assert model.config.gain == 4
+    zeros = {name: np.zeros_like(x) for name, x in model.state_dict().items() if "layer" in name}
+    assert not np.any(nn.call(model, zeros, X))
