@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.linalg._linalg import EigResult
 
-from ..core import Primitive, current_mode, implements
+from ..core import Primitive, implements
 from ..core.cotangents import conjugated
 from .arguments import owned
 from .complex_numbers import adjoint, from_parts, in_conjugates, is_complex
 from .families import MATRICES
 from .matrices import as_matrices, largest, or_zeros
-from .values import check
+from .values import check, holds_anywhere
 
 _REPEATED = (
     "eig met the repeated value {}, where it has no derivative that can be found. Use eigh for a "
@@ -59,9 +59,8 @@ def _numpy_eig(a: Any) -> Any:
     a = as_matrices("eig", a, square=True)
     values, vectors = _eig(a)
     values = values.reshape(a.shape[:-1])
-    batched = any(observer.has_samples for observer in current_mode().observers)
     real_if_possible = np.linalg.eigvals(np.ones((1, 1))).dtype.kind == "f"  # by NumPy's version
-    if real_if_possible and not is_complex(a) and not batched and not values.imag.any():
+    if real_if_possible and not is_complex(a) and not holds_anywhere(values.imag != 0):
         values, vectors = values.real, vectors.real
     return EigResult(owned(values), owned(vectors))
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..core import Primitive, Tensor, implements
+from ..core.modes import Mode, current_mode, in_mode
 from ..core.operands import blank, holds
 from ..core.tree import map_leaves
 from .arguments import as_mask
@@ -35,6 +36,20 @@ def check(condition: Any, message: str, *values: Any) -> None:
     ValueError: x must be positive, not -2.0
     """
     verify(as_mask(condition), *values, message=message)
+
+
+def across_samples(value: Any, combine: Callable[[Any], Any]) -> Any:
+    """One value for all the samples of each `vmap` under way, by `combine(values of samples)`."""
+    observers: Any = current_mode().observers
+    for depth, observer in reversed(list(enumerate(observers))):
+        if observer.has_samples and observer.varies(value):
+            with in_mode(Mode(False, observers[:depth])):
+                value = combine(observer.twin(value))
+    return value
+
+
+def holds_anywhere(flags: Any) -> bool:
+    return bool(across_samples(flags.any() if flags.ndim else flags, np.any))
 
 
 def _run_on(convert: Callable[[Tensor], Any], *functions: Any) -> None:

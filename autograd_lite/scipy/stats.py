@@ -7,6 +7,7 @@ The methods are `pdf`, `pmf`, `cdf`, `sf`, their logarithms, and if it is contin
 1.5
 """
 
+import copy
 import functools
 import inspect
 import math
@@ -28,6 +29,7 @@ from ._univariate import FORMULAS, Formulas
 __getattr__, __dir__ = fall_through(__name__)
 
 _UNREAD = ("seed", "maxpts", "abseps", "releps")  # by the methods that take Tensors
+_SETTABLE = {"multivariate_normal": "mean", "dirichlet": "alpha"}  # once frozen; each comes first
 
 
 class Distribution:
@@ -36,9 +38,11 @@ class Distribution:
     It holds only the name of SciPy's object, whose generator `jit` would compare on each call.
     """
 
+    _name: str
+    _methods: dict[str, Callable[..., Any]]
+
     def __init__(self, name: str, methods: dict[str, Callable[..., Any]]) -> None:
-        self._name, self._methods = name, methods
-        vars(self).update(methods)
+        vars(self).update(methods, _name=name, _methods=methods)
 
     def __call__(self, *args: Any, **kwargs: Any) -> "Frozen":
         if self._name == "multivariate_normal":  # SciPy factorises the covariance at once
@@ -50,6 +54,9 @@ class Distribution:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(getattr(_scipy, self._name), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(getattr(_scipy, self._name), name, value)
 
     def __reduce__(self) -> str:
         return self._name
@@ -63,17 +70,48 @@ def _own(data: Any) -> Any:
 class Frozen:
     """A distribution with its parameters."""
 
+    dist: Distribution
+    args: tuple[Any, ...]
+    kwds: dict[str, Any]
+
     def __init__(self, distribution: Distribution, args: Any, kwds: dict[str, Any]) -> None:
-        self.dist, self.args, self.kwds = distribution, args, kwds
-        self.__wrapped__ = args, kwds  # which is where `jit` looks for the arrays of its caller
+        vars(self)["dist"] = distribution
+        self._hold(args, kwds)
+        if (first := _SETTABLE.get(distribution._name)) and self._first() is not None:
+            is_plain = not holds_tensors(self._first())  # SciPy's attribute is then this array
+            setattr(self, first, np.asarray(self._first(), float) if is_plain else self._first())
+
+    def _hold(self, args: Any, kwds: dict[str, Any]) -> None:
+        # `jit` looks in `__wrapped__` for the arrays of its caller.
+        vars(self).update(args=args, kwds=kwds, __wrapped__=(args, kwds))
+
+    def _first(self) -> Any:
+        return self.args[0] if self.args else self.kwds.get(_SETTABLE[self.dist._name])
 
     @functools.cached_property
     def _original(self) -> Any:
-        return getattr(_scipy, self.dist._name)(*self.args, **self.kwds)
+        original = getattr(_scipy, self.dist._name)(*self.args, **self.kwds)
+        if hasattr(original, "kwds"):
+            original.kwds = self.kwds  # which may be written to
+        return original
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_first = name == _SETTABLE.get(self.dist._name)
+        if name == "args" or (is_first and self.args):
+            self._hold((value, *self.args[1:]) if is_first else value, self.kwds)
+        elif name == "kwds" or is_first:
+            self._hold(self.args, self.kwds | {name: value} if is_first else value)
+        elif name != "random_state" and hasattr(self._original, name):
+            raise AttributeError(f"{name} of a frozen distribution cannot be set. Freeze another.")
+        if "_original" in vars(self) or not (is_first or name in ("args", "kwds")):
+            vars(self)["_original"] = copy.copy(self._original)  # a copy of self may share it
+            setattr(self._original, name, value)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "dist":
             raise AttributeError(name)
+        if name == _SETTABLE.get(self.dist._name) and holds_tensors(self._first()):
+            return self._first()
         if name not in self.dist._methods:
             return getattr(self._original, name)
         parameters = {key: value for key, value in self.kwds.items() if key not in _UNREAD}

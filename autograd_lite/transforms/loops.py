@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..core import Tensor, as_operand, astensor, no_grad, observing, to_plain, tree
-from ..ops.values import check
+from ..ops.values import across_samples, check
 from .effects import reaches_tensor
 from .stepping import (
     PYTHON_NUMBERS,
@@ -17,7 +17,6 @@ from .stepping import (
     Stepped,
     Stepper,
     UndoLog,
-    across_samples,
     batchers,
     copied,
     is_weak,

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ..core import Observer, Snapshot, Tensor, current_mode, observing
-from ..core.modes import Mode, in_mode
+from ..ops.values import holds_anywhere
 from .batching import Batcher, SamplesPart
 from .effects import state_reached
 from .trace import is_mutable
@@ -193,20 +193,6 @@ class UndoLog(Observer):
 def batchers() -> list[Batcher]:
     """The calls of `vmap` that are under way."""
     return [observer for observer in current_mode().observers if isinstance(observer, Batcher)]
-
-
-def across_samples(value: Any, combine: Callable[[Any], Any]) -> Any:
-    """One value for all the samples of each `vmap` under way, by `combine(values of samples)`."""
-    observers = current_mode().observers
-    for depth, observer in reversed(list(enumerate(observers))):
-        if isinstance(observer, Batcher) and observer.varies(value):
-            with in_mode(Mode(False, observers[:depth])):
-                value = combine(observer.twin(value))
-    return value
-
-
-def holds_anywhere(flags: Any) -> bool:
-    return bool(across_samples(flags.any() if flags.ndim else flags, np.any))
 
 
 def copied(value: Any) -> Any:

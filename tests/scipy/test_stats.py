@@ -1,5 +1,6 @@
 """The distributions against SciPy's, on the support, at its ends and beyond."""
 
+import copy
 import pickle
 
 import numpy as np
@@ -211,3 +212,41 @@ def test_a_frozen_multivariate_normal_keeps_its_covariance(convert):
     frozen = stats.multivariate_normal([0, 1], cov), stats.multivariate_normal([0, 1], cov=cov)
     cov *= 4
     assert_allclose([float(x.logpdf([1, 3])) for x in frozen], expected)
+
+
+X = np.array([0.2, 0.5, 0.3])
+EDITS = {
+    "mean": ("multivariate_normal", [np.zeros(3)], lambda d: setattr(d, "mean", np.ones(3))),
+    "an element": ("multivariate_normal", [[0, 0, 0]], lambda d: d.mean.__setitem__(0, 1)),
+    "alpha": ("dirichlet", [[1, 1, 1]], lambda d: setattr(d, "alpha", np.arange(1.0, 4))),
+    "args": ("norm", [0, 1], lambda d: setattr(d, "args", (1, 2))),
+    "kwds": ("norm", [], lambda d: setattr(d, "kwds", {"loc": 3})),
+    "a keyword": ("norm", [], lambda d: d.kwds.update(scale=2)),
+}
+
+
+@pytest.mark.parametrize("case", EDITS)
+def test_a_frozen_distribution_follows_an_edit_as_scipys_does(case):
+    name, args, edit = EDITS[case]
+    ours, theirs = (getattr(x, name)(*copy.deepcopy(args)) for x in (stats, scipy.stats))
+    jitted = ag.jit(lambda x: ours.logpdf(x), warn=False)
+    ours.random_state = theirs.random_state = 0
+    for _ in range(2):
+        for function in (ours.logpdf, jitted, jitted, jitted):
+            assert_allclose(function(X), theirs.logpdf(X))
+            assert_allclose(function(ag.tensor(X)), theirs.logpdf(X))
+        assert_allclose(ours.rvs(), theirs.rvs())
+        edit(ours), edit(theirs)
+
+
+def test_a_mean_that_is_set_has_its_gradient():
+    proposal = stats.multivariate_normal(mean=np.zeros(3))
+
+    def density(mean):
+        (moved := copy.copy(proposal)).mean = mean
+        return moved.logpdf(X)
+
+    assert_allclose(ag.grad(density)(np.ones(3)), X - 1)
+    assert not proposal.mean.any()
+    with pytest.raises(AttributeError, match="Freeze another"):
+        proposal.cov = 2 * np.eye(3)

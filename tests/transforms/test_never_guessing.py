@@ -156,3 +156,15 @@ def test_a_constant_result_has_no_slope():
     for constant in (0.0, np.inf, ag.tensor(7.0)):
         assert ag.grad(lambda x, c=constant: c if x.item() < 0 else x)(-1.0) == 0
     assert ag.hessian(lambda x: x * x.item())(2.0) == 0
+
+
+def test_real_eigenvalues_are_real_in_a_batch_too():
+    def values(k):
+        return np.linalg.eigvals(np.array([[1.0, 2], [0, 1]]) + k * np.array([[0, 0], [1.0, 0]]))
+
+    mapped = ag.vmap(values)
+    for function in (mapped, *[ag.jit(mapped)] * 3):
+        for batch in (np.array([1.0, 2.0]), np.array([1.0, -2.0])):
+            assert_allclose(function(batch), np.array([values(k) for k in batch]), strict=True)
+    slopes = ag.vmap(ag.grad(lambda k: values(k).real.max()))(np.array([2.0, 8.0]))
+    assert_allclose(slopes, [0.5, 0.25])

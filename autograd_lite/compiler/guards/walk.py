@@ -345,6 +345,8 @@ class Walk:
         elif origin_of(kind.__module__) is Origin.ENGINE:
             # What the engine's code reads is not noted, so all its objects' attributes count.
             wraps = hasattr(thing, "__wrapped__")
+            if wraps and not callable(thing):  # as a frozen distribution, whose parameters are set
+                self._field(thing, "__wrapped__", path)
             self._follow(thing.__wrapped__ if wraps else None, path, access)
             self._instance_attributes(thing, path, Access.BY_NAME if wraps else Access.REFLECTION)
         elif not is_output(thing):  # writing to it is seen as a call

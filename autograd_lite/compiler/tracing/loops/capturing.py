@@ -12,7 +12,7 @@ import numpy as np
 from .... import random
 from ....core import Tensor, astensor, current_mode, observing, to_plain
 from ....core.tensor import array_of
-from ....ops.values import check
+from ....ops.values import across_samples, check, holds_anywhere
 from ....transforms.recomputing import untaped
 from ....transforms.stepping import (
     Arrays,
@@ -20,10 +20,8 @@ from ....transforms.stepping import (
     Stepped,
     Stepper,
     UndoLog,
-    across_samples,
     batchers,
     copied,
-    holds_anywhere,
     is_weak,
     typed,
 )
