@@ -19,7 +19,7 @@ from .arguments import within
 from .layers.inputs import as_real, check_indices
 from .module import Module
 from .selecting import select
-from .state import is_pandas
+from .state import is_pandas, is_reordered
 
 Reduction = Literal["mean", "sum", "none"]
 
@@ -36,7 +36,7 @@ def squared_error(
     >>> nn.losses.squared_error([[1.0, 2.0]], [[0.0, 0.0]])
     tensor(2.5)
     """
-    return _squares(*_matched(prediction, target), 0.5, reduction, sample_weight)
+    return _squares(*_matched(prediction, target, sample_weight), 0.5, reduction, sample_weight)
 
 
 def mse(
@@ -51,7 +51,7 @@ def mse(
     >>> nn.losses.mse([[1.0], [3.0]], [0.0, 0.0], "none")
     tensor([1., 9.])
     """
-    outputs, wanted = _matched(prediction, target)
+    outputs, wanted = _matched(prediction, target, sample_weight)
     scale = 1 / math.prod(outputs.shape[1:])
     return _squares(outputs, wanted, scale, reduction, sample_weight)
 
@@ -68,7 +68,7 @@ def mae(
     >>> nn.losses.mae([1.0, -3.0], [0.0, 0.0])
     tensor(2.)
     """
-    outputs, wanted = _matched(prediction, target)
+    outputs, wanted = _matched(prediction, target, sample_weight)
     return _average(np.abs(outputs - wanted), reduction, sample_weight)
 
 
@@ -85,7 +85,7 @@ def huber(
     >>> nn.losses.huber([1.0, 3.0], [0.0, 0.0], "none")
     tensor([0.5, 2.5])
     """
-    outputs, wanted = _matched(prediction, target)
+    outputs, wanted = _matched(prediction, target, sample_weight)
     delta, error = within(delta, "delta"), outputs - wanted
     slope = np.clip(error, -delta, delta)
     return _average(slope * (error - 0.5 * slope), reduction, sample_weight)
@@ -104,7 +104,7 @@ def quantile(
     >>> nn.losses.quantile([1.0, -1.0], [0.0, 0.0], "none", q=0.75)
     tensor([0.25, 0.75])
     """
-    outputs, wanted = _matched(prediction, target)
+    outputs, wanted = _matched(prediction, target, sample_weight)
     q, shortfall = within(q, "q", 0, 1), wanted - outputs
     return _average(np.maximum(q * shortfall, (q - 1) * shortfall), reduction, sample_weight)
 
@@ -121,7 +121,7 @@ def hinge(
     >>> nn.losses.hinge([2.0, 0.5], [1, -1], "none")
     tensor([0. , 1.5])
     """
-    outputs, wanted = _matched(prediction, target)
+    outputs, wanted = _matched(prediction, target, sample_weight)
     valid = (wanted == 1) | (wanted == 0) | (wanted == -1)
     ag.check(valid, "A hinge label is 1 for one class and -1 or 0 for the other, not {}.", wanted)
     margin = select(wanted == 1, outputs, -outputs)
@@ -145,11 +145,12 @@ def binary_cross_entropy_with_logits(
     >>> nn.losses.binary_cross_entropy_with_logits([60.0], [0])
     tensor(60.)
     """
-    logits, wanted = _matched(prediction, target)
+    logits, wanted = _matched(prediction, target, sample_weight)
     valid = (wanted >= -_SLACK) & (wanted <= 1 + _SLACK)
     ag.check(valid, "A binary label is out of range: it must be from 0 to 1, not {}.", wanted)
     positive = wanted = _smoothed(wanted, label_smoothing, 2)
     if pos_weight is not None:
+        _require_aligned(target, pos_weight, "pos_weight", first_axis=1)
         outputs = logits.shape[1:] if np.size(pos_weight) > 1 else np.shape(pos_weight)
         positive = wanted * _weights(pos_weight, outputs, logits, "pos_weight").squeeze()
     terms = _times(positive, ag.softplus(-logits)) + _times(1 - wanted, ag.softplus(logits))
@@ -175,6 +176,7 @@ def cross_entropy(
     >>> round(nn.losses.cross_entropy([[0.0, 0.0]], [1]).item(), 4)
     0.6931
     """
+    _require_aligned(target, sample_weight, "sample_weight")
     counted = None
     if ignore_index is not None:
         prediction, target, counted = _without(ignore_index, _as_float(prediction), target)
@@ -206,6 +208,7 @@ def kl_divergence(
     >>> round(nn.losses.kl_divergence([[0.0, 0.0]], [[1.0, 0.0]]).item(), 4)
     0.6931
     """
+    _require_aligned(target, sample_weight, "sample_weight")
     logits, wanted = _distributions(prediction, target)
     wanted = as_real(wanted, logits.dtype)
     log_ratio = np.log(np.where(wanted > 0, wanted, 1)) - ag.log_softmax(logits)
@@ -244,7 +247,19 @@ def _shaped(values: Any, shape: tuple[int, ...]) -> Any:
     return values.reshape(shape) if len(longer) <= 2 and longer == (*shorter, 1) else None
 
 
-def _matched(prediction: Any, target: Any) -> tuple[Any, Any]:
+def _require_aligned(target: Any, other: Any, name: str, first_axis: int = 0) -> None:
+    """Values are paired by position, whatever their labels say."""
+    labelled = hasattr(target, "axes") and hasattr(other, "axes")
+    if labelled and any(map(is_reordered, other.axes, target.axes[first_axis:])):
+        raise ValueError(
+            f"{name} has the labels of the target in another order. Reorder it with .loc, or pass "
+            ".to_numpy() as it is."
+        )
+
+
+def _matched(prediction: Any, target: Any, weights: Any) -> tuple[Any, Any]:
+    _require_aligned(target, prediction, "The prediction")
+    _require_aligned(target, weights, "sample_weight")
     prediction = _as_float(prediction)
     target = as_real(target, prediction.dtype)
     matched = _shaped(target, prediction.shape)
@@ -258,6 +273,7 @@ def _matched(prediction: Any, target: Any) -> tuple[Any, Any]:
 
 def _distributions(prediction: Any, target: Any) -> tuple[Any, Any]:
     """Logits, and checked target rows of their shape: boolean if they came from labels."""
+    _require_aligned(target, prediction, "The prediction")
     logits = _as_float(prediction)
     target = target if type(target) is np.ndarray else ag.astensor(target)
     shape = logits.shape

@@ -70,6 +70,12 @@ def marked_for_call(*callables: Callable[..., Any]) -> Callable[[], None]:
     return in_turn(marked(held + generators + filled), named.marked())
 
 
+def marked_logs(named: Named) -> Callable[[], None]:
+    """The same for lists, dicts and variables alone: another thread may be training the weights."""
+    logs = [x for x in named.parts.values() if isinstance(x, list | dict | deque)]
+    return in_turn(Changeable(filter(_is_small_state, logs)).marked(), named.marked())
+
+
 def _is_small_state(part: Any) -> bool:
     """A larger array or table is taken for data. A list is quick to copy, and may be a long log."""
     if isinstance(part, dict | set):

@@ -14,6 +14,7 @@ from .layers import Dropout, Embedding, Flatten, Sequential
 from .members import is_ours
 from .module import Module
 from .sparse import is_sparse
+from .state import is_reordered
 
 Arguments = tuple[Any, ...] | dict[str, Any]  # of `forward`, by position or by name
 
@@ -97,8 +98,7 @@ def common_length(sources: list[Source]) -> int:
             )
     labelled = [source for source in sources if source.index is not None]
     for before, source in itertools.pairwise(labelled):
-        ours, theirs = source.index, before.index
-        if not ours.equals(theirs) and ours.is_unique and ours.isin(theirs).all():
+        if is_reordered(source.index, before.index):
             raise ValueError(
                 f"{source.name} has the index of {before.name} in another order, and rows are "
                 "paired by position. Reorder it with .loc[index], or pass .to_numpy() as it is."

@@ -41,6 +41,11 @@ def is_pandas(values: Any) -> bool:
     return hasattr(type(values), "to_numpy") and hasattr(type(values), "isna")
 
 
+def is_reordered(labels: Any, others: Any) -> bool:
+    """Whether two of pandas' indexes pair otherwise by position than by label."""
+    return not labels.equals(others) and labels.is_unique and bool(labels.isin(others).all())
+
+
 def refuse_mask(values: Any, name: str) -> None:
     """NumPy drops the mask when it converts a masked array, or a list of masked rows."""
     for part in values if isinstance(values, list | tuple) else [values]:

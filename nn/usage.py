@@ -12,7 +12,8 @@ from .members import instructions
 _LOOKUPS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM")
 _ASSIGNMENTS = ("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF")
 _ITEM_WRITES = ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR")
-_GROWING = frozenset({"append", "appendleft", "extend", "insert", "add", "update", "setdefault"})
+_APPENDING = frozenset({"append", "appendleft", "extend"})
+_GROWING = _APPENDING | {"insert", "add", "update", "setdefault"}
 _WRITING = _GROWING | {"fill", "assign", "pop", "popleft", "remove", "clear"}
 _LIBRARIES = ("np", "numpy", "math", "ag", "nn")  # `np.log` reads no `log` of the user's
 
@@ -30,6 +31,7 @@ class Usage:
     assigned_variables: set[str] = field(default_factory=set)
     may_fill: bool = False  # whether it may write into a container, an array or a tensor
     fills_argument: bool = False  # whether it adds to a container that it is given
+    appends_outside: bool = False  # to a list that outlasts the call
     draws_globally: bool = False  # from NumPy's global generator
 
     def include(self, other: "Usage") -> None:
@@ -57,6 +59,7 @@ def usage_of(code: CodeType) -> Usage:
     listed = [x for step in steps if type(step.argval) in (tuple, frozenset) for x in step.argval]
     arguments = set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]) - {"self"}
     free = set(code.co_freevars)
+    outside = {"self", *free, *_names(ours, "LOAD_GLOBAL")}
     return Usage(
         attributes=_names(ours, *_LOOKUPS),
         texts=_names(named, "LOAD_CONST") | {text for text in listed if type(text) is str},
@@ -68,6 +71,7 @@ def usage_of(code: CodeType) -> Usage:
         assigned_variables=_names(named, "STORE_GLOBAL") | (_names(named, "STORE_DEREF") & free),
         may_fill=bool(fills) or any(x.opname == "BINARY_OP" and "=" in x.argrepr for x in steps),
         fills_argument=any(x[0] in arguments and x[-1] in _GROWING for x in chains.values()),
+        appends_outside=any(x[0] in outside and _APPENDING & set(x) for x in chains.values()),
         draws_globally=any(map(_draws_globally, chains.values())),
     )
 

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -12,11 +13,14 @@ import autograd_lite as ag
 
 from ..arguments import count
 from ..data import BLOCK_BYTES, SparseSource
+from ..marks import marked_logs
+from ..members import walk
 from ..modes import EVAL, in_modes
 from ..module import Module
+from ..named import Named
 from ..samples import Samples, arrays_in, columns_of, floats_for, for_model, map_arrays, with_arrays
 from ..state import Array, as_array
-from ..substitution import Runner, runner_for
+from ..substitution import Runner, enclosing, runner_for
 from ..switching import in_eval_mode
 from .rows import is_along_features, row_axes
 
@@ -89,16 +93,38 @@ class Predictor:
         if len(rows) <= most:
             return self.at_once(x, rows)
         size = math.ceil(len(rows) / math.ceil(len(rows) / most))
+        # The last batch overlaps, so that one shape is compiled, unless a log would show that.
+        last = len(rows) - size
+        if self._logs is not None and len(rows) % size > 1:
+            last = len(rows) - len(rows) % size
         key = len(rows), *[(each.name, each.dtype, each.array.shape[1:]) for each in x.sources]
         if key not in self._axes:
-            self._axes[key] = row_axes(self._model, x.tree, [len(rows), size])
+            self._axes[key] = self._probed(x, dict.fromkeys([len(rows), size, len(rows) - last]))
         if (axes := self._axes[key]) is None:
             return self._whole(x, rows)
-        # The last batch overlaps, so that all have one shape to compile.
-        call, last = self._calling(x, self.compiled), len(rows) - size
-        starts = [*range(0, last, size), last]
+        call, starts = self._calling(x, self.compiled), [*range(0, last, size), last]
         batches = ((start, call(rows[start : start + size])) for start in starts)
         return _joined(batches, axes, len(rows), size)
+
+    @functools.cached_property
+    def _logs(self) -> Named | None:
+        """What the model's code names, if it keeps a list or a count outside, as a hook does."""
+        if self._only_reads:
+            return None
+        named = Named(part for _, part in walk(enclosing(self._model)) if callable(part))
+        return named if named.usage.appends_outside or named.usage.assigned_variables else None
+
+    def _probed(self, x: Samples, lengths: Iterable[int]) -> list[int] | None:
+        """Probes leave no trace in a log. A worker thread makes none, as others may share it."""
+        if self._logs is None:
+            return row_axes(self._model, x.tree, lengths)
+        if threading.current_thread() is not threading.main_thread():
+            return None
+        go_back = marked_logs(self._logs)
+        try:
+            return row_axes(self._model, x.tree, lengths)
+        finally:
+            go_back()
 
     def _whole(self, x: Samples, rows: range) -> Any:
         try:

@@ -214,3 +214,23 @@ def test_columns_are_checked_behind_a_wrapper_and_in_one_row():
             nn.predict(served, table[list("cba")])
     with pytest.raises(ValueError, match="one row as a Series"):
         nn.predict(model, table[list("cba")].iloc[0])
+
+
+@pytest.mark.parametrize("rows", [2100, 2101])
+def test_a_hook_sees_each_row_once(rows):
+    features, counted, x = {"first": []}, 0, np.linspace(0, 1, rows)[:, None]
+
+    def tap(h):
+        features["first"].append(h.numpy())
+        return h
+
+    def count(h):
+        nonlocal counted
+        counted += len(h)
+        return h
+
+    for hook in (tap, count):
+        nn.predict(nn.Sequential(first := nn.Linear(1, 2), hook), x)
+        if hook is tap:
+            assert_allclose(np.concatenate(features["first"]), first(x).numpy(), atol=1e-6)
+    assert counted == rows

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -216,3 +217,22 @@ def test_accuracy_leaves_out_samples_with_no_label():
     logits = [[1, 0], [1, 0], [0, 1], [0, 1]]
     assert nn.metrics.accuracy(logits, [0, -100, np.nan, 0]) == 0.5
     assert nn.metrics.accuracy(logits, [0, 0, 1, 0], ignore_index=0) == 1
+
+
+@pytest.mark.parametrize("name", ["mse", "hinge", "cross_entropy", "kl_divergence"])
+def test_labels_in_another_order_are_refused(name):
+    loss, target = getattr(nn.losses, name), pd.DataFrame(np.eye(3), [5, 6, 7], list("abc"))
+    prediction, weights = target * [1, 2, 3], pd.Series([1.0, 2, 4], target.index)
+    expected = loss(prediction.to_numpy(), np.eye(3), sample_weight=[1, 2, 4])
+    assert loss(prediction, target, sample_weight=weights) == expected
+    for other, by_row in [(prediction, weights[::-1]), (prediction[list("cba")], weights)]:
+        with pytest.raises(ValueError, match="in another order"):
+            loss(other, target, sample_weight=by_row)
+
+
+def test_pos_weight_must_follow_the_columns():
+    target, weights = pd.DataFrame({"b": [1.0], "a": [0.0]}), pd.Series({"b": 3.0, "a": 1.0})
+    loss = nn.losses.binary_cross_entropy_with_logits
+    assert loss([[0, 0]], target, pos_weight=weights).item() == pytest.approx(2 * np.log(2))
+    with pytest.raises(ValueError, match="pos_weight has the labels"):
+        loss([[0, 0]], target, pos_weight=weights.sort_index())
