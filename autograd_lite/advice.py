@@ -40,7 +40,10 @@ DO_WITHOUT = "Leave that argument out if you do not need it, or write a rule wit
 _FILL_A_TENSOR = "Make the array a Tensor: ag.tensor(array), or np.zeros(shape, like=t)."
 _IMPORT_NUMPY = "Write `import autograd_lite.numpy as np`."
 _OR_DETACH = ", or detach the result of f if no gradient is wanted"
-_SUBSTITUTES = {  # for calls that have no rule
+_SUBSTITUTES = {  # for calls that have no rule, or that NumPy has not handed to it
+    "np.apply_along_axis": "np.apply_along_axis(function, axis, ag.tensor(array))",
+    "np.piecewise": "np.piecewise(ag.tensor(x), conditions, functions)",
+    "np.place": "`t[mask] = values`",
     "np.poly1d": "np.polyval(coefficients, x)",
     "np.polynomial.Polynomial": "np.polyval(coefficients[::-1], x)",
     "np.polynomial.Polynomial.fit": "np.polyfit(x, y, degree)",
@@ -55,6 +58,7 @@ _SUBSTITUTES = {  # for calls that have no rule
     },
     "scipy.optimize.fixed_point": "optimize.fsolve(lambda x: f(x) - x, x0)",
     "scipy.optimize.minimize": f"optimize.fsolve(ag.grad(f), x0){_OR_DETACH}",
+    "scipy.signal.lfilter": "its recurrence with ag.scan, or np.convolve(x, b)[: len(x)] for a = 1",
     "scipy.sparse.diags": "`d * x` for a product with a diagonal, or np.diag(d)",
     "scipy.sparse.diags_array": "`d * x` for a product with a diagonal, or np.diag(d)",
     "scipy.sparse.linalg.spsolve": "linalg.solve_banded, or np.linalg.solve with a dense matrix",

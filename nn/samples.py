@@ -157,7 +157,10 @@ def for_model(model: Any, x: Any) -> Arguments:
         return (x,)
     try:
         signature = inspect.signature(model.forward if isinstance(model, Module) else model)
-        run(signature.bind, arguments := tuple(x) if isinstance(x, tuple) else x)
+        arguments: Arguments = tuple(x) if isinstance(x, tuple) else x
+        if hasattr(x, "_asdict") and x._asdict().keys() <= signature.parameters.keys():
+            arguments = x._asdict()  # a named tuple's names say more than its order
+        run(signature.bind, arguments)
     except (TypeError, ValueError):  # the second, for a built-in function with no signature
         return (x,)
     return arguments

@@ -164,6 +164,21 @@ CASES = {  # the call, part of the advice, what is refused, and what follows the
         lambda t: linalg.eigvalsh(t * A),
         lambda t: np.linalg.eigvalsh(t * A),
     ),
+    "np.apply_along_axis": (
+        "ag.tensor(array)",
+        lambda t: np.apply_along_axis(lambda row: row @ t, 1, A),
+        lambda t: np.apply_along_axis(lambda row: row @ t, 1, ag.tensor(A)),
+    ),
+    "np.piecewise": (
+        "ag.tensor(x)",
+        lambda t: np.piecewise(X, [X > 1], [lambda x: x * t[0], 0]),
+        lambda t: np.piecewise(ag.tensor(X), [X > 1], [lambda x: x * t[0], 0]),
+    ),
+    "scipy.signal.lfilter": (
+        "np.convolve(x, b)",
+        lambda t: scipy.signal.lfilter(t, 1, X),
+        lambda t: np.convolve(X, t)[: len(X)],
+    ),
     "np.poly1d": ("np.polyval", lambda t: np.poly1d(t)(2), lambda t: np.polyval(t, 2)),
     "np.polynomial.Polynomial": (
         "np.polyval(coefficients[::-1]",

@@ -97,7 +97,9 @@ def test_forward_may_take_the_parts_one_by_one(compiled, tmp_path, monkeypatch, 
     mapped, y = np.load(tmp_path / "x.npy", mmap_mode="r"), (LABELS, VALUES)
     options = {"loss": joint_loss("tuple"), "shuffle": False, **LONG}
     nn.fit(expected := Tabular(), (NUMBERS, CODES), y, **options)
-    for x in [(mapped, CODES.tolist()), {"codes": pd.Series(CODES), "numbers": NUMBERS}]:
+    by_name = {"codes": pd.Series(CODES), "numbers": NUMBERS}
+    reordered = collections.namedtuple("Reordered", by_name)(**by_name)
+    for x in [(mapped, CODES.tolist()), by_name, reordered, Named(NUMBERS, CODES)]:
         history = nn.fit(model := Spread(), x, y, validation=[(x, y)] * 2, **options)
         assert_same_state(model, expected)
         assert history.val_loss[-1] == pytest.approx(
