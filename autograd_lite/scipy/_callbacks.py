@@ -93,6 +93,7 @@ class Witness:
             self._settings = Settings(self._callback, whole=True)
         self._own: set[Path] = set()  # those that the function itself changes
         self._seen: tuple[Callable[[], Any], Any] | None = None
+        self._first: tuple[int, Any] | None = None  # a digest of a solve's inputs, and its states
 
     @unwatched()
     def _changes(self) -> set[Path]:
@@ -135,6 +136,24 @@ class Witness:
                 "called, so its derivative would be wrong. Pass what changes in args=, as numbers "
                 "and arrays and not inside an object."
             )
+
+    def see_solution(self, inputs: Sequence[Any], states: Any) -> None:
+        self._first = self._first or (_digest(inputs), states.copy())
+
+    def check_solution(self, inputs: Sequence[Any], states: Any) -> None:
+        """A cache or a count that the function keeps does no harm, but a latch does."""
+        if self._first is not None and self._first[0] == _digest(inputs):
+            first = self._first[1]
+            if np.any(abs(states - first) > 1e-4 * abs(first).max(0) + 1e-8 * abs(first).max()):
+                raise RuntimeError(
+                    "The solver's function remembers its earlier calls, as with a flag that it "
+                    "sets: a second solve gave another solution, so the derivative would be wrong. "
+                    "Compute the rate from the time and the state alone."
+                )
+
+
+def _digest(arrays: Sequence[Any]) -> int:
+    return hash(tuple([np.asarray(x).tobytes() for x in arrays]))
 
 
 def _nudged(arrays: Sequence[Any]) -> list[Any]:

@@ -7,14 +7,12 @@ they are a differential equation like the first, so the same primitive gives eve
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from scipy import integrate
 
-from ..compiler import jit
 from ..compiler.tracing.origins import unwatched
 from ..core import Family, Primitive, Tensor
 from ..core.cotangents import cleared
@@ -22,71 +20,16 @@ from ..core.modes import Mode, in_mode
 from ..core.tensor import array_of
 from ..ops.families import Batch
 from ..ops.values import check
-from ..transforms import jacobian, vjp
-from ._callbacks import Callback, as_scipy_would, copies, positions_of, varying
-from ._closures import code_of
+from ..transforms import vjp
+from ._callbacks import as_scipy_would, copies, positions_of, varying
 from ._extending import is_differentiated
-from ._jumps import refuse_jumps
+from ._paths import Field, Sensitivities, Trip, fast, rate_of
 from ._stepping import Solver
-
-
-class Field(NamedTuple):
-    """dy/dt as the user wrote it."""
-
-    callback: Callback
-    time_first: bool
-
-    def rate(self, t: Any, y: Any, arrays: Sequence[Any]) -> Any:
-        rate = self.callback.result((t, y) if self.time_first else (y, t), arrays)
-        return rate if rate.shape == y.shape else np.broadcast_to(rate, y.shape)
-
-    def sketch(self, t: Any, y: Any, arrays: Sequence[Any]) -> Any:
-        return self.rate(t, y, arrays)
-
-
-class Sensitivities(NamedTuple):
-    """A field whose state is y, followed by dy/dp for each p of y0 and of the chosen arrays."""
-
-    inner: Any
-    size: int  # of y
-    chosen: tuple[int, ...]
-
-    def rate(self, t: Any, state: Any, arrays: Sequence[Any]) -> Any:
-        n = self.size
-        rate, values = varying(functools.partial(self.inner.rate, t), arrays, self.chosen)
-        y, slopes = state[:n], state[n:].reshape(-1, n)
-        in_y, *in_arrays = jacobian(rate, range(1 + len(values)))(y, *values)
-        direct = [x.reshape(n, -1).T for x in in_arrays]
-        direct.insert(0, np.zeros((len(slopes) - sum(map(len, direct)), n)))
-        change = slopes @ in_y.T + np.concatenate(direct)
-        return np.concatenate([rate(y.copy(), *values), change.reshape(-1)])
-
-    def sketch(self, t: Any, state: Any, arrays: Sequence[Any]) -> Any:
-        """Something that makes the same comparisons as `rate`, in a fraction of the time."""
-        sketch, values = varying(functools.partial(self.inner.sketch, t), arrays, self.chosen)
-        result, pull_back = vjp(sketch, state[: self.size], *values)
-        return np.concatenate([np.ravel(x) for x in pull_back(np.ones(result.shape))])
-
-
-def _rate(field: Any, t: Any, y: Any, *arrays: Any) -> Any:
-    return field.rate(t, y.copy(), arrays)
 
 
 def _adjoint_rate(field: Any, chosen: tuple[int, ...], t: Any, y: Any, g: Any, *arrays: Any) -> Any:
     rate, values = varying(functools.partial(field.rate, t), arrays, chosen)
     return -np.concatenate([np.ravel(share) for share in vjp(rate, y, *values)[1](g)])
-
-
-@functools.lru_cache(maxsize=32)
-def _compiled(function: Callable[..., Any], equation: object) -> Callable[..., Any]:
-    """One for each equation, since a jitted function compiles only a few versions at once."""
-    return jit(function, warn=False)
-
-
-def _fast(function: Callable[..., Any], solver: Solver, *leading: Any) -> Callable[..., Any]:
-    """A solver calls it thousands of times."""
-    compiled = _compiled(function, code_of(solver.problem.callback.function))
-    return lambda t, *rest: np.asarray(compiled(*leading, np.float64(t), *rest))
 
 
 @contextmanager
@@ -99,25 +42,15 @@ def _on_its_own() -> Iterator[None]:
         yield
 
 
-def _path(field: Any, solver: Solver, y0: Any, start: Any, times: Any, arrays: Any) -> Any:
-    """y as a function of time, and the marks that its steps kept to."""
-    rate, values = _fast(_rate, solver, field), copies(arrays)
-    marks = solver.marks(y0, start, times, arrays)
-    steps = solver.steps(lambda t, y: rate(t, y, *values), start[()], times[-1], y0, marks)
-    pieces = [step.dense_output() for step in steps if step.t != step.t_old]
-    return integrate.OdeSolution([start, *[piece.t for piece in pieces]], pieces), marks
-
-
 def _flow_forward(y0: Any, start: Any, times: Any, *arrays: Any, field: Any, solver: Solver) -> Any:
     solver.witness.check()
     if type(field) is Field:
-        return solver.run(*solver.problem.given(arrays), y0.copy(), start[()], times.copy())
+        return solver.solve(y0, start, times, arrays)
     if times[-1] == start:
         return np.tile(y0, (len(times), 1)), np.True_
     with _on_its_own():
-        path = _path(field, solver, y0, start, times, arrays)[0]
-        refuse_jumps(field.inner, path.ts, lambda t: path(t)[: field.size], arrays, field.chosen)
-        return path(times).T, np.True_
+        trip = Trip(field, y0, start, times, arrays)
+        return trip.path(trip.guided(solver))[0](times).T, np.True_
 
 
 @_on_its_own()
@@ -128,10 +61,11 @@ def _adjoint_forward(
     backwards would be unstable wherever the system loses energy. A stack of g shares that path."""
     solver.witness.check()
     n, stops = len(y0), np.r_[start, times]
-    values, adjoint_rate = copies(arrays), _fast(_adjoint_rate, solver, field, chosen)
+    values, adjoint_rate = copies(arrays), fast(_adjoint_rate, solver, field, chosen)
     if times[-1] != start and g.any():
-        path, marks = _path(field, solver, y0, start, times, arrays)
-        refuse_jumps(field, path.ts, path, arrays, chosen)
+        path, guided = Trip(field, y0, start, times, arrays).resolved(solver, chosen)
+        is_first = type(field) is Field  # for which only the path needs a finer tolerance
+        solver = guided._replace(rtol=solver.rtol, atol=solver.atol) if is_first else guided
 
     def rate(t: float, total: Any) -> Any:
         return adjoint_rate(t, path(t), total[:n], *values)
@@ -143,7 +77,7 @@ def _adjoint_forward(
         for i in reversed(range(len(times))):
             total[:n] += g[i] / scale
             if stops[i] != stops[i + 1] and total[:n].any():
-                *_, last = solver.steps(rate, stops[i + 1], stops[i], total, marks)
+                *_, last = solver.steps(rate, stops[i + 1], stops[i], total)
                 total = last.y.copy()
         return total * scale
 
@@ -181,9 +115,9 @@ def _flow_rule(g: Any, ys: Any, inputs: Any, wanted: list[bool], field: Any, sol
         shares[3 + i] = total[end : (end := end + arrays[i].size)].reshape(arrays[i].shape)
     own = arrays if isinstance(ys, Tensor) else copies(arrays)
     if wanted[1]:  # to start later is to start from an earlier point of the path
-        shares[1] = -total[:n] @ _rate(field, start[()], y0, *own)
+        shares[1] = -total[:n] @ rate_of(field, start[()], y0, *own)
     if wanted[2]:
-        rates = np.stack([_rate(field, t, y, *own) for t, y in zip(times, ys, strict=True)])
+        rates = np.stack([rate_of(field, t, y, *own) for t, y in zip(times, ys, strict=True)])
         shares[2] = (g * rates).sum(1)
     return list(map(array_of, shares)) if type(ys) is np.ndarray else shares
 

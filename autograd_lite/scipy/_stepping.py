@@ -1,7 +1,7 @@
-"""Solves the equations for a derivative, with steps that miss nothing which the user's solve saw.
+"""Solves the equations for a derivative, with steps that miss nothing which an earlier solve saw.
 
 Those equations may be smooth right up to a short pulse, and a solver would then step over it. So
-each step is compared with the `marks`: the times at which the user's solve called the function.
+each step is compared with the `marks`: the times at which earlier solves called the function.
 """
 
 from collections.abc import Callable, Iterator
@@ -26,27 +26,38 @@ class Solver(NamedTuple):
 
     problem: Problem
     run: Callable[..., Any]
-    size: int  # of y
     method: Any
     rtol: float
     atol: float
     max_step: float
     witness: Witness
     critical: tuple[float, ...] = ()  # times that no step may pass over
+    marks: Any = ()  # sorted, and far enough apart to step between
 
-    def marks(self, state: Any, start: Any, times: Any, arrays: Any) -> Any:
-        """Repeat the user's solve. The marks are sorted, and far enough apart to step between."""
+    def solve(self, y0: Any, start: Any, times: Any, arrays: Any) -> Any:
+        result = self.run(*self.problem.given(arrays), y0.copy(), start[()], times.copy())
+        self.witness.see_solution((y0, start, times, *arrays), result[0])
+        return result
+
+    def after_repeat(self, y0: Any, start: Any, times: Any, arrays: Any) -> "Solver":
+        """With the marks of the user's solve."""
         (function, *rest), called = self.problem.given(arrays), []
 
         def noting(*given: Any) -> Any:
             called.append(given[np.ndim(given[0])])  # the time comes before or after the vector y
             return function(*given)
 
-        self.run(noting, *rest, state[: self.size].copy(), start[()], times.copy())
-        grid = 64 * np.spacing(np.abs(called).max(initial=0))
-        return np.unique(np.round(np.divide(called, grid))) * grid
+        states, _ = self.run(noting, *rest, y0.copy(), start[()], times.copy())
+        self.witness.check_solution((y0, start, times, *arrays), states)
+        return self.heeding(called, [])
 
-    def steps(self, rate: Rate, t: float, end: float, y: Any, marks: Any) -> Iterator[Any]:
+    def heeding(self, marks: list[float], critical: list[float]) -> "Solver":
+        times = np.concatenate([self.marks, marks])
+        grid = 64 * np.spacing(np.abs(times).max(initial=0))
+        times, stops = [np.unique(np.round(np.divide(x, grid))) * grid for x in (times, critical)]
+        return self._replace(marks=times, critical=tuple(np.union1d(self.critical, stops)))
+
+    def steps(self, rate: Rate, t: float, end: float, y: Any) -> Iterator[Any]:
         """SciPy's `OdeSolver`, after each of its steps."""
         sampled: set[float] = set()
 
@@ -65,7 +76,7 @@ class Solver(NamedTuple):
             while t != stops[-1]:
                 sampled.clear()
                 _step(stepper)
-                passed = _between(marks, t, stepper.t)
+                passed = _between(self.marks, t, stepper.t)
                 if len(passed) > 2 * len(sampled) + 4:  # start again, and stop on the way
                     stops.append(passed[2 * len(sampled) + 2])
                     break

@@ -16,7 +16,8 @@ from ..ops.complex_numbers import from_parts, is_complex
 from ..ops.values import check
 from ._callbacks import Witness, extends_solver, split_args, values_of
 from ._extending import NoRule, extends, real_double
-from ._flow import Field, flow
+from ._flow import flow
+from ._paths import Field
 from ._stepping import Solver
 
 __getattr__, __dir__ = fall_through(__name__)
@@ -61,7 +62,7 @@ def odeint(func: Any, y0: Any, t: Any, args: Any = (), **options: Any) -> Any:
     problem, arrays = split_args(func, args, options)
     y0, times = _vector("y0", y0), _vector("t", t)
     stops = tuple(critical.tolist())
-    solver = Solver(problem, run, len(y0), "LSODA", *limits, Witness(problem), stops)
+    solver = Solver(problem, run, "LSODA", *limits, Witness(problem), stops)
     field = Field(problem.callback, bool(options.get("tfirst")))
     states = flow(field, solver, y0, times[:1], times, arrays)
     if not full_output:
@@ -144,7 +145,7 @@ def solve_ivp(
         steps = solve(*problem.given(arrays), *values_of(span, y0)).t
         t_eval = np.concatenate([span[:1], steps[1:-1], span[1:]])
     limits = [options.get(*x) for x in (("rtol", 1e-3), ("atol", 1e-6), ("max_step", math.inf))]
-    solver = Solver(problem, run, len(y0), method, *_limits(*limits), Witness(problem))
+    solver = Solver(problem, run, method, *_limits(*limits), Witness(problem))
     times = _vector("t_eval", t_eval)
 
     def states_at(times: Any) -> Any:

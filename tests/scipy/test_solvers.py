@@ -12,7 +12,7 @@ import scipy.optimize
 from numpy.testing import assert_allclose
 
 import autograd_lite as ag
-from autograd_lite.scipy import _flow, integrate, linalg, optimize
+from autograd_lite.scipy import _paths, integrate, linalg, optimize
 
 MATRIX = np.array([[-0.5, 2.0], [-1.0, -0.2]])
 TIMES = np.array([0.2, 0.5, 0.5, 1.4])
@@ -587,7 +587,7 @@ def test_the_derivatives_own_solves_compile_once_also_inside_jit(monkeypatch):
     def loss(k):
         return np.sum(integrate.odeint(lambda y, t, k: -k * y, [1.0], [0.0, 1.0], (k,)) ** 2)
 
-    monkeypatch.setattr(_flow, "jit", noted)
+    monkeypatch.setattr(_paths, "jit", noted)
     slope = ag.jit(ag.grad(loss), strict=True)
     for derive in (slope, slope, ag.grad(loss)):
         assert_allclose(derive(np.array([0.5])), -2 * np.exp(-1), 1e-6)
