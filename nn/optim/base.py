@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 import autograd_lite as ag
 
-from ..members import walk
+from ..members import is_our_module, walk
 from ..module import Module
 from ..state import Cache, Problems, State, as_array, mismatches, refuse, values_of
 from .settings import Group, Settings, updating
@@ -237,6 +237,11 @@ class Optimizer(Settings):
 def zeroes_by_itself(optimizer: Optimizer) -> bool:
     """Whether it has a `zero_grad` of its own, as one that accumulates gradients has."""
     return type(optimizer).zero_grad is not Optimizer.zero_grad
+
+
+def steps_by_itself(optimizer: Optimizer) -> bool:
+    """Whether it has a `step` of the user's, which may make no update, or several."""
+    return not is_our_module(getattr(optimizer.step, "__module__", None))
 
 
 def _as_tensors(state: Mapping[str, Any]) -> dict[str, ag.Tensor]:

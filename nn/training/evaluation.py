@@ -25,8 +25,14 @@ _TRIED_ROWS = 127
 
 class _Piece(NamedTuple):
     rows: int
+    mean_weight: float  # of its table, whose weights have been divided by it
     arguments: tuple[Any, ...]  # for the loss: the prediction, the targets and any weights
     joins: bool  # whether it may be put end to end with others
+
+    def weighted(self, mean: float) -> tuple[Any, ...]:
+        """The arguments, with any weights relative to this `mean`."""
+        prediction, target, *weights = self.arguments
+        return prediction, target, *[x * (self.mean_weight / mean) for x in weights]
 
 
 def evaluate(
@@ -35,18 +41,21 @@ def evaluate(
     """The loss and each metric of the whole prediction, in eval mode.
 
     A mean of the batches' losses would be wrong for a loss that masks, weights or sums its rows.
-    Only what is too large or too unlike to be joined is averaged, by its rows.
+    Only what is too large or too unlike to be joined is averaged, by its rows and their weights.
     """
-    loss, values, rows, pairs = feed.loss, [], [], []
+    loss, values, shares, pairs = feed.loss, [], [], []
     with in_modes(EVAL), ag.no_grad(), np.errstate(all="ignore"):
         for group in _groups(_pieces(predictor, feed)):
-            prediction, *targets = joined([piece.arguments for piece in group])
+            total = sum(piece.rows * piece.mean_weight for piece in group)
+            mean = total / sum(piece.rows for piece in group)
+            prediction, *targets = joined([piece.weighted(mean) for piece in group])
             value = loss(map_arrays(ag.astensor, prediction), *targets).item()
             if not (math.isnan(value) and is_excused(value, targets[0])):
                 values.append(value)
-                rows.append(sum(piece.rows for piece in group))
+                shares.append(total)
             pairs += [(prediction, targets[0])] if metrics else []
-    return float(np.dot(values, rows) / sum(rows)) if rows else math.nan, _scores(metrics, pairs)
+    overall = float(np.dot(values, shares) / sum(shares)) if shares else math.nan
+    return overall, _scores(metrics, pairs)
 
 
 def unseen_loss(predictor: Predictor, feed: Feed) -> float:
@@ -102,7 +111,8 @@ def _pieces(predictor: Predictor, feed: Feed) -> Iterator[_Piece]:
             # A copy, since an iterable may reuse its arrays.
             targets = map_arrays(np.array, table.targets(slice(start, stop)))
             rows_first = all(x.shape[:1] == (len(rows),) for x in arrays_in(prediction))
-            yield _Piece(len(rows), (prediction, *targets), bool(pure) and rows_first)
+            joins = bool(pure) and rows_first
+            yield _Piece(len(rows), table.mean_weight, (prediction, *targets), joins)
 
 
 def _groups(pieces: Iterable[_Piece]) -> Iterator[list[_Piece]]:

@@ -23,6 +23,7 @@ from .evaluation import digest_of_predictions, evaluate, metrics_of, unseen_loss
 from .feed import Feed
 from .findings import require_held, tried
 from .history import History
+from .probabilities import fitted_to
 from .steps import Stepper, held_still
 from .stopping import Stopping, watched_series
 
@@ -105,6 +106,7 @@ def fit(
     with contextlib.ExitStack() as stack:
         findings = stack.enter_context(tried(model, loss, feeds, size, cache))
         try_metrics(model, metrics, held_out or training)
+        metrics = fitted_to(model, metrics, training)
         require_held(findings.parameters, loss, optimizer)
         # Only now, since a model may make layers in its first call, which was the trial.
         parameters = model.named_parameters()

@@ -14,7 +14,7 @@ from ..modes import Modes, in_modes
 from ..module import Module
 from ..objective import Loss
 from ..optim import LBFGS, Optimizer
-from ..optim.base import UPDATE_WORK, zeroes_by_itself
+from ..optim.base import UPDATE_WORK, steps_by_itself, zeroes_by_itself
 from ..prediction import Predictor, compiled_forward
 from ..schedules import Schedule
 from ..state import Array
@@ -144,9 +144,10 @@ class Stepper:
         has_gaps = chunk.table.has_gaps
         scans = not sparse and hasattr(self._compiled, "scan")
         taken, losses = self._optimizer.steps, np.empty(count)
-        rates = []
-        if self._schedule is not None:
-            rates.append(np.array([*map(self._schedule, range(taken, taken + count))], float))
+        rates, schedule = [], self._schedule
+        if schedule is not None and not steps_by_itself(self._optimizer):
+            rates.append(np.array([*map(schedule, range(taken, taken + count))], float))
+            schedule = None  # what is left of it is asked before each step
         whole = min(len(batches), count)
         eager = next(  # how many steps run before the first compiled one
             (i for i in range(count) if self._compiles(taken + i, batches.shape[1])), count
@@ -154,7 +155,7 @@ class Stepper:
         position = 0
         with np.errstate(all="ignore"), ag.enable_grad(), in_modes(self._modes):
             while position < count:
-                if eager <= position < whole - 1 and scans:
+                if eager <= position < whole - 1 and scans and schedule is None:
                     sequences = [sequence[position:whole] for sequence in (*rates, batches)]
                     shared = (has_gaps, *arrays)
                     losses[position:whole] = self._compiled.scan(*sequences, shared=shared).numpy()
@@ -162,6 +163,7 @@ class Stepper:
                     continue
                 step = self._eager if position < eager else self._compiled
                 rate = [sequence[position, ...] for sequence in rates]
+                rate += [np.array(schedule(self._optimizer.steps), float)] if schedule else []
                 rows: Any = batches[position] if position < whole else last
                 rows, data = (None, chunk.table.read(rows)) if sparse else (rows, arrays)
                 losses[position] = step(*rate, rows, has_gaps, *data).item()

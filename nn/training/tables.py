@@ -74,7 +74,9 @@ class Table:
             if isinstance(source, SparseSource):
                 raise TypeError(f"{source.name} is sparse. Pass it as .toarray(), or in batches.")
             source.require_finite(allow_nan=True)
-        weights = [Source(_relative(each), each.name, narrow) for each in weights]
+        relative = [_relative(each) for each in weights]
+        self.mean_weight = relative[0][1] if weights else 1.0  # as they were given
+        weights = [Source(x, weights[0].name, narrow) for x, _ in relative]
         self.sources = [*self.x.sources, *self.y.sources, *weights]
         self.is_sparse = any(isinstance(source, SparseSource) for source in self.x.sources)
         self.has_gaps = any(source.has_nan for source in self.y.sources)  # missing targets
@@ -111,8 +113,8 @@ class Table:
             yield Chunk(self, batches, last)
 
 
-def _relative(weights: Source) -> Array:
-    """Sample weights, scaled to a mean of 1."""
+def _relative(weights: Source) -> tuple[Array, float]:
+    """Sample weights, scaled to a mean of 1, and their mean before."""
     if weights.array.shape[1:] not in ((), (1,)):
         raise ValueError(
             f"{weights.name} must be one number per row, not shape {weights.array.shape}."
@@ -123,7 +125,7 @@ def _relative(weights: Source) -> Array:
             f"{weights.name} must be at least 0 and not all zero, but row {values.argmin()} has "
             f"{values.min():g}."
         )
-    return values / values.mean()  # type: ignore[no-any-return]
+    return values / values.mean(), float(values.mean())
 
 
 def is_excused(loss: Any, targets: Any) -> Any:
