@@ -91,7 +91,7 @@ def _piecewise(x: Any, condlist: Any, funclist: Sequence[Any], *args: Any, **kwa
         masks.append(~np.stack(masks).any(0))
     if len(funclist) != len(masks):
         raise ValueError(f"np.piecewise has {len(masks)} conditions but {len(funclist)} functions.")
-    result = Tensor(np.zeros(x.shape, x.dtype))
+    result = np.zeros_like(x if isinstance(x, Tensor) else Tensor(x))
     for mask, piece in zip(masks, funclist, strict=True):
         values = piece(getitem(x, mask), *args, **kwargs) if callable(piece) else piece
         result[mask] = values

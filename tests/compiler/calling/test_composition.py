@@ -53,6 +53,14 @@ def test_every_row_and_its_gradient(start, dtype):
         assert jitted.explain() == before
 
 
+def test_piecewise_of_a_plain_array_compiles():
+    def function(x):
+        return np.piecewise(x, [X < 0, X > 1], [np.exp, x[0], np.square])
+
+    _, jitted = replayed(function, X)
+    assert_same(jitted(X + 1), function(X + 1))
+
+
 def smooth(x):
     return np.sum(np.tanh(x[1:] * x[:-1]) ** 2) + ag.logsumexp(x)
 
