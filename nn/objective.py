@@ -5,6 +5,8 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 import autograd_lite as ag
 
 from .members import is_ours
@@ -26,14 +28,19 @@ def batch_loss(loss: Loss) -> Callable[..., ag.Tensor]:
         keywords = inspect.signature(loss).parameters
     weighs = "sample_weight" in keywords
     averages = "reduction" not in keywords or keywords["reduction"].default == "mean"
+    is_known = is_our_loss(loss)  # to divide by the sum of the weights
 
     def scalar(prediction: Any, target: Any, weights: Any = None) -> ag.Tensor:
         if weights is None:
             value = ag.astensor(loss(prediction, target))
-        elif weighs:
+        elif weighs and not averages:
             value = ag.astensor(loss(prediction, target, sample_weight=weights))
-            if averages:  # over the batch's weight, which would cancel the weight of a lone row
-                value = value * weights.mean()
+        elif weighs:
+            # With weights of mean 1, it is the same whether the loss divides by their sum or by
+            # their number. Either way the batch's own weight is still to be counted.
+            mean = weights.mean()
+            weights = weights if is_known else weights / np.where(mean > 0, mean, 1)
+            value = ag.astensor(loss(prediction, target, sample_weight=weights)) * mean
         else:
             value = ag.astensor(loss(prediction, target))
             if value.shape[:1] != weights.shape:

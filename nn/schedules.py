@@ -39,4 +39,9 @@ def warmup(then: float | Schedule, steps: int) -> Schedule:
     """
     steps = count(steps, "steps")
     later = then if callable(then) else step(then, every=1, factor=1.0)
-    return lambda taken: later(taken - steps) if taken >= steps else later(0) * (taken + 1) / steps
+
+    def rate(taken: int) -> float:
+        return later(taken - steps) if taken >= steps else later(0) * (taken + 1) / steps
+
+    vars(rate)["__wrapped__"] = later  # by which `fit` sees what it reads
+    return rate

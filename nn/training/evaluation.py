@@ -49,11 +49,11 @@ def evaluate(
             total = sum(piece.rows * piece.mean_weight for piece in group)
             mean = total / sum(piece.rows for piece in group)
             prediction, *targets = joined([piece.weighted(mean) for piece in group])
+            pairs += [(prediction, map_arrays(np.copy, targets[0]))] if metrics else []
             value = loss(map_arrays(ag.astensor, prediction), *targets).item()
             if not (math.isnan(value) and is_excused(value, targets[0])):
                 values.append(value)
                 shares.append(total)
-            pairs += [(prediction, targets[0])] if metrics else []
     overall = float(np.dot(values, shares) / sum(shares)) if shares else math.nan
     return overall, _scores(metrics, pairs)
 
@@ -95,7 +95,8 @@ def metrics_of(predictor: Predictor, feed: Feed, metrics: Mapping[str, Loss]) ->
 
 def _scores(metrics: Mapping[str, Loss], pairs: list[tuple[Any, Any]]) -> dict[str, float]:
     whole = joined(pairs) if metrics else ()
-    return {name: float(metric(*whole)) for name, metric in metrics.items()}
+    # Copies, since a metric may undo a scaling in place.
+    return {name: float(metric(*map_arrays(np.copy, whole))) for name, metric in metrics.items()}
 
 
 def _pieces(predictor: Predictor, feed: Feed) -> Iterator[_Piece]:

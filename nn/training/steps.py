@@ -12,9 +12,11 @@ import autograd_lite as ag
 from ..marks import state_of, state_of_loss
 from ..modes import Modes, in_modes
 from ..module import Module
+from ..named import Named
 from ..objective import Loss
 from ..optim import LBFGS, Optimizer
 from ..optim.base import UPDATE_WORK, steps_by_itself, zeroes_by_itself
+from ..optim.settings import Settings
 from ..prediction import Predictor, compiled_forward
 from ..schedules import Schedule
 from ..state import Array
@@ -47,6 +49,20 @@ def held_still(model: Module, optimizer: Optimizer) -> list[Module]:
     return [module for module in modules if not trains.get(id(module), module.training)]
 
 
+def _can_ask_ahead(schedule: Schedule, loss: Loss, optimizer: Optimizer) -> bool:
+    """Whether the rates of many steps are known before the first, as a native loop needs them.
+
+    They are not if the schedule reads what a step changes, or sets anything, such as a momentum.
+    """
+    named, of_loss = Named([schedule]), Named([loss]).usage
+    return not (
+        steps_by_itself(optimizer)
+        or any(isinstance(part, Settings | Module | ag.Tensor) for part in named.parts.values())
+        or named.usage.changed | named.usage.assigned_attributes | named.usage.assigned_variables
+        or of_loss.changed | of_loss.assigned_attributes | of_loss.assigned_variables
+    )
+
+
 class Stepper:
     """Runs chunks of steps. Whatever interrupts one, the model and optimizer stay in step."""
 
@@ -60,6 +76,7 @@ class Stepper:
     ) -> None:
         self._model, self._loss, self._optimizer = model, loss, optimizer
         self._schedule, self._clip_norm = schedule, clip_norm
+        self._asks_ahead = schedule is not None and _can_ask_ahead(schedule, loss, optimizer)
         self._flags: Modes | None = None
         self._taken = self._rows = 0  # the steps before the last epoch, and the rows of its batches
         self.rollback = Rollback(optimizer)
@@ -145,7 +162,7 @@ class Stepper:
         scans = not sparse and hasattr(self._compiled, "scan")
         taken, losses = self._optimizer.steps, np.empty(count)
         rates, schedule = [], self._schedule
-        if schedule is not None and not steps_by_itself(self._optimizer):
+        if schedule is not None and self._asks_ahead:
             rates.append(np.array([*map(schedule, range(taken, taken + count))], float))
             schedule = None  # what is left of it is asked before each step
         whole = min(len(batches), count)

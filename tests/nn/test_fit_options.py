@@ -70,3 +70,64 @@ def test_accuracy_divides_probabilities_at_a_half(last, threshold):
     expected = np.mean((nn.predict(model, x).ravel() > threshold) == y)
     assert history["a"][-1] == history["b"][-1] == expected
     assert threshold == 0 or expected > 0.9
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        mse,
+        lambda p, t, sample_weight: np.mean(sample_weight * (p[:, 0] - t) ** 2),
+        lambda p, t, sample_weight: sample_weight * (p[:, 0] - t) ** 2,
+        lambda p, t, sample_weight: np.average((p[:, 0] - t) ** 2, weights=sample_weight),
+    ],
+)
+def test_weights_count_once_however_the_loss_averages(loss):
+    y, weights = np.array([0.0, 0, 1, 1]), np.array([1.0, 2, 3, 4])
+    expected = 0.0
+    for rows in [slice(2), slice(2, 4)] * 40:
+        expected -= 0.1 * np.mean(weights[rows] / weights.mean() * 2 * (expected - y[rows]))
+    model = nn.Linear(1, 1, bias=False, init="zeros", dtype=float)
+    options = {"optimizer": nn.optim.SGD(model.parameters(), 0.1), "sample_weight": weights}
+    nn.fit(model, np.ones((4, 1)), y, loss=loss, batch_size=2, shuffle=False, epochs=40, **options)
+    assert model.weight.item() == pytest.approx(expected, rel=1e-12)
+
+
+def one_cycle(optimizer, model):
+    def schedule(taken):
+        optimizer.momentum = 0.9 - taken / 400
+        return 0.01
+
+    return schedule
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda optimizer, model: lambda taken: optimizer.lr * 0.99,
+        lambda optimizer, model: nn.schedules.warmup(lambda taken: 0.001 + optimizer.lr / 2, 5),
+        lambda optimizer, model: lambda taken: 0.01 / (1 + model.weight.item() ** 2),
+        one_cycle,
+    ],
+)
+def test_a_schedule_may_read_or_set_what_the_steps_use(make):
+    x, models = np.ones((50, 1)), [nn.Linear(1, 1, False, init="zeros", dtype=float) for _ in "ab"]
+    by_fit, by_hand = [nn.optim.SGD(x.parameters(), 0.01, momentum=0.5) for x in models]
+    options = {"optimizer": by_fit, "schedule": make(by_fit, models[0]), "batch_size": 1}
+    nn.fit(models[0], x, x, loss=lambda p, t: p.mean(), epochs=3, **options)
+    schedule = make(by_hand, models[1])
+    for taken in range(150):
+        by_hand.lr = schedule(taken)
+        models[1].weight.grad = np.ones((1, 1))
+        by_hand.step()
+    assert models[0].weight.item() == pytest.approx(models[1].weight.item(), rel=1e-12)
+
+
+def test_a_loss_or_a_metric_may_change_its_arguments():
+    def unscaled(p, t):
+        p, t = p * 10, np.multiply(t, 10, out=t)
+        return abs(p - t).mean()
+
+    model, x = nn.Linear(1, 1, bias=False), np.zeros((4, 1))
+    metrics = {"first": unscaled, "second": unscaled}
+    history = nn.fit(model, x, x + 1, loss=unscaled, validation=(x, x + 1), metrics=metrics)
+    assert history.val_loss == history["val_first"] == history["val_second"] == [10]
