@@ -7,11 +7,14 @@ import numpy as np
 
 from ..compiler.tracing.origins import unwatched
 from ..core import Tensor, UnsupportedError, as_operand, is_grad_enabled, to_plain
+from ..core.conversions import latest_cut
 from ..core.dispatch import Function
 from ..core.modes import Mode, in_mode, is_observed
 from ..transforms.settings import Path, Settings
 from ._closures import as_input, put_together, taken_apart, with_copies
 from ._extending import extends
+
+_SOLVING = "SciPy's report on a solve, or its choice of times where there is no t_eval,"
 
 
 class Callback(NamedTuple):
@@ -27,15 +30,21 @@ class Callback(NamedTuple):
 
     def result(self, leading: Sequence[Any], arrays: Sequence[Any]) -> Any:
         """Its result as a vector."""
-        function, args = self.given(arrays)
+        (function, args), cut = self.given(arrays), latest_cut.time
         try:
-            return as_operand(function(*leading, *args)).reshape(-1)
+            result = as_operand(function(*leading, *args)).reshape(-1)
         except ValueError as error:  # NumPy's, in place of our refusal
             if not isinstance(error.__cause__, UnsupportedError):
                 raise
             raise UnsupportedError(
                 f"{error.__cause__} A solver's function must make it anew on each call."
             ) from error
+        if latest_cut.time != cut and latest_cut.how != _SOLVING:
+            raise UnsupportedError(
+                f"The solver's function calls {latest_cut.how}, which would leave a term out of "
+                "the derivative. Compute with the values as they come, as in `a, b = y`."
+            )
+        return result
 
 
 class Problem(NamedTuple):
@@ -48,6 +57,34 @@ class Problem(NamedTuple):
         """The function, its args and the options, on plain values that they may write to."""
         values = values_of(*arrays)
         return *self.callback.given(values), put_together(self.options, values)
+
+    def solved(self, run: Callable[..., Any], arrays: Sequence[Any], *rest: Any) -> Any:
+        """`run(function, args, options, *rest)`, in which the function must store no values.
+
+        They come from plain values, and so would be constants wherever they are used later.
+        """
+        given, found = self.given(arrays), list[str | None]()
+        before = unwatched()(Settings)(given, whole=True)
+
+        @unwatched()
+        def look() -> None:
+            found.append(before.again(with_new=True).stored_since(before))
+
+        def function(*args: Any) -> Any:
+            value = given[0](*args)
+            if not found:  # since an array may end up as it began
+                look()
+            return value
+
+        result = run(function, *given[1:], *rest)
+        look()
+        if stored := found[0] or found[-1]:
+            raise UnsupportedError(
+                f"The solver's function stores values in `{stored}`, and they would have no "
+                "derivative. Compute them before the solve, or after it from its result. The "
+                "function may fill an array of its own, such as a copy that it makes."
+            )
+        return result
 
 
 def split_args(function: Any, args: Any, options: dict[str, Any]) -> tuple[Problem, list[Any]]:
@@ -99,7 +136,7 @@ class Witness:
     def _changes(self) -> set[Path]:
         return self._settings.again().changes_since(self._settings)
 
-    def see(self, points: list[Any], arrays: Sequence[Any]) -> None:
+    def see(self, points: list[Any], arrays: Sequence[Any], solution: Any) -> None:
         """Call it after the solve, with leading arguments that the function has taken."""
         values = copies([x._array if isinstance(x, Tensor) else x for x in arrays])
         trials = [(copies(point), values) for point in points]
@@ -122,6 +159,8 @@ class Witness:
         self._own |= self._changes()
         self._seen = results, results()
         self._own |= self._changes()
+        if self._own and isinstance(solution, Tensor):  # a count or a flag depends on the values
+            solution._read("A solver's function that keeps state")
 
     def check(self) -> None:
         if self._seen is None:
@@ -174,7 +213,7 @@ def copies(arrays: Sequence[Any]) -> list[Any]:
 
 def values_of(*arrays: Any) -> list[Any]:
     """For a call of SciPy's, which nothing follows."""
-    return copies([x.numpy() if isinstance(x, Tensor) else x for x in arrays])
+    return copies([x._cut(_SOLVING) if isinstance(x, Tensor) else x for x in arrays])
 
 
 def varying(

@@ -5,7 +5,6 @@ variable that it closes over may have moved on, as that of a loop does. So its v
 as they are now, the ndarrays among them are copied, and the Tensors become inputs.
 """
 
-import dis
 import functools
 from collections.abc import Callable, Sequence
 from types import CellType, CodeType, FunctionType
@@ -62,21 +61,17 @@ def taken_apart(thing: Any, inputs: list[Any], within: tuple[Any, ...] = ()) -> 
 
 
 def with_copies(recipe: Any) -> Any:
-    """The recipe with ndarrays of its own, unless it has a function that fills one."""
+    """The recipe with ndarrays of its own."""
     copied: dict[int, Any] = {}
-    fillers: list[Any] = []
 
     def copy(part: Any) -> Any:
         if type(part) is np.ndarray:
             return copied.setdefault(id(part), part.copy("K"))
         if type(part) is not _Parts:
             return tuple(map(copy, part)) if type(part) is tuple else part
-        if part.build is _function and _fills(part.fixed.__code__):
-            fillers.append(part)
         return part._replace(parts=copy(part.parts))
 
-    own = copy(recipe)
-    return recipe if fillers else own
+    return copy(recipe)
 
 
 def as_input(array: Any, inputs: list[Any]) -> _Input:
@@ -124,15 +119,6 @@ def contents(cell: CellType) -> Any:
 @functools.lru_cache(maxsize=256)
 def _assigned(code: CodeType) -> frozenset[str]:
     return frozenset(x.argval for x in instructions(code) if x.opname == "STORE_DEREF")
-
-
-@functools.lru_cache(maxsize=256)
-def _fills(code: CodeType) -> bool:
-    """Whether it has `name[index] = ...` for a variable of its maker's, or for a parameter."""
-    outer = code.co_freevars + code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    steps = [(x, x.positions[::2]) for x in dis.get_instructions(code) if x.positions]
-    stores = {start for x, start in steps if x.opname in ("STORE_SUBSCR", "STORE_SLICE")}
-    return any(x.argval in outer and start in stores for x, start in steps)
 
 
 @functools.lru_cache(maxsize=64)

@@ -131,5 +131,5 @@ def flow(field: Field, solver: Solver, y0: Any, start: Any, times: Any, arrays: 
     states = _flow(y0, start.reshape(()), times, *arrays, field=field, solver=solver)[0]
     few = slice(None, None, 1 + len(times) // 8)
     pairs = zip(array_of(times)[few], array_of(states)[few], strict=True)
-    solver.witness.see([x[:: 1 if field.time_first else -1] for x in pairs], arrays)
+    solver.witness.see([x[:: 1 if field.time_first else -1] for x in pairs], arrays, states)
     return as_scipy_would(states)

@@ -18,7 +18,7 @@ _TIGHTEST = 1e-12  # of the relative tolerances that a path is tried with
 _JUMPS = (
     "The equation's rate jumps at t = {:.6g}, or for a second derivative has a kink, and the state "
     "or a parameter decides when, so the derivative would be wrong. Smooth the switch, as with "
-    "scipy.special.expit, or solve up to its time and start again there."
+    "scipy.special.expit, or solve each piece apart, with a function that has no switch."
 )
 
 

@@ -35,7 +35,7 @@ class Solver(NamedTuple):
     marks: Any = ()  # sorted, and far enough apart to step between
 
     def solve(self, y0: Any, start: Any, times: Any, arrays: Any) -> Any:
-        result = self.run(*self.problem.given(arrays), y0.copy(), start[()], times.copy())
+        result = self.problem.solved(self.run, arrays, y0.copy(), start[()], times.copy())
         self.witness.see_solution((y0, start, times, *arrays), result[0])
         return result
 

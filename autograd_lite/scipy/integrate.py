@@ -142,7 +142,7 @@ def solve_ivp(
         return np.pad(states, [(0, 1), (0, 0)], "edge"), np.True_
 
     if t_eval is None:
-        steps = solve(*problem.given(arrays), *values_of(span, y0)).t
+        steps = problem.solved(solve, arrays, *values_of(span, y0)).t
         t_eval = np.concatenate([span[:1], steps[1:-1], span[1:]])
     limits = [options.get(*x) for x in (("rtol", 1e-3), ("atol", 1e-6), ("max_step", math.inf))]
     solver = Solver(problem, run, method, *_limits(*limits), Witness(problem))

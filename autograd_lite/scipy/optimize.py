@@ -32,7 +32,7 @@ class _Search(NamedTuple):
 
 def _root_forward(start: Any, *arrays: Any, search: _Search) -> Any:
     search.witness.check()
-    return np.asarray(search.run(*search.problem.given(arrays), start.copy()), np.float64)
+    return np.asarray(search.problem.solved(search.run, arrays, start.copy()), np.float64)
 
 
 def _is_near(root: Any, start: Any, miss: Any, slopes: Any, tolerance: float) -> Any:
@@ -41,7 +41,14 @@ def _is_near(root: Any, start: Any, miss: Any, slopes: Any, tolerance: float) ->
     allowed = 10 * tolerance * (1 + size) + _NOISE * (size + moved)
     if root.size == 1:
         return np.all((miss == 0) | (abs(miss) <= allowed * abs(slopes)))
-    return abs(np.linalg.solve(slopes, miss)).max() <= allowed
+    try:
+        return abs(np.linalg.solve(slopes, miss)).max() <= allowed
+    except np.linalg.LinAlgError as error:
+        error.add_note(
+            "The equations do not fix the root, so it has no derivative. Replace one that follows "
+            "from the others, as by a conserved total."
+        )
+        raise
 
 
 def _root_rule(g: Any, root: Any, inputs: Any, wanted: list[bool], search: _Search) -> Any:
@@ -89,7 +96,7 @@ def _find_root(function: Any, args: Any, start: Any, run: Any, options: dict[str
     root = _root(start, *arrays, search=search)
     found = array_of(root)
     guess = array_of(start).reshape(-1)[: found.size].reshape(found.shape)
-    search.witness.see([[found], [guess]], arrays)
+    search.witness.see([[found], [guess]], arrays, root)
     root = _callbacks.as_scipy_would(root)
     if not full_output:
         return root

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core import Primitive
-from .settings import Path, Settings
+from .settings import Path, Settings, name_in
 
 Function = Callable[..., Any]
 
@@ -57,7 +57,7 @@ class _Note:
 
     def _refuse(self, changes: set[Path]) -> None:
         if changes:
-            name = next((x for x in reversed(min(changes, key=repr)) if type(x) is str), "an item")
+            name = name_in(min(changes, key=repr))
             raise ValueError(
                 f"{self._name} reads `{name}`, which has changed since its call, and a rule or a "
                 "repeat of that call would get the new value. Pass it in each call: an array by "

@@ -25,6 +25,7 @@ Path = tuple[Any, ...]  # the names that lead to a value
 
 _SIMPLE = frozenset({float, int, bool, complex, str, bytes, type(None)})
 _NUMBERS = (np.generic, np.ndarray, Tensor)
+_MEASURED = (float, complex, np.inexact, np.ndarray, Tensor)  # unlike a count or a flag
 _FIRST_ITEMS = 256  # of a container, unless the whole is wanted
 
 
@@ -60,6 +61,16 @@ class Settings:
     def changes_since(self, earlier: "Settings") -> set[Path]:
         paths = () if self is earlier else self.found.keys() & earlier.found.keys()
         return {x for x in paths if self.found[x].summary != earlier.found[x].summary}
+
+    def stored_since(self, earlier: "Settings") -> str | None:
+        """The name of a float or an array that has been written, but for a library's cache."""
+        for path, (home, _, value, summary) in self.found.items():
+            old = earlier.found.get(path)
+            if old is None or old.value is not value or old.summary != summary:
+                items = value if isinstance(value, list | tuple) else [value]
+                if any(isinstance(x, _MEASURED) for x in items) and not _is_scientific(home):
+                    return name_in(path)
+        return None
 
     def shares(self, path: Path, other: "Settings") -> bool:
         """Whether `other` has this setting too, by whatever names."""
@@ -102,7 +113,7 @@ class Settings:
         if _is_table(thing) or is_sparse(thing):
             return ()
         own = [*getattr(thing, "__dict__", ()), *_slots_of(thing)]
-        if type(thing).__module__.startswith(("scipy.", "numpy", "sklearn.")):  # such as a spline
+        if _is_scientific(thing):
             return [(thing, x) for x in own if x in self._names or _is_floats(_value_in(thing, x))]
         kinds = (thing if isinstance(thing, type) else type(thing)).__mro__[::-1]
         names = [(x, self._names & vars(x).keys()) for x in kinds if self._is_users(x.__module__)]
@@ -177,6 +188,15 @@ def _slots(kind: type) -> list[str]:
 
 def _is_table(thing: Any) -> bool:
     return hasattr(type(thing), "to_numpy") and hasattr(type(thing), "iloc")
+
+
+def name_in(path: Path) -> str:
+    return next((name for name in reversed(path) if type(name) is str), "an item")
+
+
+def _is_scientific(thing: Any) -> bool:
+    """As a spline is."""
+    return type(thing).__module__.startswith(("scipy.", "numpy", "sklearn."))
 
 
 def _is_floats(value: Any) -> bool:
