@@ -20,6 +20,7 @@ from ..ops.arguments import as_boundary, owned
 from ..ops.families import COMPOSED, Batch
 from ..ops.indexing import scatter_set, subscript
 from .catching import note_refusal, recovers, without_catching
+from .effects import uses_workers
 from .trace import as_output
 
 _MOST_AT_ONCE = 2**18  # elements of per-sample gradients that are only to be summed
@@ -202,11 +203,21 @@ def run_batched(
 
 
 def run_drawing(
-    function: Callable[..., Any], args: Sequence[Any], size: int, state: Sequence[int] = ()
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    size: int,
+    state: Sequence[int] = (),
+    singly: bool = False,
 ) -> Any:
-    """As `run_batched`, and `ag.random` gives each sample numbers of its own."""
+    """As `run_batched`, and `ag.random` gives each sample numbers of its own.
+
+    If the samples run `singly`, each is its whole batch, so operations that go unseen do no harm.
+    """
 
     def numbered(number: Any, *samples: Any) -> Any:
+        batcher: Any = current_mode().observers[-1]
+        if singly and batcher.size > 1:
+            raise SamplesPart([batcher])
         with random._for_sample(number, size):
             return function(*samples)
 
@@ -227,6 +238,7 @@ def _batch_without_rule(
     if primitive.family is COMPOSED:
         return run_batched(forward_one, args, size)
     several = type(sample) is tuple
+    looks_inside = primitive.composite and not uses_workers([primitive.forward])
     kinds = [(y.shape, y.dtype) for y in (sample if several else [sample])]
 
     def as_batches(inputs: Sequence[Any]) -> list[Any]:
@@ -235,10 +247,10 @@ def _batch_without_rule(
     @recovers
     def forward(*inputs: Any) -> Any:
         if any(isinstance(x, Tensor) for x in inputs):  # jit or an outer vmap is looking inside
-            if not primitive.composite:
+            if not looks_inside:
                 raise TypeError(f"{primitive.name} needs plain arrays.")
             return run_drawing(forward_one, as_batches(inputs), size)
-        if primitive.composite and not several:
+        if looks_inside and not several:
             try:
                 with in_mode(Mode(False, ())):
                     batch = run_drawing(forward_one, as_batches(inputs), size)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..core import Primitive, Tensor, UnsupportedError, as_operand, is_grad_enabled
+from ..core.conversions import latest_cut
 from ..core.ownership import lend, take
 from .catching import recovers
 from .repeatable import Repeatable
@@ -65,7 +66,7 @@ def primitive(forward: Callable[..., Any], *rules: Rule | None) -> Callable[...,
             shares[position] = share
         return shares
 
-    operation = Repeatable(name, _isolated(forward), pull_back, forward).__call__
+    operation = Repeatable(name, _isolated(forward), pull_back, (forward, *rules)).__call__
 
     @functools.wraps(forward, updated=())
     def call(*inputs: Any, **params: Any) -> Any:
@@ -116,7 +117,10 @@ def _on_tensors(
     if is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in operands):
         try:
             own = [x.copy() if isinstance(x, Tensor) else x for x in lend(operands)]
-            return rule(*own, **params)  # which may write to them
+            cut = latest_cut.time
+            share = rule(*own, **params)  # which may write to them
+            if latest_cut.time == cut:  # or it has taken plain numbers, as with `.item()`
+                return share
         except (TypeError, ValueError, AttributeError):
             pass  # It needs plain arrays. That is an error only if its derivative is asked for.
     return as_primitive(*operands, **params)

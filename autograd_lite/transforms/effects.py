@@ -31,12 +31,22 @@ _ENTROPY = frozenset(
     {"default_rng", "RandomState", "SeedSequence", "Generator", "Random", "SystemRandom"}
     | {"urandom", "secrets", "uuid4"}
 )
+_WORKERS = frozenset(
+    {"Executor", "ThreadPoolExecutor", "ProcessPoolExecutor", "Pool", "ThreadPool", "Parallel"}
+    | {"Thread", "Process", "to_thread", "thread_map", "process_map", "delayed"}
+)
 
 
 @contextmanager
-def refusing_effects(roots: Iterable[Any]) -> Iterator[None]:
-    """Raise afterwards if a generator or an ndarray that `roots` reach has changed."""
+def refusing_effects(roots: Iterable[Any]) -> Iterator[bool]:
+    """Raise afterwards if a generator or an ndarray that `roots` reach has changed.
+
+    It gives `uses_workers(roots)`. Each sample then runs on its own, and nothing is refused.
+    """
     search = _Search(roots)
+    if search.has_workers():
+        yield True
+        return
     before, drawn, outer = search.states(), [], sys.getprofile()
     contents = search.contents()
 
@@ -53,7 +63,7 @@ def refusing_effects(roots: Iterable[Any]) -> Iterator[None]:
     if watching:
         sys.setprofile(watch)
     try:
-        yield
+        yield False
     finally:
         if watching:
             sys.setprofile(outer)
@@ -76,6 +86,11 @@ def state_reached(roots: Iterable[Any]) -> list[Any]:
     """
     search = _Search(roots)
     return [(len(search.held), search.states(), search.contents()), *search.held]
+
+
+def uses_workers(roots: Iterable[Any]) -> bool:
+    """Whether they may hand work to another thread or process, where no observer follows."""
+    return _Search(roots).has_workers()
 
 
 def reaches_tensor(roots: list[Any]) -> bool:
@@ -132,6 +147,11 @@ class _Search:
             ]
             self.held += named
             found = [value for value in named if id(value) not in seen]
+
+    def has_workers(self) -> bool:
+        kinds = {x if type(x) is type else type(x) for x in self.held}
+        names = {base.__name__ for kind in kinds for base in kind.__mro__}
+        return not (_WORKERS.isdisjoint(self.names) and (_WORKERS - {"Thread"}).isdisjoint(names))
 
     def states(self) -> bytes:
         return pickle.dumps([get() for get in self._getters])

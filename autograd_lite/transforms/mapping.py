@@ -24,8 +24,8 @@ def vmap(
 
     `in_axes` is an axis, or a tuple with an entry for each positional argument, nested as deep
     as you need. None shares an argument between the samples, as keyword arguments are shared.
-    The function runs once, on batched operations, unless a `while_loop` or an error that it catches
-    has to split the batch. `ag.random` draws afresh for each sample.
+    The function runs once, on batched operations, unless a `while_loop`, an error that it catches
+    or a pool of threads has to split the batch. `ag.random` draws afresh for each sample.
 
     >>> ag.vmap(np.dot, in_axes=(0, None))(np.eye(2), np.array([3.0, 4.0]))
     array([3., 4.])
@@ -48,12 +48,14 @@ def vmap(
         if len(set(sizes.values())) != 1:
             raise ValueError(f"vmap needs mapped axes that all have one length, but got {sizes}.")
 
-        with refusing_effects([function, [x for x in leaves if type(x) is not Batch], kwargs]):
+        roots = [function, [x for x in leaves if type(x) is not Batch], kwargs]
+        with refusing_effects(roots) as singly:
             results = run_drawing(
                 lambda *samples: function(*tree.unflatten(structure, samples), **kwargs),
                 leaves,
                 max(sizes.values()),
                 state,
+                singly,
             )
         outputs, layout = tree.flatten(results)
         axes = tree.flatten_like(out_axes, layout, "out_axes", spread=True)

@@ -46,8 +46,7 @@ class _Note:
         """Raises if a setting that this `rule` reads has changed, and the rule does not set it."""
         before, (by_forward, by_rules) = self._settings.again(), self._writes
         yield
-        if by_forward:
-            by_rules.update(before.again().changes_since(before))
+        by_rules.update(before.again().changes_since(before))
         if changes := before.changes_since(self._settings) - by_rules:
             reads = Settings((rule, *params.values()))
             # Forward may keep a value for the rule, as in `self.lu = ...`, and a later call
@@ -76,9 +75,9 @@ class _Note:
 
 
 class Repeatable(Primitive):
-    """Its `forward` runs the user's `function`, which may read settings."""
+    """Its `forward` and its rules run the user's `code`, which may read settings."""
 
-    def __init__(self, name: str, forward: Function, joint: Function, function: Function) -> None:
+    def __init__(self, name: str, forward: Function, joint: Function, code: Any) -> None:
         @functools.wraps(forward, updated=())
         def noting(*inputs: Any, _note: _Note | None = None, **params: Any) -> Any:
             if _note is None:
@@ -91,12 +90,12 @@ class Repeatable(Primitive):
             return result
 
         super().__init__(name, noting, joint=joint, composite=True)
-        settings = Settings(function)
-        self._function, self._reads_any = function, bool(settings.found or settings.has_objects)
+        settings = Settings(code)
+        self._code, self._reads_any = code, bool(settings.found or settings.has_objects)
 
     def __call__(self, *args: Any, _note: _Note | None = None, **params: Any) -> Any:
         if _note is not None:
             _note.require_unchanged()
         if self._reads_any or not all(map(np.isscalar, params.values())):
-            params["_note"] = _Note(self, Settings((self._function, *params.values())))
+            params["_note"] = _Note(self, Settings((self._code, *params.values())))
         return super().__call__(*args, **params)
