@@ -52,6 +52,12 @@ def prefixed(prefix: str, entries: Mapping[str, Part]) -> dict[str, Part]:
     return {prefix + name: entry for name, entry in entries.items()}
 
 
+def modules_of(models: Mapping[str, Module]) -> dict[str, Module]:
+    """Every module, by what the keys of its arrays start with."""
+    named = [(name, dict(model.named_modules())) for name, model in models.items()]
+    return {model_prefix(name) + key: x for name, modules in named for key, x in modules.items()}
+
+
 def keys_of(models: dict[str, Module]) -> dict[int, str]:
     """Each tensor's key in the file, by its id. One that models share has the first by name."""
     return {

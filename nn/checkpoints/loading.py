@@ -32,6 +32,7 @@ from .layout import (
     by_name,
     keys_of,
     model_prefix,
+    modules_of,
     optimizer_prefix,
     orders_of,
     outside_of,
@@ -89,7 +90,7 @@ def load(
         for name, module in models.items():
             plan.add_model(name, module, contents["models"], bool(optimizers) or model is None)
         for name, each in optimizers.items():
-            plan.add_optimizer(name, each, contents["optimizers"], keys_of(models))
+            plan.add_optimizer(name, each, contents["optimizers"], models)
     if strict:
         refuse(plan.problems, str(path))
     for step in plan.steps + plan.checks:
@@ -259,7 +260,7 @@ class _Plan:
         return dict.fromkeys(record["generators"].keys() - generators, _NO_GENERATOR)
 
     def add_optimizer(
-        self, name: str, optimizer: Optimizer, records: Record, keys: dict[int, str]
+        self, name: str, optimizer: Optimizer, records: Record, models: dict[str, Module]
     ) -> None:
         title, record = f"the optimizer {name}".strip(), records.get(name)
         if record is None:
@@ -268,7 +269,7 @@ class _Plan:
         if record["class"] != type(optimizer).__name__:
             self.problems[title] = f"was {record['class']}, not {type(optimizer).__name__}"
             return
-        prefix = optimizer_prefix(name)
+        prefix, keys = optimizer_prefix(name), keys_of(models)
         state = self._under(prefix)
         saved = {key: state.pop(key) for key in list(state) if key.startswith("parameters.")}
         extras = {k.removeprefix(EXTRAS): state.pop(k) for k in list(state) if k.startswith(EXTRAS)}
@@ -293,6 +294,9 @@ class _Plan:
                 self.problems |= prefixed(prefix, self._add(own, extras, record["extras"], True))
                 self._later(optimizer._take_extras, own)
             self._later(ag.random.set_state, generator[GENERATOR])
+            modules, still = modules_of(models), record.get("still")
+            still = still and [modules[key] for key in still if key in modules]
+            self._later(lambda: optimizer._step_cache.update(still=still))
             for key, parameter in outside.items():
                 self._later(parameter.assign, saved[key])
             for key, p in accumulating(optimizer).items():

@@ -24,6 +24,7 @@ from .layout import (
     by_name,
     keys_of,
     model_prefix,
+    modules_of,
     optimizer_prefix,
     orders_of,
     outside_of,
@@ -73,6 +74,11 @@ def save(
             "parameters": [keys.get(id(parameter)) for parameter in each.parameters],
             "extras": record,
         }
+        if holding := each._step_cache.get("holding"):  # a callback is saving, during a fit
+            still = set(map(id, holding.next_still()))
+            contents["optimizers"][name]["still"] = [
+                key for key, module in modules_of(models).items() if id(module) in still
+            ]
     files.write(Path(path).resolve(), arrays, {CONTENTS: json.dumps(contents)})
 
 

@@ -23,8 +23,9 @@ from .evaluation import digest_of_predictions, evaluate, metrics_of, unseen_loss
 from .feed import Feed
 from .findings import require_held, tried
 from .history import History
+from .holding import Holding
 from .probabilities import fitted_to
-from .steps import Stepper, held_still
+from .steps import Stepper
 from .stopping import Stopping, watched_series
 
 
@@ -46,7 +47,7 @@ def fit(
     tolerance: float | None = None,
     patience: int | None = None,
     min_delta: float = 0.0,
-    restore_best: bool = True,
+    restore_best: bool | None = None,
     monitor: str | None = None,
     mode: Literal["min", "max"] | None = None,
     callback: Callable[[History], Any] | None = None,
@@ -66,7 +67,8 @@ def fit(
     clip_norm:     the most that the joint norm of the gradients may be.
     tolerance:     stop once an epoch's training loss is below it.
     patience:      stop after this many epochs in which the validation (or else training) loss has
-                   not fallen by `min_delta`. With `restore_best`, end on the best epoch's weights.
+                   not fallen by `min_delta`.
+    restore_best:  end on the best epoch's weights. By default, only with `patience`.
     monitor, mode: the series of the history to watch instead, such as "val_accuracy", and whether
                    its "min" or its "max" is best. Losses and `accuracy` need no mode.
     callback:      gets the history after each epoch, and stops the fit by returning True.
@@ -90,6 +92,7 @@ def fit(
     prefix = "" if validation is None else "val_"
     metrics = {prefix + name: function for name, function in _named(metrics).items()}
     watched = watched_series(monitor, mode, metrics, prefix)
+    restore_best = patience is not None if restore_best is None else restore_best
     stopping = Stopping(watched, tolerance, patience, min_delta)
 
     if y is None and (hasattr(x, "shape") or isinstance(x, Mapping) or sample_weight is not None):
@@ -112,10 +115,12 @@ def fit(
         parameters = model.named_parameters()
         optimizer = _optimizer_for(parameters, optimizer)
         _warn_of_untrained(parameters, optimizer, warned_of)
-        stack.enter_context(switched(model, True, held_still(model, optimizer)))
+        optimizer._step_cache["holding"] = holding = Holding(model, optimizer)  # for `nn.save`
+        stack.callback(optimizer._step_cache.pop, "holding", None)
+        stack.enter_context(switched(model, True, holding.still))
         has_users_code = not is_all_ours(model)
-        stepper = Stepper(model, loss, optimizer, schedule, clip_norm)
-        feeds[-1].kept = [] if patience and restore_best else None
+        stepper = Stepper(model, loss, optimizer, schedule, clip_norm, holding)
+        feeds[-1].kept = [] if restore_best else None
         predictions = functools.partial(digest_of_predictions, model, feeds[-1])
         bar = stack.enter_context(_progress_bar(progress, epochs))
         for epoch in range(epochs):
@@ -134,7 +139,7 @@ def fit(
                 with stepper.predicting() as predictor:
                     mean = unseen_loss(predictor, training)
             history.loss.append(mean)
-            history.lr.append(optimizer.lr)
+            history.lr.append((optimizer if optimizer.groups[1:] else optimizer.groups[0]).lr)
             if held_out or metrics:
                 with stepper.predicting() as predictor:
                     if held_out:
@@ -144,7 +149,7 @@ def fit(
                         scores = metrics_of(predictor, training, metrics)
                 for name, score in scores.items():
                     history.metrics.setdefault(name, []).append(score)
-            if stopping.note_epoch(history) and patience and restore_best:
+            if stopping.note_epoch(history) and restore_best:
                 restore = stepper.rollback.marked_model(model, predictions)
             if bar is not None:
                 bar.set_postfix({name: v[-1] for name, v in history.series().items()}, False)

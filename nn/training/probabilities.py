@@ -26,9 +26,9 @@ class _Sigmoids(ag.Observer):
 
 
 def fitted_to(model: Module, metrics: Mapping[str, Loss], feed: Feed) -> dict[str, Loss]:
-    """The metrics, where `accuracy` divides at 0.5 if the model ends in a sigmoid."""
+    """The metrics, where `accuracy` divides at 0.5 if the model gives probabilities."""
     names = [name for name, x in metrics.items() if getattr(x, "func", x) is accuracy]
-    if not (names and _ends_in_sigmoid(model, feed)):
+    if not (names and _gives_probabilities(model, feed)):
         return dict(metrics)
     return {**metrics, **{name: functools.partial(_at_half, metrics[name]) for name in names}}
 
@@ -37,11 +37,22 @@ def _at_half(metric: Loss, prediction: Any, target: Any) -> Any:
     return metric(prediction - 0.5, target)
 
 
-def _ends_in_sigmoid(model: Module, feed: Feed) -> bool:
+def _gives_probabilities(model: Module, feed: Feed) -> bool:
+    """Whether it has one output, which is a sigmoid's, or which the loss wants from 0 to 1."""
     table, sigmoids = feed.first(), _Sigmoids()
     # An error is passed over, since the model may need other rows.
     with contextlib.suppress(Exception), leaving_no_trace(model, feed.loss), ag.no_grad():
         with ag.observing(sigmoids):
-            prediction = run_trial(model, table, np.arange(2) % table.length)[0]
-        return np.array_equal(np.ravel(prediction), np.ravel(sigmoids.results[-1]))
+            prediction, target, *_ = run_trial(model, table, np.repeat(table.extreme_rows, 2))
+        if prediction.size != target.size or (prediction.ndim > 1 and prediction.shape[-1] > 1):
+            return False
+        if sigmoids.results and np.array_equal(prediction.ravel(), sigmoids.results[-1].ravel()):
+            return True
+
+        def loss_with(of_class_0: float) -> float:
+            outputs = np.where(target.reshape(prediction.shape) > 0.5, 0.99, of_class_0)
+            return float(feed.loss(ag.tensor(outputs, dtype=prediction.dtype), target))
+
+        # Of logits, a loss goes on falling below 0. Any other rises, is clipped or gives NaN.
+        return loss_with(0.5) > loss_with(0.01) and not loss_with(-1) < loss_with(-0.01)
     return False

@@ -10,7 +10,7 @@ import numpy as np
 import autograd_lite as ag
 
 from ..marks import state_of, state_of_loss
-from ..modes import Modes, in_modes
+from ..modes import in_modes
 from ..module import Module
 from ..named import Named
 from ..objective import Loss
@@ -23,30 +23,13 @@ from ..state import Array
 from ..substitution import runner_for
 from ..switching import switched
 from .feed import Feed
+from .holding import Holding
 from .one_step import DivergenceError, step_functions
 from .rollback import Mark, Rollback
 from .tables import Chunk
 from .trial import refuse_computed
 
 _CHUNK_WORK = 4e10  # parameters times rows, which take about half a second
-
-
-def _training_modes(modules: list[Module], optimizer: Optimizer) -> Modes:
-    """For a model in eval mode: all of it trains, but for the parts with nothing left to learn."""
-    trained = {id(parameter) for parameter in optimizer.parameters if parameter.requires_grad}
-    modes: dict[int | None, bool] = dict.fromkeys(map(id, modules), True)
-    for part in modules[1:]:
-        if (own := part.parameters()) and trained.isdisjoint(map(id, own)):
-            for module in part.modules():
-                modes.pop(id(module), None)
-    return modes
-
-
-def held_still(model: Module, optimizer: Optimizer) -> list[Module]:
-    """The modules that stay in eval mode during a fit."""
-    modules = model.modules()
-    trains = {} if model.training else _training_modes(modules, optimizer)
-    return [module for module in modules if not trains.get(id(module), module.training)]
 
 
 def _can_ask_ahead(schedule: Schedule, loss: Loss, optimizer: Optimizer) -> bool:
@@ -73,11 +56,12 @@ class Stepper:
         optimizer: Optimizer,
         schedule: Schedule | None,
         clip_norm: float | None,
+        holding: Holding,
     ) -> None:
         self._model, self._loss, self._optimizer = model, loss, optimizer
         self._schedule, self._clip_norm = schedule, clip_norm
         self._asks_ahead = schedule is not None and _can_ask_ahead(schedule, loss, optimizer)
-        self._flags: Modes | None = None
+        self._holding = holding
         self._taken = self._rows = 0  # the steps before the last epoch, and the rows of its batches
         self.rollback = Rollback(optimizer)
         self.look_at_model()
@@ -86,14 +70,9 @@ class Stepper:
         """At the start, and after each callback that may have changed it."""
         model, optimizer, cache = self._model, self._optimizer, self._optimizer._step_cache
         parts = state_of(model)
-        modules = [part for part in parts if isinstance(part, Module)]
         self.rollback.find_state(parts, state_of_loss(self._loss))
         self._predictor: Predictor | None = None
-        # A model in train mode may have parts that were set to eval on purpose. Their flags also
-        # outlast a callback's `model.eval()`.
-        if model.training:
-            self._flags = {id(module): module.training for module in modules}
-        modes = None if model.training else self._flags or _training_modes(modules, optimizer)
+        modes = self._holding.modes()
         if "modes" not in cache or cache["modes"] != modes:  # compiled steps know the object
             cache["modes"] = modes
         self._modes = cache["modes"]

@@ -66,7 +66,8 @@ def test_accuracy_divides_probabilities_at_a_half(last, threshold):
         "b": functools.partial(nn.metrics.accuracy, ignore_index=5),
     }
     optimizer = nn.optim.Adam(model.parameters(), 0.05)
-    history = nn.fit(model, x, y, loss=mse, optimizer=optimizer, epochs=5, metrics=metrics)
+    loss = mse if threshold else nn.losses.hinge
+    history = nn.fit(model, x, y, loss=loss, optimizer=optimizer, epochs=5, metrics=metrics)
     expected = np.mean((nn.predict(model, x).ravel() > threshold) == y)
     assert history["a"][-1] == history["b"][-1] == expected
     assert threshold == 0 or expected > 0.9
@@ -131,3 +132,84 @@ def test_a_loss_or_a_metric_may_change_its_arguments():
     metrics = {"first": unscaled, "second": unscaled}
     history = nn.fit(model, x, x + 1, loss=unscaled, validation=(x, x + 1), metrics=metrics)
     assert history.val_loss == history["val_first"] == history["val_second"] == [10]
+
+
+def log_loss(p, t):
+    p = np.clip(p[:, 0], 1e-7, 1 - 1e-7)
+    return -np.mean(t * np.log(p) + (1 - t) * np.log1p(-p))
+
+
+@pytest.mark.parametrize(
+    ("last", "loss", "low", "threshold"),
+    [
+        (lambda z: 1 / (1 + np.exp(-z)), log_loss, 0, 0.5),
+        (lambda z: z, mse, 0, 0.5),
+        (np.tanh, mse, -1, 0),
+        (lambda z: z, nn.losses.hinge, 0, 0),
+        (lambda z: z, lambda p, t: np.mean(ag.softplus(p[:, 0]) - t * p[:, 0]), 0, 0),
+        (lambda z: z, lambda p, t: log_loss(ag.sigmoid(p), t), 0, 0),
+    ],
+)
+def test_or_where_the_loss_puts_the_border(last, loss, low, threshold):
+    x = np.linspace(-2, 2, 101)[:, None]
+    model, y = nn.Sequential(nn.Linear(1, 1, init=np.ones), last), np.where(x[:, 0] > 0, 1, low)
+    history = nn.fit(model, x, y, loss=loss, metrics=[nn.metrics.accuracy])
+    assert history["accuracy"] == [np.mean((nn.predict(model, x)[:, 0] > threshold) == (y == 1))]
+
+
+X = np.random.default_rng(0).normal(2, size=(64, 3))
+HOLDS = {
+    "frozen": lambda part: part.freeze(),
+    "in eval": lambda part: part[1].eval(),
+    "both": lambda part: part.freeze().eval(),
+}
+
+
+def fine_tuned(hold):
+    ag.random.seed(0)
+    body = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm(4), nn.Dropout(0.3))
+    HOLDS[hold](body)
+    model = nn.Sequential(body, nn.Dropout(0.1), nn.Linear(4, 3))
+    return model, {"loss": mse, "optimizer": nn.optim.Adam(model.parameters(), 0.01)}
+
+
+@pytest.mark.parametrize("switch", [nn.Module.eval, lambda model: model.eval().train()])
+@pytest.mark.parametrize("hold", HOLDS)
+def test_a_fit_resumes_though_its_callback_switches_the_model(hold, switch, tmp_path):
+    def callback(history):
+        switch(model)
+        if history.epochs == 2:
+            nn.save(tmp_path / "run", model, options["optimizer"])
+
+    model, options = fine_tuned(hold)
+    expected = nn.fit(model, X, X, epochs=4, callback=callback, **options).loss[2:]
+    model, options = fine_tuned(hold)
+    nn.load(tmp_path / "run", model, options["optimizer"])
+    assert nn.fit(model, X, X, epochs=2, callback=callback, **options).loss == expected
+
+
+def test_train_in_a_callback_wakes_a_part_only_once_it_is_unfrozen():
+    def callback(history):
+        outputs.append(nn.predict(model[0], X))
+        model[0].freeze(history.epochs < 3)
+        model.eval().train()
+
+    model, options = fine_tuned("both")
+    outputs = [nn.predict(model[0], X)]
+    nn.fit(model, X, X, epochs=4, callback=callback, **options)
+    assert [np.array_equal(x, outputs[0]) for x in outputs] == [True] * 4 + [False]
+    assert model[0][1].running_mean.any()
+
+
+@pytest.mark.parametrize(("given", "epoch"), [({"restore_best": True}, 0), ({}, -1)])
+def test_restore_best_needs_no_patience(given, epoch):
+    model, x = nn.Linear(1, 1, init="zeros"), np.ones((4, 1))
+    history = nn.fit(model, x, x, loss=mse, validation=(x, -x), epochs=3, **given)
+    assert history.best_epoch == 0
+    assert mse(model(x), -x).item() == pytest.approx(history.val_loss[epoch])
+
+
+def test_the_history_has_the_rate_of_a_lone_group():
+    model, options = fine_tuned("frozen")
+    options["optimizer"].groups[0].lr = 0.25
+    assert nn.fit(model, X, X, **options).lr == [0.25]
