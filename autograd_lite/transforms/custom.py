@@ -66,7 +66,7 @@ def primitive(forward: Callable[..., Any], *rules: Rule | None) -> Callable[...,
             shares[position] = share
         return shares
 
-    operation = Repeatable(name, _isolated(forward), pull_back, (forward, *rules)).__call__
+    operation = Repeatable(name, _isolated(forward), pull_back, forward, *rules).__call__
 
     @functools.wraps(forward, updated=())
     def call(*inputs: Any, **params: Any) -> Any:

@@ -77,7 +77,7 @@ class _Note:
 class Repeatable(Primitive):
     """Its `forward` and its rules run the user's `code`, which may read settings."""
 
-    def __init__(self, name: str, forward: Function, joint: Function, code: Any) -> None:
+    def __init__(self, name: str, forward: Function, joint: Function, *code: Any) -> None:
         @functools.wraps(forward, updated=())
         def noting(*inputs: Any, _note: _Note | None = None, **params: Any) -> Any:
             if _note is None:
@@ -90,12 +90,12 @@ class Repeatable(Primitive):
             return result
 
         super().__init__(name, noting, joint=joint, composite=True)
-        settings = Settings(code)
-        self._code, self._reads_any = code, bool(settings.found or settings.has_objects)
+        self._code = code
+        self._reads_any = any(x.found or x.has_objects for x in map(Settings, code))
 
     def __call__(self, *args: Any, _note: _Note | None = None, **params: Any) -> Any:
         if _note is not None:
             _note.require_unchanged()
         if self._reads_any or not all(map(np.isscalar, params.values())):
-            params["_note"] = _Note(self, Settings((self._code, *params.values())))
+            params["_note"] = _Note(self, Settings((*self._code, *params.values())))
         return super().__call__(*args, **params)

@@ -294,9 +294,10 @@ class _Plan:
                 self.problems |= prefixed(prefix, self._add(own, extras, record["extras"], True))
                 self._later(optimizer._take_extras, own)
             self._later(ag.random.set_state, generator[GENERATOR])
-            modules, still = modules_of(models), record.get("still")
-            still = still and [modules[key] for key in still if key in modules]
-            self._later(lambda: optimizer._step_cache.update(still=still))
+            self._later(optimizer._step_cache.pop, "still", None)
+            if "still" in record:
+                still = [x for key, x in modules_of(models).items() if key in record["still"]]
+                self._later(optimizer._step_cache.update, {"still": still})
             for key, parameter in outside.items():
                 self._later(parameter.assign, saved[key])
             for key, p in accumulating(optimizer).items():

@@ -7,6 +7,7 @@ from typing import Any
 import autograd_lite as ag
 
 from .. import draws
+from ..holding import running
 from ..module import Module
 from ..optim import Optimizer
 from ..state import State, values_of
@@ -74,7 +75,7 @@ def save(
             "parameters": [keys.get(id(parameter)) for parameter in each.parameters],
             "extras": record,
         }
-        if holding := each._step_cache.get("holding"):  # a callback is saving, during a fit
+        if (holding := running.get()) and holding.optimizer is each:  # a callback is saving
             still = set(map(id, holding.next_still()))
             contents["optimizers"][name]["still"] = [
                 key for key, module in modules_of(models).items() if id(module) in still

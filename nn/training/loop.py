@@ -12,6 +12,7 @@ import numpy as np
 import autograd_lite as ag
 
 from ..arguments import count, within
+from ..holding import Holding, running
 from ..members import is_all_ours, is_ours
 from ..module import Module
 from ..objective import Loss
@@ -23,7 +24,6 @@ from .evaluation import digest_of_predictions, evaluate, metrics_of, unseen_loss
 from .feed import Feed
 from .findings import require_held, tried
 from .history import History
-from .holding import Holding
 from .probabilities import fitted_to
 from .steps import Stepper
 from .stopping import Stopping, watched_series
@@ -115,8 +115,7 @@ def fit(
         parameters = model.named_parameters()
         optimizer = _optimizer_for(parameters, optimizer)
         _warn_of_untrained(parameters, optimizer, warned_of)
-        optimizer._step_cache["holding"] = holding = Holding(model, optimizer)  # for `nn.save`
-        stack.callback(optimizer._step_cache.pop, "holding", None)
+        stack.callback(running.reset, running.set(holding := Holding(model, optimizer)))
         stack.enter_context(switched(model, True, holding.still))
         has_users_code = not is_all_ours(model)
         stepper = Stepper(model, loss, optimizer, schedule, clip_norm, holding)

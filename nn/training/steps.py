@@ -9,6 +9,7 @@ import numpy as np
 
 import autograd_lite as ag
 
+from ..holding import Holding
 from ..marks import state_of, state_of_loss
 from ..modes import in_modes
 from ..module import Module
@@ -23,7 +24,6 @@ from ..state import Array
 from ..substitution import runner_for
 from ..switching import switched
 from .feed import Feed
-from .holding import Holding
 from .one_step import DivergenceError, step_functions
 from .rollback import Mark, Rollback
 from .tables import Chunk

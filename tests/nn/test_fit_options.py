@@ -213,3 +213,14 @@ def test_the_history_has_the_rate_of_a_lone_group():
     model, options = fine_tuned("frozen")
     options["optimizer"].groups[0].lr = 0.25
     assert nn.fit(model, X, X, **options).lr == [0.25]
+
+
+def test_a_further_fit_records_nothing_anew():
+    model, options = fine_tuned("both")
+    options |= {"schedule": nn.schedules.cosine(0.01, 500), "batch_size": 1}
+    nn.fit(model, X, X, epochs=2, **options)
+    compiled = options["optimizer"]._step_cache["functions"][1]
+    before = compiled.explain()
+    for _ in range(3):
+        nn.fit(model, X, X, **options)
+    assert compiled.explain() == before and " 1 compiled" in before

@@ -1,8 +1,12 @@
 """Which modules stay in eval mode during a fit, whatever a callback does to the whole model."""
 
-from ..modes import Modes
-from ..module import Module
-from ..optim import Optimizer
+from contextvars import ContextVar
+
+from .modes import Modes
+from .module import Module
+from .optim import Optimizer
+
+running = ContextVar["Holding | None"]("nn.holding", default=None)  # of the fit that is under way
 
 
 def _training_modes(modules: list[Module], optimizer: Optimizer) -> Modes:
@@ -20,7 +24,7 @@ class Holding:
     """`still` has the modules that the latest steps ran in eval mode."""
 
     def __init__(self, model: Module, optimizer: Optimizer) -> None:
-        self._model, self._optimizer = model, optimizer
+        self._model, self.optimizer = model, optimizer
         # A checkpoint that a callback saved has them, as that may have switched the model.
         resumed = optimizer._step_cache.pop("still", None)
         self.still: list[Module] = resumed or []
@@ -35,7 +39,7 @@ class Holding:
         in_eval = [module for module in modules if not module.training]
         if not (in_eval or still):
             return []
-        learning = _training_modes(modules, self._optimizer)
+        learning = _training_modes(modules, self.optimizer)
         if not self._model.training:
             return [module for module in in_eval if id(module) not in learning]
         frozen = still - learning.keys()  # which a `train()` of the whole model does not wake
