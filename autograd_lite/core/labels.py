@@ -71,6 +71,12 @@ def labelled(result: Any, operands: Sequence[Any]) -> Any:
     return with_labels(result, _match(*map(labels_of, operands)))
 
 
+def refuse_totals(results: Sequence[Any]) -> None:
+    """For results that need not be scalars, and so may be meant as pandas' row."""
+    if any(type(x) is Labelled and x.ndim == 0 for x in results):
+        raise _differs(_BY_COLUMN)
+
+
 def labelled_product(result: Any, a: Any, b: Any) -> Any:
     """The same for `a @ b`."""
     left, right = labels_of(a), labels_of(b)

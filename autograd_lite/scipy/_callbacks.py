@@ -10,7 +10,7 @@ from ..core import Tensor, UnsupportedError, as_operand, is_grad_enabled, to_pla
 from ..core.conversions import latest_cut
 from ..core.dispatch import Function
 from ..core.modes import Mode, in_mode, is_observed
-from ..transforms.settings import Path, Settings
+from ..transforms.settings import Path, Settings, name_in
 from ._closures import as_input, put_together, taken_apart, with_copies
 from ._extending import extends
 
@@ -170,10 +170,11 @@ class Witness:
         if changed or not all(
             np.allclose(now, then, 1e-12, 0, equal_nan=True) for now, then in pairs
         ):
+            what = f"`{name_in(min(changed, key=repr))}`" if changed else "something"
             raise RuntimeError(
-                "Something that the solver's function reads has changed since the solver was "
+                f"The solver's function reads {what}, which has changed since the solver was "
                 "called, so its derivative would be wrong. Pass what changes in args=, as numbers "
-                "and arrays and not inside an object."
+                "and arrays and not inside a dict or an object."
             )
 
     def see_solution(self, inputs: Sequence[Any], states: Any) -> None:

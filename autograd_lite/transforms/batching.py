@@ -12,6 +12,7 @@ from ..core import Observer, Primitive, Tensor, astensor, observing, tree, wrap
 from ..core.conversions import TEXT
 from ..core.cotangents import cleared, unbroadcast
 from ..core.dispatch import CONVERSION, INTO_AN_NDARRAY, UnsupportedError
+from ..core.labels import refuse_totals
 from ..core.modes import Mode, current_mode, enable_grad, in_mode, notify
 from ..core.ownership import is_private, surrendering
 from ..core.tensor import array_of
@@ -185,6 +186,7 @@ def run_batched(
     try:
         with observing(batcher):
             results, structure = tree.flatten(without_catching(function, *samples))
+            refuse_totals(results)
             for result in results:
                 array_of(result)  # a view that is out of date derives itself while we watch
         if size < 2 or not batcher.has_failed:  # else all have taken one sample's `except`

@@ -7,6 +7,7 @@ from typing import Any, Literal, ParamSpec, TypeVar, cast, overload
 import numpy as np
 
 from ..core import tree
+from ..core.labels import refuse_totals
 from .trace import Trace, is_plain, matching
 
 Function = Callable[..., Any]
@@ -129,6 +130,7 @@ def vjp(
     (array([ 2., 40.]),)
     """
     trace = Trace(lambda args: function(*args), args)
+    refuse_totals(trace.outputs)
 
     def pull_back(cotangent: Any) -> Any:
         seeds = matching(cotangent, trace.output_structure, trace.outputs, "The cotangent")
@@ -159,6 +161,7 @@ def jvp(
     if not isinstance(primals, tuple | list):
         raise TypeError("jvp takes a tuple of arguments, as in jvp(f, (x,), (v,)).")
     trace = Trace(lambda args: function(*args), primals)
+    refuse_totals(trace.outputs)
     seeds = matching(tangents, trace.input_structure, trace.inputs, "The tangent")
     results = trace.deliver(
         trace.outputs + transposed(trace).pull(seeds, last=True), all(map(is_plain, seeds))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..core import Selected, Tensor, UnsupportedError, tree
+from ..core.labels import refuse_totals
 from ..ops.complex_numbers import from_parts, is_complex
 from ..ops.families import Batch
 from .batching import run_batched
@@ -32,6 +33,7 @@ def jacobian(
     def derivative(*args: Any, **kwargs: Any) -> Any:
         trace = trace_call(function, argnums, args, kwargs)
         trace.refuse_cut_result()
+        refuse_totals(trace.outputs)
         count = len(trace.inputs)
         blocks = trace.deliver(_try_forward_mode(trace) or _reverse(trace))
         rows = [blocks[i * count : (i + 1) * count] for i in range(len(trace.outputs))]

@@ -52,15 +52,17 @@ class _Note:
             # Forward may keep a value for the rule, as in `self.lu = ...`, and a later call
             # overwrite it. A count does no harm.
             harmless = {x for x in by_forward & changes if type(before.found[x].value) is int}
-            self._refuse({path for path in changes - harmless if before.shares(path, reads)})
+            # A path of one step is a keyword itself, which every rule gets.
+            self._refuse({x for x in changes - harmless if len(x) == 1 or before.shares(x, reads)})
 
     def _refuse(self, changes: set[Path]) -> None:
         if changes:
-            name = name_in(min(changes, key=repr))
+            path = min(changes, key=repr)
+            name = "a keyword's value" if len(path) == 1 else f"`{name_in(path)}`"
             raise ValueError(
-                f"{self._name} reads `{name}`, which has changed since its call, and a rule or a "
+                f"{self._name} reads {name}, which has changed since its call, and a rule or a "
                 "repeat of that call would get the new value. Pass it in each call: an array by "
-                "position, and a number as a keyword."
+                "position, and a number, or a copy of anything else, as a keyword."
             )
 
     def __eq__(self, other: object) -> bool:

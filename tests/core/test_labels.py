@@ -110,6 +110,21 @@ def test_what_pandas_does_in_another_way_is_refused(name):
         ag.grad(function)(W)
 
 
+@pytest.mark.parametrize(
+    "transform",
+    [
+        ag.vjp,
+        lambda f, w: ag.jacobian(f)(w),
+        lambda f, w: ag.jvp(f, [w], [w]),
+        lambda f, w: ag.vmap(f)(w[None]),
+    ],
+)
+def test_a_result_that_may_be_a_row_says_its_axis(transform):
+    with pytest.raises(TypeError, match="each column"):
+        transform(lambda w: (TABLE * w).mean(), W)
+    transform(lambda w: (TABLE * w).mean(axis=0), W)
+
+
 def test_the_total_of_a_table_is_a_loss():
     w = ag.tensor(W, requires_grad=True)
     (2 * (TABLE * w).sum() + 1).backward()

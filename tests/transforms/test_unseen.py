@@ -5,8 +5,10 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 import autograd_lite as ag
 
@@ -66,3 +68,19 @@ def test_a_variable_that_only_the_rule_names_must_not_move_on():
 
     with pytest.raises(ValueError, match="reads `transposed`, which has changed"):
         ag.grad(run)(np.ones(2))
+
+
+@pytest.mark.parametrize("make", [list, pd.Series, lambda values: sparse.csr_array([values])])
+def test_nor_must_a_keyword(make):
+    scaled = ag.primitive(lambda x, by: x * np.sum(by), lambda g, y, x, by: g * np.sum(by))
+
+    def run(x, given):
+        by = make([1.0])
+        for time in (2.0, 3.0):
+            by[(0, 0) if sparse.issparse(by) else 0] = time
+            x = scaled(x, by=given(by))
+        return x
+
+    assert ag.grad(run)(1.0, lambda by: by.copy()) == 6
+    with pytest.raises(ValueError, match="a keyword's value, which has changed"):
+        ag.grad(run)(1.0, lambda by: by)
