@@ -23,6 +23,7 @@ import numpy as np
 import autograd_lite as ag
 
 from .module import Module
+from .objective import in_our_order
 from .optim import Optimizer
 from .state import Array, State, as_array
 
@@ -152,13 +153,13 @@ def training_step(
     # One message holds the gradients, a flag for each that exists, the loss and the row count.
     dtype = np.result_type(np.float32, *[parameter.dtype for parameter in parameters])
     edges = np.cumsum([0, *[parameter.size for parameter in parameters]]).tolist()
-    averaged = reduction == "mean"
+    averaged, ordered = reduction == "mean", in_our_order(loss)
 
     # The all-reduce stays between two jitted functions, since jit may run its function again.
     @ag.jit
     def differentiate(x: Any, y: Any) -> Any:
         optimizer.zero_grad()
-        value = loss(model(x), y)
+        value = ordered(model(x), y)
         value.backward()
         weight = len(x) if averaged else 1
         parts = [np.zeros(p.size) if p.grad is None else p.grad * weight for p in parameters]

@@ -1,11 +1,18 @@
 """Metrics for `nn.fit`: any function of a prediction and a target, as ndarrays, to a number."""
 
 import math
+import warnings
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .state import as_array
+from .state import Array, as_array
+
+
+def _look_like_probabilities(values: Array) -> bool:
+    """Logits that spread this far would hardly keep within 0 and 1."""
+    is_spread = values.size >= 30 and 0 <= values.min() < 0.3 and 0.7 < values.max() <= 1
+    return bool(is_spread and not np.isin(values, (0, 1)).all())
 
 
 def accuracy(prediction: ArrayLike, target: ArrayLike, *, ignore_index: int | None = None) -> float:
@@ -19,6 +26,12 @@ def accuracy(prediction: ArrayLike, target: ArrayLike, *, ignore_index: int | No
     """
     logits, labels = as_array(prediction), as_array(target)
     one_logit = logits.ndim == 1 or logits.shape[-1] == 1
+    if one_logit and _look_like_probabilities(logits):
+        warnings.warn(
+            "accuracy takes logits, but these look like probabilities, and all count as class 1. "
+            "Pass prediction - 0.5.",
+            stacklevel=2,
+        )
     guesses = logits > 0 if one_logit else logits.argmax(-1)
     if labels.shape == logits.shape and not one_logit:
         totals = labels.sum(-1)

@@ -19,30 +19,46 @@ def is_our_loss(loss: Loss) -> bool:
     return is_ours(inspect.unwrap(loss))
 
 
+def in_our_order(function: Loss) -> Loss:
+    """One that starts with `y_true`, as scikit-learn's and Keras's do, gets the target first."""
+    if is_ours(function) or next(iter(_parameters_of(function)), None) != "y_true":
+        return function
+
+    def swapped(prediction: Any, target: Any, **options: Any) -> Any:
+        return function(target, prediction, **options)
+
+    return swapped
+
+
+def _parameters_of(function: Loss) -> Mapping[str, inspect.Parameter]:
+    with contextlib.suppress(ValueError):  # a built-in function has no signature
+        return inspect.signature(function).parameters
+    return {}
+
+
 def batch_loss(loss: Loss) -> Callable[..., ag.Tensor]:
     """`loss` as a scalar function of a prediction, a target and optional weights of mean 1."""
     if not callable(loss):
         raise TypeError(f"loss is a function such as nn.losses.cross_entropy, not {loss!r}.")
-    keywords: Mapping[str, inspect.Parameter] = {}
-    with contextlib.suppress(ValueError):  # a built-in function has no signature
-        keywords = inspect.signature(loss).parameters
+    keywords = _parameters_of(loss)
     weighs = "sample_weight" in keywords
     averages = "reduction" not in keywords or keywords["reduction"].default == "mean"
     is_known = is_our_loss(loss)  # to divide by the sum of the weights
+    call = in_our_order(loss)
 
     def scalar(prediction: Any, target: Any, weights: Any = None) -> ag.Tensor:
         if weights is None:
-            value = ag.astensor(loss(prediction, target))
+            value = ag.astensor(call(prediction, target))
         elif weighs and not averages:
-            value = ag.astensor(loss(prediction, target, sample_weight=weights))
+            value = ag.astensor(call(prediction, target, sample_weight=weights))
         elif weighs:
             # With weights of mean 1, it is the same whether the loss divides by their sum or by
             # their number. Either way the batch's own weight is still to be counted.
             mean = weights.mean()
             weights = weights if is_known else weights / np.where(mean > 0, mean, 1)
-            value = ag.astensor(loss(prediction, target, sample_weight=weights)) * mean
+            value = ag.astensor(call(prediction, target, sample_weight=weights)) * mean
         else:
-            value = ag.astensor(loss(prediction, target))
+            value = ag.astensor(call(prediction, target))
             if value.shape[:1] != weights.shape:
                 raise TypeError(
                     "With sample weights, the loss must take a keyword sample_weight or return "

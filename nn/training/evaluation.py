@@ -10,8 +10,10 @@ import numpy as np
 import autograd_lite as ag
 
 from ..marks import marked_for_call
+from ..members import is_ours
 from ..modes import EVAL, in_modes
 from ..module import Module
+from ..named import Named
 from ..objective import Loss
 from ..prediction import Predictor, rows_at_once
 from ..samples import arrays_in, joined, map_arrays
@@ -45,7 +47,7 @@ def evaluate(
     """
     loss, values, shares, pairs = feed.loss, [], [], []
     with in_modes(EVAL), ag.no_grad(), np.errstate(all="ignore"):
-        for group in _groups(_pieces(predictor, feed)):
+        for group in _groups(_pieces(predictor, feed, _read_a_model(metrics))):
             total = sum(piece.rows * piece.mean_weight for piece in group)
             mean = total / sum(piece.rows for piece in group)
             prediction, *targets = joined([piece.weighted(mean) for piece in group])
@@ -85,11 +87,11 @@ def digest_of_predictions(model: Module, feed: Feed) -> object:
 
 def metrics_of(predictor: Predictor, feed: Feed, metrics: Mapping[str, Loss]) -> dict[str, float]:
     """As `evaluate` gives them, with no call of the loss."""
-    pairs = []
+    pairs, predict = [], predictor.at_once if _read_a_model(metrics) else predictor.as_if_whole
     with np.errstate(all="ignore"):
         for table in feed.tables():
             targets = map_arrays(np.array, table.y.read(slice(None)))
-            pairs.append((predictor.as_if_whole(table.x, range(table.length)), targets))
+            pairs.append((predict(table.x, range(table.length)), targets))
     return _scores(metrics, pairs)
 
 
@@ -99,16 +101,23 @@ def _scores(metrics: Mapping[str, Loss], pairs: list[tuple[Any, Any]]) -> dict[s
     return {name: float(metric(*map_arrays(np.copy, whole))) for name, metric in metrics.items()}
 
 
-def _pieces(predictor: Predictor, feed: Feed) -> Iterator[_Piece]:
+def _read_a_model(metrics: Mapping[str, Loss]) -> bool:
+    """Then they may read what `forward` has left there, which must be that of all the rows."""
+    own = [metric for metric in metrics.values() if not is_ours(metric)]
+    return bool(own) and any(isinstance(part, Module) for part in Named(own).parts.values())
+
+
+def _pieces(predictor: Predictor, feed: Feed, uncut: bool) -> Iterator[_Piece]:
     pure = None  # whether the loss reads only its arguments, once that is known
     for table in feed.tables():
         span, large = table.length, table.length > rows_at_once(table.x)
         if large or (pure is None and feed.table is None):
             pure, row_bytes = _try_loss(predictor, feed.loss, table)
-            span = max(int(MOST_BYTES / row_bytes), 1) if pure and large else span
+            span = max(int(MOST_BYTES / row_bytes), 1) if pure and large and not uncut else span
+        predict = predictor.as_if_whole if pure and not uncut else predictor.at_once
         for start in range(0, table.length, span):
             rows = range(start, stop := min(start + span, table.length))
-            prediction = (predictor.as_if_whole if pure else predictor.at_once)(table.x, rows)
+            prediction = predict(table.x, rows)
             # A copy, since an iterable may reuse its arrays.
             targets = map_arrays(np.array, table.targets(slice(start, stop)))
             rows_first = all(x.shape[:1] == (len(rows),) for x in arrays_in(prediction))

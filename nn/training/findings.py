@@ -143,9 +143,9 @@ def _is_uneven(model: Module, loss: Loss, table: Table) -> bool:
         arguments = run_trial(model, table, chosen)
         alone = {place: on(place, place) for place in range(len(chosen))}
         largest = max(alone, key=lambda place: abs(alone[place]))
-        slack, doubled = 1e-4 * abs(alone[largest]), on(*[largest] * 4)
-        if abs(doubled - alone[largest]) > slack:  # a sum, or else the rows act on each other
-            return abs(doubled - 2 * alone[largest]) <= slack
+        slack, tripled = 1e-4 * abs(alone[largest]), on(*[largest] * 6)
+        if abs(tripled - alone[largest]) > slack:  # a sum, or else the rows act on each other
+            return abs(tripled - 3 * alone[largest]) <= slack
         for a, b in itertools.pairwise(alone):
             # A weighted mean lies between the two, but not halfway.
             off = abs(on(a, b) - (alone[a] + alone[b]) / 2)

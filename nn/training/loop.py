@@ -15,7 +15,7 @@ from ..arguments import count, within
 from ..holding import Holding, running
 from ..members import is_all_ours, is_ours
 from ..module import Module
-from ..objective import Loss
+from ..objective import Loss, in_our_order
 from ..optim import LBFGS, Adam, Optimizer
 from ..schedules import Schedule
 from ..switching import switched
@@ -90,7 +90,7 @@ def fit(
         batch_size = None if isinstance(optimizer, LBFGS) else 32
     size = sys.maxsize if batch_size is None else count(batch_size, "batch_size")
     prefix = "" if validation is None else "val_"
-    metrics = {prefix + name: function for name, function in _named(metrics).items()}
+    metrics = {prefix + name: in_our_order(function) for name, function in _named(metrics).items()}
     watched = watched_series(monitor, mode, metrics, prefix)
     restore_best = patience is not None if restore_best is None else restore_best
     stopping = Stopping(watched, tolerance, patience, min_delta)

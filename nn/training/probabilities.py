@@ -54,5 +54,5 @@ def _gives_probabilities(model: Module, feed: Feed) -> bool:
             return float(feed.loss(ag.tensor(outputs, dtype=prediction.dtype), target))
 
         # Of logits, a loss goes on falling below 0. Any other rises, is clipped or gives NaN.
-        return loss_with(0.5) > loss_with(0.01) and not loss_with(-1) < loss_with(-0.01)
+        return loss_with(0.5) > loss_with(0.01) and not loss_with(-0.02) < loss_with(-0.01)
     return False

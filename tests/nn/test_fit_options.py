@@ -5,6 +5,7 @@ import functools
 import numpy as np
 import pytest
 import scipy.special
+from sklearn.metrics import r2_score
 
 import autograd_lite as ag
 import nn
@@ -146,6 +147,7 @@ def log_loss(p, t):
         (lambda z: z, mse, 0, 0.5),
         (np.tanh, mse, -1, 0),
         (lambda z: z, nn.losses.hinge, 0, 0),
+        (lambda z: z, lambda p, t: log_loss(ag.sigmoid(p), t) + np.mean(p**2), 0, 0),
         (lambda z: z, lambda p, t: np.mean(ag.softplus(p[:, 0]) - t * p[:, 0]), 0, 0),
         (lambda z: z, lambda p, t: log_loss(ag.sigmoid(p), t), 0, 0),
     ],
@@ -224,3 +226,45 @@ def test_a_further_fit_records_nothing_anew():
     for _ in range(3):
         nn.fit(model, X, X, **options)
     assert compiled.explain() == before and " 1 compiled" in before
+
+
+def test_accuracy_warns_of_probabilities():
+    logits = np.linspace(-3, 3, 40)
+    with pytest.warns(UserWarning, match="look like probabilities"):
+        nn.metrics.accuracy(scipy.special.expit(logits), logits > 0)
+    for fine in (logits, scipy.special.expit(logits) - 0.5, logits > 0):
+        assert nn.metrics.accuracy(fine, logits > 0) == 1
+
+
+def test_y_true_is_the_target():
+    def pinball(y_true, y_pred):
+        return np.mean(np.maximum(0.9 * (y_true - y_pred), 0.1 * (y_pred - y_true)))
+
+    model = nn.Linear(3, 3)
+    history = nn.fit(model, X, X, loss=pinball, validation=(X, X), metrics=[r2_score])
+    prediction = nn.predict(model, X)
+    assert history.val_loss[0] == pytest.approx(pinball(X, prediction))
+    assert history["val_r2_score"][0] == pytest.approx(r2_score(X, prediction))
+
+
+def test_a_loss_within_the_batch_is_reported_by_batches():
+    def contrastive(p, t):
+        return nn.losses.cross_entropy(p @ t.T, np.arange(len(p)))
+
+    model = nn.Linear(3, 3, dtype=float)
+    options = {"optimizer": nn.optim.SGD(model.parameters(), 0), "shuffle": False, "batch_size": 8}
+    expected = np.mean([contrastive(model(x), x).item() for x in np.split(X, 8)])
+    assert nn.fit(model, X, X, loss=contrastive, **options).loss[0] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("validates", [False, True])
+def test_a_metric_reads_what_forward_left_for_all_the_rows(validates):
+    class Noting(nn.Linear):
+        def forward(self, x):
+            self.sizes = abs(x)
+            return super().forward(x)
+
+    model, x = Noting(1, 1), np.linspace(0, 2, 1500)[:, None]
+    metrics, held_out = {"size": lambda p, t: model.sizes.mean()}, (x, x) if validates else None
+    history = nn.fit(model, x, x, loss=mse, batch_size=None, metrics=metrics, validation=held_out)
+    assert history["val_size" if validates else "size"][0] == pytest.approx(1)
