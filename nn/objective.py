@@ -20,8 +20,9 @@ def is_our_loss(loss: Loss) -> bool:
 
 
 def in_our_order(function: Loss) -> Loss:
-    """One that starts with `y_true`, as scikit-learn's and Keras's do, gets the target first."""
-    if is_ours(function) or next(iter(_parameters_of(function)), None) != "y_true":
+    """One that takes `(y_true, y_pred)`, as in scikit-learn and Keras, gets the target first."""
+    names = [] if is_ours(function) else list(_parameters_of(function))
+    if names[:1] != ["y_true"] and names[1:2] != ["y_pred"]:
         return function
 
     def swapped(prediction: Any, target: Any, **options: Any) -> Any:

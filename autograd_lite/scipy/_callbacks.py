@@ -181,7 +181,7 @@ class Witness:
         self._first = self._first or (_digest(inputs), states.copy())
 
     def check_solution(self, inputs: Sequence[Any], states: Any) -> None:
-        """A cache or a count that the function keeps does no harm, but a latch does."""
+        """A count that the function keeps does no harm, but a latch does."""
         if self._first is not None and self._first[0] == _digest(inputs):
             first = self._first[1]
             if np.any(abs(states - first) > 1e-4 * abs(first).max(0) + 1e-8 * abs(first).max()):

@@ -95,8 +95,10 @@ def fit(
     restore_best = patience is not None if restore_best is None else restore_best
     stopping = Stopping(watched, tolerance, patience, min_delta)
 
-    if y is None and (hasattr(x, "shape") or isinstance(x, Mapping) or sample_weight is not None):
+    if y is None and (hasattr(x, "shape") or isinstance(x, Mapping)):
         raise TypeError("fit needs the targets y beside x. For an autoencoder, pass x twice.")
+    if y is None and sample_weight is not None:
+        raise TypeError("With batches, and no y, give each its weights: (x, y, sample_weight).")
     passes = epochs * (2 if metrics and validation is None else 1)  # metrics take one of their own
     data, held_out = x if y is None else (x, y, sample_weight), None
     training = Feed(data, y is None, model, loss, passes)

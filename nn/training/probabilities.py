@@ -49,10 +49,11 @@ def _gives_probabilities(model: Module, feed: Feed) -> bool:
         if sigmoids.results and np.array_equal(prediction.ravel(), sigmoids.results[-1].ravel()):
             return True
 
-        def loss_with(of_class_0: float) -> float:
-            outputs = np.where(target.reshape(prediction.shape) > 0.5, 0.99, of_class_0)
+        def loss_at(of_class_0: float = 0.01, of_class_1: float = 0.99) -> float:
+            outputs = np.where(target.reshape(prediction.shape) > 0.5, of_class_1, of_class_0)
             return float(feed.loss(ag.tensor(outputs, dtype=prediction.dtype), target))
 
-        # Of logits, a loss goes on falling below 0. Any other rises, is clipped or gives NaN.
-        return loss_with(0.5) > loss_with(0.01) and not loss_with(-0.02) < loss_with(-0.01)
+        # Of logits, a loss goes on falling beyond 0 or 1. Any other rises, is clipped or gives NaN.
+        falls = loss_at(-0.02) < loss_at(-0.01) or loss_at(0.01, 1.02) < loss_at(0.01, 1.01)
+        return loss_at(0.5) > loss_at() < loss_at(0.01, 0.5) and not falls
     return False

@@ -55,6 +55,8 @@ def watched_series(
     name = name if name in series else f"{prefix}{name}"
     if name not in series:
         raise ValueError(f"monitor is one of {list(series)}, not {monitor!r}.")
+    if monitor is None and mode == "max":
+        raise ValueError(f"mode='max' would seek the highest loss. Pass a monitor: {list(series)}.")
     known = "min" if series[name] is None else "max" if series[name] is accuracy else None
     if (mode or known) not in ("min", "max"):
         raise ValueError(f"Say whether {name} is best at mode='min' or 'max', not {mode!r}.")

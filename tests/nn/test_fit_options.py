@@ -9,6 +9,7 @@ from sklearn.metrics import r2_score
 
 import autograd_lite as ag
 import nn
+from nn.losses import binary_cross_entropy_with_logits as with_logits
 from nn.losses import mse
 
 
@@ -147,6 +148,7 @@ def log_loss(p, t):
         (lambda z: z, mse, 0, 0.5),
         (np.tanh, mse, -1, 0),
         (lambda z: z, nn.losses.hinge, 0, 0),
+        (lambda z: z, functools.partial(with_logits, label_smoothing=0.1, pos_weight=19), 0, 0),
         (lambda z: z, lambda p, t: log_loss(ag.sigmoid(p), t) + np.mean(p**2), 0, 0),
         (lambda z: z, lambda p, t: np.mean(ag.softplus(p[:, 0]) - t * p[:, 0]), 0, 0),
         (lambda z: z, lambda p, t: log_loss(ag.sigmoid(p), t), 0, 0),
@@ -237,8 +239,8 @@ def test_accuracy_warns_of_probabilities():
 
 
 def test_y_true_is_the_target():
-    def pinball(y_true, y_pred):
-        return np.mean(np.maximum(0.9 * (y_true - y_pred), 0.1 * (y_pred - y_true)))
+    def pinball(y, y_pred):
+        return np.mean(np.maximum(0.9 * (y - y_pred), 0.1 * (y_pred - y)))
 
     model = nn.Linear(3, 3)
     history = nn.fit(model, X, X, loss=pinball, validation=(X, X), metrics=[r2_score])
@@ -268,3 +270,8 @@ def test_a_metric_reads_what_forward_left_for_all_the_rows(validates):
     metrics, held_out = {"size": lambda p, t: model.sizes.mean()}, (x, x) if validates else None
     history = nn.fit(model, x, x, loss=mse, batch_size=None, metrics=metrics, validation=held_out)
     assert history["val_size" if validates else "size"][0] == pytest.approx(1)
+
+
+def test_a_mode_alone_does_not_seek_the_worst_epoch():
+    with pytest.raises(ValueError, match="highest loss"):
+        nn.fit(nn.Linear(3, 3), X, X, loss=mse, patience=2, mode="max")
