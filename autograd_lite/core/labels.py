@@ -173,6 +173,9 @@ class Labelled(Tensor):
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         result = super().__array_function__(function, types, *_unlabelled((args, kwargs)))
         is_method = not types  # NumPy's own call names the types of the arguments
+        clips = function is np.clip and args[0] is self
+        if clips and np.any(np.isnan(array_of(result)) & ~np.isnan(self._array)):
+            raise _differs("take a bound of NaN for no bound. Write np.fmin and np.fmax")
         if function in _KEEPING:
             return labelled(result, args)
         if function is np.linalg.matmul or (function is np.dot and is_method):

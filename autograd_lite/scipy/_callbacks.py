@@ -71,7 +71,13 @@ class Problem(NamedTuple):
             found.append(before.again(with_new=True).stored_since(before))
 
         def function(*args: Any) -> Any:
+            states = [(x, x.copy()) for x in args[: len(args) - len(given[1])] if np.ndim(x)]
             value = given[0](*args)
+            if any(_is_overwritten(*pair) for pair in states):
+                raise UnsupportedError(
+                    "The solver's function writes to the vector that it is given, which moves the "
+                    "solver in a way that has no derivative. Start it with `y = y.copy()`."
+                )
             if not found:  # since an array may end up as it began
                 look()
             return value
@@ -190,6 +196,12 @@ class Witness:
                     "sets: a second solve gave another solution, so the derivative would be wrong. "
                     "Compute the rate from the time and the state alone."
                 )
+
+
+def _is_overwritten(now: Any, before: Any) -> bool:
+    """By more than a solver's noise, which `y[y < 0] = 0` may clear with no harm."""
+    is_changed = now.tobytes() != before.tobytes()
+    return is_changed and bool(abs(now - before).max() > 1e-5 * abs(before).max())
 
 
 def _digest(arrays: Sequence[Any]) -> int:

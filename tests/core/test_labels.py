@@ -54,6 +54,7 @@ DIFFERENT = {
     "label": (lambda w: (Y * w)[0], "as a label"),
     "gaps": (lambda w: np.mean((GAPS - w) ** 2), "np.nanmean"),
     "columns": (lambda w: ((TABLE * w).sum() ** 2).sum(), "each column"),
+    "no bound": (lambda w: np.nansum((GAPS.fillna(1) * w).clip(0, GAPS)), "bound of NaN"),
     "other reduction": (lambda w: (TABLE * w).sum().max(), "each column"),
     "centred": (lambda w: np.mean((TABLE * w - (TABLE * w).mean()) ** 2), "each column"),
     "product": (lambda w: (Y * w) @ COUNTED.set_axis([0, 1, 5]), "labels"),

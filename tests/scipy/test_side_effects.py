@@ -107,3 +107,17 @@ def test_a_solver_with_a_report_may_run_inside_another():
 def test_a_root_that_is_not_unique_names_the_cause():
     with pytest.raises(np.linalg.LinAlgError, match="do not fix the root"):
         ag.grad(lambda k: optimize.fsolve(lambda x: (x[0] - k * x[1]) * np.ones(2), [1, 2])[0])(0.5)
+
+
+@pytest.mark.parametrize("solver", ["odeint", "solve_ivp", "fsolve"])
+def test_writing_to_the_state_is_refused_unless_it_changes_nothing(solver):
+    def solved(k, floor):
+        def function(y):
+            y[y < floor] = floor
+            return k - y
+
+        return SOLVERS[solver](function)
+
+    with pytest.raises(ag.UnsupportedError, match=r"y = y\.copy\(\)"):
+        ag.grad(solved)(0.5, 2.0)
+    assert_allclose(ag.grad(solved)(0.5, 0.0), 1 if solver == "fsolve" else 1 - np.exp(-1), 1e-4)
