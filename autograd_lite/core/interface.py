@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 Operator = Callable[[Any, "ArrayLike"], "Tensor"]
 
+_SEQUENCES = frozenset({list, tuple, str})
 _property: Any = property  # so that mypy takes the type that each attribute is declared with
 
 
@@ -70,6 +71,16 @@ def _operators(ufunc: Any) -> tuple[Operator, Operator, Operator]:
         lambda self, other: IMPLEMENTATIONS[ufunc](other, self),
         lambda self, other: self._update(ufunc, other),
     )
+
+
+def _times(is_reflected: bool) -> Operator:
+    def times(self: Any, other: Any) -> Any:
+        if type(other) in _SEQUENCES and self._is_scalar and self.dtype.kind in "iu":
+            return NotImplemented  # so that `[0.0] * count` repeats the list, as in NumPy
+        multiply = IMPLEMENTATIONS[np.multiply]
+        return multiply(other, self) if is_reflected else multiply(self, other)
+
+    return times
 
 
 class Flat:
@@ -207,7 +218,7 @@ class ArrayInterface(Dispatching):
     __getitem__: ClassVar[Callable[[Any, Any], "Tensor"]] = _operator(operator.getitem)
     __add__, __radd__, __iadd__ = _operators(np.add)
     __sub__, __rsub__, __isub__ = _operators(np.subtract)
-    __mul__, __rmul__, __imul__ = _operators(np.multiply)
+    __mul__, __rmul__, __imul__ = _times(False), _times(True), _operators(np.multiply)[2]
     __truediv__, __rtruediv__, __itruediv__ = _operators(np.divide)
     __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(np.floor_divide)
     __mod__, __rmod__, __imod__ = _operators(np.remainder)

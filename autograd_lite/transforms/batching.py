@@ -30,6 +30,7 @@ _LOOK_UP = "Write ag.tensor(table)[t]."
 _INSTEAD = {  # by a part of how a value was read; the last fits all
     **dict.fromkeys(("boolean index", "branch"), _SELECT),
     **dict.fromkeys(("an index", "a key"), _LOOK_UP),
+    "t_eval": "Pass t_eval, and ask for no report.",
     "int()": "Write t.astype(int).",
     TEXT: "Return it, and print it outside.",
     INTO_AN_NDARRAY: "Start from np.zeros(shape, like=t).",

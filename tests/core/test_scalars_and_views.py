@@ -2,6 +2,7 @@
 
 import importlib
 import itertools
+import operator
 import warnings
 
 import numpy as np
@@ -149,3 +150,22 @@ def test_no_helper_of_ours_hides_a_name_of_the_real_module(name):
     shared = [x for key, x in vars(ours).items() if key[0] != "_" and hasattr(real, key)]
     homes = [str(getattr(x, "__module__", "")) for x in shared]
     assert not [x for x in homes if x.startswith(("autograd_lite.ops", "autograd_lite.core"))]
+
+
+@pytest.mark.parametrize(
+    "repeated",
+    [
+        lambda count: [2.0] * count,
+        lambda count: count * (2.0, 3.0),
+        lambda count: (operator.imul(items := [2.0], count), items)[1],
+        lambda count: np.multiply([2.0], count),
+        lambda count: [2.0] * count.reshape(1),
+    ],
+)
+def test_a_list_times_a_count_is_repeated(repeated):
+    def function(x):
+        return np.concatenate([x, repeated(np.sum(x > 1))]).mean()
+
+    x = np.array([0.5, 2.0, 3.0, 4.0])
+    assert ag.value_and_grad(function)(x)[0] == pytest.approx(function(x))
+    assert ag.gradcheck(function, x)
