@@ -62,7 +62,7 @@ def batch_loss(loss: Loss) -> Callable[..., ag.Tensor]:
             value = ag.astensor(call(prediction, target))
             if value.shape[:1] != weights.shape:
                 raise TypeError(
-                    "With sample weights, the loss must take a keyword sample_weight or return "
+                    "With sample weights, the loss must have a parameter sample_weight or return "
                     f"one value for each of the {len(weights)} rows, not shape {value.shape}."
                 )
             value = value.reshape(len(weights), -1).mean(1) * weights

@@ -25,9 +25,8 @@ class _Pairings(ag.Observer):
     A column that the loss has made of a vector with `p[:, None]` is meant to be paired so.
     """
 
-    def __init__(self, prediction: Any, rows: int, operands: list[Any]) -> None:
+    def __init__(self, prediction: Any, operands: list[Any]) -> None:
         self._operands = operands
-        self._column, self._vector = (rows, 1), (rows,)
         # By id, each value made from the prediction, which stays alive, and whether it is meant.
         self._made = {id(output): (output, False) for output in arrays_in(prediction)}
 
@@ -39,10 +38,11 @@ class _Pairings(ag.Observer):
         if not made or isinstance(result, tuple):
             return
         meant = any(self._made[id(arg)][1] for arg in made if id(arg) in self._made)
-        turned = result.shape == self._column and all(arg.shape == self._vector for arg in made)
+        turned = result.shape[1:] == (1,) and all(arg.ndim == 1 for arg in made)
         self._made[id(result)] = result, meant or (turned and primitive.name == "subscript")
-        if result.shape == self._vector * 2 and not meant:
-            for shapes in (self._column, self._vector), (self._vector, self._column):
+        if result.ndim == 2 and len(result) == result.shape[1] > 1 and not meant:
+            vector = result.shape[:1]  # with fewer rows, if the loss has masked some
+            for shapes in ((*vector, 1), vector), (vector, (*vector, 1)):
                 if shapes[0] in map(np.shape, made):
                     self._operands += [arg for arg in others if np.shape(arg) == shapes[1]]
 
@@ -52,8 +52,10 @@ def refuse_broadcasting(
 ) -> None:
     rows = min(size, table.length)
     # With two numbers of rows, since a constant of the loss may happen to have one as its length.
-    if rows > 1 and _paired(model, loss, table, 13) and (source := _paired(model, loss, table, 11)):
-        shapes = [(rows, 1), (rows,)] if source.array.ndim == 1 else [(rows,), (rows, 1)]
+    first = _paired(model, loss, table, 23) if rows > 1 else None
+    if first and (second := _paired(model, loss, table, 11)) and first[1] != second[1]:
+        source, shape = second
+        shapes = [(rows, 1), (rows,)] if len(shape) == 1 else [(rows,), (rows, 1)]
         raise ValueError(
             f"The {what} sets shape {shapes[0]} against {source.name}, of shape {shapes[1]}, so it "
             "compares every prediction with every target. Reshape one to match, as with "
@@ -76,19 +78,20 @@ def _if_column(metric: Loss, prediction: Any, target: Any, *_: Any) -> None:
         metric(prediction, target)
 
 
-def _paired(model: Module, loss: Loss, table: Table, rows: int) -> Source | None:
-    """The targets or weights that the loss pairs with every row of the prediction, if any."""
-    sources = [x for x in table.sources[len(table.x.sources) :] if x.array.shape[1:] in ((), (1,))]
-    if not sources:
-        return None
+def _paired(model: Module, loss: Loss, table: Table, rows: int) -> tuple[Source, Any] | None:
+    """The targets or weights that the loss pairs with every row of the prediction, if any, and the
+    shape that it has given them."""
+    sources = table.sources[len(table.x.sources) :]
     chosen = np.arange(rows) % table.length
     operands: list[Any] = []
     # An error is passed over, since the model or the loss may need other rows.
     with contextlib.suppress(Exception), leaving_no_trace(model, loss), ag.enable_grad():
         prediction, *targets = run_trial(model, table, chosen)
-        with ag.observing(_Pairings(prediction, rows, operands)):
+        with ag.observing(_Pairings(prediction, operands)):
             loss(prediction, *targets)
     for operand in operands:
-        if alike := [source for source in sources if source.array.ndim == operand.ndim]:
-            return max(alike, key=lambda source: np.array_equal(source.read(chosen), operand))
+        # A column that the loss has made of a vector of targets is meant to be paired so.
+        if alike := [x for x in sources if operand.ndim == 1 or x.array.shape[1:] == (1,)]:
+            alike = [x for x in alike if x.array.ndim == operand.ndim] or alike
+            return max(alike, key=lambda x: np.array_equal(x.read(chosen), operand)), operand.shape
     return None

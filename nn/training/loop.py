@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping
@@ -117,6 +118,8 @@ def fit(
         parameters = model.named_parameters()
         optimizer = _optimizer_for(parameters, optimizer)
         _warn_of_untrained(parameters, optimizer, warned_of)
+        if schedule is not None and optimizer.steps == 0:
+            _warn_of_unset_rate(optimizer)
         stack.callback(running.reset, running.set(holding := Holding(model, optimizer)))
         stack.enter_context(switched(model, True, holding.still))
         has_users_code = not is_all_ours(model)
@@ -204,6 +207,19 @@ def _warn_of_untrained(
         warnings.warn(
             f"The optimizer does not hold {', '.join(left_out)}, which will not be trained. Make "
             "it from model.parameters(), and freeze() what should stay as it is.",
+            stacklevel=3,
+        )
+
+
+def _warn_of_unset_rate(optimizer: Optimizer) -> None:
+    """A schedule sets `optimizer.lr`, which may be a default that no group uses."""
+    rates, lr = [group.lr for group in optimizer.groups], optimizer.lr
+    default = getattr(inspect.signature(type(optimizer)).parameters.get("lr"), "default", None)
+    if lr == default and lr not in rates and lr > 0:
+        warnings.warn(
+            f"The groups will train at {', '.join(f'{rate / lr:g}' for rate in rates)} times the "
+            f"schedule's rate, since that is how theirs compare with the optimizer's lr={lr:g}. "
+            "Give the optimizer the lr of the group that is to follow the schedule exactly.",
             stacklevel=3,
         )
 

@@ -275,3 +275,26 @@ def test_a_metric_reads_what_forward_left_for_all_the_rows(validates):
 def test_a_mode_alone_does_not_seek_the_worst_epoch():
     with pytest.raises(ValueError, match="highest loss"):
         nn.fit(nn.Linear(3, 3), X, X, loss=mse, patience=2, mode="max")
+
+
+@pytest.mark.parametrize(
+    ("pairs", "y"),
+    [
+        (lambda p, t: p - t[:, 0], X),
+        (lambda p, t: p - t.ravel(), X[:, :1]),
+        (lambda p, t: p[~np.isnan(t)] - t[~np.isnan(t)], np.where(X[:, 1] > 2, np.nan, X[:, 0])),
+    ],
+)
+def test_a_column_against_a_vector_that_the_loss_has_made_is_refused(pairs, y):
+    with pytest.raises(ValueError, match="every prediction with every target"):
+        nn.fit(nn.Linear(3, 1), X, y, loss=lambda p, t: np.mean(pairs(p, t) ** 2))
+
+
+def test_a_schedule_against_a_rate_that_no_group_has_warns():
+    model = nn.MLP([3, 4, 3])
+    groups = [{"params": model[0], "lr": 1e-5}, {"params": model[2], "lr": 1e-4}]
+    options = {"loss": mse, "schedule": lambda taken: 1e-4}
+    with pytest.warns(UserWarning, match=r"at 0\.01, 0\.1 times"):
+        nn.fit(model, X, X, optimizer=nn.optim.Adam(groups), **options)
+    nn.fit(model, X, X, optimizer=(optimizer := nn.optim.Adam(groups, 1e-4)), **options)
+    assert [group.lr for group in optimizer.groups] == pytest.approx([1e-5, 1e-4])

@@ -343,7 +343,7 @@ def test_the_bar_and_the_plot(capsys):
         ({"metrics": ["accuracy"]}, "nn.metrics.accuracy"),
         ({"schedule": 0.1}, "schedule must be a function"),
         ({"validation": 0.1}, r"validation data must be a pair"),
-        ({"loss": lambda p, t: p.sum(), "sample_weight": np.ones(100)}, "keyword sample_weight"),
+        ({"loss": lambda p, t: p.sum(), "sample_weight": np.ones(100)}, "parameter sample_weight"),
     ],
 )
 def test_mistakes_are_named(options, message):
