@@ -299,4 +299,6 @@ def _close(found, expected, tolerance):
 
 
 TestPrograms = Programs.TestCase
-TestPrograms.settings = settings(stateful_step_count=20, max_examples=settings().max_examples)
+# A program takes seconds, so the quick profile gets fewer of them than of other examples.
+_PROGRAMS = 8 if settings().derandomize else settings().max_examples
+TestPrograms.settings = settings(stateful_step_count=20, max_examples=_PROGRAMS)

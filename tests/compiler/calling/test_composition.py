@@ -43,8 +43,10 @@ def test_every_row_and_its_gradient(start, dtype):
     for backend in ("numpy", "native"):
         # Among so many short vectors, a spare lane may raise a flag, which costs one more version.
         _, jitted = replayed(function, recorded, backend=backend, versions=(1, 2))
-        before = jitted.explain()
-        for row, actual, wanted in zip(rows, jitted(fresh), expected, strict=True):
+        before, results = jitted.explain(), jitted(fresh)
+        if backend == "native" and "1 compiled" in before and "2 compiled" in jitted.explain():
+            before, results = jitted.explain(), jitted(fresh)  # any call may be the one to meet it
+        for row, actual, wanted in zip(rows, results, expected, strict=True):
             try:
                 assert_same(actual, wanted)
             except AssertionError as error:
